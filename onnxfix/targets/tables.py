@@ -1,0 +1,125 @@
+"""What each ONNX Runtime release knows: operator schemas, kernels, and its newest IR version and opsets.
+
+Types are spelled as ONNX spells them, without `tensor(...)` around a plain tensor: `float`, `seq(tensor(int64))`.
+"""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+DATA = Path(__file__).with_name("data")
+
+
+class Release(NamedTuple):
+    major: int
+    minor: int
+
+    @classmethod
+    def parse(cls, version: str) -> "Release":
+        major, minor = version.split(".")[:2]
+        return cls(int(major), int(minor))
+
+    def __str__(self) -> str:
+        return f"{self.major}.{self.minor}"
+
+
+RELEASES = tuple(sorted(Release.parse(path.stem) for path in DATA.glob("*.json")))
+
+
+def short_type(spelled: str) -> str:
+    spelled = spelled.replace(" ", "")
+    return spelled[7:-1] if spelled.startswith("tensor(") else spelled
+
+
+class Parameter(NamedTuple):
+    name: str
+    type: str  # a constraint such as "T", a fixed type, or an attribute's type
+    optional: bool
+    variadic: bool
+
+
+@dataclass(frozen=True)
+class Schema:
+    since: int
+    inputs: tuple[Parameter, ...]
+    outputs: tuple[Parameter, ...]
+    attributes: Mapping[str, Parameter]
+    constraints: Mapping[str, frozenset[str]]
+
+    def allowed(self, parameter: Parameter) -> frozenset[str]:
+        return self.constraints.get(parameter.type) or frozenset([short_type(parameter.type)])
+
+    def bind(self, inputs: Sequence[str | None], outputs: Sequence[str | None]) -> Iterator[tuple[Parameter, str]]:
+        """Pair each known type with its parameter, inputs first."""
+        for parameters, types in ((self.inputs, inputs), (self.outputs, outputs)):
+            for position, type_name in enumerate(types):
+                if type_name and parameters and (position < len(parameters) or parameters[-1].variadic):
+                    yield parameters[min(position, len(parameters) - 1)], type_name
+
+
+class Kernel(NamedTuple):
+    first: int
+    last: int | None
+    types: Mapping[str, frozenset[str]]
+
+    def serves(self, since: int) -> bool:
+        # An open-ended kernel serves only the schema version that it was written for (kernel_registry.cc).
+        return self.first <= since <= (self.last or self.first)
+
+    def accepts(self, bound: Sequence[tuple[Parameter, str]]) -> bool:
+        """ONNX Runtime checks each constraint against the first argument that has its type string or name."""
+        for constraint, allowed in self.types.items():
+            actual = next((name for parameter, name in bound if constraint in (parameter.type, parameter.name)), None)
+            if actual is not None and actual not in allowed:
+                return False
+        return True
+
+
+class Table:
+    def __init__(self, content: dict[str, Any]) -> None:
+        self.version: str = content["version"]
+        self.newest_ir: int = content["ir"]
+        self.newest_opsets: dict[str, int] = content["opsets"]
+        self._content = content
+        self._type_sets = [frozenset(types.split()) for types in content["types"]]
+        self._schemas: dict[tuple[str, int], Schema | None] = {}
+
+    def knows(self, op: str) -> bool:
+        return op in self._content["schemas"]
+
+    def schema(self, op: str, opset: int) -> Schema | None:
+        """The version of the operator that an opset means; None if there is none, or it is deprecated."""
+        if (op, opset) not in self._schemas:
+            versions = [entry for entry in self._content["schemas"].get(op, ()) if entry[0] <= opset]
+            self._schemas[op, opset] = self._parse(*versions[-1]) if versions and len(versions[-1]) > 1 else None
+        return self._schemas[op, opset]
+
+    def kernels(self, provider: str, op: str) -> list[Kernel]:
+        return [Kernel(first, last, self._types(types)) for first, last, types in self._content[provider].get(op, ())]
+
+    def _types(self, indices: dict[str, int]) -> dict[str, frozenset[str]]:
+        return {name: self._type_sets[index] for name, index in indices.items()}
+
+    def _parse(self, since: int, inputs: str, outputs: str, attributes: str, types: dict[str, int]) -> Schema:
+        by_name = {parameter.name: parameter for parameter in _parameters(attributes)}
+        return Schema(since, _parameters(inputs), _parameters(outputs), by_name, self._types(types))
+
+
+@cache
+def _parameters(text: str) -> tuple[Parameter, ...]:
+    pairs = (entry.rsplit(":", 1) for entry in text.split())
+    return tuple(Parameter(name, kind.rstrip("?*"), kind.endswith("?"), kind.endswith("*")) for name, kind in pairs)
+
+
+@cache
+def table(release: Release) -> Table:
+    return Table(json.loads((DATA / f"{release}.json").read_bytes()))
+
+
+@cache
+def newest_schema(op: str, opset: int) -> Schema | None:
+    """The operator as the newest release that has it defines it."""
+    return next((schema for release in reversed(RELEASES) if (schema := table(release).schema(op, opset))), None)
