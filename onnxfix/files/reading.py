@@ -1,0 +1,210 @@
+"""Reads any kind of model into the IR, leaving its weights where they are."""
+
+import mmap
+import os
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError
+
+from onnxfix.errors import OnnxfixError
+from onnxfix.files import bridge, protos, sniffing, soundness, wire
+from onnxfix.files.locations import DataFinder
+from onnxfix.files.tensors import DataFile, FileTensor
+from onnxfix.graph import marks
+
+ModelLike = str | os.PathLike[str] | onnx.ModelProto | ir.Model | Any  # Any: onnx_graphsurgeon.Graph has no types
+
+PROTOBUF_LIMIT = 2**31 - 1
+BINARY = "protobuf"
+LEFT_ON_DISK_BYTES = 4096
+_IN_MODEL_FILE = f"onnxfix.{os.urandom(8).hex()}"  # random, so that no model can claim it
+
+
+@dataclass(frozen=True)
+class Source:
+    """A model as the user gave it. Each `load` returns a new IR model that is safe to edit."""
+
+    name: str
+    skeleton: bytes  # the model, with a stub for each tensor in `held`
+    held: Callable[[], bridge.Tensors]
+    file: DataFile | None = None
+    format: str = BINARY
+    data_files: dict[str, DataFile] = field(default_factory=dict)
+    faults: list[tuple[str, str]] = field(default_factory=list)
+
+    def load(self) -> ir.Model:
+        try:
+            model = bridge.to_ir(onnx.ModelProto.FromString(self.skeleton), self.held())
+        except OnnxfixError as error:
+            raise OnnxfixError(f"{self.name}: {error}") from error
+        model.meta[marks.FILE_FAULTS] = self.faults
+        return model
+
+    @property
+    def runnable_path(self) -> Path | None:
+        """The file, if ONNX Runtime can open it as it lies."""
+        return self.file.path if self.file and self.format == BINARY and not self.faults else None
+
+
+def format_of(path: Path) -> str:
+    return onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower()) or BINARY
+
+
+def is_model_file(path: Path) -> bool:
+    """Whether a file in a folder counts as a model. `.json`, `.pb` and the like mostly hold other things."""
+    return path.suffix.lower() in (".onnx", ".onnxtxt", ".onnxtext", ".onnxjson")
+
+
+def read(model: ModelLike, data_root: Path | None = None) -> Source:
+    if isinstance(model, str | os.PathLike):
+        return _read_file(Path(model), data_root)
+    held: bridge.Tensors = []
+    if isinstance(model, ir.Model):
+        proto, held = bridge.to_proto(
+            model, lambda t: isinstance(t, ir.ExternalTensor) or t.nbytes > LEFT_ON_DISK_BYTES
+        )
+    elif isinstance(model, onnx.ModelProto):
+        proto = onnx.ModelProto()
+        proto.CopyFrom(model)
+    elif is_graphsurgeon(model):
+        import onnx_graphsurgeon as gs
+
+        proto = gs.export_onnx(model, do_type_check=False)
+    else:
+        raise OnnxfixError(
+            f"expected a path, onnx.ModelProto, onnx_ir.Model or onnx_graphsurgeon.Graph, not {type(model).__name__}"
+        )
+    return _source("the model", proto, held, DataFinder(None, data_root))
+
+
+def is_graphsurgeon(model: object) -> bool:
+    return any(
+        kind.__module__.startswith("onnx_graphsurgeon") and kind.__name__ == "Graph" for kind in type(model).mro()
+    )
+
+
+def _read_file(path: Path, data_root: Path | None) -> Source:
+    try:
+        if path.is_dir():
+            raise OnnxfixError(f"{path} is a folder. Name a model in it, or use `onnxfix batch`")
+        file = DataFile.at(path)
+        if not path.is_file():
+            raise OnnxfixError(f"{path} is not a regular file. Save the model to a file first")
+        if verdict := sniffing.what_it_is(path):
+            raise OnnxfixError(f"{path} {verdict}")
+        form = format_of(path)
+        proto = _parse_binary(path, file) if form == BINARY else _parse_text(path, form)
+        return _source(str(path), proto, [], DataFinder(path, data_root), file, form)
+    except FileNotFoundError as error:
+        raise OnnxfixError(f"{path} does not exist. Check the path") from error
+    except OSError as error:
+        raise OnnxfixError(f"cannot read {path}: {error.strerror}") from error
+
+
+def _parse_binary(path: Path, file: DataFile) -> onnx.ModelProto:
+    try:
+        with file.open() as handle, mmap.mmap(handle.fileno(), 0, access=mmap.ACCESS_READ) as buffer:
+            serialized = without_weights(buffer)
+        proto = onnx.ModelProto.FromString(serialized)
+    except (wire.WireError, DecodeError) as error:
+        with file.open() as handle:
+            begins_like_a_model = handle.read(1) == b"\x08"  # the IR version
+        if begins_like_a_model and isinstance(error, wire.Truncated):
+            raise OnnxfixError(f"{path} is truncated: {error}. Copy or download it again") from error
+        if "nested" in str(error) or "depth" in str(error).lower():
+            raise OnnxfixError(f"{path} nests its subgraphs deeper than protobuf allows (about 30 levels)") from error
+        raise OnnxfixError(f"{path} is not an ONNX model, or is damaged. Export or download it again") from error
+    if not soundness.has_valid_text(serialized):
+        raise OnnxfixError(f"{path} holds names that are not UTF-8, so it is damaged. Export or download it again")
+    return proto
+
+
+def without_weights(buffer: wire.Buffer) -> bytes:
+    """The serialized model, with each large `raw_data` replaced by its offset and length."""
+
+    def leave_on_disk(start: int, end: int) -> list[wire.Piece]:
+        parts = list(wire.fields(buffer, start, end))
+        raw = [part for part in parts if part.number == wire.RAW_DATA and part.payload is not None]
+        if not raw:
+            return [buffer[start:end]]
+        tensor = onnx.TensorProto.FromString(b"".join(buffer[p.start : p.end] for p in parts if p not in raw))
+        if tensor.data_location != onnx.TensorProto.EXTERNAL:
+            offset = raw[-1].payload or 0  # of repeated fields, protobuf keeps the last
+            bridge.point_to(tensor, location=_IN_MODEL_FILE, offset=offset, length=raw[-1].end - offset)
+        return [tensor.SerializeToString()]
+
+    pieces = wire.edit_tensors(buffer, lambda start, end: end - start > LEFT_ON_DISK_BYTES, leave_on_disk)
+    return b"".join(piece for piece in pieces if isinstance(piece, bytes))
+
+
+def _parse_text(path: Path, form: str) -> onnx.ModelProto:
+    content = path.read_bytes()
+    try:
+        text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        with warnings.catch_warnings(action="ignore"):  # onnx calls its own text format experimental
+            proto: onnx.ModelProto = onnx.serialization.registry.get(form).deserialize_proto(text, onnx.ModelProto())
+    except Exception as error:  # each parser has its own
+        detail = " ".join(str(error).split())[:200]
+        raise OnnxfixError(f"{path} is not a model in the {form} format that its name promises: {detail}") from error
+    return proto
+
+
+def _source(
+    name: str,
+    proto: onnx.ModelProto,
+    held: bridge.Tensors,
+    finder: DataFinder,
+    file: DataFile | None = None,
+    form: str = BINARY,
+) -> Source:
+    if not (proto.graph.node or proto.graph.output):
+        raise OnnxfixError(f"{name} holds no graph, so it is not an ONNX model, or is truncated. Export it again")
+    try:
+        soundness.check_size(proto)
+        _stub_weights(proto, held, finder, file)
+    except OnnxfixError as error:
+        raise OnnxfixError(f"{name}: {error}") from error
+    faults = [(f"a data location {why}", location) for location, why in finder.awkward.items()]
+    if file and form == BINARY and file.size > PROTOBUF_LIMIT:
+        faults.append(("the file is larger than protobuf's limit of 2 GiB", ""))
+    return Source(name, proto.SerializeToString(), lambda: [_view(t) for t in held], file, form, finder.files, faults)
+
+
+def _stub_weights(proto: onnx.ModelProto, held: bridge.Tensors, finder: DataFinder, file: DataFile | None) -> None:
+    scopes, already_held = protos.scopes(proto), len(held)
+    training = [graph for info in proto.training_info for graph in (info.initialization, info.algorithm)]
+    for tensor in (*protos.sparse_parts(scopes), *protos.tensors(list(training))):
+        soundness.check_tensor(tensor)
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:  # these never become IR tensors, so they move inline
+            tensor.raw_data = finder.tensor(tensor).tobytes()
+            tensor.ClearField("data_location")
+            tensor.ClearField("external_data")
+    for tensor in protos.tensors(scopes):
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        if file and entries.get("location") == _IN_MODEL_FILE:
+            soundness.check_tensor(tensor, int(entries["length"]))
+            shape, dtype = ir.Shape(tensor.dims), ir.DataType(tensor.data_type)
+            bridge.make_stub(tensor, FileTensor(file, int(entries["offset"]), dtype, shape), held)
+        elif not (already_held and entries.get("location") == bridge.STUB):
+            soundness.check_tensor(tensor)
+            if tensor.data_location == onnx.TensorProto.EXTERNAL:
+                bridge.make_stub(tensor, finder.tensor(tensor), held)
+            elif tensor.ByteSize() > LEFT_ON_DISK_BYTES and tensor.data_type != onnx.TensorProto.STRING:
+                whole = onnx.TensorProto()
+                whole.CopyFrom(tensor)
+                for data in ("float_data", "int32_data", "int64_data", "double_data", "uint64_data"):
+                    tensor.ClearField(data)
+                bridge.make_stub(tensor, ir.serde.TensorProtoTensor(whole), held)
+
+
+def _view(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+    """The same data under a name of its own, since the IR renames a tensor along with its value."""
+    view = ir.LazyTensor(lambda: tensor, tensor.dtype, ir.Shape(tensor.shape.numpy()))
+    view.meta.update(tensor.meta)
+    return view

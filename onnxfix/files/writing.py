@@ -1,0 +1,184 @@
+"""Writes a model aside, then renames it into place. No existing data file is ever overwritten."""
+
+import contextlib
+import filecmp
+import itertools
+import os
+import shutil
+import tempfile
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import onnx
+import onnx_ir as ir
+
+from onnxfix.errors import OnnxfixError
+from onnxfix.files import bridge, protos, wire
+from onnxfix.files.reading import BINARY, PROTOBUF_LIMIT, Source, format_of
+
+STAGING_PREFIX = ".onnxfix-"
+_INLINE_BYTES = 1024  # smaller tensors stay in the model file, where shape inference can read them
+_ALIGNED_BYTES, _ALIGNMENT = 1 << 20, 1 << 16  # ONNX Runtime maps large tensors that begin on such a boundary
+_HEADROOM = 1 << 20
+
+
+@dataclass(frozen=True)
+class Staged:
+    """A complete model in a hidden folder on the same file system as its destination."""
+
+    path: Path
+    destination: Path
+
+    def publish(self) -> list[Path]:
+        """Move it into place, the model file last, and return the files that make it up."""
+        folder, home = self.path.parent, self.destination.parent
+        data = sorted(file for file in folder.rglob("*") if file.is_file() and file != self.path)
+        placed = [home / file.relative_to(folder) for file in data]
+        home.mkdir(parents=True, exist_ok=True)
+        for file, place in zip(data, placed, strict=True):
+            if not place.exists():  # one that exists has the same content
+                place.parent.mkdir(parents=True, exist_ok=True)
+                file.replace(place)
+        if self.destination.is_file() and not self.destination.is_symlink():
+            shutil.copymode(self.destination, self.path)
+        self.path.replace(self.destination)
+        return [self.destination, *placed]
+
+
+def destination(out: str | os.PathLike[str], source: Source) -> Path:
+    """The file to write: `out`, or the source's name inside it if it is a folder."""
+    path = Path(out)
+    with _as_user_error(path):
+        if path.is_dir() or os.fspath(out).endswith(("/", os.sep)):
+            path /= source.file.path.name if source.file else "model.onnx"
+        if path.exists() and not path.is_file():
+            raise OnnxfixError(f"cannot write {path}: it is not a regular file")
+        if path.exists() and any(path.samefile(data.path) for data in source.data_files.values()):
+            raise OnnxfixError(f"{path} holds the weights of {source.name}. Choose another name for the result")
+    return path
+
+
+@contextlib.contextmanager
+def stage(source: Source, model: ir.Model | None, out: Path) -> Iterator[Staged]:
+    """Write `model`, or with None a copy of the source, aside from `out`. Whatever is not published is removed."""
+    with _as_user_error(out):
+        nearest = next(folder for folder in out.absolute().parents if folder.exists())
+        with tempfile.TemporaryDirectory(prefix=STAGING_PREFIX, dir=nearest) as folder:
+            staged = Staged(Path(folder) / out.name, out)
+            if model is not None or not _copy(source, staged):
+                _write(model or source.load(), staged, external=bool(source.data_files))
+            yield staged
+
+
+def write_temporary(model: ir.Model, path: Path) -> Path:
+    """Write a model into a scratch folder, for a runtime to open."""
+    with _as_user_error(path):
+        _write(model, Staged(path, path), external=False, durable=False)
+    return path
+
+
+def in_memory(model: ir.Model) -> onnx.ModelProto:
+    """The model with all its weights."""
+    return bridge.to_proto(model, lambda tensor: False)[0]
+
+
+@contextlib.contextmanager
+def _as_user_error(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OnnxfixError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+@contextlib.contextmanager
+def _create(path: Path, durable: bool = True) -> Iterator[IO[bytes]]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        yield file
+        file.flush()
+        if durable:  # else a power cut could leave the new name on an empty file
+            os.fsync(file.fileno())
+
+
+def _is_free_for(content: Path, place: Path) -> bool:
+    if not os.path.lexists(place):
+        return True
+    return place.is_file() and not place.is_symlink() and filecmp.cmp(content, place, shallow=False)
+
+
+def _copy(source: Source, staged: Staged) -> bool:
+    """Copy the source byte for byte, unless the format differs or its data files' names are taken."""
+    home = staged.destination.parent
+    if source.file is None or source.faults or source.format != format_of(staged.path):
+        return False
+    for location, data in source.data_files.items():
+        if Path(location) == Path(staged.path.name) or not _is_free_for(data.path, home / location):
+            return False
+    copies = {Path(staged.path.name): source.file} | {Path(name): data for name, data in source.data_files.items()}
+    for name, data in copies.items():
+        with _create(staged.path.parent / name) as sink:
+            data.copy_to(sink, 0, data.size)
+    return True
+
+
+def _write(model: ir.Model, staged: Staged, *, external: bool, durable: bool = True) -> None:
+    proto, held = bridge.to_proto(model, lambda tensor: tensor.nbytes >= _INLINE_BYTES)
+    stubs = [
+        (t, held[index]) for t in protos.tensors(protos.scopes(proto)) if (index := bridge.stub_index(t)) is not None
+    ]
+    if stubs and (external or proto.ByteSize() + wire.size(held) + _HEADROOM > PROTOBUF_LIMIT):
+        _write_data_file(stubs, staged, durable)
+        stubs = []
+    marker = os.urandom(16)
+    for index, (stub, _) in enumerate(stubs):
+        stub.ClearField("data_location")
+        stub.ClearField("external_data")
+        stub.raw_data = marker + index.to_bytes(8)
+    pieces = with_weights(proto.SerializeToString(), marker, [tensor for _, tensor in stubs])
+    if (form := format_of(staged.path)) != BINARY:
+        whole = onnx.ModelProto.FromString(b"".join(p if isinstance(p, bytes) else p.tobytes() for p in pieces))
+        with warnings.catch_warnings(action="ignore"):
+            pieces = [onnx.serialization.registry.get(form).serialize_proto(whole)]
+    with _create(staged.path, durable) as sink:
+        for piece in pieces:
+            _put(piece, sink)
+
+
+def with_weights(serialized: bytes, marker: bytes, tensors: bridge.Tensors) -> list[wire.Piece]:
+    """The serialized model, with each `raw_data` of `marker` and an index replaced by that tensor."""
+
+    def fill(start: int, end: int) -> list[wire.Piece]:
+        raw = next(part for part in wire.fields(serialized, start, end) if part.number == wire.RAW_DATA)
+        tensor = tensors[int.from_bytes(serialized[raw.end - 8 : raw.end])]
+        return [serialized[start : raw.start], *wire.delimited(wire.RAW_DATA, [tensor]), serialized[raw.end : end]]
+
+    return wire.edit_tensors(serialized, lambda start, end: serialized.find(marker, start, end) >= 0, fill)
+
+
+def _put(piece: wire.Piece, sink: IO[bytes]) -> None:
+    if isinstance(piece, bytes):
+        sink.write(piece)
+    elif isinstance(piece, ir.LazyTensor):
+        piece.tofile(sink)
+    else:
+        sink.write(piece.tobytes())
+
+
+def _write_data_file(stubs: list[tuple[onnx.TensorProto, ir.TensorProtocol]], staged: Staged, durable: bool) -> None:
+    scratch = staged.path.with_name(f"{STAGING_PREFIX}data")
+    offsets = []
+    with _create(scratch, durable) as sink:
+        for _, tensor in stubs:
+            if tensor.nbytes >= _ALIGNED_BYTES:
+                sink.write(bytes(-sink.tell() % _ALIGNMENT))
+            offsets.append(sink.tell())
+            _put(tensor, sink)
+    # An existing file may serve the source, a sibling or an earlier result, all of which must stay whole.
+    names = (f"{staged.path.name}{f'.{n}' if n else ''}.data" for n in itertools.count())
+    location = next(name for name in names if _is_free_for(scratch, staged.destination.parent / name))
+    scratch.replace(scratch.with_name(location))
+    for (stub, tensor), offset in zip(stubs, offsets, strict=True):
+        bridge.point_to(stub, location=location, offset=offset, length=tensor.nbytes)

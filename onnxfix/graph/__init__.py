@@ -1,0 +1,60 @@
+"""Reading, building and editing graphs. Passes import what they need from here."""
+
+from onnxfix.graph.builder import Builder, Draft, Operand, Outputs
+from onnxfix.graph.editor import Editor
+from onnxfix.graph.nodes import (
+    all_graphs,
+    all_nodes,
+    attribute,
+    attributes,
+    consumers,
+    inputs,
+    is_used,
+    label,
+    op_name,
+    options,
+    origin,
+    subgraphs,
+    wants,
+)
+from onnxfix.graph.values import (
+    constant,
+    dims,
+    need_constant,
+    need_dim,
+    need_dtype,
+    need_rank,
+    rank,
+    stored_tensor,
+    type_name,
+)
+
+__all__ = [
+    "Builder",
+    "Draft",
+    "Editor",
+    "Operand",
+    "Outputs",
+    "all_graphs",
+    "all_nodes",
+    "attribute",
+    "attributes",
+    "constant",
+    "consumers",
+    "dims",
+    "inputs",
+    "is_used",
+    "label",
+    "need_constant",
+    "need_dim",
+    "need_dtype",
+    "need_rank",
+    "op_name",
+    "options",
+    "origin",
+    "rank",
+    "stored_tensor",
+    "subgraphs",
+    "type_name",
+    "wants",
+]

@@ -1,0 +1,173 @@
+"""Writes new nodes aside from the model: `op.Add(op.Conv(x, w, pads=[1, 1, 1, 1]), 1.0)`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfix.errors import Unsupported
+from onnxfix.graph.inference import infer_node
+from onnxfix.graph.nodes import all_nodes, attributes, op_name, release, wants
+from onnxfix.graph.schemas import standard_schema
+from onnxfix.graph.values import Array
+from onnxfix.targets.tables import Schema, newest_schema
+
+Operand = ir.Value | Array | np.generic | float | Sequence[float] | None
+Outputs = ir.Value | Sequence[ir.Value | None]
+
+
+@dataclass(frozen=True)
+class Draft:
+    """Nodes that could replace one node. `outputs` lines up with that node's outputs."""
+
+    nodes: list[ir.Node]
+    outputs: list[ir.Value | None]
+    loss: str | None = None
+
+
+class _Emit(Protocol):
+    def __call__(self, *operands: Operand, **attributes: Any) -> ir.Value: ...
+
+
+class Builder:
+    """Emits nodes written for one opset, with their types and shapes inferred.
+
+    A Python number or list becomes a constant of the type that the operator expects there. A NumPy array keeps its
+    own type. An attribute that is None is left out.
+    """
+
+    def __init__(self, opset: int) -> None:
+        self.opset = opset
+        self._nodes: list[ir.Node] = []
+        self._loss: str | None = None
+
+    def __getattr__(self, op_type: str) -> _Emit:
+        if not op_type[0].isupper():
+            raise AttributeError(op_type)
+        return lambda *operands, **attributes: self.emit(op_type, operands, attributes)[0]
+
+    def emit(
+        self,
+        op: str,
+        operands: Sequence[Operand],
+        attributes: Mapping[str, Any] | None = None,
+        *,
+        outputs: int = 1,
+        version: int | None = None,
+    ) -> Sequence[ir.Value]:
+        """The general form: any domain (`com.microsoft::GridSample`), any number of outputs."""
+        domain, _, op_type = op.rpartition("::")
+        version = version or (1 if domain else self.opset)
+        values = self._values(standard_schema(op, version) or newest_schema(op, version), operands)
+        while values and values[-1] is None:
+            values.pop()
+        converted = [_attribute(name, value) for name, value in (attributes or {}).items() if value is not None]
+        node = ir.Node(domain, op_type, values, converted, num_outputs=outputs, version=version)
+        self.adopt([node])
+        return node.outputs
+
+    def like(self, node: ir.Node, operands: Sequence[Operand] | None = None, **changes: Any) -> Sequence[ir.Value]:
+        """The same operator again, with other inputs or attributes. A change to None drops the attribute."""
+        values = self.emit(
+            op_name(node),
+            node.inputs if operands is None else operands,
+            attributes(node) | changes,
+            outputs=len(node.outputs),
+            version=node.version if node.domain else None,
+        )
+        for old, new in zip(node.outputs, values, strict=True):
+            if old.name == "":
+                new.name = ""
+            elif new.type is None and operands is None:
+                new.type = old.type
+        return values
+
+    def const(self, elements: Any, dtype: ir.DataType | None = None) -> ir.Value:
+        array = np.asarray(elements)
+        if dtype is not None:
+            array = array.astype(dtype.numpy())
+        elif not isinstance(elements, np.ndarray | np.generic) and array.dtype == np.float64:
+            array = array.astype(np.float32 if array.size else np.int64)
+        return self.tensor(ir.Tensor(array if array.flags.c_contiguous else array.copy()))
+
+    def tensor(self, tensor: ir.TensorProtocol) -> ir.Value:
+        return ir.Value(const_value=tensor, type=ir.TensorType(tensor.dtype), shape=ir.Shape(tensor.shape.numpy()))
+
+    def cast(self, value: ir.Value, dtype: ir.DataType) -> ir.Value:
+        """A Cast, unless the value has that type already."""
+        return value if value.dtype == dtype else self.Cast(value, to=dtype)
+
+    def lossy(self, why: str) -> None:
+        """Mark this rewrite as changing the numbers beyond rounding, so that it needs `--allow-lossy`."""
+        self._loss = why
+
+    def adopt(self, nodes: Sequence[ir.Node]) -> None:
+        """Take in nodes that were made elsewhere."""
+        for node in all_nodes(nodes):
+            node.version = node.version or (1 if node.domain else self.opset)
+        for node in nodes:
+            infer_node(node)
+        self._nodes += nodes
+
+    def take(self) -> list[ir.Node]:
+        """The nodes emitted since the last call."""
+        nodes, self._nodes, self._loss = self._nodes, [], None
+        return nodes
+
+    def draft(self, replaced: ir.Node, results: Outputs) -> Draft:
+        """Close a replacement. Each of its outputs is a value of its own, so that it can take over the old name."""
+        given = [results] if isinstance(results, ir.Value) else list(results)
+        emitted = set(self._nodes)
+        outputs: list[ir.Value | None] = []
+        for position, old in enumerate(replaced.outputs):
+            new = given[position] if position < len(given) and old.name != "" else None
+            if new is None and wants(replaced, position):
+                raise Unsupported(f"onnxfix cannot compute its output {position}")
+            if new is not None and (new.producer() not in emitted or new in outputs):
+                new = self.Identity(new)
+            outputs.append(new)
+        loss = self._loss
+        return Draft(_needed(self.take(), outputs), outputs, loss)
+
+    def _values(self, schema: Schema | None, operands: Sequence[Operand]) -> list[ir.Value | None]:
+        formals = schema.inputs if schema else ()
+        parameters = [
+            formals[min(position, len(formals) - 1)] if formals else None for position in range(len(operands))
+        ]
+        bound = {p.type: v.dtype for p, v in zip(parameters, operands, strict=True) if p and isinstance(v, ir.Value)}
+        values = []
+        for parameter, operand in zip(parameters, operands, strict=True):
+            dtype = None
+            if schema and parameter and isinstance(operand, int | float | Sequence):
+                allowed = schema.allowed(parameter)
+                only = ir.DataType.__members__.get(next(iter(allowed)).upper()) if len(allowed) == 1 else None
+                dtype = bound.get(parameter.type) or only
+            values.append(operand if operand is None or isinstance(operand, ir.Value) else self.const(operand, dtype))
+        return values
+
+
+def _attribute(name: str, value: Any) -> ir.Attr:
+    if isinstance(value, ir.Attr):
+        return ir.Attr(name, value.type, value.value, doc_string=value.doc_string)
+    if isinstance(value, np.ndarray):
+        value = ir.Tensor(value)
+    elif isinstance(value, bool | np.integer | ir.DataType):
+        value = int(value)
+    elif isinstance(value, list | tuple | range) and all(isinstance(item, int | np.integer) for item in value):
+        return ir.AttrInt64s(name, [int(item) for item in value])
+    return ir.convenience.convert_attribute(name, value)
+
+
+def _needed(nodes: list[ir.Node], outputs: list[ir.Value | None]) -> list[ir.Node]:
+    """Drop the nodes that no output depends on, so that a pass may compute optional outputs unconditionally."""
+    needed = set(outputs)
+    kept = []
+    for node in reversed(nodes):
+        if needed.intersection(node.outputs):
+            kept.append(node)
+            needed.update(value for inner in all_nodes([node]) for value in inner.inputs)
+        else:
+            release([node])
+    return kept[::-1]

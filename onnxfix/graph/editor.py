@@ -1,0 +1,167 @@
+"""The one way to change a model: it keeps names unique, the interface intact, and leaves no orphans behind."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import cached_property
+
+import onnx_ir as ir
+
+from onnxfix.graph.builder import Draft
+from onnxfix.graph.inference import declare, declared
+from onnxfix.graph.marks import FROZEN_INPUT, PINNED_NAMES
+from onnxfix.graph.nodes import (
+    ORIGIN,
+    SMALL,
+    Origin,
+    all_nodes,
+    all_values,
+    is_used,
+    label,
+    op_name,
+    origin,
+    release,
+    subgraphs,
+)
+
+_FIRST_IR_WITH_PLAIN_INITIALIZERS = 4
+_QUANTIZATION_ANNOTATION = "quant_parameter_tensor_names"  # where onnx-ir keeps it
+
+
+class Editor:
+    def __init__(self, model: ir.Model) -> None:
+        self.model = model
+        self.changed = False
+        self.author = ""  # the pass at work
+        self._counters: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
+        self._constants: dict[Hashable, ir.Value] = {}
+        self._abandoned: list[ir.Value] = []
+
+    @property
+    def opset(self) -> int:
+        return self.model.opset_imports[""]
+
+    @cached_property
+    def _taken(self) -> set[str | None]:
+        graph = self.model.graph
+        return {value.name for value in all_values(graph)} | {node.name for node in all_nodes(graph)}
+
+    def fresh_name(self, stem: str) -> str:
+        """A name that no node or value has, in any scope."""
+        name = stem
+        while name in self._taken:
+            name = f"{stem}_{next(self._counters[stem])}"
+        self._taken.add(name)
+        return name
+
+    def insert(self, nodes: Sequence[ir.Node], *, before: ir.Node) -> None:
+        """Put a builder's nodes and constants into the model, named after the node that they stand for."""
+        assert before.graph is not None
+        source = origin(before) or Origin(label(before), self.author)
+        for node in all_nodes(nodes):
+            node.meta[ORIGIN] = source
+            node.name = self.fresh_name(f"{source.label}/{node.op_type}")
+            for graph in subgraphs(node):
+                for value in (*graph.inputs, *graph.initializers.values()):
+                    value.name = self.fresh_name(f"{node.name}_input")
+            for value in node.outputs:
+                if value.name != "":
+                    value.name = self.fresh_name(f"{node.name}_output")
+            for value in filter(None, node.inputs):
+                if value.graph is None and value.const_value is not None:
+                    self._place_constant(value, before, node.name)
+            self.model.opset_imports.setdefault(node.domain, node.version or 1)
+        before.graph.insert_before(before, nodes)
+        self.changed = True
+
+    def replace(self, node: ir.Node, draft: Draft) -> None:
+        """Swap a node for a draft, whose outputs take over the names, declarations and metadata."""
+        self.insert(draft.nodes, before=node)
+        for old, new in zip(node.outputs, draft.outputs, strict=True):
+            if new is not None:
+                self.redirect(old, new)
+        if heir := next((value.producer() for value in draft.outputs if value is not None), None):
+            heir.name, heir.doc_string = node.name, node.doc_string
+            heir.metadata_props.update(node.metadata_props)
+        self.remove([node])
+
+    def redirect(self, old: ir.Value, new: ir.Value) -> None:
+        """Make `new`, a fresh output of an inserted node, stand for `old` under its name."""
+        old.replace_all_uses_with(new, replace_graph_outputs=True)
+        old.name, new.name = new.name, old.name
+        new.doc_string = old.doc_string
+        new.metadata_props.update(old.metadata_props)
+        declare(new, declared(old))
+        if annotation := old.meta.get(_QUANTIZATION_ANNOTATION):
+            new.meta[_QUANTIZATION_ANNOTATION] = annotation
+        new.type = new.type or old.type
+        if new.shape is None:
+            new.shape = old.shape
+        self.changed = True
+
+    def set_input(self, node: ir.Node, position: int, value: ir.Value | None) -> None:
+        if (previous := node.inputs[position]) is not None:
+            self._abandoned.append(previous)
+        if value is not None and value.graph is None and value.const_value is not None:
+            node.replace_input_with(position, value)
+            self._place_constant(value, node, label(node))
+        else:
+            node.replace_input_with(position, value)
+        self.changed = True
+
+    def remove(self, nodes: Iterable[ir.Node]) -> None:
+        for node in list(nodes):
+            assert node.graph is not None
+            self._abandoned += [value for inner in all_nodes([node]) for value in inner.inputs if value is not None]
+            node.graph.remove(node)
+            release([node])
+            self.changed = True
+
+    def bypass(self, node: ir.Node, source: ir.Value) -> bool:
+        """Remove a node whose one output equals `source`. False if it has to stay, to name a graph output."""
+        (output,) = node.outputs
+        if not output.is_graph_output():
+            output.replace_all_uses_with(source)
+        elif (producer := source.producer()) and producer.graph is node.graph and not source.is_graph_output():
+            self.redirect(output, source)
+        else:
+            return False
+        self.remove([node])
+        return True
+
+    def tidy(self) -> None:
+        """Remove the Identity nodes that edits wrote, and whatever only removed nodes were reading."""
+        for node in list(all_nodes(self.model.graph)):
+            if op_name(node) == "Identity" and origin(node) and node.inputs[0] is not None:
+                self.bypass(node, node.inputs[0])
+        while self._abandoned:
+            value = self._abandoned.pop()
+            graph, producer = value.graph, value.producer()
+            if graph is None or is_used(value) or value.name in self.model.meta.get(PINNED_NAMES, ()):
+                continue
+            if producer is not None:
+                if not any(map(is_used, producer.outputs)):
+                    self.remove([producer])
+            elif value.is_initializer() and (not value.is_graph_input() or value.meta.get(FROZEN_INPUT)):
+                if value.is_graph_input():
+                    graph.inputs.remove(value)
+                del graph.initializers[value.name or ""]
+        self._constants.clear()
+
+    def _place_constant(self, value: ir.Value, before: ir.Node, stem: str) -> None:
+        graph, tensor = before.graph, value.const_value
+        assert isinstance(graph, ir.Graph) and tensor is not None
+        if self.model.ir_version < _FIRST_IR_WITH_PLAIN_INITIALIZERS:
+            node = ir.Node("", "Constant", [], [ir.AttrTensor("value", tensor)], version=self.opset)
+            node.name, (placed,) = self.fresh_name(f"{stem}_Constant"), node.outputs
+            placed.name, placed.type, placed.shape = self.fresh_name(f"{stem}_constant"), value.type, value.shape
+            graph.insert_before(graph[0], node)
+        else:
+            small = tensor.size <= SMALL and tensor.dtype != ir.DataType.STRING
+            key = (graph, tensor.dtype, tensor.shape.numpy(), tensor.tobytes()) if small else value
+            placed = self._constants.setdefault(key, value)
+            if placed is value:
+                value.name = self.fresh_name(f"{stem}_constant")
+                graph.register_initializer(value)
+        if placed is not value:
+            value.replace_all_uses_with(placed)

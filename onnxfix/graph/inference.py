@@ -1,0 +1,274 @@
+"""Infers types and shapes node by node, so that neither a contrib operator nor a broken node stops it.
+
+What the file declared is set aside and restored before saving: inferred shapes never reach the output.
+"""
+
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+import onnx
+import onnx_ir as ir
+
+from onnxfix.graph import arithmetic, contrib
+from onnxfix.graph.nodes import all_graphs, all_values, attribute, attribute_key, op_name, subgraphs
+from onnxfix.graph.schemas import OpSchema, onnx_schema
+from onnxfix.graph.values import CONTENTS, Dim, contents, dims, shape_dims, stored_tensor, type_name, value_key
+
+DECLARED = "onnxfix.declared"
+_ERROR = "onnxfix.inference_error"
+_CACHE_LIMIT = 50_000
+_DEEPEST_REFINED_LOOP = 3  # a loop's body is inferred until it is stable, which multiplies with nesting
+
+
+class Annotation(NamedTuple):
+    type: ir.TypeProtocol | None
+    dims: tuple[Dim, ...] | None
+
+    @classmethod
+    def of(cls, value: ir.Value | None) -> "Annotation":
+        return _UNKNOWN if value is None else cls(value.type, dims(value))
+
+
+class Declaration(NamedTuple):
+    """The file's own `value_info` or output type for a value."""
+
+    type: ir.TypeProtocol | None
+    shape: ir.Shape | None
+
+
+_UNKNOWN = Annotation(None, None)
+_answers: dict[Hashable, tuple[list[Annotation], str | None]] = {}
+
+
+def declared(value: ir.Value) -> Declaration | None:
+    found: Declaration | None = value.meta.get(DECLARED)
+    return found
+
+
+def declare(value: ir.Value, declaration: Declaration | None) -> None:
+    value.meta[DECLARED] = declaration
+
+
+def inference_error(node: ir.Node) -> str | None:
+    """Why onnx rejects the node's input types or shapes."""
+    error: str | None = node.meta.get(_ERROR)
+    return error
+
+
+def set_declarations_aside(graph: ir.Graph) -> None:
+    for value in all_values(graph):
+        if value.type is not None or value.shape is not None:
+            declare(value, Declaration(value.type, value.shape))
+
+
+def restore_declarations(graph: ir.Graph) -> None:
+    interfaces = {value for scope in all_graphs(graph) for value in (*scope.inputs, *scope.outputs)}
+    for value in all_values(graph):
+        kind, shape = declared(value) or Declaration(None, None)
+        if value.is_initializer() and value not in interfaces and not (value.doc_string or value.metadata_props):
+            kind, shape = None, None  # the tensor says it all
+        elif kind is None and value in interfaces:
+            kind = value.type
+        value.type, value.shape = kind, shape
+
+
+def infer_graph(graph: ir.Graph) -> None:
+    """Declarations fill the gaps that inference leaves; their sizes do only if none of them has proved stale."""
+    walk = _Walk(trust_sizes=True)
+    walk.graph(graph, [])
+    if walk.met_stale_size:
+        _Walk(trust_sizes=False).graph(graph, [])
+
+
+def infer_node(node: ir.Node) -> None:
+    _Walk(trust_sizes=True).node(node)
+
+
+class _Walk:
+    def __init__(self, trust_sizes: bool) -> None:
+        self.trust_sizes = trust_sizes
+        self.met_stale_size = False
+        self.loop_depth = 0
+
+    def graph(self, graph: ir.Graph, given: Sequence[Annotation]) -> list[Annotation]:
+        for value in graph.initializers.values():
+            if value.const_value is not None and not value.is_graph_input():
+                value.type, value.shape = (
+                    ir.TensorType(value.const_value.dtype),
+                    ir.Shape(value.const_value.shape.numpy()),
+                )
+        for value, annotation in zip(graph.inputs, given, strict=False):
+            self._annotate(value, annotation)
+        for node in graph:
+            self.node(node)
+        return [Annotation.of(value) for value in graph.outputs]
+
+    def node(self, node: ir.Node) -> None:
+        annotations = self._outputs(node)
+        for position, value in enumerate(node.outputs):
+            self._annotate(value, annotations[position] if position < len(annotations) else _UNKNOWN)
+        if node.outputs and node.inputs:
+            known = arithmetic.evaluate(node)
+            if known is not None or CONTENTS in node.outputs[0].meta:
+                node.outputs[0].meta[CONTENTS] = known
+
+    def _outputs(self, node: ir.Node) -> Sequence[Annotation]:
+        if bodies := subgraphs(node):
+            return self._control_flow(node, bodies)
+        if not node.inputs and node.outputs and (tensor := stored_tensor(node.outputs[0])) is not None:
+            return [Annotation(ir.TensorType(tensor.dtype), tuple(tensor.shape.numpy()))]
+        schema = onnx_schema(op_name(node), node.version or 1)
+        if schema is None:
+            types, shapes = contrib.output_types(node), list(contrib.output_dims(node))
+            shapes += [None] * len(types)
+            return [Annotation(_tensor_of(t), shape) for t, shape in zip(types, shapes, strict=False)]
+        annotations, error = _ask_onnx(schema, node)
+        if error or _ERROR in node.meta:
+            node.meta[_ERROR] = error
+        if annotations and (computed := arithmetic.computed_dims(node)) is not None:
+            return [Annotation(annotations[0].type, computed)]
+        return annotations
+
+    def _annotate(self, value: ir.Value, inferred: Annotation) -> None:
+        kind, shape = inferred
+        if declaration := declared(value):
+            kind = kind or declaration.type
+            if declaration.shape is not None:
+                shape = self._fill(shape, shape_dims(declaration.shape))
+        value.type, value.shape = kind, None if shape is None else ir.Shape(shape, frozen=True)
+
+    def _fill(self, inferred: tuple[Dim, ...] | None, stated: tuple[Dim, ...]) -> tuple[Dim, ...]:
+        if inferred is None:
+            inferred = (None,) * len(stated)
+        pairs = list(zip(inferred, stated, strict=False))
+        if len(inferred) != len(stated) or any(isinstance(b, int) and a not in (None, b) for a, b in pairs):
+            self.met_stale_size = True
+            return inferred
+        # A declared name is no evidence: exporters give one name to sizes that differ.
+        return tuple(b if a is None and isinstance(b, int) and self.trust_sizes else a for a, b in pairs)
+
+    def _control_flow(self, node: ir.Node, bodies: list[ir.Graph]) -> list[Annotation]:
+        given = [Annotation.of(value) for value in node.inputs]
+        match op_name(node):
+            case "If":
+                return [_join(branches) for branches in zip(*(self.graph(body, []) for body in bodies), strict=False)]
+            case "Loop":
+                return self._loop(bodies[0], given[2:])
+            case "Scan" if (node.version or 0) > 8:
+                return self._scan(node, bodies[0], given)
+            case "SequenceMap":
+                elements = [Annotation(a.type.elem_type, None) if isinstance(a.type, ir.SequenceType) else a
+                            for a in given]  # fmt: skip
+                return [Annotation(a.type and ir.SequenceType(a.type), None) for a in self.graph(bodies[0], elements)]
+        for body in bodies:
+            self.graph(body, [])
+        return []
+
+    def _loop(self, body: ir.Graph, carried: list[Annotation]) -> list[Annotation]:
+        counters = [Annotation(ir.TensorType(dtype), None) for dtype in (ir.DataType.INT64, ir.DataType.BOOL)]
+        self.loop_depth += 1
+        if self.loop_depth > _DEEPEST_REFINED_LOOP:
+            carried = [Annotation(annotation.type, None) for annotation in carried]
+        while True:
+            results = self.graph(body, [*counters, *carried])[1:]
+            widened = [_join(pair) for pair in zip(carried, results, strict=False)]
+            if widened == carried:
+                break
+            carried = widened
+        self.loop_depth -= 1
+        return [*carried, *(_with_axis(result, 0) for result in results[len(carried) :])]
+
+    def _scan(self, node: ir.Node, body: ir.Graph, given: list[Annotation]) -> list[Annotation]:
+        states = max(0, len(given) - attribute(node, "num_scan_inputs", 0))
+        input_axes = attribute(node, "scan_input_axes", [0] * len(given))
+        slices = [_without_axis(scanned, axis) for scanned, axis in zip(given[states:], input_axes, strict=False)]
+        results = self.graph(body, [*given[:states], *slices])
+        output_axes = attribute(node, "scan_output_axes", [0] * len(results))
+        return [*given[:states], *map(_with_axis, results[states:], output_axes)]
+
+
+def _join(alternatives: Iterable[Annotation]) -> Annotation:
+    """What holds whichever alternative is taken."""
+    kinds, shapes = zip(*alternatives, strict=True)
+    kind = next(filter(None, kinds), None)
+    if None in shapes or len(set(map(len, shapes))) > 1:
+        return Annotation(kind, None)
+    return Annotation(kind, tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes, strict=True)))
+
+
+def _with_axis(annotation: Annotation, axis: int) -> Annotation:
+    if annotation.dims is None:
+        return annotation
+    axis %= len(annotation.dims) + 1
+    return Annotation(annotation.type, (*annotation.dims[:axis], None, *annotation.dims[axis:]))
+
+
+def _without_axis(annotation: Annotation, axis: int) -> Annotation:
+    if not annotation.dims:
+        return Annotation(annotation.type, None)
+    axis %= len(annotation.dims)
+    return Annotation(annotation.type, annotation.dims[:axis] + annotation.dims[axis + 1 :])
+
+
+def _ask_onnx(schema: OpSchema, node: ir.Node) -> tuple[list[Annotation], str | None]:
+    """Networks repeat their layers, so most questions have been asked before."""
+    present = tuple(value.name != "" for value in node.outputs)
+    key = schema, attribute_key(node), tuple(map(value_key, node.inputs)), present
+    if key not in _answers:
+        if len(_answers) > _CACHE_LIMIT:
+            _answers.clear()
+        _answers[key] = _infer(schema, node)
+    return _answers[key]
+
+
+def anonymous_proto(node: ir.Node) -> tuple[onnx.NodeProto, dict[str, onnx.TypeProto]]:
+    """The node with its values named by position, and the types of its inputs."""
+    proto = onnx.NodeProto(op_type=node.op_type, domain=node.domain)
+    proto.input.extend("" if value is None else f"in{position}" for position, value in enumerate(node.inputs))
+    proto.output.extend("" if value.name == "" else f"out{position}" for position, value in enumerate(node.outputs))
+    for found in node.attributes.values():
+        ir.serde.serialize_attribute_into(proto.attribute.add(), found)
+    types = {}
+    for name, value in zip(proto.input, node.inputs, strict=True):
+        if value is not None:
+            types[name] = onnx.TypeProto()
+            if value.type is not None:
+                ir.serde.serialize_type_into(types[name], value.type)
+            if (shape := dims(value)) is not None and isinstance(value.type, ir.TensorType):
+                ir.serde.serialize_shape_into(types[name], ir.Shape(shape))
+    return proto, types
+
+
+def _infer(schema: OpSchema, node: ir.Node) -> tuple[list[Annotation], str | None]:
+    if any(value is not None and type_name(value) is None for value in node.inputs):
+        return _types_alone(node), None
+    proto, types = anonymous_proto(node)
+    data = {
+        name: onnx.numpy_helper.from_array(known)
+        for name, value in zip(proto.input, node.inputs, strict=True)
+        if (known := contents(value)) is not None and known.dtype != object
+    }
+    imports = [onnx.helper.make_opsetid(schema.domain, schema.since_version)]
+    try:
+        answers = onnx.shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=imports)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, RuntimeError) as error:
+        return _types_alone(node), str(error)
+    annotations = []
+    for name, fallback in zip(proto.output, _types_alone(node), strict=True):
+        try:
+            value = ir.serde.deserialize_value_info_proto(onnx.ValueInfoProto(type=answers.get(name)), None)
+        except ir.serde.SerdeError:  # onnx-ir has no map types
+            value = None
+        annotations.append(Annotation.of(value) if value is not None and value.type else fallback)
+    return annotations, None
+
+
+def _types_alone(node: ir.Node) -> list[Annotation]:
+    types = contrib.output_types(node) or [None] * len(node.outputs)
+    if op_name(node) == "Cast" and isinstance(to := attribute(node, "to"), int) and to in list(ir.DataType):
+        types = [ir.DataType(to)] * len(node.outputs)
+    return [Annotation(_tensor_of(dtype), None) for dtype in types]
+
+
+def _tensor_of(dtype: ir.DataType | None) -> ir.TensorType | None:
+    return ir.TensorType(dtype) if dtype else None

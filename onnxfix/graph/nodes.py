@@ -1,0 +1,133 @@
+"""Reading nodes, and walking graphs. `node.version` is the opset that the node is written for."""
+
+from collections.abc import Hashable, Iterable, Iterator
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import onnx_ir as ir
+
+from onnxfix.errors import Unsupported
+
+ORIGIN = "onnxfix.origin"
+SMALL = 128  # elements: axes, pads and shapes, but not weights
+
+
+class Origin(NamedTuple):
+    """For a node that onnxfix wrote: the original node that it stands for, and the pass that began the rewrite."""
+
+    label: str
+    author: str
+
+
+def op_name(node: ir.Node) -> str:
+    """`Conv`, or `com.microsoft::FusedConv`."""
+    return f"{node.domain}::{node.op_type}" if node.domain else node.op_type
+
+
+def origin(node: ir.Node) -> Origin | None:
+    found: Origin | None = node.meta.get(ORIGIN)
+    return found
+
+
+def label(node: ir.Node) -> str:
+    """What the user can search the original model for."""
+    if found := origin(node):
+        return found.label
+    return node.name or next((output.name for output in node.outputs if output.name), node.op_type)
+
+
+def inputs(node: ir.Node, count: int) -> list[Any]:
+    """Exactly `count` inputs, with None for those left out. Refuses a node that has more."""
+    if any(value is not None for value in node.inputs[count:]):
+        raise Unsupported(f"it has more than the {count} inputs that onnxfix knows")
+    return [*node.inputs[:count], *[None] * (count - len(node.inputs))]
+
+
+def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
+    found = node.attributes.get(name)
+    if found is None:
+        return default
+    return list(found.value) if isinstance(found.value, tuple) else found.value
+
+
+def attributes(node: ir.Node, *without: str) -> dict[str, Any]:
+    """The attributes, for passing on to another node."""
+    return {name: found for name, found in node.attributes.items() if name not in without}
+
+
+def options(node: ir.Node, **defaults: Any) -> SimpleNamespace:
+    """The named attributes or their defaults. Refuses any other attribute, so that none is silently ignored."""
+    if unknown := sorted(node.attributes.keys() - defaults.keys()):
+        raise Unsupported(f"onnxfix does not know its attribute {unknown[0]}")
+    return SimpleNamespace(**{name: attribute(node, name, default) for name, default in defaults.items()})
+
+
+def attribute_key(node: ir.Node) -> Hashable:
+    """Equal for nodes with equal attributes. Graphs and large tensors compare by identity."""
+
+    def key(value: Any) -> Hashable:
+        if isinstance(value, int | float | str | bytes):
+            return value
+        if isinstance(value, tuple | list):
+            return tuple(map(key, value))
+        if hasattr(value, "tobytes") and value.size <= SMALL and value.dtype != ir.DataType.STRING:
+            return value.dtype, value.shape.numpy(), value.tobytes()
+        return value if isinstance(value, Hashable) else repr(value)
+
+    return tuple((name, found.type, key(found.value)) for name, found in node.attributes.items())
+
+
+def consumers(value: ir.Value) -> list[ir.Node]:
+    """The nodes in the model that read a value; drafts do not count."""
+    return [node for node in value.consumers() if node.graph is not None]
+
+
+def is_used(value: ir.Value) -> bool:
+    return value.is_graph_output() or bool(consumers(value))
+
+
+def wants(node: ir.Node, position: int) -> bool:
+    """Whether a rewrite has to produce this output."""
+    if position >= len(node.outputs) or node.outputs[position].name == "":
+        return False
+    return node.graph is None or is_used(node.outputs[position])
+
+
+def subgraphs(node: ir.Node) -> list[ir.Graph]:
+    found: list[ir.Graph] = []
+    for candidate in node.attributes.values():
+        if candidate.type == ir.AttributeType.GRAPH and candidate.value is not None:
+            found.append(candidate.value)
+        elif candidate.type == ir.AttributeType.GRAPHS and candidate.value is not None:
+            found += candidate.value
+    return found
+
+
+def all_nodes(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:
+    """Each node, then the nodes of its subgraphs."""
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from all_nodes(graph)
+
+
+def all_graphs(graph: ir.Graph) -> Iterator[ir.Graph]:
+    yield graph
+    for node in all_nodes(graph):
+        yield from subgraphs(node)
+
+
+def all_values(graph: ir.Graph) -> Iterator[ir.Value]:
+    """Every value that a graph or its subgraphs define."""
+    for scope in all_graphs(graph):
+        yield from scope.inputs
+        yield from (value for value in scope.initializers.values() if not value.is_graph_input())
+        for node in scope:
+            yield from node.outputs
+
+
+def release(nodes: Iterable[ir.Node]) -> None:
+    """Make nodes that are not in the model let go of their inputs."""
+    for node in all_nodes(nodes):
+        for position in range(len(node.inputs)):
+            node.replace_input_with(position, None)

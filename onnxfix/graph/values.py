@@ -1,0 +1,121 @@
+"""What is known about a value before the model runs. The `need_*` forms refuse the rewrite when it is unknown."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from onnxfix.errors import Unsupported
+from onnxfix.graph.marks import FROZEN_INPUT
+from onnxfix.graph.nodes import SMALL
+
+Array = NDArray[Any]
+Dim = int | str | None  # a size, the name of a dynamic size, or unknown
+
+CONTENTS = "onnxfix.contents"
+_CONSTANT_ATTRIBUTES = {
+    "value_float": np.float32,
+    "value_floats": np.float32,
+    "value_int": np.int64,
+    "value_ints": np.int64,
+}
+
+
+def dims(value: ir.Value | None) -> tuple[Dim, ...] | None:
+    return None if value is None or value.shape is None else shape_dims(value.shape)
+
+
+def shape_dims(shape: ir.Shape) -> tuple[Dim, ...]:
+    return tuple((dim if dim >= 0 else None) if isinstance(dim, int) else dim.value or None for dim in shape)
+
+
+def rank(value: ir.Value | None) -> int | None:
+    return None if value is None or value.shape is None else len(value.shape)
+
+
+def type_name(value: ir.Value | None) -> str | None:
+    """The type as the tables spell it: `float16`, `seq(tensor(int64))`. None for maps and unknown types."""
+    kind = None if value is None else value.type
+    return kind.dtype.name.lower() if isinstance(kind, ir.TensorType) else _nested_type_name(kind)
+
+
+def _nested_type_name(kind: object) -> str | None:
+    if isinstance(kind, ir.TensorType):
+        return f"tensor({kind.dtype.name.lower()})"
+    if isinstance(kind, ir.SequenceType | ir.OptionalType) and (inner := _nested_type_name(kind.elem_type)):
+        return f"{'seq' if isinstance(kind, ir.SequenceType) else 'optional'}({inner})"
+    return None
+
+
+def stored_tensor(value: ir.Value | None) -> ir.TensorProtocol | None:
+    """The initializer or Constant behind a value, unread. An initializer that a caller can override is no constant."""
+    if value is None:
+        return None
+    node = value.producer()
+    if node is None:
+        return None if value.is_graph_input() and not value.meta.get(FROZEN_INPUT) else value.const_value
+    if node.op_type != "Constant" or node.domain or len(node.attributes) != 1:
+        return None
+    ((name, found),) = node.attributes.items()
+    if found.type == ir.AttributeType.TENSOR:
+        return found.as_tensor()
+    return ir.Tensor(np.array(found.value, _CONSTANT_ATTRIBUTES[name])) if name in _CONSTANT_ATTRIBUTES else None
+
+
+def contents(value: ir.Value | None) -> Array | None:
+    """A small tensor's elements as far as known: an object array of `Dim`s where only some are."""
+    if value is None:
+        return None
+    if CONTENTS not in value.meta:
+        tensor = stored_tensor(value)
+        if tensor is None or tensor.size > SMALL or tensor.dtype == ir.DataType.STRING:
+            return None
+        value.meta[CONTENTS] = tensor.numpy()
+    known: Array | None = value.meta[CONTENTS]
+    return known
+
+
+def constant(value: ir.Value | None) -> Array | None:
+    """The elements, if they are the same in every run. This reads a weight from disk."""
+    known = contents(value)
+    if known is not None:
+        return None if known.dtype == object else known
+    tensor = stored_tensor(value)
+    return None if tensor is None else tensor.numpy()
+
+
+def value_key(value: ir.Value | None) -> Hashable:
+    """Equal for values with the same type, shape and small contents."""
+    if value is None:
+        return None
+    known = contents(value)
+    elements = None if known is None else tuple(known.flat) if known.dtype == object else known.tobytes()
+    return type_name(value), dims(value), elements
+
+
+def need_constant(value: ir.Value | None, role: str) -> Array:
+    if (array := constant(value)) is None:
+        raise Unsupported(f"its {role} is only known at run time")
+    return array
+
+
+def need_rank(value: ir.Value | None, role: str = "input") -> int:
+    if (known := rank(value)) is None:
+        raise Unsupported(f"the rank of its {role} is unknown")
+    return known
+
+
+def need_dim(value: ir.Value | None, axis: int, role: str = "input") -> int:
+    shape = dims(value) or ()
+    size = shape[axis] if -len(shape) <= axis < len(shape) else None
+    if not isinstance(size, int):
+        raise Unsupported(f"axis {axis} of its {role} has no fixed size")
+    return size
+
+
+def need_dtype(value: ir.Value | None, role: str = "input") -> ir.DataType:
+    if value is None or not isinstance(value.type, ir.TensorType):
+        raise Unsupported(f"the element type of its {role} is unknown")
+    return value.type.dtype
