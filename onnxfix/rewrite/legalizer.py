@@ -1,0 +1,201 @@
+"""Finds the best way to write one node for a target at one opset. Rewrites chain; nothing touches the model."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import onnx_ir as ir
+
+from onnxfix.errors import MALFORMED, Unsupported
+from onnxfix.graph import Builder, Draft, Editor, op_name, schemas, subgraphs
+from onnxfix.graph.nodes import release
+from onnxfix.rewrite.catalog import Catalog
+from onnxfix.rewrite.rules import ANY_OP, Pass
+from onnxfix.targets import Effect, Problem, Runtime, Target, legality
+
+_LONGEST_CHAIN = 6
+
+Trail = tuple[tuple[str, str], ...]  # the (pass, operator) pairs that led to a node
+
+
+@dataclass
+class Outcome:
+    """A node as it stays, or the draft that replaces it together with the outcomes of the draft's own nodes."""
+
+    node: ir.Node
+    problems: list[Problem] = field(default_factory=list)
+    misfit: str | None = None  # why the node cannot be written at this opset at all
+    refusal: str | None = None  # why no pass improved on it
+    draft: Draft | None = None
+    author: Pass | None = None  # None for an opset step
+    parts: list["Outcome"] = field(default_factory=list)
+
+    def walk(self) -> Iterator["Outcome"]:
+        yield self
+        for part in self.parts:
+            yield from part.walk()
+
+    @property
+    def leaves(self) -> list["Outcome"]:
+        return [outcome for outcome in self.walk() if outcome.draft is None]
+
+    @cached_property
+    def faults(self) -> dict[Runtime, Effect]:
+        """The worst effect that remains on each runtime."""
+        remaining = sorted({problem for leaf in self.leaves for problem in leaf.problems}, key=lambda p: p.effect)
+        return {runtime: problem.effect for problem in remaining for runtime in problem.runtimes}
+
+    @cached_property
+    def stuck(self) -> str | None:
+        return next((leaf.misfit for leaf in self.leaves if leaf.misfit), None)
+
+    @cached_property
+    def loss(self) -> str | None:
+        return next((outcome.draft.loss for outcome in self.walk() if outcome.draft and outcome.draft.loss), None)
+
+    @cached_property
+    def size(self) -> int:
+        return sum(op_name(leaf.node) not in ("Identity", "Constant") for leaf in self.leaves)
+
+    @property
+    def authors(self) -> list[Pass]:
+        return list({outcome.author.name: outcome.author for outcome in self.walk() if outcome.author}.values())
+
+    @property
+    def is_perfect(self) -> bool:
+        return not (self.stuck or self.faults or self.loss)
+
+    @property
+    def demerit(self) -> tuple[bool, int, bool]:
+        return bool(self.stuck), sum(self.faults.values()), bool(self.loss)
+
+    def improves_on(self, other: "Outcome") -> bool:
+        if self.stuck or other.stuck:
+            return not self.stuck
+        harms = any(effect > other.faults.get(runtime, Effect.HINT) for runtime, effect in self.faults.items())
+        return not harms and self.faults != other.faults
+
+    def commit(self, editor: Editor, opset: int) -> None:
+        if self.draft is None:
+            if not self.node.domain:
+                self.node.version = opset
+            return
+        editor.replace(self.node, self.draft)
+        for part in self.parts:
+            part.commit(editor, opset)
+
+
+class Legalizer:
+    def __init__(self, catalog: Catalog, target: Target, opset: int, *, allow_lossy: bool) -> None:
+        self._catalog, self._target, self._opset, self._allow_lossy = catalog, target, opset, allow_lossy
+        self._drafted: list[ir.Node] = []
+
+    def settle_all(self, nodes: Iterable[ir.Node], trail: Trail = ()) -> Iterator[Outcome]:
+        """An outcome for each node, and for the nodes in the subgraphs of those that stay."""
+        for node in nodes:
+            outcome = self.settle(node, trail)
+            yield outcome
+            if outcome.draft is None:
+                for graph in subgraphs(node):
+                    yield from self.settle_all(graph, trail)
+
+    def settle(self, node: ir.Node, trail: Trail = ()) -> Outcome:
+        plain = best = self._carried(node, trail)
+        if plain.is_perfect or len(trail) >= _LONGEST_CHAIN:
+            return plain
+        op, reasons = op_name(node), []
+        for rewrite in self._catalog.for_op(op):
+            if (rewrite.name, op) in trail:
+                continue
+            try:
+                candidate = self._rewritten(rewrite, node, (*trail, (rewrite.name, op)))
+                if not candidate.improves_on(plain):
+                    raise Unsupported(f"its rewrite would not help: {_obstacle(candidate)}")
+            except Unsupported as refusal:
+                if ANY_OP not in rewrite.ops:
+                    reasons.append(str(refusal))
+                continue
+            if candidate.demerit < best.demerit:
+                best = candidate
+            if best.is_perfect:
+                break
+        if best is plain and reasons:
+            plain.refusal = reasons[0]
+        return best
+
+    def close(self) -> None:
+        """Let go of every draft that was not committed."""
+        release(node for node in self._drafted if node.graph is None)
+        self._drafted.clear()
+
+    def _carried(self, node: ir.Node, trail: Trail) -> Outcome:
+        """The node at the model's opset, by opset steps alone."""
+        try:
+            draft = self._step(node, self._opset)
+        except Unsupported as refusal:
+            return Outcome(node, misfit=str(refusal))
+        if draft is None:
+            return self._judged(node)
+        parts = [self._carried(n, trail) if n.op_type == node.op_type else self.settle(n, trail) for n in draft.nodes]
+        return Outcome(node, draft=draft, parts=parts)
+
+    def _judged(self, node: ir.Node) -> Outcome:
+        found = [problem.within(self._target.runtimes) for problem in legality.problems(node, self._opset)]
+        outcome = Outcome(node, [problem for problem in found if problem.runtimes])
+        op, written_for = op_name(node), node.version or self._opset
+        was_valid = node.graph is None or not legality.violation(node, written_for)
+        if not node.domain and written_for != self._opset:
+            if schemas.standard_schema(op, written_for) and not schemas.standard_schema(op, self._opset):
+                outcome.misfit = f"{op} is deprecated at opset {self._opset}"
+            elif was_valid and (reason := legality.violation(node, self._opset)):
+                outcome.misfit = f"{op} {reason}"
+        elif node.graph is None and (reason := legality.violation(node, self._opset)):
+            outcome.misfit = f"{op} {reason}"
+        return outcome
+
+    def _rewritten(self, rewrite: Pass, node: ir.Node, trail: Trail) -> Outcome:
+        """The best that one pass offers, once the node is spelled as that pass reads it."""
+        if rewrite.opset and (draft := self._step(node, rewrite.opset)):
+            parts = [
+                self._rewritten(rewrite, n, trail) if n.op_type == node.op_type else self.settle(n, trail)
+                for n in draft.nodes
+            ]
+            return Outcome(node, draft=draft, parts=parts)
+        if reason := legality.malformation(node):
+            raise Unsupported(f"it {reason}")
+        offers = []
+        for draft in self._drafts(rewrite, node):
+            offer = Outcome(node, draft=draft, author=rewrite, parts=list(self.settle_all(draft.nodes, trail)))
+            offers.append(offer)
+            if offer.is_perfect:
+                break
+        if not offers:
+            raise Unsupported("no exact rewrite exists")
+        return min(offers, key=lambda offer: offer.demerit)
+
+    def _drafts(self, rewrite: Pass, node: ir.Node) -> Iterator[Draft]:
+        op = Builder(rewrite.opset or (self._opset if node.domain else node.version or self._opset))
+        try:
+            results = rewrite.rewrite(op, node)
+            for outputs in results if isinstance(results, Iterator) else [results]:
+                draft = op.draft(node, outputs)
+                self._drafted += draft.nodes
+                if self._allow_lossy or not draft.loss:
+                    yield draft
+        except MALFORMED as error:
+            raise Unsupported(f"the pass {rewrite.name} cannot make sense of it ({error!r})") from error
+        finally:
+            release(op.take())
+
+    def _step(self, node: ir.Node, opset: int) -> Draft | None:
+        try:
+            draft = self._catalog.steps.carry(node, opset)
+        except MALFORMED as error:
+            raise Unsupported(f"the opset steps cannot make sense of {op_name(node)} ({error!r})") from error
+        if draft:
+            self._drafted += draft.nodes
+        return draft
+
+
+def _obstacle(outcome: Outcome) -> str:
+    return outcome.stuck or next((p.message for leaf in outcome.leaves for p in leaf.problems), "nothing changes")

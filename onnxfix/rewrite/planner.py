@@ -1,0 +1,150 @@
+"""Chooses the one opset for the whole model: the one that leaves the least illegal, with the smallest change."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from onnxfix.graph import Editor, all_nodes, op_name, schemas, wants
+from onnxfix.graph.marks import PINNED_NAMES
+from onnxfix.graph.nodes import attribute_key
+from onnxfix.graph.values import stored_tensor, value_key
+from onnxfix.rewrite.catalog import Catalog
+from onnxfix.rewrite.legalizer import Legalizer, Outcome
+from onnxfix.targets import Effect, Runtime, Target, legality
+
+OLDEST_OPSET = 11
+
+
+class Cost(NamedTuple):
+    """Compared field by field. No field falls as nodes are added, so a candidate can be abandoned early."""
+
+    stuck: int = 0
+    unmet: int = 0  # effects, summed over the runtimes where they keep the target from being met
+    harmed: int = 0  # runtimes that end up worse than they began
+    unusable: int = 0  # runtimes where the model fails or is wrong
+    faults: int = 0
+    lossy: int = 0
+    added: int = 0
+    distance: int = 0
+
+
+@dataclass
+class Plan:
+    opset: int
+    outcomes: list[Outcome]
+    legalizer: Legalizer
+
+    def commit(self, editor: Editor) -> None:
+        if self.opset != editor.opset:
+            editor.model.opset_imports[""] = self.opset
+            editor.changed = True
+        for outcome in self.outcomes:
+            if outcome.draft:
+                editor.author = outcome.authors[0].name if outcome.authors else "opset"
+            outcome.commit(editor, self.opset)
+        self.legalizer.close()
+
+
+class Planner:
+    def __init__(
+        self, model: ir.Model, catalog: Catalog, target: Target, health: dict[Runtime, Effect], *, allow_lossy: bool
+    ) -> None:
+        self._model, self._catalog, self._target, self._health = model, catalog, target, health
+        self._allow_lossy = allow_lossy
+        self._start = model.opset_imports[""]
+        self._kinds = _distinct(model.graph)
+
+    def best(self) -> Plan | None:
+        """None if the nodes fit no single opset."""
+        candidates = self._candidates()
+        while candidates:
+            opset = self._cheapest(candidates)
+            plan = self.plan(opset)
+            # A rewrite can depend on a weight's values, in which nodes of one kind differ.
+            if not any(outcome.stuck for outcome in plan.outcomes):
+                return plan
+            plan.legalizer.close()
+            candidates.remove(opset)
+        return None
+
+    def plan(self, opset: int) -> Plan:
+        legalizer = self._legalizer(opset)
+        return Plan(opset, list(legalizer.settle_all(self._model.graph)), legalizer)
+
+    def obstacle(self, opset: int) -> str | None:
+        """Why the model cannot move to an opset."""
+        if PINNED_NAMES in self._model.meta:
+            return "its training graphs are written for this opset"
+        legalizer = self._legalizer(opset)
+        outcomes = [legalizer.settle(node) for node, _ in self._kinds]
+        legalizer.close()
+        reasons = dict.fromkeys(f"{o.stuck}, and {o.refusal}" if o.refusal else o.stuck for o in outcomes if o.stuck)
+        return "; ".join(list(reasons)[:3]) or None
+
+    def _legalizer(self, opset: int) -> Legalizer:
+        return Legalizer(self._catalog, self._target, opset, allow_lossy=self._allow_lossy)
+
+    def _candidates(self) -> list[int]:
+        if PINNED_NAMES in self._model.meta:
+            return [self._start]
+        oldest = min(OLDEST_OPSET, self._target.max_opset or OLDEST_OPSET)
+        others = set(range(oldest, schemas.NEWEST_OPSET + 1)) - {self._start}
+        return [self._start, *sorted(others, key=lambda opset: (abs(opset - self._start), opset))]
+
+    def _cheapest(self, candidates: list[int]) -> int:
+        # Opsets that the target loads come first, so that the others are dismissed at a glance.
+        ordered = sorted(candidates, key=lambda opset: next(self._costs(opset))[:4])
+        best, lowest = ordered[0], None
+        for opset in ordered:
+            for cost in self._costs(opset):
+                if lowest is not None and cost >= lowest:
+                    break
+            else:
+                best, lowest = opset, cost
+        return best
+
+    def _costs(self, opset: int) -> Iterator[Cost]:
+        """The running cost of an opset as each kind of node is added."""
+        target, worst = self._target, dict[Runtime, Effect]()
+        totals: Counter[str] = Counter(distance=abs(opset - self._start))
+        if problem := legality.opset_problem("", opset, target.max_opset):
+            worst = dict.fromkeys(problem.runtimes & target.runtimes, problem.effect)
+
+        def cost() -> Cost:
+            totals["unmet"] = sum(effect for runtime, effect in worst.items() if target.forbids(effect, runtime))
+            totals["harmed"] = sum(effect > self._health.get(runtime, 0) for runtime, effect in worst.items())
+            totals["unusable"] = sum(effect >= Effect.WRONG for effect in worst.values())
+            return Cost(**totals)
+
+        yield cost()
+        legalizer = self._legalizer(opset)
+        for node, count in self._kinds:
+            outcome = legalizer.settle(node)
+            legalizer.close()
+            if outcome.draft or not outcome.is_perfect:
+                for runtime, effect in outcome.faults.items():
+                    worst[runtime] = max(effect, worst.get(runtime, effect))
+                totals.update(
+                    stuck=count * bool(outcome.stuck),
+                    faults=count * sum(outcome.faults.values()),
+                    lossy=count * bool(outcome.loss),
+                    added=count * max(0, outcome.size - 1),
+                )
+                yield cost()
+
+
+def _distinct(graph: ir.Graph) -> list[tuple[ir.Node, int]]:
+    """One node of each kind that rewrites can tell apart, with the number of its like."""
+    kinds: dict[Hashable, list[ir.Node]] = {}
+    for node in all_nodes(graph):
+        if op_name(node) == "Constant":
+            key: Hashable = node.version, tuple(node.attributes), node.outputs[0].dtype if node.outputs else None
+        else:
+            operands = tuple((value_key(value), stored_tensor(value) is None) for value in node.inputs)
+            used = tuple(wants(node, position) for position in range(1, len(node.outputs)))
+            key = op_name(node), node.version, attribute_key(node), operands, used
+        kinds.setdefault(key, []).append(node)
+    return [(nodes[0], len(nodes)) for nodes in kinds.values()]

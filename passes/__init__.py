@@ -1,0 +1,1 @@
+"""The repairs, grouped by cause."""

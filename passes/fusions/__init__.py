@@ -1,0 +1,1 @@
+"""Undoing the fused operators that ONNX Runtime writes."""

@@ -1,0 +1,1 @@
+"""Undoing the device-specific layouts and copies that ONNX Runtime writes."""

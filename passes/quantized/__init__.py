@@ -1,0 +1,1 @@
+"""Quantized operators: undoing their fusions, and computing them where there is no kernel."""

@@ -1,0 +1,1 @@
+"""Invalid models, and headers that a release refuses."""

@@ -1,0 +1,1 @@
+"""Opset steps: how each operator version is crossed without changing its meaning."""

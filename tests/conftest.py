@@ -1,0 +1,49 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from onnxfix.runtime import RunFailure, Runner, Unavailable, install_release, null_device, on_null_device
+from tests.helpers import FIXTURES
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def release():
+    """`release("1.17.1")` is that real release, with its CUDA provider on the null device."""
+    runners = {}
+
+    def runner(version):
+        if reason := null_device.obstacle():
+            pytest.skip(reason)
+        if version not in runners:
+            environment = install_release(version)
+            try:
+                runners[version] = Runner(on_null_device(environment))
+            except Unavailable as error:
+                if "not onnxruntime-gpu" not in str(error):
+                    raise
+                pytest.skip("there is no onnxruntime-gpu for this platform")
+        return runners[version]
+
+    yield runner
+    for started in runners.values():
+        started.close()
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    """The installed ONNX Runtime, if it can run on a real GPU."""
+    with Runner() as runner:
+        try:
+            runner.place(FIXTURES / "cases" / "scatternd_opset16.onnx", "cuda")
+        except RunFailure:
+            pytest.skip("needs a GPU and onnxruntime-gpu")
+        yield runner
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        for fixture, marker in (("release", "releases"), ("gpu", "cuda")):
+            if fixture in item.fixturenames:
+                item.add_marker(marker)
