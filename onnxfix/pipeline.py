@@ -30,7 +30,7 @@ class Log:
     fixed: list[Occurrence]
     remaining: list[Occurrence]
     authors: dict[str, str]  # value name -> the pass that rewrote its producer
-    spoiled_reference: str | None
+    block_size: int | None
 
 
 def run(context: Context, catalog: Catalog, *, allow_lossy: bool) -> Log:
@@ -45,7 +45,7 @@ class _Pipeline:
         self.before: list[Occurrence] = []
         self.fixed: list[Occurrence] = []
         self.unmended: dict[Stage, list[Occurrence]] = {}
-        self.spoiled_reference: str | None = None
+        self.block_size: int | None = None
 
     def run(self) -> Log:
         self._stage(Stage.STRUCTURE)
@@ -88,7 +88,7 @@ class _Pipeline:
         self._stage(Stage.HEADER)
         restore_declarations(self.model.graph)
         remaining = [occurrence for found in self.unmended.values() for occurrence in found] + remaining
-        return Log(self.editor.changed, self.before, self.fixed, remaining, authors, self.spoiled_reference)
+        return Log(self.editor.changed, self.before, self.fixed, remaining, authors, self.block_size)
 
     def _type_model(self) -> None:
         imports = self.model.opset_imports
@@ -115,7 +115,7 @@ class _Pipeline:
         return mended_any
 
     def _mend(self, model_pass: ModelPass, defect: Defect) -> bool:
-        self.spoiled_reference = self.spoiled_reference or defect.spoils_reference
+        self.block_size = self.block_size or defect.needs_block_size
         try:
             if defect.mend is None:
                 raise Unsupported(defect.reason or _NO_REWRITE)
@@ -213,7 +213,7 @@ class _Pipeline:
         obstacle = self._planner(illegal, self.allow_lossy).obstacle(self.editor.opset)
         reason = f"the repaired nodes fit no single opset: {obstacle}"
         remaining = [occurrence._replace(reason=reason) for occurrence in self.before]
-        return Log(False, self.before, [], remaining, {}, self.spoiled_reference)
+        return Log(False, self.before, [], remaining, {}, self.block_size)
 
 
 def _needs_flag(loss: str) -> str:

@@ -79,7 +79,7 @@ class Defect:
     reason: str | None = None
     loss: str | None = None
     description: str | None = None  # what `mend` does, where the pass's summary is not precise enough
-    spoils_reference: str | None = None  # why the original's outputs cannot be trusted, if they cannot
+    needs_block_size: int | None = None  # the original is right only on a CPU with this NCHWc block size
 
 
 @dataclass(frozen=True)
