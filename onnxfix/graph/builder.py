@@ -11,7 +11,7 @@ from onnxfix.errors import Unsupported
 from onnxfix.graph.inference import infer_node
 from onnxfix.graph.nodes import all_nodes, attributes, op_name, release, wants
 from onnxfix.graph.schemas import standard_schema
-from onnxfix.graph.values import Array
+from onnxfix.graph.values import Array, contents, stored_tensor
 from onnxfix.targets.tables import Schema, newest_schema
 
 Operand = ir.Value | Array | np.generic | float | Sequence[float] | None
@@ -96,8 +96,14 @@ class Builder:
         return ir.Value(const_value=tensor, type=ir.TensorType(tensor.dtype), shape=ir.Shape(tensor.shape.numpy()))
 
     def cast(self, value: ir.Value, dtype: ir.DataType) -> ir.Value:
-        """A Cast, unless the value has that type already."""
-        return value if value.dtype == dtype else self.Cast(value, to=dtype)
+        """A Cast, unless the value has that type already or is a small constant."""
+        if value.dtype == dtype:
+            return value
+        known = contents(value) if stored_tensor(value) is not None else None
+        if known is not None and _casts_as_numpy_does(known, dtype):
+            with np.errstate(over="ignore"):
+                return self.const(known, dtype)
+        return self.Cast(value, to=dtype)
 
     def lossy(self, why: str) -> None:
         """Mark this rewrite as changing the numbers beyond rounding, so that it needs `--allow-lossy`."""
@@ -146,6 +152,14 @@ class Builder:
                 dtype = bound.get(parameter.type) or only
             values.append(operand if operand is None or isinstance(operand, ir.Value) else self.const(operand, dtype))
         return values
+
+
+def _casts_as_numpy_does(array: Array, dtype: ir.DataType) -> bool:
+    """Floats beyond an integer's range, and the saturating 8-bit floats, are left to the runtime."""
+    source = ir.DataType.from_numpy(array.dtype)
+    if dtype.is_floating_point():
+        return dtype.bitwidth >= 16 and array.dtype.kind != "c"
+    return dtype.is_integer() and dtype.bitwidth >= 8 and (source.is_integer() or source == ir.DataType.BOOL)
 
 
 def _attribute(name: str, value: Any) -> ir.Attr:

@@ -1,0 +1,64 @@
+"""The Casts that neighbouring rewrites leave back to back."""
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from onnxfix.graph import Editor, all_nodes, consumers, op_name, origin
+from onnxfix.passes.kernels.element_types import KEEPS_EVERY_VALUE
+from onnxfix.passes.kernels.type_ranges import HALVES, ORDINARY, holds
+from onnxfix.rewrite import Context, Defect, Stage, repairs
+
+# A difference in the last place can change the answer of these outright.
+_DISCONTINUOUS = frozenset(
+    "ArgMax ArgMin Cast Ceil Equal Floor Greater GreaterOrEqual Hardmax IsInf Less LessOrEqual Mod NonZero Round Sign "
+    "TopK Unique".split()
+)
+
+
+@repairs(Stage.TIDY)
+def merge_casts(context: Context) -> Iterator[Defect]:
+    """Remove the Casts that rewrites left back to back.
+
+    Two neighbours that now run in float32 pass their result on without rounding it to float16 in between. A Cast that
+    makes an integer wrap stays, and so does any rounding that the original model asked for.
+    """
+    for node in list(all_nodes(context.model.graph)):
+        if (first := _cast_before(node)) and (origin(first) or origin(node)) and _is_redundant(first):
+            _skip(context.editor, first, node)
+    return iter(())
+
+
+def _cast_before(node: ir.Node) -> ir.Node | None:
+    first = node.inputs[0].producer() if op_name(node) == "Cast" and node.inputs and node.inputs[0] else None
+    if first is None or op_name(first) != "Cast" or not first.inputs:
+        return None
+    values = first.inputs[0], first.outputs[0], node.outputs[0]
+    return first if all(value is not None and value.dtype in ORDINARY for value in values) else None
+
+
+def _is_redundant(cast: ir.Node) -> bool:
+    """Whether the Casts that follow may read this one's input instead."""
+    source, result = cast.inputs[0], cast.outputs[0]
+    assert source is not None and source.dtype is not None and result.dtype is not None
+    if holds(result.dtype, source.dtype) or cast.meta.get(KEEPS_EVERY_VALUE):
+        return True
+    producer = source.producer()
+    ends_a_rewrite = producer is not None and origin(cast) is not None and origin(producer) is origin(cast)
+    only_rounds = source.dtype == ir.DataType.FLOAT and result.dtype in HALVES
+    return ends_a_rewrite and only_rounds and all(map(_begins_smooth_rewrite, consumers(result)))
+
+
+def _begins_smooth_rewrite(node: ir.Node) -> bool:
+    if op_name(node) != "Cast" or origin(node) is None or node.outputs[0].dtype != ir.DataType.FLOAT:
+        return False
+    readers = consumers(node.outputs[0])
+    return all(origin(reader) is origin(node) and op_name(reader) not in _DISCONTINUOUS for reader in readers)
+
+
+def _skip(editor: Editor, first: ir.Node, second: ir.Node) -> None:
+    source = first.inputs[0]
+    assert source is not None and source.dtype is not None
+    if source.dtype == second.outputs[0].dtype and editor.bypass(second, source):
+        return
+    editor.set_input(second, 0, source)

@@ -1,0 +1,55 @@
+"""Which element types can stand in for which."""
+
+import warnings
+from functools import cache
+
+import onnx_ir as ir
+
+from onnxfix.graph import op_name
+from onnxfix.graph.values import contents
+
+_T = ir.DataType
+HALVES = (_T.FLOAT16, _T.BFLOAT16)
+FLOATS = (*HALVES, _T.FLOAT, _T.DOUBLE)
+INTEGERS = (_T.UINT8, _T.INT8, _T.UINT16, _T.INT16, _T.UINT32, _T.INT32, _T.UINT64, _T.INT64)
+ORDINARY = (_T.BOOL, *INTEGERS, *FLOATS)  # every release casts between these, and nothing saturates
+FLOAT8 = (_T.FLOAT8E4M3FN, _T.FLOAT8E4M3FNUZ, _T.FLOAT8E5M2, _T.FLOAT8E5M2FNUZ)
+
+
+@cache
+def holds(wide: ir.DataType, narrow: ir.DataType) -> bool:
+    """Whether every value of `narrow` is a value of `wide`."""
+    if wide == narrow:
+        return True
+    if wide not in (*INTEGERS, *FLOATS):
+        return False
+    if narrow == _T.BOOL:
+        return True
+    if narrow in FLOAT8:
+        return wide in FLOATS
+    if narrow in FLOATS:
+        return wide in FLOATS and wide.bitwidth > narrow.bitwidth
+    if not narrow.is_integer():
+        return False
+    if wide in FLOATS:
+        return bool(narrow.max <= 2 ** (wide.mantissa_bitwidth + 1))
+    return wide.min <= narrow.min and narrow.max <= wide.max
+
+
+def fits(value: ir.Value, dtype: ir.DataType) -> bool:
+    """Whether a Cast to `dtype` keeps this value: by its type, the type that it was cast from, or its elements."""
+    if value.dtype is None or holds(dtype, value.dtype):
+        return value.dtype is not None
+    producer = value.producer()
+    if producer and op_name(producer) == "Cast" and (source := producer.inputs[0]) and source.dtype:
+        return holds(value.dtype, source.dtype) and holds(dtype, source.dtype)
+    known = contents(value)
+    if known is None or known.dtype == object:
+        return False
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)
+        return bool(known.astype(dtype.numpy()).tolist() == known.tolist())
+
+
+def display_name(dtype: ir.DataType) -> str:
+    return {_T.FLOAT: "float32", _T.DOUBLE: "float64"}.get(dtype, dtype.name.lower())
