@@ -13,6 +13,8 @@ from onnxfix.graph.nodes import release
 
 Conversion = Callable[[Builder, ir.Node], Outputs | None]
 
+_HINTS = ("consumed_inputs", "output_sequence")  # legacy attributes that never affected the result
+
 
 @dataclass(frozen=True)
 class Step:
@@ -20,7 +22,7 @@ class Step:
 
     `down` gets a node written for `version` and a builder for the opset before it; `up` the reverse. Either returns
     None if the node needs no change, and raises `Unsupported` if its meaning cannot be kept. Attributes that the
-    older version lacks need no code: on the way down they are dropped at their default, and refused otherwise.
+    other version lacks need no code: they are dropped at their default, and refused otherwise.
     """
 
     ops: str  # separated by spaces
@@ -35,8 +37,10 @@ def changes_only_types(op: str, version: int) -> bool:
 
     def outline(schema: schemas.OpSchema | None) -> object:
         assert schema is not None
-        parameters = [[(p.name, p.option) for p in group] for group in (schema.inputs, schema.outputs)]
-        attributes = {n: (a.required, a.default_value, a.description.split()) for n, a in schema.attributes.items()}
+        parameters = [[(p.option, p.description.split()) for p in group] for group in (schema.inputs, schema.outputs)]
+        attributes = {
+            name: (a.type, a.required, a.default_value, a.description.split()) for name, a in schema.attributes.items()
+        }
         return parameters, attributes, (schema.doc or "").split(), schema.deprecated
 
     return outline(schemas.onnx_schema(op, version)) == outline(schemas.onnx_schema(op, version - 1))
@@ -74,22 +78,45 @@ class Steps:
         try:
             convert = step and (step.up if upwards else step.down)
             results = convert(op, node) if convert else None
-            if results is None and not upwards:
-                results = _without_new_attributes(op, node, version)
-            return None if results is None else op.draft(node, results)
+            if results is None and _has_unknown_parts(node, op.opset):
+                results = op.like(node)
+            if results is None:
+                return None
+            draft = op.draft(node, results)
         finally:
             release(op.take())
+        try:
+            for emitted in draft.nodes:
+                if op_name(emitted) == name and emitted.version == op.opset:
+                    _drop_unknown_parts(emitted, version)
+        except Unsupported:
+            release(draft.nodes)
+            raise
+        return draft
 
 
-def _without_new_attributes(op: Builder, node: ir.Node, version: int) -> Outputs | None:
-    name, older = op_name(node), schemas.onnx_schema(op_name(node), version - 1)
-    assert older is not None
-    added = sorted(node.attributes.keys() - older.attributes.keys())
-    for key in added:
-        if attribute(node, key) != schemas.default(name, version, key):
-            raise Unsupported(f"{name} has no {key}={attribute(node, key)} before opset {version}")
-    if any(node.inputs[older.max_input :]):
-        raise Unsupported(f"{name} has only {older.max_input} inputs before opset {version}")
-    if added or len(node.inputs) > older.max_input:
-        return op.like(node, **dict.fromkeys(added))
-    return None
+def _has_unknown_parts(node: ir.Node, opset: int) -> bool:
+    schema = schemas.onnx_schema(op_name(node), opset)
+    assert schema is not None
+    too_many = len(node.inputs) > schema.max_input or len(node.outputs) > schema.max_output
+    return too_many or bool(_unknown_attributes(node, schema))
+
+
+def _unknown_attributes(node: ir.Node, schema: schemas.OpSchema) -> list[str]:
+    return sorted(key for key in node.attributes.keys() - schema.attributes.keys() if not key.startswith("__"))
+
+
+def _drop_unknown_parts(node: ir.Node, version: int) -> None:
+    """Rid a node that has crossed `version` of what its schema lacks, provided that it had no effect."""
+    name, upwards = op_name(node), node.version == version
+    schema = schemas.onnx_schema(name, node.version or version)
+    assert schema is not None
+    where = f"from opset {version} on" if upwards else f"before opset {version}"
+    for key in _unknown_attributes(node, schema):
+        if key not in _HINTS and attribute(node, key) != schemas.default(name, version - upwards, key):
+            raise Unsupported(f"{name} has no {key}={attribute(node, key)} {where}")
+        del node.attributes[key]
+    if len(node.inputs) > schema.max_input:
+        raise Unsupported(f"{name} has only {schema.max_input} inputs {where}")
+    if len(node.outputs) > schema.max_output:
+        raise Unsupported(f"{name} has only {schema.max_output} outputs {where}")
