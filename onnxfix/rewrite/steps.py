@@ -1,7 +1,7 @@
 """Carries a node from the opset that it is written for to another, one operator version at a time."""
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 
@@ -49,6 +49,9 @@ def changes_only_types(op: str, version: int) -> bool:
 class Steps:
     def __init__(self, steps: Iterable[Step]) -> None:
         self._steps = {(op, step.version): step for step in steps for op in step.ops.split()}
+
+    def __iter__(self) -> Iterator[tuple[str, int]]:
+        return iter(self._steps)
 
     def covers(self, op: str, version: int) -> bool:
         return (op, version) in self._steps or changes_only_types(op, version)

@@ -30,8 +30,8 @@ def _pad_without_axes(op: Builder, node: ir.Node) -> Outputs | None:
 def _wrap_by_gathering(op: Builder, node: ir.Node) -> Outputs | None:
     if attribute(node, "mode") != "wrap":
         return None
-    x = y = inputs(node, 4)[0]
-    count, pads = need_rank(x), _pads_of_every_axis(op, node)
+    x: ir.Value = inputs(node, 4)[0]
+    y, count, pads = x, need_rank(x), _pads_of_every_axis(op, node)
     known = listed(pads)
     added = op.Div(op.Add(op.Abs(pads), pads), 2)
     cropped = op.Sub(added, pads)  # negative pads take effect first
