@@ -46,21 +46,36 @@ def has_body(op: str, opset: int) -> bool:
 
 
 def expand(op: Builder, node: ir.Node) -> list[ir.Value | None]:
-    """Emit the body that ONNX defines for a standard operator."""
+    """Emit the body that ONNX defines for a standard operator, as it stands."""
+    nodes, outputs = standard_body(node)
+    op.adopt(nodes)
+    return outputs
+
+
+def standard_body(node: ir.Node) -> tuple[list[ir.Node], list[ir.Value | None]]:
+    """The nodes of that body, each marked with the opset that it is written for; and its outputs."""
     schema = schemas.onnx_schema(op_name(node), node.version or 1)
     if schema is None or not has_body(op_name(node), schema.since_version):
         raise Unsupported("ONNX defines no function body for it")
-    function = ir.serde.deserialize_function(_body_of(schema, node))
+    proto = _body_of(schema, node)
+    # A body that is built for one node lists every formal output, but computes only those that the node has.
+    formals, computed = list(proto.output), {name for inner in proto.node for name in inner.output}
+    proto.ClearField("output")
+    proto.output.extend(name for name in formals if name in computed)
     defaults = {
         name: ir.serde.deserialize_attribute(formal.default_value)
         for name, formal in schema.attributes.items()
         if formal.default_value.name
     }
-    for inner in all_nodes(function):
+    try:
+        function = ir.serde.deserialize_function(proto)
+        nodes, results = instantiate(function, node.inputs, defaults | dict(node.attributes))
+    except (ir.serde.SerdeError, OnnxfixError) as error:
+        raise Unsupported("ONNX's function body is malformed for these attributes and inputs") from error
+    for inner in all_nodes(nodes):
         inner.version = function.opset_imports.get(inner.domain, schema.since_version)
-    nodes, outputs = instantiate(function, node.inputs, defaults | dict(node.attributes))
-    op.adopt(nodes)
-    return outputs
+    by_name = dict(zip(proto.output, results, strict=True))
+    return nodes, [by_name.get(name) for name in formals]
 
 
 def _body_of(schema: schemas.OpSchema, node: ir.Node) -> onnx.FunctionProto:

@@ -1,5 +1,7 @@
 """Normalizations, in the forms that are accurate and that ONNX Runtime fuses again."""
 
+from collections.abc import Iterator
+
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, Outputs, inputs, need_dtype, need_rank, options
@@ -24,6 +26,42 @@ def decompose_layer_norm(op: Builder, node: ir.Node) -> Outputs:
         y = op.Add(y, op.cast(bias, working_type(x)))
     stash = ir.DataType(given.stash_type)
     return op.cast(y, need_dtype(scale)), op.cast(mean, stash), op.cast(op.Reciprocal(deviation), stash)
+
+
+@rewrites("RMSNormalization", opset=23)
+def decompose_rms_norm(op: Builder, node: ir.Node) -> Outputs:
+    """Write RMSNormalization as the standard operators that ONNX Runtime fuses again."""
+    x, scale = inputs(node, 2)
+    given = options(node, axis=-1, epsilon=1e-5, stash_type=1)
+    wide = op.cast(x, working_type(x))
+    mean_square = op.ReduceMean(op.Pow(wide, op.const(2, wide.dtype)), trailing_axes(x, given.axis))
+    return op.Mul(op.cast(op.Div(wide, op.Sqrt(op.Add(mean_square, given.epsilon))), need_dtype(scale)), scale)
+
+
+@rewrites("GroupNormalization", opset=21)
+def decompose_group_norm(op: Builder, node: ir.Node) -> Iterator[Outputs]:
+    """Normalize each group as one instance, then scale and shift each channel.
+
+    It uses InstanceNormalization where the target has it, and otherwise subtracts the mean before squaring.
+    """
+    x, scale, bias = inputs(node, 3)
+    given = options(node, epsilon=1e-5, num_groups=None, stash_type=1)
+    dtype = working_type(x)
+
+    def as_instances(groups: ir.Value) -> ir.Value:
+        ones, zeros = (op.const([value] * given.num_groups, dtype) for value in (1, 0))
+        return op.InstanceNormalization(groups, ones, zeros, epsilon=given.epsilon)
+
+    def by_moments(groups: ir.Value) -> ir.Value:
+        centred = op.Sub(groups, op.ReduceMean(groups, [-1]))
+        return op.Div(centred, op.Sqrt(op.Add(op.ReduceMean(op.Mul(centred, centred), [-1]), given.epsilon)))
+
+    def per_channel(values: ir.Value) -> ir.Value:
+        return op.Reshape(op.cast(values, dtype), [-1] + [1] * (need_rank(x) - 2))
+
+    for normalize in (as_instances, by_moments):
+        y = op.Reshape(normalize(op.Reshape(op.cast(x, dtype), [0, given.num_groups, -1])), op.Shape(x))
+        yield op.cast(op.Add(op.Mul(y, per_channel(scale)), per_channel(bias)), need_dtype(x))
 
 
 def trailing_axes(x: ir.Value, first: int) -> list[int]:

@@ -1,0 +1,30 @@
+"""TensorScatter."""
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfix.graph import Builder, inputs, need_rank, options
+from onnxfix.passes.versions.common import folded, size_of
+from onnxfix.rewrite import Unsupported, rewrites
+
+
+@rewrites("TensorScatter", opset=24)
+def tensor_scatter_by_elements(op: Builder, node: ir.Node) -> ir.Value:
+    """Update the cache with ScatterElements, or with Concat where the update goes to the front."""
+    cache, update, starts = inputs(node, 3)
+    given = options(node, axis=-2, mode="linear")
+    if given.mode not in ("linear", "circular"):
+        raise Unsupported(f"ONNX defines no mode={given.mode}")
+    count = need_rank(cache, "cache")
+    axis = given.axis % count
+    length = size_of(op, update, axis)
+    if starts is None:
+        return op.Concat(update, op.Slice(cache, length, [np.iinfo(np.int64).max], [axis]), axis=axis)
+
+    def along(vector: ir.Value, position: int) -> ir.Value:
+        return op.Unsqueeze(vector, [other for other in range(count) if other != position])
+
+    positions = op.Add(along(starts, 0), folded(op, along(op.Range(0, op.Squeeze(length, [0]), 1), axis)))
+    if given.mode == "circular":
+        positions = op.Mod(positions, size_of(op, cache, axis))
+    return op.ScatterElements(cache, op.Expand(positions, folded(op, op.Shape(update))), update, axis=axis)

@@ -1,0 +1,86 @@
+"""The definitions that ONNX gives for its operators in terms of simpler ones."""
+
+import onnx_ir as ir
+
+from onnxfix.graph import Builder, Outputs, attribute, constant, functions, op_name, rank, stored_tensor
+from onnxfix.graph.nodes import release
+from onnxfix.rewrite import Unsupported, rewrites
+from onnxfix.rewrite.rules import ANY_OP
+
+_T = ir.DataType
+_NUMPY_CASTS_ALIKE = (_T.FLOAT16, _T.FLOAT, _T.DOUBLE)
+_WORSE_THAN_THE_OPERATOR = {
+    "GroupNormalization": "loses the variance when the mean is large",
+    "LayerNormalization": "loses the variance when the mean is large",
+    "Range": "runs a Loop with one iteration for each element",
+    "ReduceL2": "takes the root in float32 whatever the type",
+    "ReduceLogSumExp": "overflows for large inputs",
+    "Softplus": "overflows for large inputs",
+}
+_SUMMING = frozenset("LogSoftmax ReduceL1 ReduceLogSum ReduceSumSquare Softmax".split())
+
+
+@rewrites(ANY_OP)
+def expand_function_body(op: Builder, node: ir.Node) -> Outputs:
+    """Replace it by the function body that ONNX defines for it.
+
+    What the body works out from types, attributes and fixed shapes is folded into constants, and an If with a known
+    condition is replaced by its branch. Bodies that overflow or are far slower than the operator are not used.
+    """
+    name = op_name(node)
+    if name in _WORSE_THAN_THE_OPERATOR:
+        raise Unsupported(f"ONNX's function body {_WORSE_THAN_THE_OPERATOR[name]}")
+    if name in _SUMMING and (attribute(node, "noop_with_empty_axes") or _is_half(node.inputs[0])):
+        raise Unsupported("ONNX's function body does not match the operator for these types and attributes")
+    nodes, outputs = functions.standard_body(node)
+    successors: dict[ir.Value | None, ir.Value] = {}
+    _emit_folded(op, nodes, successors)
+    return [successors.get(value, value) for value in outputs]
+
+
+def _is_half(value: ir.Value | None) -> bool:
+    return value is not None and value.dtype in (_T.FLOAT16, _T.BFLOAT16)
+
+
+def _emit_folded(op: Builder, nodes: list[ir.Node], successors: dict[ir.Value | None, ir.Value]) -> None:
+    for node in nodes:
+        if node.op_type == "If" and (condition := constant(node.inputs[0])) is not None:
+            branch = attribute(node, "then_branch" if condition.item() else "else_branch")
+            inner, results = list(branch), list(branch.outputs)
+            branch.outputs.clear()
+            branch.remove(inner)
+            release([node])
+            _emit_folded(op, inner, successors)
+            simpler = [successors.get(value, value) for value in results]
+        else:
+            if node.op_type == "Range":
+                _make_scalars(op, node)
+            op.adopt([node])
+            simpler = _simpler(op, node)
+        for old, new in zip(node.outputs, simpler, strict=False):
+            old.replace_all_uses_with(new)
+            successors[old] = new
+
+
+def _make_scalars(op: Builder, node: ir.Node) -> None:
+    """AffineGrid's body gives Range vectors of one element, which shape inference rejects once it can see them."""
+    for position, value in enumerate(node.inputs):
+        if rank(value) == 1:
+            known = constant(value)
+            node.replace_input_with(position, op.Reshape(value, []) if known is None else op.const(known.reshape(())))
+
+
+def _simpler(op: Builder, node: ir.Node) -> list[ir.Value]:
+    """What can stand for the node's output, if anything can."""
+    x, y = next(iter(node.inputs), None), node.outputs[0]
+    if (tensor := stored_tensor(y)) is not None:
+        return [op.tensor(tensor)]
+    if (known := constant(y)) is not None and node.op_type != "Identity":
+        return [op.const(known)]
+    if x is None or node.op_type not in ("Cast", "CastLike", "Identity") or y.dtype is None:
+        return []
+    if x.dtype == y.dtype:
+        return [x]
+    if x.const_value is not None and x.graph is None and y.dtype in _NUMPY_CASTS_ALIKE:
+        return [op.const(x.const_value.numpy(), y.dtype)]
+    return [op.Cast(x, to=y.dtype)] if node.op_type == "CastLike" and len(node.attributes) == 0 else []

@@ -1,0 +1,61 @@
+"""CumProd."""
+
+import functools
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfix.graph import Builder, constant, inputs, need_dtype, need_rank, options
+from onnxfix.passes.kernels.normalization import working_type
+from onnxfix.passes.versions.common import INT64, folded, reshaped
+from onnxfix.rewrite import rewrites
+
+_PAST_THE_LAST = np.iinfo(np.int64).max
+
+
+@rewrites("CumProd", opset=26)
+def cumprod_by_scan(op: Builder, node: ir.Node) -> ir.Value:
+    """Multiply along the axis with a Scan.
+
+    It takes one iteration for each position. Logarithms would be faster, but not exact; and multiplying in another
+    order can overflow where the operator does not.
+    """
+    given, axis = inputs(node, 2)
+    wanted = options(node, exclusive=0, reverse=0)
+    dtype = working_type(given) if need_dtype(given).is_floating_point() else need_dtype(given)
+    x = op.cast(given, dtype)
+    if (known := constant(axis)) is not None:
+        y = _products(op, x, known.item() % need_rank(x), wanted.exclusive, wanted.reverse)
+    else:
+        y = _products(op, reshaped(op, x, _around(op, x, axis), like=x), 1, wanted.exclusive, wanted.reverse)
+        y = reshaped(op, y, op.Shape(x), like=x)
+    return op.cast(y, need_dtype(given))
+
+
+def _around(op: Builder, x: ir.Value, axis: ir.Value) -> ir.Value:
+    """The shape `[all before, the axis, all after]` for an axis that is known only at run time."""
+    count = need_rank(x)
+    sides = np.sign(np.arange(count) - np.arange(count)[:, None]) + 1  # of each axis, for each choice of `axis`
+    belongs = op.Gather(np.eye(3, dtype=np.int64)[sides], op.Reshape(op.cast(axis, INT64), []))
+    factors = op.Add(op.Mul(belongs, op.Unsqueeze(op.Sub(op.Shape(x), 1), [1])), 1)
+    return functools.reduce(op.Mul, (op.Gather(factors, position) for position in range(count)))
+
+
+def _products(op: Builder, x: ir.Value, axis: int, exclusive: int, reverse: int) -> ir.Value:
+    """A slice of ones goes first: it is the first exclusive product, and it keeps the Scan from being empty."""
+    is_other = [int(position != axis) for position in range(need_rank(x))]
+    shape = op.Add(op.Mul(op.Shape(x), is_other), [1 - flag for flag in is_other])
+    ones = op.Expand(op.const(1, x.dtype), folded(op, shape))
+    factors = op.Concat(*([x, ones] if reverse else [ones, x]), axis=axis)
+
+    step = Builder(op.opset)
+    so_far, factor = ir.Value(type=x.type), ir.Value(type=x.type)
+    product = step.Mul(so_far, factor)
+    body = ir.Graph([so_far, factor], [product, step.Identity(product)], nodes=step.take(), name="multiply")
+    settings = {"scan_input_axes": [axis], "scan_input_directions": [reverse]}
+    settings |= {"scan_output_axes": [axis], "scan_output_directions": [reverse]}
+    _, products = op.emit(
+        "Scan", [op.Squeeze(ones, [axis]), factors], {"body": body, "num_scan_inputs": 1, **settings}, outputs=2
+    )
+    start, end = (0, -1) if exclusive != reverse else (1, _PAST_THE_LAST)
+    return op.Slice(products, [start], [end], [axis])
