@@ -1,6 +1,17 @@
 """The only code that starts ONNX Runtime, always in a child process."""
 
+from onnxfix.runtime.child import Child, RunFailure
 from onnxfix.runtime.environments import Environment, Unavailable, install_release, on_null_device
-from onnxfix.runtime.runner import Placement, RunFailure, Runner
+from onnxfix.runtime.runner import Placement, Runner, outputs_of
 
-__all__ = ["Environment", "Placement", "RunFailure", "Runner", "Unavailable", "install_release", "on_null_device"]
+__all__ = [
+    "Child",
+    "Environment",
+    "Placement",
+    "RunFailure",
+    "Runner",
+    "Unavailable",
+    "install_release",
+    "on_null_device",
+    "outputs_of",
+]

@@ -1,6 +1,12 @@
-"""Messages between onnxfix and its worker. The two may have different NumPy versions, so arrays travel as bytes."""
+"""Messages between onnxfix and a child process. Their NumPy versions may differ, so arrays travel as bytes."""
 
+import contextlib
+import os
 import pickle
+import sys
+import threading
+import time
+from collections.abc import Callable
 from typing import IO, Any
 
 import numpy as np
@@ -30,3 +36,26 @@ def send(stream: IO[bytes], message: object) -> None:
 
 def receive(stream: IO[bytes]) -> Any:
     return _Unpickler(stream).load()
+
+
+def serve(*calls: Callable[..., Any]) -> None:
+    """In the child: answer calls by name until the parent goes away."""
+    by_name = {call.__name__: call for call in calls}
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # whatever else prints must not end up among the replies
+    threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
+    with contextlib.suppress(EOFError, BrokenPipeError, KeyboardInterrupt):
+        while True:
+            name, arguments = receive(sys.stdin.buffer)
+            try:
+                reply = True, by_name[name](**arguments)
+            except Exception as error:
+                reply = False, str(error) or repr(error)
+            send(replies, reply)
+
+
+def _exit_with_parent(parent: int) -> None:
+    """A killed parent cannot stop a child that is busy."""
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)

@@ -31,10 +31,12 @@ class Environment:
 
     @property
     def variables(self) -> dict[str, str]:
+        # onnxfix's own import path could put another release in front of this environment's.
+        variables = {} if self.python == Path(sys.executable) else {"PYTHONPATH": ""}
         if self.null_device is None:
-            return {}
+            return variables
         search_path = filter(None, [str(self.null_device), os.environ.get("LD_LIBRARY_PATH")])
-        return {"LD_LIBRARY_PATH": os.pathsep.join(search_path), "ONNXFIX_NULL_DEVICE": "1"}
+        return variables | {"LD_LIBRARY_PATH": os.pathsep.join(search_path), "ONNXFIX_NULL_DEVICE": "1"}
 
 
 def cache_folder() -> Path:

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import ctypes
 import os
 import re
 import runpy
@@ -9,7 +10,7 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,18 @@ def describe() -> dict[str, Any]:
     import onnxruntime as ort
 
     return {"version": ort.__version__, "cuda_build": PROVIDERS["cuda"] in ort.get_available_providers()}
+
+
+def gpu_name() -> str:
+    """The name of device 0, from the driver."""
+    driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    device, name = ctypes.c_int(), ctypes.create_string_buffer(256)
+    failed = (
+        driver.cuInit(0) or driver.cuDeviceGet(ctypes.byref(device), 0) or driver.cuDeviceGetName(name, 256, device)
+    )
+    if failed or not name.value:
+        raise RuntimeError("the CUDA driver reports no GPU")
+    return name.value.decode(errors="replace")
 
 
 def registry() -> dict[str, Any]:
@@ -130,16 +143,22 @@ def place(model: str, provider: str, level: str, save_as: str | None) -> dict[st
     }
 
 
-def run(model: str, feeds: list[Feed], provider: str, level: str, seed: int, disabled: tuple[str, ...]) -> list[Any]:
+def _accepted(session: Any, feed: Feed) -> Feed:
+    """One feed serves an original and its repair, which may have dropped an input."""
+    names = {item.name for item in (*session.get_inputs(), *session.get_overridable_initializers())}
+    return {name: value for name, value in feed.items() if name in names}
+
+
+def run(model: str, feeds: list[Feed], provider: str, level: str, disabled: tuple[str, ...]) -> list[Any]:
     """For each feed, the outputs or the error message."""
     import onnxruntime as ort
 
-    ort.set_seed(seed)  # random kernels read it while the session is created
+    ort.set_seed(0)  # random kernels read it while the session is created
     session = _session(model, provider, level, disabled=disabled)
     results: list[Any] = []
     for feed in feeds:
         try:
-            results.append(session.run(None, feed))
+            results.append(session.run(None, _accepted(session, feed)))
         except Exception as error:
             results.append(str(error))
     return results
@@ -151,7 +170,9 @@ def latency(model: str, feed: Feed, provider: str) -> float:
 
     session = _session(model, provider)
     binding = session.io_binding()
-    on_device = {name: ort.OrtValue.ortvalue_from_numpy(array, provider, 0) for name, array in feed.items()}
+    on_device = {
+        name: ort.OrtValue.ortvalue_from_numpy(array, provider, 0) for name, array in _accepted(session, feed).items()
+    }
     for name, value in on_device.items():
         binding.bind_ortvalue_input(name, value)
     for output in session.get_outputs():
@@ -165,22 +186,6 @@ def latency(model: str, feed: Feed, provider: str) -> float:
     return statistics.median(seconds[WARM_UP_RUNS:])
 
 
-CALLS: dict[str, Callable[..., Any]] = {call.__name__: call for call in (describe, registry, place, run, latency)}
-
-
-def serve() -> None:
-    channel = runpy.run_path(str(Path(__file__).with_name("channel.py")))
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # ONNX Runtime prints to standard output
-    with contextlib.suppress(EOFError, BrokenPipeError, KeyboardInterrupt):
-        while True:
-            name, arguments = channel["receive"](sys.stdin.buffer)
-            try:
-                reply = True, CALLS[name](**arguments)
-            except Exception as error:
-                reply = False, str(error) or repr(error)
-            channel["send"](replies, reply)
-
-
 if __name__ == "__main__":
-    serve()
+    channel = runpy.run_path(str(Path(__file__).with_name("channel.py")))
+    channel["serve"](describe, gpu_name, registry, place, run, latency)

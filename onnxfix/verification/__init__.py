@@ -1,0 +1,1 @@
+"""Runs a result against its original, and says exactly what that showed."""

@@ -1,0 +1,75 @@
+"""What a user can ask for. The command line's flags and the API's keyword arguments are these fields."""
+
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from onnxfix.errors import OnnxfixError
+
+BLOCK_SIZES = (8, 16)
+DEVICES = ("auto", "cuda", "cpu")
+DEFAULT_TIMEOUT = 300.0  # seconds for one call into ONNX Runtime
+DEFAULT_TIME_LIMIT = 1800.0  # seconds for one model of a batch
+
+PathLike = str | os.PathLike[str]
+Inputs = PathLike | Mapping[str, Any] | Sequence[PathLike | Mapping[str, Any]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RepairOptions:
+    target: str | Sequence[str] = "portable"
+    allow_lossy: bool = False
+    block_size: int | None = None
+    freeze_initializers: bool = False
+    data_root: PathLike | None = None
+    passes: Sequence[Any] = ()  # each a Pass or an onnxscript RewriteRule
+    skip: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if self.block_size not in (None, *BLOCK_SIZES):
+            raise OnnxfixError(f"the block size is 8 or 16, not {self.block_size}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class VerifyOptions:
+    inputs: Inputs | None = None
+    shapes: Mapping[str, int | Sequence[int]] = field(default_factory=dict)  # by input or by dimension name
+    seed: int = 0
+    atol: float | None = None
+    rtol: float | None = None
+    reference: Any = None
+    device: str = "auto"
+    prove: bool = False
+    python: PathLike | None = None
+    require_verified: bool = False
+    save_repro: PathLike | None = None
+    timeout: float = DEFAULT_TIMEOUT
+    progress: Callable[[str], None] = lambda message: None
+
+    def __post_init__(self) -> None:
+        if self.device not in DEVICES:
+            raise OnnxfixError(f"the device is auto, cuda or cpu, not {self.device!r}")
+        for name in ("atol", "rtol", "seed", "timeout"):
+            number = getattr(self, name)
+            if number is not None and not 0 <= number < math.inf:
+                raise OnnxfixError(f"{name} cannot be {number}")
+
+
+def split(given: Mapping[str, Any]) -> tuple[RepairOptions, VerifyOptions]:
+    """Sort keyword arguments into the two kinds of option."""
+    repair, verify = ({option.name for option in fields(kind)} for kind in (RepairOptions, VerifyOptions))
+    if unknown := sorted(given.keys() - repair - verify):
+        raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
+    return (
+        RepairOptions(**{name: value for name, value in given.items() if name in repair}),
+        VerifyOptions(**{name: value for name, value in given.items() if name in verify}),
+    )
+
+
+def verification_of(checks: VerifyOptions, verify: bool) -> VerifyOptions | None:
+    """The options if verification is on. With it off, a demand that only verification can meet is an error."""
+    if not verify and (checks.prove or checks.python or checks.require_verified or checks.device == "cuda"):
+        raise OnnxfixError("--no-verify contradicts --prove, --python, --require-verified and --device cuda")
+    return checks if verify else None

@@ -1,0 +1,106 @@
+"""A process that answers calls, and whose crashes, hangs and memory blow-ups become ordinary failures."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
+from typing import Any, Self
+
+import psutil
+
+from onnxfix.runtime import channel
+
+_POLL_SECONDS = 0.05
+# Neither the script's folder nor the current one goes on sys.path, where their files could shadow other modules.
+_LAUNCH = "import runpy, sys; sys.path = list(filter(None, sys.path)); runpy.run_path(sys.argv[1], run_name='__main__')"
+
+
+class RunFailure(Exception):
+    """A call raised, or its process crashed, hung or outgrew its memory."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(" ".join(message.split()))
+
+
+class Child:
+    """Runs a script that calls `channel.serve`. It starts on the first call, and again after it dies."""
+
+    def __init__(
+        self, name: str, python: Path, script: Path, variables: Mapping[str, str], timeout: float, memory: int | None
+    ) -> None:
+        self.timeout = timeout
+        self._memory = memory or int(0.8 * psutil.virtual_memory().available)
+        self._name, self._command, self._variables = name, [str(python), "-c", _LAUNCH, str(script)], variables
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            for member in _family(process):
+                with contextlib.suppress(psutil.Error):
+                    member.kill()
+            with contextlib.suppress(OSError), process:
+                process.kill()
+
+    def call(self, name: str, **arguments: object) -> Any:
+        process = self._process = self._process or self._start()
+
+        def exchange() -> Any:
+            assert process.stdin and process.stdout
+            channel.send(process.stdin, (name, arguments))
+            return channel.receive(process.stdout)
+
+        with ThreadPoolExecutor(1) as pool:
+            reply = pool.submit(exchange)
+            deadline = time.monotonic() + self.timeout
+            try:
+                while not wait([reply], _POLL_SECONDS).done:
+                    self._enforce_limits(process, deadline)
+                if reply.exception():
+                    raise RunFailure(f"{self._name} died ({_cause_of_death(process)})")
+            except BaseException:
+                self.close()
+                raise
+        succeeded, value = reply.result()
+        if not succeeded:
+            raise RunFailure(value)
+        return value
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        pipe, variables = subprocess.PIPE, {**os.environ, **self._variables}
+        try:
+            return subprocess.Popen(self._command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=variables)
+        except OSError as error:
+            raise RunFailure(f"cannot start {self._command[0]}: {error.strerror}") from error
+
+    def _enforce_limits(self, process: subprocess.Popen[bytes], deadline: float) -> None:
+        if time.monotonic() > deadline:
+            raise RunFailure(f"{self._name} did not finish within {self.timeout:g} s")
+        with contextlib.suppress(psutil.Error):
+            if psutil.Process(process.pid).memory_info().rss > self._memory:
+                raise RunFailure(f"{self._name} needed more than {self._memory >> 20} MiB of memory")
+
+
+def _family(process: subprocess.Popen[bytes]) -> list[psutil.Process]:
+    try:
+        return psutil.Process(process.pid).children(recursive=True) if process.poll() is None else []
+    except psutil.Error:
+        return []
+
+
+def _cause_of_death(process: subprocess.Popen[bytes]) -> str:
+    try:
+        status = process.wait(timeout=5)
+    except subprocess.TimeoutExpired:
+        return "it sent an unreadable reply"
+    return signal.Signals(-status).name if status < 0 else f"exit status {status}"

@@ -1,0 +1,75 @@
+"""Which nodes of one model the other does not have. Values are matched by name."""
+
+import hashlib
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
+
+import onnx_ir as ir
+
+from onnxfix.graph import all_nodes, op_name, schemas, subgraphs
+
+
+def reads(node: ir.Node) -> list[ir.Value]:
+    """The values of the node's own graph that it or its subgraphs read."""
+    found = (value for inner in all_nodes([node]) for value in inner.inputs if value is not None)
+    return [value for value in dict.fromkeys(found) if value.graph is node.graph]
+
+
+class Fingerprints:
+    """Equal for nodes that compute the same from values of the same names."""
+
+    def __init__(self, *, with_versions: bool = True) -> None:
+        self._with_versions = with_versions
+        self._digests: dict[ir.TensorProtocol, Hashable] = {}
+
+    def of(self, node: ir.Node) -> Hashable:
+        version = schemas.since(op_name(node), node.version or 1) if self._with_versions else None
+        operands = tuple(value and (value.name, self._content(value.const_value)) for value in node.inputs)
+        attributes = frozenset((name, self._content(found.value)) for name, found in node.attributes.items())
+        return op_name(node), version, operands, attributes, tuple(value.name for value in node.outputs)
+
+    def _content(self, item: Any) -> Hashable:
+        if isinstance(item, ir.Graph):
+            return tuple(map(self.of, item)), tuple(value.name for value in (*item.inputs, *item.outputs))
+        if isinstance(item, tuple | list):
+            return tuple(map(self._content, item))
+        if hasattr(item, "tobytes"):
+            return self._digest(item)
+        return item if isinstance(item, Hashable) else repr(item)
+
+    def _digest(self, tensor: ir.TensorProtocol) -> Hashable:
+        if tensor not in self._digests:
+            data = repr(tensor.numpy().tolist()).encode() if tensor.dtype == ir.DataType.STRING else tensor.tobytes()
+            self._digests[tensor] = tensor.dtype, tuple(tensor.shape.numpy()), hashlib.sha256(data).digest()
+        return self._digests[tensor]
+
+
+def changed_nodes(graph: ir.Graph, other: ir.Graph) -> set[ir.Node]:
+    fingerprints = Fingerprints()
+    known = set(map(fingerprints.of, other))
+    return {node for node in graph if fingerprints.of(node) not in known}
+
+
+def changed_branches(graph: ir.Graph, other: ir.Graph) -> set[tuple[str, bool]]:
+    """(condition, its value) for each branch of a top-level If that holds a rewritten node."""
+    fingerprints = Fingerprints(with_versions=False)
+    known = {fingerprints.of(node) for outer in other for body in subgraphs(outer) for node in body}
+    return {
+        (node.inputs[0].name or "", name == "then_branch")
+        for node in graph
+        if op_name(node) == "If" and node.inputs and node.inputs[0] is not None
+        for name, branch in node.attributes.items()
+        if any(fingerprints.of(inner) not in known for inner in branch.value)
+    }
+
+
+def downstream(
+    graph: ir.Graph, starts: Iterable[ir.Node], stops: Callable[[ir.Value], bool] = lambda value: False
+) -> list[ir.Value]:
+    """In order, the values that these nodes affect. A value that `stops` is included, and passes nothing on."""
+    pending, affected, spreading = set(starts), [], set[ir.Value]()
+    for node in graph:
+        if node in pending or not spreading.isdisjoint(reads(node)):
+            affected += [value for value in node.outputs if value.name]
+            spreading.update(value for value in node.outputs if not stops(value))
+    return affected

@@ -1,0 +1,218 @@
+"""Makes inputs that exercise a model: sizes that fit together, and values that fit their use."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfix.errors import OnnxfixError
+from onnxfix.graph import dims
+from onnxfix.graph.values import Array
+from onnxfix.verification.roles import Role, role_of
+
+Feed = dict[str, Any]
+
+_MOST_ELEMENTS = 1 << 28
+_SMALL_NUMBERS = 8  # integers of unknown use stay below this
+_SUM = re.compile(r"\s*[\w.]+(\s*\+\s*[\w.]+)+\s*")
+_FACTOR = re.compile(r"scale|speed|temperature|sigma|ratio|alpha")
+_LENGTH = re.compile(r"len(gth)?s?($|_)")
+
+
+class NoInputs(Exception):
+    """The model has an input that cannot be generated."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    batch: int
+    length: int  # of the other dynamic dimensions
+    spread: int = 0  # by how much each further dimension name differs from the last
+    scale: float = 1.0
+    shift: float = 0.0
+    flag: bool = True  # the value of boolean switches
+    tame: bool = False  # floats in (0, 1) and integers below 2, for models that take nothing else
+    past: bool = True  # whether a KV cache starts with entries
+
+
+# Each round is tried only if those before it gave too few feeds that the original accepts.
+ROUNDS = (
+    (Recipe(2, 5, 2), Recipe(3, 8, 1, scale=3, flag=False), Recipe(2, 6, 3, scale=0.03)),
+    (Recipe(2, 8), Recipe(1, 7, 2, flag=False), Recipe(1, 12), Recipe(1, 6, past=False), Recipe(1, 1, 2)),
+    (Recipe(2, 32), Recipe(1, 64, flag=False), Recipe(2, 4, tame=True), Recipe(1, 32, tame=True, flag=False)),
+    (Recipe(1, 224), Recipe(1, 256, flag=False), Recipe(1, 512, tame=True), Recipe(1, 1, tame=True)),
+)
+FOR_BRANCHES = (
+    Recipe(2, 5, shift=2),
+    Recipe(2, 5, shift=-2, flag=False),
+    Recipe(1, 1, scale=30),
+    Recipe(1, 9, scale=0),
+)
+
+
+class Generator:
+    def __init__(self, model: ir.Model, shapes: Mapping[str, int | Sequence[int]], seed: int) -> None:
+        self._inputs = [value for value in model.graph.inputs if not value.is_initializer()]
+        self._roles = {value: role_of(value) for value in self._inputs}
+        self._shapes, self._seed, self._made = shapes, seed, 0
+        known = {value.name for value in self._inputs} | {dim for value in self._inputs for dim in dims(value) or ()}
+        if unknown := sorted(shapes.keys() - known):
+            raise OnnxfixError(f"--shape names {unknown[0]!r}, which is neither an input nor a dimension of the model")
+
+    def feed(self, recipe: Recipe, given: Feed | None = None) -> Feed:
+        """`given` completed with generated inputs."""
+        given = given or {}
+        self._made += 1
+        rng = np.random.default_rng([self._seed, self._made])
+        shapes = self._sizes(recipe, given)
+        lengths = [shape[1] for value, shape in shapes.items() if len(shape) > 1 and value not in self._caches]
+        past = next((shapes[value][-2] for value in self._caches if not isinstance((dims(value) or ())[-2], int)), 0)
+        feed = dict(given)
+        for value, shape in shapes.items():
+            if value.name is not None and value.name not in feed:
+                feed[value.name] = self._item(value, shape, _Draw(rng, recipe, min(lengths, default=3), past))
+        return feed
+
+    @property
+    def _caches(self) -> list[ir.Value]:
+        return [v for v in self._inputs if re.search("past|cache", v.name or "") and len(dims(v) or ()) >= 3]
+
+    def _item(self, value: ir.Value, shape: tuple[int, ...], draw: "_Draw") -> Any:
+        kind = value.type.elem_type if isinstance(value.type, ir.OptionalType) else value.type
+        element = kind.elem_type if isinstance(kind, ir.SequenceType) else kind
+        if not isinstance(element, ir.TensorType) or not is_numpy_type(element.dtype):
+            raise NoInputs(f"onnxfix cannot make values of the type of the input {value.name!r}")
+        if math.prod(shape) > _MOST_ELEMENTS:
+            raise NoInputs(f"the input {value.name!r} would have more than {_MOST_ELEMENTS:,} elements")
+        name, role = (value.name or "").lower(), self._roles[value]
+        if isinstance(kind, ir.SequenceType):
+            return [draw.tensor(name, role, element.dtype, shape) for _ in range(2)]
+        return draw.tensor(name, role, element.dtype, shape)
+
+    def _sizes(self, recipe: Recipe, given: Feed) -> dict[ir.Value, tuple[int, ...]]:
+        named: dict[str, int] = {name: size for name, size in self._shapes.items() if isinstance(size, int)}
+        fixed: dict[ir.Value, tuple[int, ...]] = {}
+        for value in self._inputs:
+            stated = np.shape(given[value.name or ""]) if isinstance(given.get(value.name or ""), np.ndarray) else None
+            asked = stated if stated is not None else self._shapes.get(value.name or "")
+            declared = dims(value)
+            if asked is not None:
+                fixed[value] = (asked,) if isinstance(asked, int) else tuple(asked)
+                _require_fit(value, fixed[value])
+                named |= {d: size for d, size in zip(declared or (), fixed[value], strict=False) if isinstance(d, str)}
+            for axis, size in self._roles[value].sizes.items():
+                if declared and axis < len(declared) and isinstance(dim := declared[axis], str):
+                    named.setdefault(dim, size)
+
+        free = list(self._free_names())
+        plain = [name for name, _ in free if not _SUM.fullmatch(name) and "total" not in name]
+        for index, name in enumerate(dict.fromkeys(plain)):
+            is_batch = "batch" in name.lower() or (name, 0) in free
+            size = recipe.length + recipe.spread * max(0, index - 1)
+            named.setdefault(name, recipe.batch if is_batch else 0 if "past" in name and not recipe.past else size)
+        for name, _ in free:
+            named.setdefault(name, _total(name, named) or recipe.length)
+        return {value: fixed[value] if value in fixed else self._shape(value, named, recipe) for value in self._inputs}
+
+    def _free_names(self) -> Iterator[tuple[str, int]]:
+        """Each dimension name, with its axis. A vector's one axis counts as a length unless its name says batch."""
+        for value in self._inputs:
+            shape = dims(value) or ()
+            yield from ((dim, axis + (len(shape) == 1)) for axis, dim in enumerate(shape) if isinstance(dim, str))
+
+    def _shape(self, value: ir.Value, named: dict[str, int], recipe: Recipe) -> tuple[int, ...]:
+        declared, demanded = dims(value), self._roles[value].sizes
+        if declared is None:
+            declared = (None,) * (4 if 1 in demanded else 2)
+
+        def size(axis: int, dim: int | str | None) -> int:
+            if dim is not None:
+                return dim if isinstance(dim, int) else named[dim]
+            return demanded.get(axis) or demanded.get(axis - len(declared)) or (recipe.length if axis else recipe.batch)
+
+        return tuple(size(axis, dim) for axis, dim in enumerate(declared))
+
+
+def is_numpy_type(dtype: ir.DataType) -> bool:
+    """Whether ONNX Runtime exchanges this type as a NumPy array."""
+    return dtype != ir.DataType.UNDEFINED and dtype.numpy().isbuiltin == 1 and dtype.numpy().kind != "c"
+
+
+def _require_fit(value: ir.Value, shape: tuple[int, ...]) -> None:
+    declared = dims(value)
+    fits = declared is None or (
+        len(declared) == len(shape) and all(a == b for a, b in zip(declared, shape, strict=True) if isinstance(a, int))
+    )
+    if not fits:
+        raise OnnxfixError(f"the input {value.name!r} has the shape {list(declared or ())}, not {list(shape)}")
+
+
+def _total(name: str, named: dict[str, int]) -> int:
+    """A size such as `past_sequence_length + 1` or `total_sequence_length`: the cache and the new tokens together."""
+    past = next((size for key, size in named.items() if "past" in key and "+" not in key), 0)
+    new = next((size for key, size in named.items() if "seq" in key and not re.search(r"past|total|\+", key)), 0)
+    terms = [term.strip() for term in name.split("+")]
+    if "total" in name or (terms[-1] == "1" and "past" in name and new):  # Optimum writes "+ 1" for any length
+        return past + new
+    return sum(int(term) if term.isdecimal() else named.get(term, 0) for term in terms)
+
+
+@dataclass(frozen=True)
+class _Draw:
+    rng: np.random.Generator
+    recipe: Recipe
+    length: int  # of the shortest sequence among the inputs
+    past: int
+
+    def tensor(self, name: str, role: Role, dtype: ir.DataType, shape: tuple[int, ...]) -> Array:
+        if dtype == ir.DataType.STRING:
+            return np.asarray(self.rng.choice(np.array(["a", "b c", "Monday", "7"], object), shape), object)
+        if (role.is_mask or "mask" in name) and shape and not (dtype.is_floating_point() and len(shape) > 3):
+            drawn = self._right_padded(shape)
+        elif dtype == ir.DataType.BOOL:
+            drawn = np.full(shape, self.recipe.flag) if math.prod(shape) == 1 else self.rng.random(shape) < 0.5
+        elif dtype.is_floating_point():
+            drawn = self._floats(name, role, shape)
+        else:
+            drawn = self._integers(name, role, dtype, shape)
+        return np.asarray(drawn).astype(dtype.numpy())
+
+    def _right_padded(self, shape: tuple[int, ...]) -> Array:
+        """All ones would hide a dropped mask; fused attention reads anything but right padding as a length."""
+        width = shape[-1]
+        kept = self.rng.integers(
+            min(width, max(1, self.past + 1, width // 2)), max(width, self.past + 2, 2), shape[:-1]
+        )
+        if kept.size > 1:
+            kept.flat[0] = width
+        return np.arange(width) < kept[..., None]
+
+    def _floats(self, name: str, role: Role, shape: tuple[int, ...]) -> Array:
+        if role.positive or (_FACTOR.search(name) and math.prod(shape) <= _SMALL_NUMBERS):
+            return self.rng.uniform(0.7, 1.3, shape)
+        if self.recipe.tame:
+            return self.rng.uniform(0.05, 0.95, shape)
+        return self.rng.standard_normal(shape, np.float32) * self.recipe.scale + self.recipe.shift
+
+    def _integers(self, name: str, role: Role, dtype: ir.DataType, shape: tuple[int, ...]) -> Array:
+        if name in ("sr", "sample_rate", "sampling_rate"):
+            return np.full(shape, 16000)
+        if "position" in name and shape:
+            start = self.past or (0 if self.recipe.tame else 2)
+            return np.broadcast_to((start + np.arange(shape[-1])) % (role.limit or 1 << 30), shape)
+        if _LENGTH.search(name) and not role.indexes and len(shape) < 2:
+            return np.maximum(1, self.length - np.arange(math.prod(shape))).reshape(shape)
+        count = math.prod(shape)
+        high = role.limit or (max(count, 2) if role.distinct else 2 if self.recipe.tame else _SMALL_NUMBERS)
+        if role.indexes and not role.limit and not role.distinct:
+            high = min(high, self.length)
+        if dtype.bitwidth == 8 and not role.indexes:
+            high = int(dtype.max) + 1
+        if role.distinct:  # CUDA races on duplicate positions
+            return np.resize(self.rng.choice(high, min(high, count), replace=False), shape)
+        low = 1 if role.positive else -high if dtype == ir.DataType.INT8 and not role.indexes else 0
+        return self.rng.integers(low, max(low + 1, min(high, int(dtype.max))), shape)
