@@ -7,11 +7,13 @@ from onnxfix._version import __version__
 from onnxfix.errors import MismatchError, OnnxfixError, Unsupported
 
 if TYPE_CHECKING:
-    from onnxfix.api import Result, check, repair
+    from onnxfix.api import Result, check, repair, verify
+    from onnxfix.batch import repair_many
     from onnxfix.findings import Finding, Fix
     from onnxfix.graph import Builder
     from onnxfix.report import Report
     from onnxfix.rewrite import Pass, rewrites
+    from onnxfix.verification.verdict import Verification
 
 __all__ = [
     "Builder",
@@ -23,15 +25,20 @@ __all__ = [
     "Report",
     "Result",
     "Unsupported",
+    "Verification",
     "__version__",
     "check",
     "repair",
+    "repair_many",
     "rewrites",
+    "verify",
 ]
 
 # Imported on first use, so that `onnxfix --help` does not wait for onnx.
 _HOMES = {
-    "api": ("Result", "check", "repair"),
+    "api": ("Result", "check", "repair", "verify"),
+    "batch": ("repair_many",),
+    "verification.verdict": ("Verification",),
     "findings": ("Finding", "Fix"),
     "graph": ("Builder",),
     "report": ("Report",),

@@ -1,51 +1,104 @@
-"""The functions for export scripts."""
+"""The functions for export scripts. `docs/api.md` lists their keyword arguments."""
 
 import copy
-import os
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import onnx
+import onnx_ir as ir
 
-from onnxfix import files, findings
+from onnxfix import commands, files
+from onnxfix.errors import MismatchError
+from onnxfix.files.reading import is_graphsurgeon
 from onnxfix.files.writing import in_memory
-from onnxfix.job import Job, RepairOptions
-from onnxfix.report import Report
+from onnxfix.job import Job
+from onnxfix.options import PathLike, split, verification_of
+from onnxfix.report.report import MISMATCH, Report
+from onnxfix.verification.machines import Machines
+from onnxfix.verification.verdict import Verification
+
+
+@dataclass
+class _Product:
+    source: files.Source
+    repaired: ir.Model | None  # None if nothing changed
+    given: files.ModelLike
+
+    def as_given(self) -> Any:
+        if self.repaired is None and isinstance(self.given, onnx.ModelProto):
+            return copy.deepcopy(self.given)
+        model = (files.read(self.repaired) if self.repaired else self.source).load()
+        if is_graphsurgeon(self.given):
+            import onnx_graphsurgeon as gs
+
+            return gs.import_onnx(in_memory(model))
+        return in_memory(model) if isinstance(self.given, onnx.ModelProto) else model
+
+    def save(self, path: PathLike) -> Path:
+        out = files.destination(path, self.source)
+        in_place = self.source.is_at(out)
+        if self.repaired or not in_place:
+            with files.stage(self.source, self.repaired, out) as staged:
+                staged.publish()
+            if in_place:  # the weights that were left in the old file are gone with it
+                self.source, self.repaired = files.read(out), None
+        return out
 
 
 @dataclass(frozen=True, kw_only=True)
 class Result(Report):
-    _job: Job
-    _given: Any
+    """A report, with the model that it is about."""
 
-    @property
+    _product: _Product = field(repr=False, compare=False)
+
+    @cached_property
     def model(self) -> Any:
-        if isinstance(self._given, onnx.ModelProto):
-            return in_memory(self._job.repaired) if self._job.repaired else copy.deepcopy(self._given)
-        return self._job.repaired or self._job.source.load()
+        """The result, of the kind that was given (for a path, an `onnx_ir.Model`). Edits to it do not reach `save`."""
+        return self._product.as_given()
 
-    def save(self, path: str | os.PathLike[str]) -> Path:
-        out = files.destination(path, self._job.source)
-        with files.stage(self._job.source, self._job.repaired, out) as staged:
-            staged.publish()
-        return out
-
-
-def repair(model: files.ModelLike, target: Any = "portable", verify: bool = True, **options: Any) -> Result:
-    job = Job.run(model, RepairOptions(target=target, **options))
-    return Result(
-        source=job.source.name,
-        changed=job.log.changed,
-        fixed=findings.group(job.log.fixed, job.target),
-        remaining=findings.group(job.log.remaining, job.target),
-        before=findings.statuses(job.log.before, job.target),
-        after=findings.statuses(job.log.remaining, job.target),
-        _job=job,
-        _given=model,
-    )
+    def save(self, path: PathLike) -> Path:
+        """Write the result atomically, with a data file if it needs one, and return its path."""
+        if self.exit_code == MISMATCH and self.verification:
+            raise MismatchError(f"nothing was written: {self.verification.summary}")
+        return self._product.save(path)
 
 
-def check(model: files.ModelLike, target: Any = "portable", **options: Any) -> Report:
-    job = Job.run(model, RepairOptions(target=target, **options))
-    return Report(source=job.source.name, remaining=findings.group(job.log.fixed + job.log.remaining, job.target))
+def repair(
+    model: files.ModelLike,
+    target: str | Sequence[str] = "portable",
+    verify: bool = True,
+    allow_lossy: bool = False,
+    block_size: int | None = None,
+    **options: Any,
+) -> Result:
+    """Make a model meet a target, and verify the result against the original. `model` is never changed.
+
+    `model` is a path, an `hf://` address, an `onnx.ModelProto`, an `onnx_ir.Model` or an `onnx_graphsurgeon.Graph`.
+    What cannot be repaired is in `result.remaining`; only unreadable input raises, with an `OnnxfixError`.
+    """
+    wanted, checks = split({"target": target, "allow_lossy": allow_lossy, "block_size": block_size, **options})
+    verification = verification_of(checks, verify)
+    job = Job.run(model, wanted)
+    with Machines() as machines:
+        report = commands.repair_in_memory(job, verification, machines)
+    content = {option.name: getattr(report, option.name) for option in fields(Report)}
+    return Result(**content, _product=_Product(job.source, job.repaired, model))
+
+
+def check(model: files.ModelLike, target: str | Sequence[str] = "portable", **options: Any) -> Report:
+    """Say whether a model meets a target as it is. Needs no ONNX Runtime, unless `prove` is set."""
+    wanted, checks = split({"target": target, **options})
+    with Machines() as machines:
+        return commands.check(Job.run(model, wanted), checks, machines)
+
+
+def verify(original: files.ModelLike, repaired: files.ModelLike, **options: Any) -> Verification:
+    """Run both models on the same inputs, and compare their outputs."""
+    with Machines() as machines:
+        report = commands.verify(original, repaired, *split(options), machines)
+    assert report.verification
+    advice = tuple(f"{finding.message}: {finding.reason}" for finding in report.remaining)
+    return replace(report.verification, notes=report.verification.notes + advice)

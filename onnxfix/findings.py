@@ -8,7 +8,8 @@ from typing import NamedTuple
 from onnxfix.targets import RELEASES, Effect, Problem, Runtime, Target
 
 
-class SketchNode(NamedTuple):
+@dataclass(frozen=True)
+class SketchNode:
     """Just enough of a node to draw it."""
 
     op: str

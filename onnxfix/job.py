@@ -2,31 +2,19 @@
 
 import contextlib
 import gc
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import onnx_ir as ir
 
 from onnxfix import files, pipeline
 from onnxfix.errors import MALFORMED, OnnxfixError
 from onnxfix.graph import Editor
-from onnxfix.rewrite import Context, Pass
-from onnxfix.rewrite.catalog import built_in
+from onnxfix.options import RepairOptions
+from onnxfix.rewrite import Context
+from onnxfix.rewrite.catalog import Catalog, built_in
+from onnxfix.rewrite.foreign import as_passes
 from onnxfix.targets import Target
-
-BLOCK_SIZES = (8, 16)
-
-
-@dataclass(frozen=True, kw_only=True)
-class RepairOptions:
-    target: str | Sequence[str] = "portable"
-    allow_lossy: bool = False
-    block_size: int | None = None
-    freeze_initializers: bool = False
-    data_root: str | Path | None = None
-    passes: Sequence[Pass] = ()
-    skip: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -39,11 +27,9 @@ class Job:
     @classmethod
     def run(cls, model: files.ModelLike, options: RepairOptions) -> "Job":
         target = Target.parse(options.target)
-        if options.block_size not in (None, *BLOCK_SIZES):
-            raise OnnxfixError(f"the block size is 8 or 16, not {options.block_size}")
-        catalog = built_in().customised(options.passes, options.skip)
+        catalog = catalog_for(options)
         with _without_garbage_collection():
-            source = files.read(model, Path(options.data_root) if options.data_root else None)
+            source = files.read(model, options.data_root)
             working = source.load()
             context = Context(Editor(working), target, options.block_size, options.freeze_initializers)
             try:
@@ -53,6 +39,11 @@ class Job:
                     f"{source.name} is damaged in a way unknown to onnxfix, or onnxfix has a bug: {error!r}"
                 ) from error
         return cls(source, target, log, working if log.changed else None)
+
+
+def catalog_for(options: RepairOptions) -> Catalog:
+    skip = [options.skip] if isinstance(options.skip, str) else options.skip
+    return built_in().customised([found for given in options.passes for found in as_passes(given)], skip)
 
 
 @contextlib.contextmanager

@@ -76,7 +76,11 @@ class _Pipeline:
             self._stage(Stage.TIDY)
             self.editor.tidy()
             illegal = self._survey()
-        remaining = list(self._explained(illegal))
+        # A model pass has said more precisely what is wrong with these nodes.
+        reported = {o.where for found in self.unmended.values() for o in found if o.problem.effect == Effect.FAILS}
+        remaining = [
+            o for o in self._explained(illegal) if not (o.where and o.where in reported and o.reason == _NO_REWRITE)
+        ]
         authors = {
             value.name: source.author
             for node in all_nodes(self.model.graph)

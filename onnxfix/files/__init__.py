@@ -1,6 +1,6 @@
 """The only code that reads or writes a model."""
 
-from onnxfix.files.reading import ModelLike, Source, is_model_file, read
+from onnxfix.files.reading import ModelLike, Source, read
 from onnxfix.files.writing import Staged, destination, stage, write_temporary
 
-__all__ = ["ModelLike", "Source", "Staged", "destination", "is_model_file", "read", "stage", "write_temporary"]
+__all__ = ["ModelLike", "Source", "Staged", "destination", "read", "stage", "write_temporary"]

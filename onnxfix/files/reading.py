@@ -1,5 +1,6 @@
 """Reads any kind of model into the IR, leaving its weights where they are."""
 
+import copy
 import mmap
 import os
 import warnings
@@ -12,6 +13,7 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
+from onnxfix import hub
 from onnxfix.errors import OnnxfixError
 from onnxfix.files import bridge, protos, sniffing, soundness, wire
 from onnxfix.files.locations import DataFinder
@@ -46,6 +48,13 @@ class Source:
         model.meta[marks.FILE_FAULTS] = self.faults
         return model
 
+    def is_at(self, path: Path) -> bool:
+        """Whether writing to `path` would replace the source."""
+        if self.file is None or not path.exists():
+            return False
+        entries = {self.file.path.parent.resolve() / self.file.path.name, self.file.path.resolve()}
+        return path.parent.resolve() / path.name in entries
+
     @property
     def runnable_path(self) -> Path | None:
         """The file, if ONNX Runtime can open it as it lies."""
@@ -56,14 +65,12 @@ def format_of(path: Path) -> str:
     return onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower()) or BINARY
 
 
-def is_model_file(path: Path) -> bool:
-    """Whether a file in a folder counts as a model. `.json`, `.pb` and the like mostly hold other things."""
-    return path.suffix.lower() in (".onnx", ".onnxtxt", ".onnxtext", ".onnxjson")
-
-
-def read(model: ModelLike, data_root: Path | None = None) -> Source:
+def read(model: ModelLike, data_root: str | os.PathLike[str] | None = None) -> Source:
+    root = Path(data_root) if data_root else None
+    if hub.is_address(model):
+        model = hub.fetch_model(str(model), _data_locations)
     if isinstance(model, str | os.PathLike):
-        return _read_file(Path(model), data_root)
+        return _read_file(Path(model), root)
     held: bridge.Tensors = []
     if isinstance(model, ir.Model):
         proto, held = bridge.to_proto(
@@ -73,20 +80,37 @@ def read(model: ModelLike, data_root: Path | None = None) -> Source:
         proto = onnx.ModelProto()
         proto.CopyFrom(model)
     elif is_graphsurgeon(model):
-        import onnx_graphsurgeon as gs
-
-        proto = gs.export_onnx(model, do_type_check=False)
+        proto = _export(model)
     else:
         raise OnnxfixError(
             f"expected a path, onnx.ModelProto, onnx_ir.Model or onnx_graphsurgeon.Graph, not {type(model).__name__}"
         )
-    return _source("the model", proto, held, DataFinder(None, data_root))
+    return _source("the model", proto, held, DataFinder(None, root))
 
 
 def is_graphsurgeon(model: object) -> bool:
     return any(
         kind.__module__.startswith("onnx_graphsurgeon") and kind.__name__ == "Graph" for kind in type(model).mro()
     )
+
+
+def _export(graph: Any) -> onnx.ModelProto:
+    import onnx_graphsurgeon as gs
+
+    imports = graph.import_domains  # which exporting completes in place
+    graph.import_domains = copy.deepcopy(imports and list(imports))
+    try:
+        proto: onnx.ModelProto = gs.export_onnx(graph, do_type_check=False)
+    finally:
+        graph.import_domains = imports
+    return proto
+
+
+def _data_locations(path: Path) -> set[str]:
+    if sniffing.what_it_is(path) or format_of(path) != BINARY:
+        return set()
+    tensors = protos.tensors(protos.scopes(_parse_binary(path, DataFile.at(path))))
+    return {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
 
 
 def _read_file(path: Path, data_root: Path | None) -> Source:

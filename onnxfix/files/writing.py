@@ -18,8 +18,8 @@ import onnx_ir as ir
 from onnxfix.errors import OnnxfixError
 from onnxfix.files import bridge, protos, wire
 from onnxfix.files.reading import BINARY, PROTOBUF_LIMIT, Source, format_of
+from onnxfix.folders import STAGING_PREFIX
 
-STAGING_PREFIX = ".onnxfix-"
 _INLINE_BYTES = 1024  # smaller tensors stay in the model file, where shape inference can read them
 _ALIGNED_BYTES, _ALIGNMENT = 1 << 20, 1 << 16  # ONNX Runtime maps large tensors that begin on such a boundary
 _HEADROOM = 1 << 20

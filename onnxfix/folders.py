@@ -1,0 +1,42 @@
+"""Finds the models, and the files beside them, in a tree."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from onnxfix.errors import OnnxfixError
+
+STAGING_PREFIX = ".onnxfix-"
+STATE_FOLDER = ".onnxfix"
+# onnx also reads .json, .pb and .pbtxt, but in a folder those mostly hold other things.
+_MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".onnxtext", ".onnxjson")
+
+
+def is_model(path: Path) -> bool:
+    return path.suffix.lower() in _MODEL_SUFFIXES
+
+
+def walk(root: Path, without: Path | None = None) -> Iterator[Path]:
+    """Every file, in order, as a path relative to `root`. Links are followed, except back into the path so far."""
+    pending = [(Path(), frozenset([root.resolve(), *([without.resolve()] if without else [])]))]
+    while pending:
+        folder, closed = pending.pop()
+        try:
+            names = sorted(path.name for path in (root / folder).iterdir())
+        except OSError as error:
+            raise OnnxfixError(f"cannot read the folder {root / folder}: {error.strerror}") from error
+        below = []
+        for name in names:
+            path = root / folder / name
+            if name in (".git", STATE_FOLDER) or name.startswith(STAGING_PREFIX):
+                continue
+            if not path.is_dir():
+                yield folder / name
+            elif path.resolve() not in closed:
+                below.append((folder / name, closed | {path.resolve()}))
+        pending += reversed(below)
+
+
+def models_in(root: Path, without: Path | None = None) -> list[Path]:
+    if models := [path for path in walk(root, without) if is_model(path)]:
+        return models
+    raise OnnxfixError(f"there is no .onnx file in {root}")

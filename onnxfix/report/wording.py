@@ -1,0 +1,120 @@
+"""The phrases and tables that every output format shares."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from onnxfix.findings import Finding, Status
+from onnxfix.report.report import Report
+from onnxfix.targets import STANDARD, Release, Runtime, spans
+from onnxfix.verification.verdict import CudaProfile, Verification
+
+_PLACES_SHOWN = 3
+_LONGEST_NAME = 60
+_EFFECTS = {"ok": "ok", "wrong": "wrong answers", "fails": "fails"}
+
+BINDING_ADVICE = """\
+Latency is measured with the inputs already on the GPU. To get it, bind them:
+  binding = session.io_binding()
+  binding.bind_ortvalue_input(name, onnxruntime.OrtValue.ortvalue_from_numpy(array, "cuda", 0))  # each input
+  binding.bind_output(name, "cuda")  # each output
+  session.run_with_iobinding(binding)"""
+
+
+def printable(text: str) -> str:
+    """Names come from the model, and must not be able to steer a terminal or reorder a line."""
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def status(state: Status) -> str:
+    return _EFFECTS.get(state.effect) or f"{count(state.stranded, 'node')} on the CPU"
+
+
+def releases(names: Iterable[str]) -> str:
+    """`cuda@1.16` and `cuda@1.17` as `cuda 1.16-1.17`."""
+    parts = (name.partition("@") for name in names)
+    return ", ".join(spans(Runtime(p, Release.parse(release)) if release else STANDARD for p, _, release in parts))
+
+
+def places(finding: Finding) -> str:
+    shown = [
+        name if len(name) <= _LONGEST_NAME else f"...{name[-_LONGEST_NAME:]}" for name in finding.where[:_PLACES_SHOWN]
+    ]
+    hidden = len(finding.where) - len(shown)
+    return ", ".join(shown) + (f" and {hidden:,} more" if hidden else "")
+
+
+def facts(finding: Finding, command: str) -> list[tuple[str, str]]:
+    """The labelled lines under a finding's message."""
+    lines = [("where", places(finding)), ("affects", releases(finding.affects) if finding.effect != "hint" else "")]
+    lines.append(("ORT says", finding.error))
+    if finding.fix:
+        loss = f" Lossy: {finding.fix.loss}." if finding.fix.lossy else ""
+        passes = f" ({', '.join(finding.fix.passes)})" if finding.fix.passes else ""
+        lines.append(("repair" if command == "check" else "done", f"{finding.fix.description}{loss}{passes}"))
+    lines.append(("why not", finding.reason or ""))
+    lines.append(("or", f"upgrade: ORT {finding.upgrade} and later need no repair" if finding.upgrade else ""))
+    return [(name, text) for name, text in lines if text]
+
+
+def badge(finding: Finding, command: str) -> str:
+    if finding.fix:
+        return "repairable" if command == "check" else "fixed"
+    return "remains" if finding.blocking else "hint" if finding.effect == "hint" else "left"
+
+
+def verification_lines(verification: Verification) -> list[tuple[str, str]]:
+    lines = [("verified", verification.summary)]
+    if found := verification.divergence:
+        author = f", written by the pass {found.author}," if found.author else ""
+        lines.append(("diverges", f"first at {found.tensor}{author} which {found.detail}"))
+        if found.repro:
+            lines.append(("reproducer", found.repro))
+    for name, profile in (("CUDA before", verification.cuda_before), ("CUDA after", verification.cuda_after)):
+        if profile:
+            lines.append((name, _profile(profile)))
+    return lines + [("note", note) for note in verification.notes]
+
+
+def _profile(profile: CudaProfile) -> str:
+    parts = [f"{count(sum(profile.stranded.values()), 'node')} on the CPU", count(profile.copies, "copy node")]
+    return ", ".join(parts + ([f"{profile.latency_ms:.3g} ms a run"] if profile.latency_ms is not None else []))
+
+
+class Column(NamedTuple):
+    title: str
+    runtime: str  # stands for all in the column
+
+
+def columns(reports: Sequence[Report]) -> list[Column]:
+    """Neighbouring releases of one provider share a column if every model fares the same on them."""
+    runtimes = dict.fromkeys(runtime for report in reports for runtime in report.before)
+
+    def likeness(runtime: str) -> object:
+        return runtime.partition("@")[0], [(r.before.get(runtime), r.after.get(runtime)) for r in reports]
+
+    groups = (list(group) for _, group in itertools.groupby(runtimes, likeness))
+    return [Column(releases(group), group[0]) for group in groups]
+
+
+def closing(report: Report) -> str:
+    target = ", ".join(report.target)
+    wrote = f" Wrote {report.output}." if report.output else ""
+    if report.command == "verify" and report.outcome in ("ok", "mismatch"):
+        verdict = report.verification.verdict if report.verification else "unverified"
+        return {"passed": "The outputs match.", "failed": "The models differ."}.get(
+            verdict, "Nothing was shown either way."
+        )
+    return {
+        "error": report.error or "",
+        "mismatch": "Verification found a difference. Nothing was written.",
+        "ok": f"The model meets the target {target} as it is.{wrote}",
+        "repaired": f"The result meets the target {target}.{wrote}",
+        "not verified": f"The result is not verified.{wrote}",
+        "repairable": f"The model does not meet the target {target}; `onnxfix repair` can make it.",
+        "problems remain": f"The target {target} is not met.{wrote}",
+    }[report.outcome]

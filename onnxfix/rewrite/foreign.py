@@ -1,0 +1,63 @@
+"""Runs a user's onnxscript `RewriteRule` as a pass, with onnxfix's editor in place of onnxscript's driver."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import onnx_ir as ir
+
+from onnxfix.errors import OnnxfixError
+from onnxfix.graph import Builder, Editor, all_nodes, is_used, label, stored_tensor
+from onnxfix.rewrite.rules import Context, Defect, ModelPass, Pass, Stage
+from onnxfix.targets import Effect, Problem
+
+_AFTER_THE_BUILT_IN = 1000
+
+
+def as_passes(given: Any) -> list[Pass | ModelPass]:
+    if isinstance(given, Pass | ModelPass):
+        return [given]
+    if hasattr(given, "rules"):  # a RewriteRuleSet
+        return [found for rule in given.rules for found in as_passes(rule)]
+    if not hasattr(given, "try_rewrite"):
+        raise OnnxfixError(f"a pass is an onnxfix.Pass or an onnxscript RewriteRule, not {type(given).__name__}")
+    if given.as_function:
+        raise OnnxfixError("a RewriteRule with as_function=True is not supported")
+    name = given.name or "rewrite-rule"
+    return [
+        ModelPass(name, f"Applied the rule {name}.", Stage.TYPES, _AFTER_THE_BUILT_IN, partial(_matches, given, name))
+    ]
+
+
+def _matches(rule: Any, name: str, context: Context) -> Iterator[Defect]:
+    """One sweep over the nodes that exist, so that a rule that matches its own output cannot loop."""
+    nodes = list(all_nodes(context.model.graph))
+    for node in nodes:
+        if node.op_type == "Constant":  # where patterns look for constants
+            node.outputs[0].const_value = stored_tensor(node.outputs[0])
+    if rule.graph_pre_visitor:
+        rule.graph_pre_visitor()
+    for node in nodes:
+        if node.graph is not None and (delta := rule.try_rewrite(context.model, node.graph, node)):
+            problem = Problem("user-rule", f"the rule {name} matches", Effect.HINT)
+            yield Defect(problem, label(node), mend=partial(_apply, context.editor, delta, node))
+    if rule.graph_post_visitor:
+        rule.graph_post_visitor()
+
+
+def _apply(editor: Editor, delta: Any, root: ir.Node) -> None:
+    op = Builder(editor.opset)
+    op.adopt(list(delta.new_nodes))
+    results = [op.Identity(value) for value in delta.new_outputs]  # fresh values, to take over the old names
+    graph = root.graph
+    assert graph is not None
+    editor.insert(op.take(), before=root)
+    for old, new in zip(delta.match.outputs, results, strict=True):
+        editor.redirect(old, new)
+    editor.remove(dict.fromkeys(value.producer() for value in delta.match.outputs if _is_spent(value.producer())))
+    if len(results) > 1:  # a reader of another output may stand before the root
+        graph.sort()
+
+
+def _is_spent(node: ir.Node) -> bool:
+    return not any(map(is_used, node.outputs))
