@@ -1,0 +1,122 @@
+"""Mirrors a tree: each model repaired, every other file copied."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from onnxfix import folders, hub
+from onnxfix.batch import cluster, local
+from onnxfix.batch.state import State, settings_digest, stamp
+from onnxfix.batch.task import Outcome, Task
+from onnxfix.errors import OnnxfixError
+from onnxfix.options import DEFAULT_TIME_LIMIT, PathLike, VerifyOptions, split, verification_of
+from onnxfix.report import Report
+
+
+def repair_many(
+    in_dir: PathLike,
+    out_dir: PathLike,
+    target: str | Sequence[str] = "portable",
+    *,
+    verify: bool = True,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    time_limit: float = DEFAULT_TIME_LIMIT,
+    on_progress: Callable[[Report, int, int], None] = lambda report, done, total: None,
+    **options: Any,
+) -> list[Report]:
+    """Repair every model under `in_dir` into `out_dir`, and copy the files beside them. Takes `repair`'s options.
+
+    A model that is unreadable, crashes or outlasts `time_limit` seconds gets a report with an `error`, and stops
+    nothing. Running again redoes only what changed.
+    """
+    wanted, given = split({"target": target, **options})
+    checks = verification_of(replace(given, progress=VerifyOptions().progress), verify)
+    if (jobs is not None and jobs < 1) or not time_limit > 0:
+        raise OnnxfixError("the number of jobs and the time limit must be positive")
+    if wanted.skip or wanted.passes:  # fail once here, not once a model
+        from onnxfix.job import catalog_for
+
+        catalog_for(wanted)
+    source = (hub.fetch_folder(str(in_dir)) if hub.is_address(in_dir) else Path(in_dir)).absolute()
+    out = Path(out_dir).absolute()
+    if not source.is_dir():
+        raise OnnxfixError(f"{in_dir} is not a folder. For one model, use `onnxfix repair`")
+    if source.resolve().is_relative_to(out.resolve()):
+        raise OnnxfixError(f"{out_dir} holds the input. Choose another folder for the results")
+    state = State(source, out, settings_digest(wanted, checks))
+    tasks = [
+        Task(name.as_posix(), source / name, out / name, wanted, checks, time_limit, _size(source / name))
+        for name in folders.models_in(source, without=out)
+    ]
+
+    with _owning(out):
+        stamps = {task.name: stamp(task.source) for task in tasks}
+        earlier = {path for task in tasks for path in state.written_before(task)}
+        outcomes = {task.name: outcome for task in tasks if (outcome := state.finished(task))}
+        pending = [task for task in tasks if task.name not in outcomes]
+        for task, outcome in cluster.run(pending, scheduler) if scheduler else local.run(pending, jobs or _cores()):
+            if outcome.report.error is None:
+                state.record(task, outcome, stamps[task.name])
+            outcomes[task.name] = outcome
+            on_progress(outcome.report, len(outcomes), len(tasks))
+        # A model that failed this time keeps its earlier output, and so the data files that it needs.
+        if all(outcome.written for outcome in outcomes.values()):
+            for outdated in earlier - {path for outcome in outcomes.values() for path in outcome.written}:
+                outdated.unlink(missing_ok=True)
+        failures = list(_copy_other_files(source, out, list(outcomes.values()), earlier))
+    return [outcomes[task.name].report for task in tasks] + failures
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _size(model: Path) -> int:
+    """Exporters name data files `model.onnx.data` or `model.onnx_data`; the model itself is not opened here."""
+    files = (model, model.with_name(f"{model.name}.data"), model.with_name(f"{model.name}_data"))
+    return sum(found[0] for found in map(stamp, files) if found)
+
+
+@contextlib.contextmanager
+def _owning(out: Path) -> Iterator[None]:
+    """Keep other runs out of the folder, and clear away what killed workers staged there."""
+    try:
+        (out / folders.STATE_FOLDER).mkdir(parents=True, exist_ok=True)
+        with FileLock(out / folders.STATE_FOLDER / "lock", timeout=0):
+            try:
+                yield
+            finally:
+                for leftover in list(out.rglob(f"{folders.STAGING_PREFIX}*")):
+                    if leftover.is_dir():
+                        shutil.rmtree(leftover, ignore_errors=True)
+                    else:
+                        leftover.unlink(missing_ok=True)
+    except Timeout as error:
+        raise OnnxfixError(f"another onnxfix is writing to {out}") from error
+    except OSError as error:
+        raise OnnxfixError(f"cannot write to {out}: {error.strerror}") from error
+
+
+def _copy_other_files(source: Path, out: Path, outcomes: list[Outcome], earlier: set[Path]) -> Iterator[Report]:
+    """Yields a report for each file that cannot be copied. A model's data files are its own task's business."""
+    read = {Path(os.path.normpath(path)) for outcome in outcomes for path in outcome.read}
+    written = earlier | {path for outcome in outcomes for path in outcome.written}
+    for name in folders.walk(source, without=out):
+        original, copy = source / name, out / name
+        if folders.is_model(name) or Path(os.path.normpath(original)) in read or copy in written:
+            continue
+        try:
+            if stamp(copy) is None or stamp(original) != stamp(copy):
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                aside = copy.with_name(f"{folders.STAGING_PREFIX}copy")
+                shutil.copy2(original, aside)
+                aside.replace(copy)
+        except OSError as error:
+            yield Report(command="repair", source=name.as_posix(), error=f"cannot copy it: {error.strerror or error}")

@@ -1,0 +1,109 @@
+"""What earlier runs finished: one JSON record a model, in `OUT_DIR/.onnxfix/`."""
+
+import dataclasses
+import hashlib
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from onnxfix._version import __version__
+from onnxfix.batch.task import Outcome, Task
+from onnxfix.errors import OnnxfixError
+from onnxfix.folders import STATE_FOLDER, walk
+from onnxfix.options import RepairOptions, VerifyOptions
+from onnxfix.report import as_json
+from onnxfix.targets import Target
+from onnxfix.targets.target import installed_version
+
+FORMAT_VERSION = 1
+
+Stamps = dict[str, list[int] | None]  # relative path -> size and modification time
+
+
+def stamp(path: Path) -> list[int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return [status.st_size, status.st_mtime_ns]
+
+
+def settings_digest(options: RepairOptions, checks: VerifyOptions | None) -> str:
+    """Changes whenever the same model could come out differently."""
+    plain = dataclasses.replace(options, target=sorted(map(str, Target.parse(options.target).runtimes)), passes=())
+    settings = [__version__, Target.parse(options.target).names, plain, _content(options.passes)]
+    if checks:
+        bare = dataclasses.replace(checks, inputs=None, reference=None, progress=print)
+        settings += [installed_version(), bare, _content(checks.inputs), _content(checks.reference)]
+    return hashlib.sha256(repr(settings).encode()).hexdigest()
+
+
+def _content(item: Any) -> object:
+    """What stands for an option that is a file, a folder, an array or code."""
+    if isinstance(item, str | os.PathLike):
+        path = Path(item)
+        return str(path), [stamp(path / file) for file in walk(path)] if path.is_dir() else stamp(path)
+    if isinstance(item, list | tuple):
+        return [_content(part) for part in item]
+    code = getattr(getattr(item, "rewrite", None), "__code__", None)  # a pickle names a module's function only
+    return hashlib.sha256(cloudpickle.dumps((item, code))).hexdigest()
+
+
+class State:
+    def __init__(self, in_dir: Path, out_dir: Path, settings: str) -> None:
+        self._in, self._out, self._settings = in_dir, out_dir, settings
+
+    def finished(self, task: Task) -> Outcome | None:
+        """The earlier outcome, if the settings, the input and the output are all as they were."""
+        record = self._read(task)
+        try:
+            if record["settings"] != self._settings:
+                return None
+            read = [self._in / name for name in record["read"]]
+            written = [self._out / name for name in record["written"]]
+            if [_stamps(self._in, read), _stamps(self._out, written)] != [record["read"], record["written"]]:
+                return None
+            return Outcome(as_json.to_report(record["report"]), tuple(read), tuple(written))
+        except (KeyError, TypeError, AttributeError, OnnxfixError):
+            return None
+
+    def written_before(self, task: Task) -> set[Path]:
+        """The files that an earlier run wrote for this model, and that nobody has changed since."""
+        written = self._read(task).get("written")
+        earlier = {self._out / name: was for name, was in written.items()} if isinstance(written, dict) else {}
+        return {path for path, was in earlier.items() if stamp(path) == was and ".." not in path.parts
+                if path.is_relative_to(self._out)}  # fmt: skip
+
+    def record(self, task: Task, outcome: Outcome, source_stamp: list[int] | None) -> None:
+        """`source_stamp` is from before the work began, so that an edit during it is noticed."""
+        content = {
+            "format_version": FORMAT_VERSION,
+            "settings": self._settings,
+            "read": _stamps(self._in, outcome.read) | {task.name: source_stamp},
+            "written": _stamps(self._out, outcome.written),
+            "report": as_json.of_one(outcome.report),
+        }
+        path = self._path(task)
+        path.parent.mkdir(exist_ok=True)
+        aside = path.with_suffix(".new")
+        aside.write_text(json.dumps(content))
+        aside.replace(path)
+
+    def _path(self, task: Task) -> Path:
+        return self._out / STATE_FOLDER / f"{hashlib.sha256(os.fsencode(task.name)).hexdigest()[:32]}.json"
+
+    def _read(self, task: Task) -> dict[str, Any]:
+        """A record that is missing, damaged or from a later format only means that the work is done again."""
+        try:
+            record = json.loads(self._path(task).read_bytes())
+        except (OSError, ValueError):
+            return {}
+        return record if isinstance(record, dict) and record.get("format_version") == FORMAT_VERSION else {}
+
+
+def _stamps(root: Path, paths: Iterable[Path]) -> Stamps:
+    return {Path(os.path.relpath(path, root)).as_posix(): stamp(path) for path in paths}

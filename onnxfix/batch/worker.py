@@ -1,0 +1,41 @@
+"""The script that a batch worker runs."""
+
+import pickle
+import runpy
+import sys
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from onnxfix.batch.task import Outcome, Task
+    from onnxfix.verification.machines import Machines
+
+
+@cache
+def _machines() -> "Machines":
+    """They stay up between models, and exit with this process."""
+    from onnxfix.verification.machines import Machines
+
+    return Machines()
+
+
+def handle(pickled: bytes, import_path: list[str]) -> "Outcome":
+    sys.path[:] = import_path  # first, so that onnxfix and a user's passes are found as the parent found them
+    from onnxfix import OnnxfixError, commands
+    from onnxfix.batch.task import Outcome
+    from onnxfix.job import Job
+
+    task: Task = pickle.loads(pickled)
+    try:
+        job = Job.run(task.source, task.options)
+        report, written = commands.repair_to_file(job, task.out, task.checks, _machines())
+    except OnnxfixError as error:
+        return task.failure(str(error))
+    read = (task.source, *(data.path for data in job.source.data_files.values()))
+    return Outcome(replace(report, source=task.name), read, tuple(written))
+
+
+if __name__ == "__main__":
+    runpy.run_path(str(Path(__file__).parent.parent / "runtime" / "channel.py"))["serve"](handle)

@@ -1,0 +1,223 @@
+"""The commands."""
+
+import io
+import signal
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from onnxfix import folders, hub
+from onnxfix._version import __version__
+from onnxfix.cli import flags, output
+from onnxfix.cli.flags import Device, Format, as_keywords
+from onnxfix.errors import OnnxfixError
+from onnxfix.options import DEFAULT_TIME_LIMIT, DEFAULT_TIMEOUT, split, verification_of
+from onnxfix.report import wording
+from onnxfix.report.report import BAD_INPUT, Report
+from onnxfix.targets import Target
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"onnxfix {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _onnxfix(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Make an ONNX model load, stay on the GPU and give the same answers on the ONNX Runtime that you deploy.
+
+    Exit codes: 0 the target is met, 1 problems remain, 2 bad usage or input, 3 verification found a difference.
+    """
+
+
+@app.command()
+def repair(
+    model: Annotated[str, typer.Argument(metavar="IN", help="A model file, or hf://owner/repo/file.")],
+    out: Annotated[str, typer.Argument(metavar="OUT", help="The file or folder to write. It may be IN.")],
+    target: flags.Target = None,
+    allow_lossy: flags.AllowLossy = False,
+    block_size: flags.BlockSize = None,
+    freeze_initializers: flags.FreezeInitializers = False,
+    data_root: flags.DataRoot = None,
+    skip: flags.Skip = None,
+    verify: flags.Verify = True,
+    prove: flags.Prove = False,
+    python: flags.Python = None,
+    device: flags.DeviceFlag = Device.AUTO,
+    require_verified: flags.RequireVerified = False,
+    inputs: flags.Inputs = None,
+    shape: flags.Shape = None,
+    seed: flags.Seed = 0,
+    atol: flags.Atol = None,
+    rtol: flags.Rtol = None,
+    reference: flags.Reference = None,
+    save_repro: flags.SaveRepro = None,
+    timeout: flags.Timeout = DEFAULT_TIMEOUT,
+    form: flags.FormatFlag = Format.TEXT,
+    page: flags.ReportFlag = None,
+) -> None:
+    """Repair a model, verify the result, and write it."""
+    keywords = as_keywords(locals(), "model", "out", "verify")
+    from onnxfix import commands
+    from onnxfix.job import Job
+    from onnxfix.verification.machines import Machines
+
+    with output.spinner() as progress, Machines() as machines:
+        options, checks = split(keywords | {"progress": progress})
+        verification = verification_of(checks, verify)
+        report, _ = commands.repair_to_file(Job.run(model, options), out, verification, machines)
+    output.finish([report], form, page)
+
+
+@app.command()
+def check(
+    models: Annotated[list[str], typer.Argument(metavar="MODEL...", help="Model files, folders or hf:// addresses.")],
+    target: flags.Target = None,
+    allow_lossy: flags.AllowLossy = False,
+    block_size: flags.BlockSize = None,
+    data_root: flags.DataRoot = None,
+    skip: flags.Skip = None,
+    prove: flags.Prove = False,
+    python: flags.Python = None,
+    device: flags.DeviceFlag = Device.AUTO,
+    inputs: flags.Inputs = None,
+    shape: flags.Shape = None,
+    timeout: flags.Timeout = DEFAULT_TIMEOUT,
+    form: flags.FormatFlag = Format.TEXT,
+    page: flags.ReportFlag = None,
+) -> None:
+    """Say what keeps models from meeting the target. Changes nothing, and needs no ONNX Runtime."""
+    keywords = as_keywords(locals(), "models")
+    from onnxfix import commands
+    from onnxfix.job import Job, catalog_for
+    from onnxfix.verification.machines import Machines
+
+    paths, reports = list(_expand(models)), []
+    with output.spinner() as progress, Machines() as machines:
+        options, checks = split(keywords | {"progress": progress})
+        Target.parse(options.target), catalog_for(options)  # bad usage is one message, not one a model
+        for path in paths:
+            progress(f"Checking {wording.printable(path)}")
+            try:
+                reports.append(commands.check(Job.run(path, options), checks, machines))
+            except OnnxfixError as error:
+                if len(paths) == 1:
+                    raise
+                reports.append(Report(command="check", source=path, error=str(error)))
+    output.finish(reports, form, page, many=True)
+
+
+def _expand(given: list[str]) -> Iterator[str]:
+    for name in given:
+        path = hub.fetch_folder(name) if hub.is_address(name) and not folders.is_model(Path(name)) else Path(name)
+        yield from (str(path / model) for model in folders.models_in(path)) if path.is_dir() else [name]
+
+
+@app.command()
+def verify(
+    original: Annotated[str, typer.Argument(metavar="ORIGINAL")],
+    repaired: Annotated[str, typer.Argument(metavar="REPAIRED")],
+    target: flags.Target = None,
+    block_size: flags.BlockSize = None,
+    data_root: flags.DataRoot = None,
+    prove: flags.Prove = False,
+    python: flags.Python = None,
+    device: flags.DeviceFlag = Device.AUTO,
+    require_verified: flags.RequireVerified = False,
+    inputs: flags.Inputs = None,
+    shape: flags.Shape = None,
+    seed: flags.Seed = 0,
+    atol: flags.Atol = None,
+    rtol: flags.Rtol = None,
+    reference: flags.Reference = None,
+    save_repro: flags.SaveRepro = None,
+    timeout: flags.Timeout = DEFAULT_TIMEOUT,
+    form: flags.FormatFlag = Format.TEXT,
+    page: flags.ReportFlag = None,
+) -> None:
+    """Run two models on the same inputs, and compare their outputs."""
+    keywords = as_keywords(locals(), "original", "repaired")
+    from onnxfix import commands
+    from onnxfix.verification.machines import Machines
+
+    with output.spinner() as progress, Machines() as machines:
+        report = commands.verify(original, repaired, *split(keywords | {"progress": progress}), machines)
+    output.finish([report], form, page)
+
+
+@app.command()
+def batch(
+    in_dir: Annotated[str, typer.Argument(metavar="IN_DIR", help="A folder, or hf://owner/repo.")],
+    out_dir: Annotated[Path, typer.Argument(metavar="OUT_DIR")],
+    jobs: Annotated[
+        int | None, typer.Option("--jobs", "-j", metavar="N", help="Worker processes; by default, one a core.")
+    ] = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
+    time_limit: Annotated[
+        float, typer.Option(metavar="SECONDS", help="The limit for each model.")
+    ] = DEFAULT_TIME_LIMIT,
+    target: flags.Target = None,
+    allow_lossy: flags.AllowLossy = False,
+    block_size: flags.BlockSize = None,
+    freeze_initializers: flags.FreezeInitializers = False,
+    data_root: flags.DataRoot = None,
+    skip: flags.Skip = None,
+    verify: flags.Verify = True,
+    prove: flags.Prove = False,
+    python: flags.Python = None,
+    device: flags.DeviceFlag = Device.AUTO,
+    require_verified: flags.RequireVerified = False,
+    seed: flags.Seed = 0,
+    atol: flags.Atol = None,
+    rtol: flags.Rtol = None,
+    timeout: flags.Timeout = DEFAULT_TIMEOUT,
+    form: flags.FormatFlag = Format.TEXT,
+    page: flags.ReportFlag = None,
+) -> None:
+    """Repair a tree of models into another, with the files beside them. A rerun redoes only what changed."""
+    keywords = as_keywords(locals())
+    from onnxfix.batch import repair_many
+
+    with output.progress_bar() as on_progress:
+        reports = repair_many(**keywords, on_progress=on_progress)
+    output.finish(reports, form, page, many=True, brief=True)
+
+
+@app.command()
+def explain(
+    words: Annotated[list[str] | None, typer.Argument(metavar="[PASS | MESSAGE]", show_default=False)] = None,
+) -> None:
+    """Describe a pass, or say what an ONNX Runtime error message means. Without either, list the passes."""
+    from onnxfix.cli import reference
+
+    raise typer.Exit(reference.explain(" ".join(words or ())))
+
+
+@app.command()
+def targets() -> None:
+    """List the targets, and the ONNX Runtime releases that onnxfix knows."""
+    from onnxfix.cli import reference
+
+    reference.targets()
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # a model's names need not fit the terminal's encoding
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so that staged files are removed
+    try:
+        app(prog_name="onnxfix")
+    except OnnxfixError as error:
+        print(f"onnxfix: {wording.printable(str(error))}", file=sys.stderr)
+        sys.exit(BAD_INPUT)

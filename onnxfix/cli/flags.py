@@ -1,0 +1,97 @@
+"""The options that several commands share."""
+
+import enum
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from onnxfix.errors import OnnxfixError
+
+
+class Format(enum.StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    GITHUB = "github"
+
+
+class Device(enum.StrEnum):
+    AUTO = "auto"
+    CUDA = "cuda"
+    CPU = "cpu"
+
+
+def _repair(*names: str, help: str, metavar: str | None = None) -> Any:
+    return typer.Option(*names, help=help, metavar=metavar, rich_help_panel="Repair", show_default=False)
+
+
+def _verify(*names: str, help: str, metavar: str | None = None) -> Any:
+    return typer.Option(*names, help=help, metavar=metavar, rich_help_panel="Verification", show_default=False)
+
+
+Target = Annotated[
+    list[str] | None,
+    _repair(
+        "--target",
+        "-t",
+        metavar="T",
+        help="cuda@1.17, cpu@1.20+, cuda, onnx@17, or portable (the default). Repeatable.",
+    ),
+]
+AllowLossy = Annotated[bool, _repair("--allow-lossy", help="Allow repairs that change the numbers beyond rounding.")]
+BlockSize = Annotated[int | None, _repair(metavar="8|16", help="The NCHWc block size of the CPU that saved the model.")]
+FreezeInitializers = Annotated[bool, _repair("--freeze-initializers", help="Stop listing initializers as inputs.")]
+DataRoot = Annotated[Path | None, _repair(metavar="FOLDER", help="Also allow external data from this folder.")]
+Skip = Annotated[list[str] | None, _repair(metavar="PASS", help="Turn a pass off. Repeatable.")]
+
+Verify = Annotated[bool, _verify("--verify/--no-verify", help="Run the result against the original (the default).")]
+Inputs = Annotated[
+    list[Path] | None, _verify(metavar="PATH", help="An .npz file or a test_data_set folder. Repeatable.")
+]
+Shape = Annotated[
+    list[str] | None, _verify(metavar="NAME=1x3x224x224", help="An input's shape, or a dimension's size.")
+]
+Seed = Annotated[int, _verify(help="The seed of generated inputs.")]
+Atol = Annotated[float | None, _verify(help="An absolute tolerance, in place of onnxfix's own.")]
+Rtol = Annotated[float | None, _verify(help="A relative tolerance, in place of onnxfix's own.")]
+Reference = Annotated[str | None, _verify(metavar="MODEL", help="Stands in for an original that cannot run.")]
+DeviceFlag = Annotated[Device, _verify(help="auto uses a GPU if there is one; cuda insists on it.")]
+Prove = Annotated[bool, _verify("--prove", help="Install the target's real releases and test in them.")]
+Python = Annotated[str | None, _verify(metavar="PATH", help="Prove in this environment instead.")]
+RequireVerified = Annotated[bool, _verify("--require-verified", help="Exit 1 unless verification passes.")]
+SaveRepro = Annotated[Path | None, _verify(metavar="DIR", help="On a mismatch, save the diverging piece here.")]
+Timeout = Annotated[float, _verify(metavar="SECONDS", help="The limit for each call into ONNX Runtime (300).")]
+
+
+def _html_file(page: Path | None) -> Path | None:
+    """The suffix keeps a slip of the hand from overwriting a model."""
+    if page and (page.suffix.lower() not in (".html", ".htm") or page.is_dir()):
+        raise OnnxfixError(f"--report takes the name of an .html file, not {page}")
+    return page
+
+
+FormatFlag = Annotated[Format, typer.Option("--format", help="github annotates a CI run.")]
+ReportFlag = Annotated[
+    Path | None, typer.Option("--report", metavar="OUT.html", callback=_html_file, help="Also write a web page.")
+]
+
+
+def as_keywords(given: dict[str, Any], *own: str) -> dict[str, Any]:
+    """A command's parameters, but for its `own` and the output format, as the API's keyword arguments."""
+    keywords = {
+        name: value
+        for name, value in given.items()
+        if name not in (*own, "form", "page") and value not in (None, (), [])
+    }
+    if shapes := keywords.pop("shape", None):
+        keywords["shapes"] = dict(map(_shape, shapes))
+    return keywords
+
+
+def _shape(text: str) -> tuple[str, int | tuple[int, ...]]:
+    match = re.fullmatch(r"\s*(.+?)\s*[=:]\s*[\[(]?\s*(\d{1,9}(?:\s*[xX,]\s*\d{1,9})*)\s*[\])]?\s*", text, re.ASCII)
+    if not match:
+        raise OnnxfixError(f"--shape takes NAME=1x3x224x224 or DIMENSION=8, not {text!r}")
+    sizes = tuple(map(int, re.findall(r"\d+", match[2])))
+    return match[1], sizes if len(sizes) > 1 else sizes[0]

@@ -1,0 +1,82 @@
+"""Progress on standard error, reports on standard output."""
+
+import contextlib
+import json
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import typer
+from rich.console import Console
+from rich.text import Text
+
+from onnxfix.cli.flags import Format
+from onnxfix.errors import OnnxfixError
+from onnxfix.report import Report, as_github, as_json, as_text, wording
+from onnxfix.report.report import worst_exit_code
+
+
+@contextlib.contextmanager
+def spinner() -> Iterator[Callable[[str], None]]:
+    """A log gets only the one step that takes long: an installation."""
+    console = Console(stderr=True)
+    with console.status("Reading the model") if console.is_terminal else contextlib.nullcontext() as status:
+
+        def update(message: str) -> None:
+            if status:
+                status.update(Text(message))
+            elif message.startswith("Installing"):
+                console.print(Text(message), soft_wrap=True)
+
+        yield update
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[Callable[[Report, int, int], None]]:
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+    console = Console(stderr=True)
+    parts = "Repairing", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    with Progress(*parts, console=console, transient=True, disable=not console.is_terminal) as progress:
+        bar = progress.add_task("", total=None)
+
+        def update(report: Report, done: int, total: int) -> None:
+            progress.update(bar, completed=done, total=total)
+            if not console.is_terminal:
+                console.print(
+                    Text(f"[{done}/{total}] {wording.printable(report.source)}: {report.outcome}"), soft_wrap=True
+                )
+
+        yield update
+
+
+def finish(
+    reports: Sequence[Report], form: Format, page: Path | None, *, many: bool = False, brief: bool = False
+) -> None:
+    """Print the reports, and exit with the worst code. `brief` prints one row a model."""
+    console = Console(highlight=False)
+    if form == Format.JSON:
+        print(json.dumps(as_json.of_many(reports) if many else as_json.of_one(reports[0]), indent=2))
+    elif form == Format.GITHUB:
+        print("\n".join(line for report in reports for line in as_github.annotations(report)))
+    else:
+        for report in () if brief else reports:
+            if len(reports) > 1:
+                console.print(Text(wording.printable(report.source), "bold underline"), soft_wrap=True)
+            as_text.show(report, console)
+            if len(reports) > 1:
+                console.print()
+        if brief or len(reports) > 1:
+            as_text.show_summary(reports, console)
+    if page:
+        _write_page(reports, page)
+    raise typer.Exit(worst_exit_code(reports))
+
+
+def _write_page(reports: Sequence[Report], page: Path) -> None:
+    from onnxfix.report import as_html
+
+    try:
+        page.parent.mkdir(parents=True, exist_ok=True)
+        page.write_text(as_html.page(reports), encoding="utf-8")
+    except OSError as error:
+        raise OnnxfixError(f"cannot write {page}: {error.strerror}") from error

@@ -1,0 +1,65 @@
+"""What `explain` and `targets` print."""
+
+import difflib
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from onnxfix.kinds import KINDS, recognise
+from onnxfix.report.report import MET, PROBLEMS_REMAIN
+from onnxfix.targets import RELEASES, table
+from onnxfix.targets.target import installed_version
+
+_TARGETS = {
+    "cuda@1.17, cpu@1.17.3": "That provider in that release. For CUDA: loads, and no node is stranded on the CPU.",
+    "cuda@1.17+": "That release and every later one.",
+    "cuda, cpu": "The installed release, else the newest known.",
+    "onnx, onnx@17": "Standard operators only, of at most that opset.",
+    "portable": f"The default: both providers from {RELEASES[0]} on, as far as the model allows.",
+}
+
+
+def explain(query: str) -> int:
+    """Returns the exit code."""
+    if name := query if query in KINDS else recognise(query):
+        kind = KINDS[name]
+        print(f"{name}: {kind.explanation}\n")
+        print(f"  {kind.command}" if kind.command else "onnxfix cannot repair this.")
+        return MET
+
+    from onnxfix.rewrite import Pass
+    from onnxfix.rewrite.catalog import built_in
+
+    passes = {found.name: found for found in built_in().passes}
+    if not query:
+        _print_table(("pass", "what it does"), [(name, passes[name].summary) for name in sorted(passes)])
+    elif found := passes.get(query.lower().replace("_", "-")):
+        print(f"{found.name}\n\n{found.doc}")
+        if isinstance(found, Pass):
+            print(f"\nOperators: {', '.join(found.ops).replace('*', 'any')}")
+    else:
+        close = difflib.get_close_matches(query, passes, n=1)
+        hint = f"Did you mean {close[0]}?" if close else "`onnxfix check MODEL --prove` diagnoses the model itself."
+        print(f"That is neither a pass nor an error that onnxfix knows. {hint}")
+        return PROBLEMS_REMAIN
+    return MET
+
+
+def targets() -> None:
+    _print_table(("target", "meaning"), list(_TARGETS.items()))
+    print()
+    tables = [table(release) for release in RELEASES]
+    _print_table(
+        ("release", "newest opset", "newest IR"), [(t.version, t.newest_opsets[""], t.newest_ir) for t in tables]
+    )
+    print(f"\nInstalled: {installed_version() or 'none'}")
+
+
+def _print_table(headings: tuple[str, ...], rows: Sequence[Sequence[object]]) -> None:
+    grid = Table(*headings, box=None, pad_edge=False, header_style="bold")
+    grid.columns[0].no_wrap = True
+    for row in rows:
+        grid.add_row(*(Text(str(cell)) for cell in row))
+    Console(highlight=False).print(grid)
