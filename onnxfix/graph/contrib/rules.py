@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 
+from onnxfix.graph.nodes import attribute
 from onnxfix.graph.values import Dim, dims
 
 Dims = tuple[Dim, ...] | None
@@ -17,6 +18,28 @@ def like_input(node: ir.Node) -> list[Dims]:
 def same_rank(node: ir.Node) -> list[Dims]:
     shape = dims(node.inputs[0])
     return [None if shape is None else (None,) * len(shape)]
+
+
+def input_dims(node: ir.Node, position: int, rank: int = 0) -> tuple[Dim, ...]:
+    """An input's shape; where that is unknown, one of the rank that the operator demands."""
+    shape = dims(node.inputs[position])
+    return (None,) * rank if shape is None else shape
+
+
+def convolved(node: ir.Node, sizes: Sequence[Dim], kernel: Sequence[Dim]) -> list[Dim]:
+    """The spatial sizes after a convolution with the node's strides, dilations and padding."""
+    count, auto_pad = len(sizes), attribute(node, "auto_pad", "NOTSET")
+    strides, dilations = (attribute(node, name) or [1] * count for name in ("strides", "dilations"))
+    pads = (auto_pad != "VALID" and attribute(node, "pads")) or [0] * 2 * count
+
+    def along(axis: int) -> Dim:
+        size, taps = sizes[axis], kernel[axis]
+        if not (isinstance(size, int) and isinstance(taps, int) and strides[axis] > 0):
+            return None
+        slack = 0 if auto_pad.startswith("SAME") else pads[axis] + pads[axis + count] - dilations[axis] * (taps - 1)
+        return int((size + slack - 1) // strides[axis] + 1)
+
+    return [along(axis) for axis in range(count)]
 
 
 def for_ops(rule: ShapeRule, op_types: str, domain: str = "com.microsoft") -> dict[str, ShapeRule]:

@@ -1,0 +1,98 @@
+"""The standard Attention of opsets 23 to 25."""
+
+import functools
+import math
+from collections.abc import Iterator
+from types import SimpleNamespace
+
+import onnx_ir as ir
+
+from onnxfix.graph import Builder, Outputs, inputs, need_dtype, need_rank, options, rank
+from onnxfix.passes.fusions import heads
+from onnxfix.passes.fusions.activations import plus
+from onnxfix.passes.fusions.sizes import dim, same_size, size, vector
+from onnxfix.rewrite import Unsupported, rewrites
+
+_FIRST_OPSET_WITH_SHORT_MASKS = 24
+
+
+@rewrites("Attention")
+def decompose_attention(op: Builder, node: ir.Node) -> Outputs:
+    """Write Attention as MatMul, Softmax and MatMul, with its masks built in the graph.
+
+    It follows the specification as corrected: the causal mask starts after the cache, the soft cap comes before the
+    mask, and a query that may see no key gives zeros.
+    """
+    query, key, value, mask, past_key, past_value, lengths = inputs(node, 7)
+    given = options(
+        node,
+        q_num_heads=None,
+        kv_num_heads=None,
+        scale=None,
+        softcap=0.0,
+        is_causal=0,
+        left_window_size=-1,
+        right_window_size=-1,
+        softmax_precision=None,
+        qk_matmul_output_mode=0,
+    )
+    if (past_key is None) != (past_value is None) or (past_key is not None and lengths is not None):
+        raise Unsupported("it needs both past_key and past_value, or neither, and no nonpad_kv_seqlen with them")
+    dtype, is_flat = need_dtype(query), (rank(query) or rank(key) or need_rank(value)) == 3
+    if is_flat:
+        query = heads.split_heads(op, query, given.q_num_heads)
+        key, value = (heads.split_heads(op, x, given.kv_num_heads) for x in (key, value))
+    key, value = heads.after(op, past_key, key), heads.after(op, past_value, value)
+
+    bias = None if mask is None else _additive(op, mask, key, may_be_short=op.opset >= _FIRST_OPSET_WITH_SHORT_MASKS)
+    if hidden := list(_hidden_keys(op, given, query, key, past_key, lengths)):
+        bias = plus(op, heads.penalty(op, functools.reduce(op.Or, hidden), -math.inf, query), bias)
+    raw = heads.scores(op, query, key, given.scale)
+    capped = heads.capped(op, raw, given.softcap)
+    biased = plus(op, capped, bias)
+    weights = op.cast(op.Softmax(op.cast(biased, ir.DataType(given.softmax_precision or dtype)), axis=-1), dtype)
+    if bias is not None and (mask is not None or lengths is not None or given.left_window_size >= 0):
+        weights = op.Where(_sees_a_key(op, bias), weights, 0.0)
+    y = op.MatMul(weights, heads.for_each_head(op, op.cast(value, dtype), query))
+    stages = dict(enumerate([raw, capped, biased, weights]))
+    return heads.merge_heads(op, y) if is_flat else y, key, value, stages.get(given.qk_matmul_output_mode)
+
+
+def _additive(op: Builder, mask: ir.Value, key: ir.Value, *, may_be_short: bool) -> ir.Value:
+    dtype = need_dtype(key)
+    if need_dtype(mask, "mask") == ir.DataType.BOOL:
+        mask = op.Where(mask, op.const(0, dtype), op.const(-math.inf, dtype))
+    elif not need_dtype(mask).is_floating_point():
+        raise Unsupported("ONNX does not say whether an integer mask selects keys or is added to the scores")
+    mask = op.cast(mask, dtype)
+    if not may_be_short or same_size(dim(mask, -1), dim(key, 2)):
+        return mask
+    missing = op.Sub(size(op, key, 2), size(op, mask, -1))
+    return op.Pad(mask, vector(op, *[0] * (2 * need_rank(mask, "mask") - 1), missing), -math.inf)
+
+
+def _hidden_keys(
+    op: Builder,
+    given: SimpleNamespace,
+    query: ir.Value,
+    key: ir.Value,
+    past_key: ir.Value | None,
+    lengths: ir.Value | None,
+) -> Iterator[ir.Value]:
+    """One condition for each reason, other than the mask, that a query may not see a key."""
+    keys = heads.indices(op, key, 2)
+    offset = None if past_key is None else size(op, past_key, 2)
+    if lengths is not None:
+        lengths = heads.per_batch(op, lengths)
+        offset = op.Sub(lengths, size(op, query, 2))
+        yield op.GreaterOrEqual(keys, lengths)
+    queries = heads.query_positions(op, query, offset)
+    if (ahead := 0 if given.is_causal else given.right_window_size) >= 0:
+        yield op.Greater(keys, plus(op, queries, ahead or None))
+    if given.left_window_size >= 0:
+        yield op.Less(keys, op.Sub(queries, given.left_window_size))
+
+
+def _sees_a_key(op: Builder, bias: ir.Value) -> ir.Value:
+    visible = op.cast(op.Greater(bias, -math.inf), ir.DataType.FLOAT)
+    return op.Greater(op.ReduceSum(visible, [-1]), 0.0)

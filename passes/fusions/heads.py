@@ -1,0 +1,95 @@
+"""The steps that every kind of attention shares. Heads are laid out as (batch, heads, sequence, head size)."""
+
+import math
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfix.graph import Builder, need_dtype
+from onnxfix.passes.fusions.matmul import scaled_product
+from onnxfix.passes.fusions.sizes import dim, same_size, size
+from onnxfix.rewrite import Unsupported
+
+SWAP_HEADS_AND_SEQUENCE = (0, 2, 1, 3)
+
+
+def unflatten(op: Builder, x: ir.Value, heads: int | None) -> ir.Value:
+    """From (batch, sequence, hidden) to (batch, sequence, heads, head size)."""
+    if not heads or heads < 0:
+        raise Unsupported("it does not say how many heads it has")
+    hidden = dim(x, 2)
+    if isinstance(hidden, int) and hidden % heads:
+        raise Unsupported(f"its hidden size {hidden} does not divide into {heads} heads")
+    return op.Reshape(x, [0, 0, heads, hidden // heads if isinstance(hidden, int) else -1])
+
+
+def flatten(op: Builder, x: ir.Value) -> ir.Value:
+    """From (batch, sequence, heads, head size) to (batch, sequence, hidden)."""
+    heads, width = dim(x, 2), dim(x, 3)
+    return op.Reshape(x, [0, 0, heads * width if isinstance(heads, int) and isinstance(width, int) else -1])
+
+
+def split_heads(op: Builder, x: ir.Value, heads: int | None) -> ir.Value:
+    return op.Transpose(unflatten(op, x, heads), perm=SWAP_HEADS_AND_SEQUENCE)
+
+
+def merge_heads(op: Builder, x: ir.Value) -> ir.Value:
+    return flatten(op, op.Transpose(x, perm=SWAP_HEADS_AND_SEQUENCE))
+
+
+def after(op: Builder, past: ir.Value | None, new: ir.Value) -> ir.Value:
+    """The cache with this step's keys or values appended."""
+    return new if past is None else op.Concat(past, new, axis=2)
+
+
+def for_each_head(op: Builder, shared: ir.Value, query: ir.Value) -> ir.Value:
+    """Keys or values, each repeated for the neighbouring query heads that share it."""
+    few, many = dim(shared, 1), dim(query, 1)
+    if few == 1 or same_size(few, many):
+        return shared
+    if isinstance(few, int) and isinstance(many, int):
+        if many % few:
+            raise Unsupported(f"its {many} query heads do not divide among {few} key heads")
+        return op.Gather(shared, np.arange(many, dtype=np.int64) // (many // few), axis=1)
+    group = op.Div(size(op, query, 1), size(op, shared, 1))
+    return op.Gather(shared, op.Div(indices(op, query, 1), group), axis=1)
+
+
+def scores(op: Builder, query: ir.Value, key: ir.Value, scale: float | None) -> ir.Value:
+    key = op.Transpose(for_each_head(op, key, query), perm=[0, 1, 3, 2])
+    width = dim(query, 3) if isinstance(dim(query, 3), int) else dim(key, 2)
+    if scale is not None:
+        return scaled_product(op, query, key, scale)
+    if isinstance(width, int):
+        return scaled_product(op, query, key, 1 / math.sqrt(width))
+    dtype = need_dtype(query)
+    root = op.Sqrt(op.cast(size(op, query, 3), dtype if dtype == ir.DataType.DOUBLE else ir.DataType.FLOAT))
+    return op.MatMul(op.Div(query, op.cast(root, dtype)), key)
+
+
+def capped(op: Builder, logits: ir.Value, softcap: float) -> ir.Value:
+    return op.Mul(op.Tanh(op.Div(logits, softcap)), softcap) if softcap > 0 else logits
+
+
+def indices(op: Builder, x: ir.Value, axis: int) -> ir.Value:
+    """0, 1, 2 and so on along an axis."""
+    return op.Range(0, size(op, x, axis), 1)
+
+
+def query_positions(op: Builder, query: ir.Value, offset: ir.Value | None) -> ir.Value:
+    """A column to compare with the keys' indices. `offset` is a scalar, or comes from `per_batch`."""
+    column = op.Unsqueeze(indices(op, query, 2), [1])
+    return column if offset is None else op.Add(column, offset)
+
+
+def per_batch(op: Builder, lengths: ir.Value) -> ir.Value:
+    """One integer for each batch entry, shaped to broadcast against the scores."""
+    return op.Reshape(op.cast(lengths, ir.DataType.INT64), [-1, 1, 1, 1])
+
+
+def penalty(op: Builder, hidden: ir.Value, amount: float, like: ir.Value) -> ir.Value:
+    """An additive mask: `amount` where a key is hidden, and 0 elsewhere."""
+    dtype = need_dtype(like)
+    if dtype == ir.DataType.FLOAT16 and math.isfinite(amount):
+        amount = max(amount, float(np.finfo(np.float16).min))
+    return op.Where(hidden, op.const(amount, dtype), op.const(0, dtype))

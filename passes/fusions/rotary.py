@@ -1,0 +1,65 @@
+"""Rotary position embeddings."""
+
+import onnx_ir as ir
+
+from onnxfix.graph import Builder, inputs, need_dim, need_rank, options
+from onnxfix.passes.fusions import heads
+from onnxfix.passes.fusions.sizes import END, dim, part, size, vector
+from onnxfix.rewrite import Unsupported, rewrites
+
+
+@rewrites("RotaryEmbedding", opset=23)
+def decompose_rotary_embedding(op: Builder, node: ir.Node) -> ir.Value:
+    """Write RotaryEmbedding as Slice, Mul, Add and Concat."""
+    x, cos, sin, position_ids = inputs(node, 4)
+    given = options(node, interleaved=0, num_heads=0, rotary_embedding_dim=0)
+    is_flat = need_rank(x) == 3
+    if is_flat:
+        x = heads.unflatten(op, x, given.num_heads)
+    rotated = given.rotary_embedding_dim or dim(x, 3)
+    if isinstance(rotated, int) and isinstance(pairs := dim(cos, -1), int) and rotated != 2 * pairs:
+        raise Unsupported(f"it rotates {rotated} elements of each head, but has angles for {2 * pairs}")
+    if position_ids is not None:
+        cos, sin = op.Gather(cos, position_ids), op.Gather(sin, position_ids)
+    cos, sin = (op.Unsqueeze(angles, [2 if is_flat else 1]) for angles in (cos, sin))
+    end = given.rotary_embedding_dim or END
+    pieces = _rotated(op, x, cos, sin, end, interleaved=given.interleaved)
+    if end not in (END, dim(x, 3)):
+        pieces.append(part(op, x, end, END))
+    y = op.Concat(*pieces, axis=-1) if len(pieces) > 1 else pieces[0]
+    return heads.flatten(op, y) if is_flat else y
+
+
+@rewrites("com.microsoft::RotaryEmbedding", opset=23)
+def standard_rotary_embedding(op: Builder, node: ir.Node) -> ir.Value:
+    """Use the standard RotaryEmbedding, with a position for every token."""
+    x, position_ids, cos, sin = inputs(node, 4)
+    # No kernel reads `scale`, and `is_packed_batching` only turns off a check of the sequence length.
+    given = options(node, interleaved=None, num_heads=0, rotary_embedding_dim=0, scale=None, is_packed_batching=0)
+    is_flat = need_rank(x) == 3
+    if need_rank(position_ids, "position_ids") < 2:  # only the first token's position
+        row = op.Add(heads.indices(op, x, -2), position_ids)
+        position_ids = op.Expand(row, vector(op, size(op, x, 0), 1))
+    count = given.num_heads if is_flat else None
+    if is_flat and not given.rotary_embedding_dim:  # the kernel then takes the head size from the cache
+        count = need_dim(x, 2) // (2 * need_dim(cos, 1, "cos_cache")) if isinstance(dim(x, 2), int) else count
+    if count == 0:
+        raise Unsupported("it does not say how many heads it has, and its hidden size is not fixed")
+    rotated = given.rotary_embedding_dim or None
+    return op.RotaryEmbedding(
+        x, cos, sin, position_ids, interleaved=given.interleaved, num_heads=count, rotary_embedding_dim=rotated
+    )
+
+
+def _rotated(op: Builder, x: ir.Value, cos: ir.Value, sin: ir.Value, end: int, *, interleaved: int) -> list[ir.Value]:
+    """The first `end` elements of each head, in one or two pieces."""
+    if interleaved:
+        real, imaginary = (op.Slice(x, *(op.const([n]) for n in (start, end, -1, 2))) for start in (0, 1))
+    else:
+        middle = size(op, cos, -1)
+        real, imaginary = part(op, x, 0, middle), part(op, x, middle, end)
+    pair = [op.Sub(op.Mul(real, cos), op.Mul(imaginary, sin)), op.Add(op.Mul(imaginary, cos), op.Mul(real, sin))]
+    if not interleaved:
+        return pair
+    width = 2 * pairs if isinstance(pairs := dim(cos, -1), int) else -1
+    return [op.Reshape(op.Concat(*(op.Unsqueeze(half, [-1]) for half in pair), axis=-1), [0, 0, 0, width])]
