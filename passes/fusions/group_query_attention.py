@@ -31,7 +31,6 @@ _DEFAULTS = {
     "kv_cache_bit_width": 0,
     "sliding_window_cache": 0,
 }
-_AFTER_SOFTMAX = 2
 
 
 @rewrites("com.microsoft::GroupQueryAttention", opset=23)
@@ -56,10 +55,14 @@ def unfuse_group_query_attention(op: Builder, node: ir.Node) -> Outputs:
     total = op.Reshape(op.cast(total, ir.DataType.INT64), np.zeros(0, np.int64))
     last, new = heads.per_batch(op, last), size(op, query, 2)
     # The first prompt starts at 0 and may be padded on the right; any later step ends at `last`.
-    start = op.Where(op.Equal(total, new), 0, op.Sub(op.Add(last, 1), new))
+    is_first = op.Equal(total, new)
+    start = op.Where(is_first, 0, op.Sub(op.Add(last, 1), new))
     queries = heads.query_positions(op, query, start)
     if given.do_rotary:
-        positions = op.Squeeze(queries, [1, 3]) if position_ids is None else position_ids
+        positions = op.Squeeze(queries, [1, 3])
+        if position_ids is not None:  # of which the first prompt reads only the first
+            first = op.Gather(op.Reshape(position_ids, [-1]), op.const(0))
+            positions = op.Where(is_first, op.Add(positions, first), position_ids)
         query, key = (_rotated(op, given, x, cos, sin, positions) for x in (query, key))
     present_key, present_value = _caches(op, (past_key, past_value), (key, value), op.Add(start, new), total)
 
@@ -69,8 +72,10 @@ def unfuse_group_query_attention(op: Builder, node: ir.Node) -> Outputs:
     )
     hidden = _hidden_keys(op, given, queries, op.Range(0, total, 1), last)
     weights = _softmax(op, given, op.Add(logits, heads.penalty(op, hidden, -math.inf, query)), sink)
+    if given.local_window_size >= 0:  # a padding token's window can hold no key at all
+        weights = op.Where(hidden, 0.0, weights)
     y = heads.merge_heads(op, op.MatMul(weights, heads.for_each_head(op, value, query)))
-    return y, present_key, present_value, weights if given.qk_output == _AFTER_SOFTMAX else None
+    return y, present_key, present_value, {1: op.Where(hidden, 0.0, logits), 2: weights}.get(given.qk_output)
 
 
 def _as_heads(
@@ -115,10 +120,9 @@ def _caches(
 
 
 def _hidden_keys(op: Builder, given: SimpleNamespace, queries: ir.Value, keys: ir.Value, last: ir.Value) -> ir.Value:
-    newest = op.Min(queries, last) if given.causal else last
-    hidden = op.Greater(keys, newest)
+    hidden = op.Greater(keys, op.Min(queries, last) if given.causal else last)
     if given.local_window_size >= 0:
-        hidden = op.Or(hidden, op.LessOrEqual(keys, op.Sub(newest, given.local_window_size)))
+        hidden = op.Or(hidden, op.LessOrEqual(keys, op.Sub(queries, given.local_window_size)))
     return hidden
 
 

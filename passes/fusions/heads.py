@@ -76,7 +76,7 @@ def indices(op: Builder, x: ir.Value, axis: int) -> ir.Value:
     return op.Range(0, size(op, x, axis), 1)
 
 
-def query_positions(op: Builder, query: ir.Value, offset: ir.Value | None) -> ir.Value:
+def query_positions(op: Builder, query: ir.Value, offset: ir.Value | int | None) -> ir.Value:
     """A column to compare with the keys' indices. `offset` is a scalar, or comes from `per_batch`."""
     column = op.Unsqueeze(indices(op, query, 2), [1])
     return column if offset is None else op.Add(column, offset)
@@ -90,6 +90,6 @@ def per_batch(op: Builder, lengths: ir.Value) -> ir.Value:
 def penalty(op: Builder, hidden: ir.Value, amount: float, like: ir.Value) -> ir.Value:
     """An additive mask: `amount` where a key is hidden, and 0 elsewhere."""
     dtype = need_dtype(like)
-    if dtype == ir.DataType.FLOAT16 and math.isfinite(amount):
-        amount = max(amount, float(np.finfo(np.float16).min))
+    if math.isfinite(amount):
+        amount = max(amount, float(dtype.min))
     return op.Where(hidden, op.const(amount, dtype), op.const(0, dtype))

@@ -1,10 +1,11 @@
 """ONNX Runtime's Attention, which projects its input itself, and its MultiHeadAttention, which does not."""
 
+from collections.abc import Sequence
 from types import SimpleNamespace
 
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Outputs, inputs, need_dim, need_rank, options
+from onnxfix.graph import Builder, Outputs, inputs, need_dim, need_dtype, need_rank, options
 from onnxfix.passes.fusions import heads
 from onnxfix.passes.fusions.activations import plus
 from onnxfix.passes.fusions.sizes import END, dim, part, same_size, size
@@ -32,11 +33,9 @@ def unfuse_attention(op: Builder, node: ir.Node) -> Outputs:
         raise Unsupported("only its CUDA kernel defines the angles of do_rotary")
     projected = plus(op, op.MatMul(x, weights), bias)
     parts = op.emit("Split", [projected, given.qkv_hidden_sizes or None], {"axis": -1}, outputs=3)
-    query, key, value = (heads.split_heads(op, flat, given.num_heads) for flat in parts)
-    past_key, past_value = (None if past is None else op.Gather(past, op.const(index)) for index in (0, 1))
-    key, value = heads.after(op, past_key, key), heads.after(op, past_value, value)
-    offset = None if past_key is None else size(op, past_key, 2)
-    y, _ = _attend(op, given, query, key, value, mask, attention_bias, offset)
+    tokens = [heads.split_heads(op, flat, given.num_heads) for flat in parts]
+    pasts = [None if past is None else op.Gather(past, op.const(index)) for index in (0, 1)]
+    y, key, value, _ = _attend(op, given, tokens, pasts, mask, attention_bias)
     return y, op.Concat(op.Unsqueeze(key, [0]), op.Unsqueeze(value, [0]), axis=0)
 
 
@@ -49,14 +48,8 @@ def unfuse_multi_head_attention(op: Builder, node: ir.Node) -> Outputs:
         raise Unsupported(_SHARED_BUFFER)
     if (past_key is None) != (past_value is None):
         raise Unsupported("it has only one of past_key and past_value")
-    query, key, value = _as_heads(op, query, key, value, bias, given.num_heads)
-    offset = None if past_key is None else size(op, past_key, 2)
-    is_self_attention = same_size(dim(query, 2), dim(key, 2))
-    key, value = heads.after(op, past_key, key), heads.after(op, past_value, value)
-    if not is_self_attention:  # the kernel lets a lone query see every key
-        offset = op.Where(op.Equal(size(op, query, 2), 1), size(op, key, 2), 0 if offset is None else offset)
-    y, logits = _attend(op, given, query, key, value, mask, attention_bias, offset)
-    return y, key, value, logits
+    tokens = _as_heads(op, query, key, value, bias, given.num_heads)
+    return _attend(op, given, tokens, (past_key, past_value), mask, attention_bias)
 
 
 def _as_heads(
@@ -97,22 +90,25 @@ def _unpacked(op: Builder, packed: ir.Value, count: int) -> list[ir.Value]:
 def _attend(
     op: Builder,
     given: SimpleNamespace,
-    query: ir.Value,
-    key: ir.Value,
-    value: ir.Value,
+    tokens: Sequence[ir.Value],
+    pasts: Sequence[ir.Value | None],
     mask: ir.Value | None,
     attention_bias: ir.Value | None,
-    offset: ir.Value | None,
-) -> tuple[ir.Value, ir.Value]:
-    """The output, and the scores as Softmax gets them."""
+) -> list[ir.Value]:
+    """The output, the two caches, and the scores as Softmax gets them."""
+    (query, key, value), (past, past_value) = tokens, pasts
+    is_self_attention = same_size(dim(query, 2), dim(key, 2))
+    key, value = heads.after(op, past, key), heads.after(op, past_value, value)
     logits = plus(op, heads.scores(op, query, key, given.scale or None), attention_bias)
     keys = heads.indices(op, key, 2)
     if mask is not None:
         logits = op.Add(logits, heads.penalty(op, _padding(op, mask, query, keys), given.mask_filter_value, query))
     if given.unidirectional:
-        future = op.Greater(keys, heads.query_positions(op, query, offset))
-        logits = op.Add(logits, heads.penalty(op, future, given.mask_filter_value, query))
-    return heads.merge_heads(op, op.MatMul(op.Softmax(logits, axis=-1), value)), logits
+        future = op.Greater(keys, heads.query_positions(op, query, None if past is None else size(op, past, 2)))
+        if not is_self_attention:  # the kernel hides nothing from the last query
+            future = op.And(future, op.Less(heads.query_positions(op, query, 1), size(op, query, 2)))
+        logits = op.Where(future, float(need_dtype(query).min), logits)
+    return [heads.merge_heads(op, op.MatMul(op.Softmax(logits, axis=-1), value)), key, value, logits]
 
 
 def _padding(op: Builder, mask: ir.Value, query: ir.Value, keys: ir.Value) -> ir.Value:

@@ -40,15 +40,14 @@ def standard_rotary_embedding(op: Builder, node: ir.Node) -> ir.Value:
     if need_rank(position_ids, "position_ids") < 2:  # only the first token's position
         row = op.Add(heads.indices(op, x, -2), position_ids)
         position_ids = op.Expand(row, vector(op, size(op, x, 0), 1))
-    count = given.num_heads if is_flat else None
-    if is_flat and not given.rotary_embedding_dim:  # the kernel then takes the head size from the cache
-        count = need_dim(x, 2) // (2 * need_dim(cos, 1, "cos_cache")) if isinstance(dim(x, 2), int) else count
-    if count == 0:
-        raise Unsupported("it does not say how many heads it has, and its hidden size is not fixed")
-    rotated = given.rotary_embedding_dim or None
-    return op.RotaryEmbedding(
-        x, cos, sin, position_ids, interleaved=given.interleaved, num_heads=count, rotary_embedding_dim=rotated
-    )
+    settings = {"interleaved": given.interleaved, "rotary_embedding_dim": given.rotary_embedding_dim or None}
+    if not is_flat or given.rotary_embedding_dim:
+        return op.RotaryEmbedding(x, cos, sin, position_ids, num_heads=given.num_heads or None, **settings)
+    width = 2 * need_dim(cos, 1, "cos_cache")  # here the kernel ignores num_heads
+    if isinstance(hidden := dim(x, 2), int):
+        return op.RotaryEmbedding(x, cos, sin, position_ids, num_heads=hidden // width, **settings)
+    x = op.Transpose(op.Reshape(x, [0, 0, -1, width]), perm=heads.SWAP_HEADS_AND_SEQUENCE)
+    return heads.merge_heads(op, op.RotaryEmbedding(x, cos, sin, position_ids, **settings))
 
 
 def _rotated(op: Builder, x: ir.Value, cos: ir.Value, sin: ir.Value, end: int, *, interleaved: int) -> list[ir.Value]:

@@ -4,7 +4,7 @@ import itertools
 
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, dims
+from onnxfix.graph import Builder, constant, dims
 from onnxfix.graph.values import Dim
 
 END = 2**63 - 1  # for Slice
@@ -28,10 +28,11 @@ def size(op: Builder, x: ir.Value, axis: int) -> ir.Value:
 
 def vector(op: Builder, *elements: int | ir.Value) -> ir.Value:
     """Numbers and scalars as one 1-D tensor."""
-    known = [e if isinstance(e, int) or e.const_value is None else e.const_value.numpy().item() for e in elements]
+    known = [e if isinstance(e, int) or (fixed := constant(e)) is None else fixed.item() for e in elements]
     parts: list[ir.Value] = []
-    for is_fixed, run in itertools.groupby(known, lambda element: isinstance(element, int)):
-        parts += [op.const(list(run))] if is_fixed else [op.Reshape(element, [1]) for element in run]
+    for is_fixed, group in itertools.groupby(known, lambda element: isinstance(element, int)):
+        run = list(group)
+        parts += [op.const(run)] if is_fixed else [op.Reshape(element, [1]) for element in run]
     return parts[0] if len(parts) == 1 else op.Concat(*parts, axis=0)
 
 

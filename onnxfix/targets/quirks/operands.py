@@ -1,0 +1,25 @@
+"""What quirks ask about a node's inputs."""
+
+import onnx_ir as ir
+
+from onnxfix.graph import dims
+
+
+def has_input(node: ir.Node, position: int) -> bool:
+    return any(node.inputs[position : position + 1])
+
+
+def fixed(node: ir.Node, position: int, axis: int) -> int | None:
+    """The size of an input's axis; None if it is dynamic, or the input or the axis does not exist."""
+    shape = (dims(node.inputs[position]) if has_input(node, position) else None) or ()
+    size = shape[axis] if -len(shape) <= axis < len(shape) else None
+    return size if isinstance(size, int) else None
+
+
+def differ(left: int | None, right: int | None) -> bool:
+    return None not in (left, right) and left != right
+
+
+def is_broadcast(size: int | None, against: int | None) -> bool:
+    """Whether a size of 1 meets one that can be larger."""
+    return size == 1 and against != 1
