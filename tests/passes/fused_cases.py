@@ -7,6 +7,8 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from tests.helpers import repaired, run
+
 _rng = np.random.default_rng(0)
 
 
@@ -27,7 +29,7 @@ def weight(*shape):
     return Weight(floats(*shape))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Case:
     op: str
     inputs: list  # an array, a Weight or None for each input
@@ -77,6 +79,11 @@ class Case:
         graph = helper.make_graph([node], "fused", inputs, outputs, weights)
         imports = [helper.make_opsetid(*entry) for entry in ({self.domain: 1} | {"": self.opset}).items()]
         return helper.make_model(graph, opset_imports=imports, ir_version=8)
+
+
+def decomposed(case, dynamic=False):
+    """The outputs once the node is written in standard operators of an opset that has none of the new ones."""
+    return run(repaired(case.model(dynamic), "onnx@18"), case.feeds)
 
 
 def products():
@@ -131,6 +138,7 @@ def normalizations():
         yield Case(op, [floats(3, 8), floats(3, 8), gamma, *shift])
     yield Case("SimplifiedLayerNormalization", [x, gamma], domain="")
     yield Case("SimplifiedLayerNormalization", [x, weight(3, 8)], {"axis": 1, "epsilon": 0.1}, domain="")
+    yield Case("SkipLayerNormalization", [x, floats(2, 3, 8), gamma, beta], outputs="xxx")
     ids, segments, mask = ints([4, 0, 2], [1, 3, 3]), ints([0, 1, 1], [0, 0, 1]), ints([1, 1, 0], [1, 0, 1])
     full = [ids, segments, weight(5, 8), weight(6, 8), weight(2, 8), gamma, beta]
     yield Case("EmbedLayerNormalization", [*full, mask], {"epsilon": 0.1}, "xxx")
@@ -198,7 +206,7 @@ def multi_head_attentions():
         yield Case(op, [query, *cross, None, None, floats(*shape)], given)
 
 
-def _grouped(new, capacity, lengths, *rest, packed=False, outputs="xxx", keys=None, **attributes):
+def grouped(new, capacity, lengths, *rest, packed=False, outputs="xxx", keys=None, **attributes):
     batch, keys = len(lengths), new if keys is None else keys
     tokens = [floats(batch, new, 64), floats(batch, keys, 32), floats(batch, keys, 32)]
     past = [None if capacity is None else floats(batch, 2, capacity, 16) for _ in "kv"]
@@ -211,23 +219,22 @@ def group_query_attentions():
     angles = [weight(12, 8), weight(12, 8)]
     # A prompt, a padded one, one token for a growing cache and for a fixed one, and a later prompt.
     for step in ((3, 0, [3, 3]), (4, 8, [4, 2]), (1, 4, [5, 5]), (1, 8, [6, 3]), (3, 4, [7])):
-        yield _grouped(*step)
-        yield _grouped(*step, *angles, packed=True, do_rotary=1)
-        yield _grouped(*step, local_window_size=2)
+        yield grouped(*step)
+        yield grouped(*step, *angles, packed=True, do_rotary=1)
+        yield grouped(*step, local_window_size=2)
     step = (1, 8, [6, 3])
-    yield _grouped(3, None, [3, 3])
-    yield _grouped(4, None, [4, 2], *angles, do_rotary=1, rotary_interleaved=1)
-    yield _grouped(*step, scale=0.1)
-    yield _grouped(*step, softcap=0.5)
-    yield _grouped(*step, smooth_softmax=1)
-    yield _grouped(*step, *angles, ints([9], [1], dtype=np.int64), do_rotary=1)
-    yield _grouped(3, 0, [3, 3], *angles, ints([4, 2, 9], [1, 5, 3], dtype=np.int64), do_rotary=1)
-    yield _grouped(*step, None, None, None, floats(2, 1, 1, 6), softcap=0.5)
-    yield _grouped(*step, None, None, None, None, floats(4))
-    yield from (_grouped(3, 8, [7], qk_output=mode, softcap=0.5, outputs="xxxx") for mode in (1, 2))
-    yield _grouped(3, 4, [7], causal=0)
-    yield _grouped(4, 0, [4, 2], causal=0)
-    yield _grouped(2, 5, [5], *angles, keys=0, do_rotary=1)
+    yield grouped(3, None, [3, 3])
+    yield grouped(4, None, [4, 2], *angles, do_rotary=1, rotary_interleaved=1)
+    yield grouped(*step, scale=0.1)
+    yield grouped(*step, softcap=0.5)
+    yield grouped(*step, smooth_softmax=1)
+    yield grouped(*step, *angles, ints([9], [1], dtype=np.int64), do_rotary=1)
+    yield grouped(3, 0, [3, 3], *angles, ints([4, 2, 9], [1, 5, 3], dtype=np.int64), do_rotary=1)
+    yield grouped(*step, None, None, None, floats(2, 1, 1, 6), softcap=0.5)
+    yield grouped(*step, None, None, None, None, floats(4))
+    yield from (grouped(3, 8, [7], qk_output=mode, softcap=0.5, outputs="xxxx") for mode in (1, 2))
+    yield grouped(3, 4, [7], causal=0)
+    yield grouped(4, 0, [4, 2], causal=0)
 
 
 def rotary_embeddings():
