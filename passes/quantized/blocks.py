@@ -1,0 +1,98 @@
+"""Weights of a few bits each, with a scale for every block."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfix.graph import Builder, inputs, need_constant, need_dtype, need_rank, options
+from onnxfix.passes.quantized.linear import dequantized
+from onnxfix.passes.quantized.scaling import derived, in_whole_bytes, need_stored, reshaped, unpacked
+from onnxfix.rewrite import Unsupported, rewrites
+
+_UINT4, _UINT8 = ir.DataType.UINT4, ir.DataType.UINT8
+_QUANTIZES_ITS_INPUT = 4  # an accuracy_level
+
+
+@rewrites("com.microsoft::MatMulNBits", opset=21)
+def unfuse_blocked_matmul(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
+    """Add the bias in a node of its own, or write it as a blocked DequantizeLinear and MatMul.
+
+    4-bit weights stay 4 bits wide from opset 21, and take 8 bits below it. With `accuracy_level=4` the CPU also
+    quantizes the input, so dropping that needs `--allow-lossy`.
+    """
+    x, packed, scales, zero_points, groups, bias = inputs(node, 6)
+    given = options(node, K=0, N=0, bits=4, block_size=0, accuracy_level=0, weight_prepacked=0)
+    if bias is not None:
+        yield op.Add(op.like(node, node.inputs[:5])[0], bias)
+    if given.weight_prepacked:
+        raise Unsupported("its weights are packed for one kind of GPU")
+    in_order = np.arange(given.K) // given.block_size
+    if groups is not None and not np.array_equal(need_constant(groups, "g_idx")[: given.K], in_order):
+        raise Unsupported("its g_idx reorders the blocks")
+    if given.accuracy_level == _QUANTIZES_ITS_INPUT:
+        op.lossy("it no longer quantizes the input to int8, as accuracy_level=4 lets the CPU do")
+
+    blocks = -(-given.K // given.block_size)
+    has_float_zeros = zero_points is not None and need_dtype(zero_points) != _UINT8
+    dtype = _UINT4 if given.bits <= 4 else _UINT8
+    codes = _codes(op, packed, given.bits, dtype, (given.N, blocks * given.block_size), given.K, "weight")
+    scales = reshaped(op, scales, [given.N, blocks])
+    if has_float_zeros:
+        zeros = reshaped(op, zero_points, [given.N, blocks])
+        weight = op.cast(dequantized(op, codes, scales, zeros, 1, given.block_size), need_dtype(x))
+    else:
+        zeros = _zero_points(op, zero_points, given.bits, dtype, (given.N, blocks))
+        weight = op.DequantizeLinear(codes, scales, zeros, axis=1, block_size=given.block_size)
+    y = op.MatMul(x, op.Transpose(weight, perm=[1, 0]))
+    yield y if bias is None else op.Add(y, bias)
+
+
+def _codes(
+    op: Builder, packed: ir.Value, bits: int, dtype: ir.DataType, shape: tuple[int, ...], kept: int, role: str
+) -> ir.Value:
+    """Unpack a tensor of `shape` whose rows each begin on a byte, and keep the start of every row."""
+    if bits not in (2, 4, 8):
+        raise Unsupported(f"onnxfix does not know how {bits}-bit weights are packed")
+    tensor, (*rows, length) = need_stored(packed, role), shape
+    if tensor.size != math.prod(rows) * -(-length * bits // 8):
+        raise Unsupported(f"the size of its {role} does not match its attributes")
+    return derived(op, tensor, dtype, (*rows, kept), lambda array: unpacked(array.reshape(*rows, -1), bits)[..., :kept])
+
+
+def _zero_points(
+    op: Builder, packed: ir.Value | None, bits: int, dtype: ir.DataType, shape: tuple[int, ...]
+) -> ir.Value:
+    if packed is not None:
+        return _codes(op, packed, bits, dtype, shape, shape[-1], "zero point")
+    return derived(op, ir.Tensor(np.array(2 ** (bits - 1))), dtype, shape, lambda middle: np.full(shape, middle))
+
+
+@rewrites("com.microsoft::GatherBlockQuantized", opset=13)
+def unfuse_blocked_gather(op: Builder, node: ir.Node) -> ir.Value:
+    """Gather the codes, scales and zero points, then dequantize what was gathered.
+
+    The table takes 8 bits an element, since Gather reads no narrower type.
+    """
+    data, indices, scales, zero_points = inputs(node, 4)
+    given = options(node, bits=4, block_size=128, gather_axis=0, quantize_axis=1)
+    axes = need_rank(data, "table")
+    gather_axis, quantize_axis = given.gather_axis % axes, given.quantize_axis % axes
+    if not need_dtype(data, "table").is_integer():
+        raise Unsupported("its table holds floats")
+    if gather_axis == quantize_axis:
+        raise Unsupported("it gathers along the axis of its blocks")
+    if data.dtype == _UINT8:
+        if quantize_axis != axes - 1:
+            raise Unsupported("its blocks do not lie along the packed axis")
+        *rows, width = need_stored(data, "table").shape.numpy()
+        length = width * 8 // given.bits
+        data = _codes(op, data, given.bits, _UINT8, (*rows, length), length, "table")
+        zero_points = _zero_points(op, zero_points, given.bits, _UINT8, need_stored(scales, "scale").shape.numpy())
+    codes, steps, zeros = (
+        table and op.Gather(in_whole_bytes(op, table), indices, axis=gather_axis)
+        for table in (data, scales, zero_points)
+    )
+    axis = quantize_axis if quantize_axis < gather_axis else quantize_axis - axes
+    return op.cast(dequantized(op, codes, steps, zeros, axis, given.block_size), need_dtype(scales, "scale"))
