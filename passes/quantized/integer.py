@@ -32,6 +32,48 @@ _LARGEST_EXACT_SUM = 2**24  # float32 holds every integer up to here
 
 
 @rewrites("MatMulInteger", "ConvInteger", opset=13)
+def integer_product_in_float(op: Builder, node: ir.Node) -> ir.Value:
+    """Multiply the integers in float32, which the GPU can do.
+
+    This is exact while no sum can exceed 2^24. Longer sums need `--allow-lossy`, and so do the layers of a
+    quantized network. The file keeps its 8-bit weights; ONNX Runtime expands them when it loads the model.
+    """
+    x, w, x_zero, w_zero = inputs(node, 4)
+    is_part_of_a_layer = node.graph is None or origin(node) is not None
+    if is_part_of_a_layer or ((source := x.producer()) and op_name(source) == "DynamicQuantizeLinear"):
+        op.lossy(LEAVES_INTEGER_KERNELS)
+    elif _terms(node) * _reach(x, x_zero) * _reach(w, w_zero) > _LARGEST_EXACT_SUM:
+        op.lossy("it adds integers in float32, which rounds sums beyond 2^24")
+    if node.op_type == "MatMulInteger":
+        y = op.MatMul(centred(op, x, x_zero and _per_row(op, x_zero)), centred(op, w, w_zero))
+    else:
+        filters = centred(op, w, w_zero and along(op, w_zero, 0, w))
+        # cuDNN may choose an algorithm that leaves fractions.
+        y = op.Round(op.Conv(centred(op, x, x_zero), filters, **attributes(node)))
+    y = op.Cast(y, to=_INT32)
+    if cast := y.producer():
+        cast.meta[KEEPS_EVERY_VALUE] = True
+    return y
+
+
+def _terms(node: ir.Node) -> float:
+    """How many products each sum has."""
+    left, right = (dims(value) or (None, None) for value in node.inputs[:2])
+    inner = left[-1] if isinstance(left[-1], int) else right[max(0, len(right) - 2)]
+    sizes = right[1:] if node.op_type == "ConvInteger" else (inner,)
+    return math.prod(size if isinstance(size, int) else math.inf for size in sizes)
+
+
+def _reach(codes: ir.Value, zero_point: ir.Value | None) -> int:
+    """How far a code can be from its zero point."""
+    dtype = need_dtype(codes)
+    zeros = np.zeros(1) if is_zero(zero_point) else contents(zero_point)
+    if zeros is None or zeros.dtype == object:
+        return 255
+    return int(max(dtype.max - int(zeros.min()), int(zeros.max()) - dtype.min))
+
+
+@rewrites("MatMulInteger", "ConvInteger", opset=13)
 def unsigned_integer_product(op: Builder, node: ir.Node) -> ir.Value:
     """Shift the operands to uint8, and subtract per-channel zero points afterwards. The result is the same.
 
@@ -72,48 +114,6 @@ def _per_row(op: Builder, parameter: ir.Value) -> ir.Value:
     if is_single(parameter):
         return scalar(op, parameter)
     return reshaped(op, parameter, [-1, 1]) if need_rank(parameter, "zero point") == 1 else parameter
-
-
-@rewrites("MatMulInteger", "ConvInteger", opset=13)
-def integer_product_in_float(op: Builder, node: ir.Node) -> ir.Value:
-    """Multiply the integers in float32, which the GPU can do.
-
-    This is exact while no sum can exceed 2^24. Longer sums need `--allow-lossy`, and so do the layers of a
-    quantized network. The file keeps its 8-bit weights; ONNX Runtime expands them when it loads the model.
-    """
-    x, w, x_zero, w_zero = inputs(node, 4)
-    is_part_of_a_layer = node.graph is None or origin(node) is not None
-    if is_part_of_a_layer or ((source := x.producer()) and op_name(source) == "DynamicQuantizeLinear"):
-        op.lossy(LEAVES_INTEGER_KERNELS)
-    elif _terms(node) * _reach(x, x_zero) * _reach(w, w_zero) > _LARGEST_EXACT_SUM:
-        op.lossy("it adds integers in float32, which rounds sums beyond 2^24")
-    if node.op_type == "MatMulInteger":
-        y = op.MatMul(centred(op, x, x_zero and _per_row(op, x_zero)), centred(op, w, w_zero))
-    else:
-        filters = centred(op, w, w_zero and along(op, w_zero, 0, w))
-        # cuDNN may choose an algorithm that leaves fractions.
-        y = op.Round(op.Conv(centred(op, x, x_zero), filters, **attributes(node)))
-    y = op.Cast(y, to=_INT32)
-    if cast := y.producer():
-        cast.meta[KEEPS_EVERY_VALUE] = True
-    return y
-
-
-def _terms(node: ir.Node) -> float:
-    """How many products each sum has."""
-    left, right = (dims(value) or (None, None) for value in node.inputs[:2])
-    inner = left[-1] if isinstance(left[-1], int) else right[max(0, len(right) - 2)]
-    sizes = right[1:] if node.op_type == "ConvInteger" else (inner,)
-    return math.prod(size if isinstance(size, int) else math.inf for size in sizes)
-
-
-def _reach(codes: ir.Value, zero_point: ir.Value | None) -> int:
-    """How far a code can be from its zero point."""
-    dtype = need_dtype(codes)
-    zeros = np.zeros(1) if is_zero(zero_point) else contents(zero_point)
-    if zeros is None or zeros.dtype == object:
-        return 255
-    return int(max(dtype.max - int(zeros.min()), int(zeros.max()) - dtype.min))
 
 
 @rewrites("QLinearMatMul", "QLinearConv", opset=21)
