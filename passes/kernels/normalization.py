@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Outputs, inputs, need_dtype, need_rank, options
+from onnxfix.graph import Builder, Outputs, dims, inputs, need_dtype, need_rank, options
 from onnxfix.rewrite import rewrites
 
 
@@ -20,12 +20,12 @@ def decompose_layer_norm(op: Builder, node: ir.Node) -> Outputs:
     wide = op.cast(x, working_type(x))
     mean = op.ReduceMean(wide, axes=axes)
     centred = op.Sub(wide, mean)
-    deviation = op.Sqrt(op.Add(op.ReduceMean(op.Pow(centred, op.const(2, wide.dtype)), axes=axes), given.epsilon))
-    y = op.Mul(op.Div(centred, deviation), op.cast(scale, working_type(x)))
-    if bias is not None:
-        y = op.Add(y, op.cast(bias, working_type(x)))
+    deviation = op.Sqrt(op.Add(op.ReduceMean(_square(op, centred, scale, bias), axes=axes), given.epsilon))
+    # With float32 weights after a Cast from float16, 1.16 and 1.17 fuse this into a node that has no CPU kernel.
+    y = op.Mul(op.cast(op.Div(centred, deviation), need_dtype(scale)), scale)
+    y = y if bias is None else op.Add(y, bias)
     stash = ir.DataType(given.stash_type)
-    return op.cast(y, need_dtype(scale)), op.cast(mean, stash), op.cast(op.Reciprocal(deviation), stash)
+    return y, op.cast(mean, stash), op.cast(op.Reciprocal(deviation), stash)
 
 
 @rewrites("RMSNormalization", opset=23)
@@ -34,7 +34,7 @@ def decompose_rms_norm(op: Builder, node: ir.Node) -> Outputs:
     x, scale = inputs(node, 2)
     given = options(node, axis=-1, epsilon=1e-5, stash_type=1)
     wide = op.cast(x, working_type(x))
-    mean_square = op.ReduceMean(op.Pow(wide, op.const(2, wide.dtype)), trailing_axes(x, given.axis))
+    mean_square = op.ReduceMean(_square(op, wide, scale), trailing_axes(x, given.axis))
     return op.Mul(op.cast(op.Div(wide, op.Sqrt(op.Add(mean_square, given.epsilon))), need_dtype(scale)), scale)
 
 
@@ -62,6 +62,16 @@ def decompose_group_norm(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     for normalize in (as_instances, by_moments):
         y = op.Reshape(normalize(op.Reshape(op.cast(x, dtype), [0, given.num_groups, -1])), op.Shape(x))
         yield op.cast(op.Add(op.Mul(y, per_channel(scale)), per_channel(bias)), need_dtype(x))
+
+
+def _square(op: Builder, x: ir.Value, *weights: ir.Value | None) -> ir.Value:
+    """ONNX Runtime fuses the form with Pow and leaves the one with Mul alone.
+
+    Some releases fuse too eagerly: they lose a float64 epsilon, and fail on a weight that has to be broadcast.
+    """
+    sizes = [(dims(value) or (None,))[-1] for value in weights if value is not None]
+    is_safe = x.dtype == ir.DataType.FLOAT and all(isinstance(size, int) and size > 1 for size in sizes)
+    return op.Pow(x, op.const(2, x.dtype)) if is_safe else op.Mul(x, x)
 
 
 def trailing_axes(x: ir.Value, first: int) -> list[int]:
