@@ -5,12 +5,15 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from onnxfix.errors import OnnxfixError
 from onnxfix.graph import schemas
 from onnxfix.graph.builder import Builder
 from onnxfix.graph.editor import Editor
 from onnxfix.graph.functions import instantiate
 from onnxfix.graph.inference import set_declarations_aside
-from onnxfix.graph.nodes import ORIGIN, all_nodes, attribute_key, consumers, op_name, release, subgraphs
+from onnxfix.graph.nodes import ORIGIN, all_nodes, attribute_key, consumers, is_used, label, op_name, release, subgraphs
+
+FUNCTION_OPSET = "onnxfix.function_opset"  # on an inlined node whose function imports another version of its operator
 
 
 @dataclass
@@ -51,25 +54,30 @@ class InlinedFunctions:
         editor, model = self._editor, self._editor.model
         function = model.functions[call.op_identifier()]
         nodes, results = instantiate(function, call.inputs, call.attributes)
-        op = Builder(editor.opset)
         for node in all_nodes(nodes):
             # ONNX Runtime reads a body at the model's opset, whatever the function imports.
-            node.version = model.opset_imports.get(node.domain) or function.opset_imports.get(node.domain, 1)
+            own = function.opset_imports.get(node.domain, 1)
+            node.version = model.opset_imports.get(node.domain) or own
+            if not node.domain and schemas.since(node.op_type, own) != schemas.since(node.op_type, node.version):
+                node.meta[FUNCTION_OPSET] = own
             for body in subgraphs(node):
                 set_declarations_aside(body)
+        # Every node stays, even one that this call does not need: ONNX Runtime inlines that one too.
+        op = Builder(editor.opset)
         op.adopt(nodes)
-        draft = op.draft(call, results)
+        outputs = _own_outputs(op, call, results)
+        nodes = op.take()
         graph = call.graph
         assert graph is not None
-        editor.insert(draft.nodes, before=call)
-        for node in all_nodes(draft.nodes):
+        editor.insert(nodes, before=call)
+        for node in all_nodes(nodes):
             del node.meta[ORIGIN]  # the model's own nodes, not rewrites
-        for old, new in zip(call.outputs, draft.outputs, strict=True):
+        for old, new in zip(call.outputs, outputs, strict=True):
             if new is not None:
                 editor.redirect(old, new)
         graph.remove(call)
-        record = _Call(call, list(draft.nodes), list(draft.outputs))
-        for node in list(self._outermost_calls(draft.nodes)):
+        record = _Call(call, list(nodes), outputs)
+        for node in list(self._outermost_calls(nodes)):
             inner = self._inline(node)
             release([node])
             if node in record.body:
@@ -80,19 +88,20 @@ class InlinedFunctions:
         return record
 
     def restore(self) -> None:
-        model = self._editor.model
+        model, changed = self._editor.model, self._editor.changed
         for call in self._calls:
             if self._is_intact(call):
                 self._outline(call)
             else:
                 release([call.node])
+        self._editor.changed = changed
         called = self._reachable(model.graph)
         inlined = {identifier for call in self._calls for identifier in self._reachable([call.node])}
         for identifier, function in list(model.functions.items()):
-            if identifier not in called and (identifier in inlined or self._opset != self._editor.opset):
-                del model.functions[identifier]
-            elif "" in function.opset_imports:
+            if identifier in called and "" in function.opset_imports:
                 function.opset_imports[""] = self._editor.opset
+            elif identifier not in called and (identifier in inlined or self._opset != self._editor.opset):
+                del model.functions[identifier]
 
     def _reachable(self, nodes: Iterable[ir.Node]) -> set[ir.OperatorIdentifier]:
         functions, found = self._editor.model.functions, set()
@@ -110,17 +119,17 @@ class InlinedFunctions:
         internal = (value for node in call.body for value in node.outputs if value not in call.outputs)
         if any(value.is_graph_output() or not inside.issuperset(consumers(value)) for value in internal):
             return False
-        # The function may hold nodes and attributes that this call did not use, and that no opset step has seen.
+        if any(value is not None and value.graph is None for value in call.node.inputs):
+            return False
         bodies = (self._editor.model.functions[identifier] for identifier in self._reachable([call.node]))
-        written = [node for body in bodies for node in all_nodes(body) if not self._is_call(node)]
-        return self._opset == self._editor.opset or all(self._survives_move(node, inside) for node in written)
+        return not any(self._refers_to_a_lost_attribute(node) for body in bodies for node in all_nodes(body))
 
-    def _survives_move(self, node: ir.Node, inlined: set[ir.Node]) -> bool:
-        op = op_name(node)
-        if schemas.since(op, self._opset) == schemas.since(op, self._editor.opset):
-            return True
-        has_references = any(found.is_ref() for found in node.attributes.values())
-        return not has_references and any(op_name(other) == op for other in inlined)
+    def _refers_to_a_lost_attribute(self, node: ir.Node) -> bool:
+        """An attribute that the call leaves unset is not in the inlined node, so no opset step has seen it."""
+        schema = None if node.domain else schemas.onnx_schema(node.op_type, self._editor.opset)
+        return schema is not None and any(
+            a.is_ref() and a.name not in schema.attributes for a in node.attributes.values()
+        )
 
     def _outline(self, call: _Call) -> None:
         old = call.node
@@ -138,6 +147,17 @@ class InlinedFunctions:
         graph.remove(call.body)
         release(call.body)
         old.resize_inputs(0)
+
+
+def _own_outputs(op: Builder, call: ir.Node, results: list[ir.Value | None]) -> list[ir.Value | None]:
+    """A value of the body for each output of the call, even where the function returns an input, or one value twice."""
+    outputs: list[ir.Value | None] = []
+    for position, old in enumerate(call.outputs):
+        new = results[position] if position < len(results) and old.name != "" else None
+        if new is None and is_used(old):
+            raise OnnxfixError(f"the function {call.op_type} does not compute its output {position} for {label(call)}")
+        outputs.append(op.Identity(new) if new is not None and (new in call.inputs or new in outputs) else new)
+    return outputs
 
 
 def _wiring(call: _Call) -> Hashable:
