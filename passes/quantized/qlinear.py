@@ -49,7 +49,7 @@ def unfuse_quantized_reduction(op: Builder, node: ir.Node) -> ir.Value:
 
 def _reduced(op: Builder, node: ir.Node, x: ir.Value) -> ir.Value:
     if node.op_type == "QLinearSoftmax":
-        given = options(node, axis=None, opset=13)
+        given = options(node, axis=-1, opset=13)
         if given.opset >= 13:
             return op.Softmax(x, axis=given.axis)
         return op.emit("Softmax", [x], {"axis": given.axis}, version=11)[0]
