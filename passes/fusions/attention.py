@@ -62,8 +62,6 @@ def _additive(op: Builder, mask: ir.Value, key: ir.Value, *, may_be_short: bool)
     dtype = need_dtype(key)
     if need_dtype(mask, "mask") == ir.DataType.BOOL:
         mask = op.Where(mask, op.const(0, dtype), op.const(-math.inf, dtype))
-    elif not need_dtype(mask).is_floating_point():
-        raise Unsupported("ONNX does not say whether an integer mask selects keys or is added to the scores")
     mask = op.cast(mask, dtype)
     if not may_be_short or same_size(dim(mask, -1), dim(key, 2)):
         return mask

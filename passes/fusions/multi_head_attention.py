@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Outputs, inputs, need_dim, need_dtype, need_rank, options
+from onnxfix.graph import Builder, Outputs, inputs, need_dtype, need_rank, options
 from onnxfix.passes.fusions import heads
 from onnxfix.passes.fusions.activations import plus
 from onnxfix.passes.fusions.sizes import END, dim, part, same_size, size
@@ -81,7 +81,7 @@ def _packed_bias(op: Builder, bias: ir.Value, count: int) -> ir.Value:
 
 def _unpacked(op: Builder, packed: ir.Value, count: int) -> list[ir.Value]:
     """From (batch, sequence, heads, count, head size)."""
-    if need_rank(packed) != 5 or need_dim(packed, 3) != count:
+    if need_rank(packed) != 5:
         raise Unsupported("it lacks a key or a value, and its other inputs are not packed")
     stacked = op.Transpose(packed, perm=[3, 0, 2, 1, 4])
     return [op.Gather(stacked, op.const(index)) for index in range(count)]

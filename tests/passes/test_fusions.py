@@ -16,7 +16,7 @@ from tests.passes.fused_cases import STANDARD, WITH_CPU_KERNELS, Case, decompose
 
 CASES = [*WITH_CPU_KERNELS, *STANDARD]
 _ONLY_IN_FLOAT32 = ("FusedGemm", "Range")
-ONE_OF_EACH = {(case.domain, case.op): case for case in CASES if case.op not in _ONLY_IN_FLOAT32}.values()
+ONE_OF_EACH = {(case.domain, case.op): case for case in CASES[::-1] if case.op not in _ONLY_IN_FLOAT32}.values()
 
 
 def expected(case):
@@ -98,7 +98,6 @@ _PROJECTED, _TOKENS = [floats(2, 3, 8), weight(8, 24), weight(24)], [floats(2, 3
         (grouped(1, 4, [3], k_quant_type="PER_TENSOR"), "quantized"),
         (grouped(1, 4, [3], sliding_window_cache=1, local_window_size=2), "sliding_window_cache"),
         (Case("SkipSimplifiedLayerNormalization", [*_TOKENS[:2], weight(8)], outputs="xxx"), "statistics"),
-        (Case("Attention", [*[floats(1, 1, 2, 4)] * 3, ints([1, 0], [1, 1])], domain="", opset=23), "integer mask"),
     ],
     ids=str,
 )

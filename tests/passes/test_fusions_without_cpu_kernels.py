@@ -1,6 +1,5 @@
 """Fused operators that only CUDA or ARM can run, against their definitions in NumPy."""
 
-import itertools
 import math
 
 import numpy as np
@@ -41,7 +40,8 @@ def test_bias_softmax(bias_shape, axis, repeats, dynamic):
     assert_same(decomposed(case, dynamic), [(powers / powers.sum(1, keepdims=True)).reshape(x.shape)])
 
 
-@pytest.mark.parametrize(("is_packed", "limit"), itertools.product((False, True), (0.0, 0.5)))
+@pytest.mark.parametrize("is_packed", [False, True])
+@pytest.mark.parametrize("limit", [0.0, 0.5])
 def test_swiglu(is_packed, limit):
     gate, up = floats(2, 6), floats(2, 6)
     given = {"limit": limit, "activation_alpha": 1.7, "activation_beta": 1.0}

@@ -46,7 +46,8 @@ def _gated(node: ir.Node) -> list[Dims]:
 
 def _skip_layer_norm(node: ir.Node) -> list[Dims]:
     shape = dims(node.inputs[0])
-    return [shape, None, None, shape]
+    statistics = None if shape is None else (*shape[:-1], 1)
+    return [shape, statistics, statistics, shape]
 
 
 def _embed_layer_norm(node: ir.Node) -> list[Dims]:
@@ -85,6 +86,19 @@ def _group_query_attention(node: ir.Node) -> list[Dims]:
     return [(batch, sequence, _share(size, heads, 1)), cache, cache, (batch, heads, sequence, None)]
 
 
+def _unblocked(node: ir.Node) -> list[Dims]:
+    channels = attribute(node, "channels")
+    return [(None, None, None, channels) if attribute(node, "channels_last") else (None, channels, None, None)]
+
+
+def _rank_changed(node: ir.Node) -> list[Dims]:
+    data = dims(node.inputs[0])
+    if node.op_type == "ExpandDims":
+        return [None if data is None else (None,) * (len(data) + 1)]
+    indices = dims(node.inputs[1])
+    return [(*indices[:-1], *data[indices[-1] :])] if data and indices and isinstance(indices[-1], int) else []
+
+
 def _share(size: Dim, numerator: int, denominator: int) -> Dim:
     return size * numerator // denominator if isinstance(size, int) and denominator else None
 
@@ -94,6 +108,7 @@ SHAPE_RULES = {
     **for_ops(like_input, "Gelu FastGelu BiasGelu QuickGelu BiasAdd BiasSoftmax RotaryEmbedding Trilu"),
     **for_ops(same_rank, "Pad ConvTransposeWithDynamicPads"),
     **for_ops(lambda node: [(None,)] * 3, "Range Unique"),
+    **for_ops(_rank_changed, "ExpandDims GatherND"),
     **for_ops(_matmul, "FusedMatMul FusedMatMulActivation TransposeMatMul FusedGemm GemmFastGelu"),
     **for_ops(_conv, "FusedConv NhwcConv NhwcFusedConv"),
     **for_ops(_grid_sample, "GridSample"),
@@ -104,6 +119,7 @@ SHAPE_RULES = {
     **for_ops(_attention, "Attention"),
     **for_ops(_multi_head_attention, "MultiHeadAttention"),
     **for_ops(_group_query_attention, "GroupQueryAttention"),
-    **for_ops(same_rank, "ReorderInput ReorderOutput Conv Upsample", domain="com.microsoft.nchwc"),
+    **for_ops(same_rank, "ReorderInput Conv Upsample", domain="com.microsoft.nchwc"),
+    **for_ops(_unblocked, "ReorderOutput", domain="com.microsoft.nchwc"),
     **for_ops(same_rank, "MaxPool AveragePool GlobalMaxPool GlobalAveragePool", domain="com.microsoft.nchwc"),
 }

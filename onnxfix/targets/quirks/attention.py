@@ -49,6 +49,11 @@ def _is_causal_across(node: ir.Node) -> bool:
     return bool(attribute(node, "is_causal")) and differ(fixed(node, _QUERY, _SEQUENCE), fixed(node, _KEY, _SEQUENCE))
 
 
+def _builds_a_mask(node: ir.Node) -> bool:
+    is_boolean = has_input(node, _MASK) and type_name(node.inputs[_MASK]) == "bool"
+    return is_boolean or has_input(node, _LENGTHS) or bool(attribute(node, "is_causal"))
+
+
 def _scores_mode(node: ir.Node) -> int | None:
     return int(attribute(node, "qk_matmul_output_mode", 0)) if wants(node, 3) else None
 
@@ -102,6 +107,13 @@ QUIRKS = [
             _scores_mode(node) == 1
             or (attribute(node, "softcap") and (has_input(node, _MASK) or attribute(node, "is_causal")))
         ),
+    ),
+    Quirk(
+        "Attention",
+        "Attention returns the lowest float for a masked score, not -inf",
+        Effect.WRONG,
+        runtimes("cpu", first="1.23"),
+        lambda node: _scores_mode(node) == 2 and _builds_a_mask(node),
     ),
     Quirk(
         "Attention",
