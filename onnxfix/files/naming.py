@@ -1,28 +1,31 @@
 """Gives each value a name of its own, since the IR cannot hold a graph that defines one name twice."""
 
 import itertools
-from collections import ChainMap, Counter
+from collections import ChainMap, Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any, Literal
 
 import onnx
 
 from onnxfix.files import protos
+from onnxfix.graph.marks import Redefinition
 
 
-def separate_duplicates(scopes: list[protos.Scope]) -> list[tuple[str, bool]]:
-    """Rename redefinitions in place. Returns each such name, and whether a reader could have meant either value.
+def separate_duplicates(scopes: list[protos.Scope]) -> list[Redefinition]:
+    """Rename redefinitions in place. A reader gets the nearest definition before it, and a graph output the last.
 
-    A reader gets the nearest definition before it, and a graph output the last.
+    `scopes` begins with the main graph, whose input and output names stay.
     """
     taken = {name for scope in scopes for name in _definitions(scope)}
-    renamed = []
+    found: list[Redefinition] = []
     for scope in scopes:
         if isinstance(scope, onnx.GraphProto):
-            renamed += _drop_repeated_initializers(scope)
-        repeated = [name for name, count in Counter(_definitions(scope)).items() if count > 1]
-        if repeated:
-            ambiguous = _rename(scope, set(repeated), taken)
-            renamed += [(name, name in ambiguous) for name in repeated]
-    return renamed
+            found += _drop_repeats(scope.initializer, "initializer")
+            if scope is scopes[0]:  # a subgraph's inputs go by position
+                found += _drop_repeats(scope.input, "input")
+        if repeated := [name for name, count in Counter(_definitions(scope)).items() if count > 1]:
+            found += _rename(scope, repeated, taken, is_main=scope is scopes[0])
+    return found
 
 
 def _given(scope: protos.Scope) -> list[str]:
@@ -35,39 +38,51 @@ def _definitions(scope: protos.Scope) -> list[str]:
     return [*_given(scope), *(name for node in scope.node for name in node.output if name)]
 
 
-def _drop_repeated_initializers(graph: onnx.GraphProto) -> list[tuple[str, bool]]:
-    """Of two initializers with one name, ONNX Runtime uses the last."""
-    last = {tensor.name: position for position, tensor in enumerate(graph.initializer)}
-    dropped = [position for position, tensor in enumerate(graph.initializer) if last[tensor.name] != position]
-    found = [(graph.initializer[p].name, graph.initializer[p] != graph.initializer[last[graph.initializer[p].name]])
-             for p in dropped]  # fmt: skip
-    for position in reversed(dropped):
-        del graph.initializer[position]
+def _drop_repeats(entries: Any, role: Literal["input", "initializer"]) -> list[Redefinition]:
+    """Keep the last of each name, as ONNX Runtime does with initializers."""
+    last = {entry.name: position for position, entry in enumerate(entries)}
+    dropped = [(position, entry) for position, entry in enumerate(entries) if last[entry.name] != position]
+    found = [Redefinition(entry.name, role, entry != entries[last[entry.name]]) for _, entry in dropped]
+    for position, _ in reversed(dropped):
+        del entries[position]
     return found
 
 
-def _rename(scope: protos.Scope, repeated: set[str], taken: set[str]) -> set[str]:
-    current = {name: name for name in _given(scope) if name in repeated}
-    results = set(scope.output) if isinstance(scope, onnx.FunctionProto) else {info.name for info in scope.output}
-    remaining = Counter(name for node in scope.node for name in node.output if name in repeated)
-    ambiguous, unread = set(), set[str]()
+def _rename(scope: protos.Scope, repeated: list[str], taken: set[str], *, is_main: bool) -> Iterator[Redefinition]:
+    given = set(_given(scope)).intersection(repeated)
+    suffixes = {name: itertools.count(1) for name in repeated}
+    remaining = Counter(name for node in scope.node for name in node.output if name in suffixes)
+    current, unread, ambiguous = {name: name for name in given}, set(given), set()
+    aliases: dict[str, list[str]] = defaultdict(list)
     for node in scope.node:
-        for name in _follow(node, ChainMap(current)) & repeated:
+        for name in _follow(node, ChainMap(current)) & suffixes.keys():
             if name not in current:  # read before any definition, so the order says nothing
                 ambiguous.add(name)
             unread.discard(name)
         for position, name in enumerate(node.output):
-            if name in repeated:
-                remaining[name] -= 1
-                is_given = name in _given(scope)
-                if name in unread or (is_given and name in results):  # the earlier value may have been the one meant
-                    ambiguous.add(name)
-                fresh = (f"{name}_{n}" for n in itertools.count(1) if f"{name}_{n}" not in taken)
-                current[name] = name if not remaining[name] and not is_given else next(fresh)
+            if name not in suffixes:
+                continue
+            if name in unread:  # nothing computes a value in vain, so some later reader may have meant it
+                ambiguous.add(name)
+            unread.add(name)
+            remaining[name] -= 1
+            current[name] = name
+            if remaining[name] or name in given:
+                current[name] = next(alias for n in suffixes[name] if (alias := f"{name}_{n}") not in taken)
                 node.output[position] = current[name]
                 taken.add(current[name])
-                unread.add(name)
-    return ambiguous
+                aliases[name].append(current[name])
+
+    clashing = set()
+    if isinstance(scope, onnx.FunctionProto):
+        scope.output[:] = [current.get(name, name) for name in scope.output]
+    elif is_main:
+        clashing = given.intersection(info.name for info in scope.output)
+    else:
+        for info in scope.output:
+            info.name = current.get(info.name, info.name)
+    for name in repeated:
+        yield Redefinition(name, "interface" if name in clashing else "value", name in ambiguous, tuple(aliases[name]))
 
 
 def _follow(node: onnx.NodeProto, current: ChainMap[str, str]) -> set[str]:

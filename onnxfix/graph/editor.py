@@ -43,8 +43,9 @@ class Editor:
 
     @cached_property
     def _taken(self) -> set[str | None]:
-        graph = self.model.graph
-        return {value.name for value in all_values(graph)} | {node.name for node in all_nodes(graph)}
+        roots = [self.model.graph, *(function.graph for function in self.model.functions.values())]
+        values = {value.name for root in roots for value in all_values(root)}
+        return values | {node.name for root in roots for node in all_nodes(root)}
 
     def fresh_name(self, stem: str) -> str:
         """A name that no node or value has, in any scope."""

@@ -10,13 +10,15 @@ import onnx
 import onnx_ir as ir
 
 from onnxfix.graph import arithmetic, contrib
-from onnxfix.graph.nodes import all_graphs, all_values, attribute, attribute_key, op_name, subgraphs
+from onnxfix.graph.nodes import all_graphs, all_nodes, all_values, attribute, attribute_key, op_name, subgraphs
 from onnxfix.graph.schemas import OpSchema, onnx_schema
 from onnxfix.graph.values import CONTENTS, Dim, contents, dims, shape_dims, stored_tensor, type_name, value_key
 
 DECLARED = "onnxfix.declared"
 _ERROR = "onnxfix.inference_error"
+_BORROWS_SIZES = "onnxfix.borrows_sizes"
 _CACHE_LIMIT = 50_000
+_TRIAL_SIZE = 352  # survives five halvings, and is no size that models are exported with
 _DEEPEST_REFINED_LOOP = 3  # a loop's body is inferred until it is stable, which multiplies with nesting
 
 
@@ -76,8 +78,34 @@ def infer_graph(graph: ir.Graph) -> None:
     """Declarations fill the gaps that inference leaves; their sizes do only if none of them has proved stale."""
     walk = _Walk(trust_sizes=True)
     walk.graph(graph, [])
+    graph.meta[_BORROWS_SIZES] = walk.borrowed_size
     if walk.met_stale_size:
         _Walk(trust_sizes=False).graph(graph, [])
+
+
+def trial_dims(graph: ir.Graph) -> dict[ir.Value, tuple[Dim, ...] | None]:
+    """The shapes that one size of the dynamic inputs leads to. Empty if no declared size could differ from them."""
+    dynamic = {
+        value: value.shape for value in graph.inputs if not all(isinstance(size, int) for size in dims(value) or ())
+    }
+    if not (dynamic and graph.meta.get(_BORROWS_SIZES)):
+        return {}
+    for value in dynamic:
+        value.shape = ir.Shape([size if isinstance(size, int) else _TRIAL_SIZE for size in dims(value) or ()])
+    _Walk(trust_sizes=False).graph(graph, [])
+    found = {value: dims(value) for value in all_values(graph) if value not in dynamic}
+    for value, shape in dynamic.items():
+        value.shape = shape
+    infer_graph(graph)
+    return found
+
+
+def rejected_at_load(graph: ir.Graph) -> set[ir.Node]:
+    """The nodes whose inference error shows without evaluating shape arithmetic, as when a session is created."""
+    _Walk(trust_sizes=True, evaluates=False).graph(graph, [])
+    found = set(filter(inference_error, all_nodes(graph)))
+    infer_graph(graph)
+    return found
 
 
 def infer_node(node: ir.Node) -> None:
@@ -85,9 +113,9 @@ def infer_node(node: ir.Node) -> None:
 
 
 class _Walk:
-    def __init__(self, trust_sizes: bool) -> None:
-        self.trust_sizes = trust_sizes
-        self.met_stale_size = False
+    def __init__(self, trust_sizes: bool, evaluates: bool = True) -> None:
+        self.trust_sizes, self.evaluates = trust_sizes, evaluates
+        self.met_stale_size = self.borrowed_size = False
         self.loop_depth = 0
 
     def graph(self, graph: ir.Graph, given: Sequence[Annotation]) -> list[Annotation]:
@@ -108,7 +136,7 @@ class _Walk:
         for position, value in enumerate(node.outputs):
             self._annotate(value, annotations[position] if position < len(annotations) else _UNKNOWN)
         if node.outputs and node.inputs:
-            known = arithmetic.evaluate(node)
+            known = arithmetic.evaluate(node) if self.evaluates else None
             if known is not None or CONTENTS in node.outputs[0].meta:
                 node.outputs[0].meta[CONTENTS] = known
 
@@ -125,7 +153,7 @@ class _Walk:
         annotations, error = _ask_onnx(schema, node)
         if error or _ERROR in node.meta:
             node.meta[_ERROR] = error
-        if annotations and (computed := arithmetic.computed_dims(node)) is not None:
+        if annotations and self.evaluates and (computed := arithmetic.computed_dims(node)) is not None:
             return [Annotation(annotations[0].type, computed)]
         return annotations
 
@@ -144,6 +172,7 @@ class _Walk:
         if len(inferred) != len(stated) or any(isinstance(b, int) and a not in (None, b) for a, b in pairs):
             self.met_stale_size = True
             return inferred
+        self.borrowed_size |= any(a is None and isinstance(b, int) for a, b in pairs)
         # A declared name is no evidence: exporters give one name to sizes that differ.
         return tuple(b if a is None and isinstance(b, int) and self.trust_sizes else a for a, b in pairs)
 

@@ -1,9 +1,21 @@
 """Keys in `meta` by which the reader tells the passes what the IR cannot hold."""
 
+from typing import Literal, NamedTuple
+
+
+class Redefinition(NamedTuple):
+    """A name that one graph defines twice."""
+
+    name: str
+    role: Literal["input", "initializer", "value", "interface"]  # the last: both an input and a computed output
+    is_ambiguous: bool  # whether a reader could have meant another definition than the one that it got
+    aliases: tuple[str, ...] = ()  # the new names of the other definitions
+
+
 # On the model.
 PINNED_NAMES = "onnxfix.pinned_names"  # set[str]: values that its training graphs refer to
 FILE_FAULTS = "onnxfix.file_faults"  # list[tuple[str, str]]: (what, where); saving anew cures each
-RENAMED = "onnxfix.renamed"  # list[tuple[str, bool]]: (a name defined twice, whether its readers are ambiguous)
+RENAMED = "onnxfix.renamed"  # list[Redefinition]
 
 # On a tensor.
 EXTERNAL = "onnxfix.external"  # it came from an external data file

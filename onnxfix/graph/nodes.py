@@ -107,14 +107,21 @@ def all_nodes(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:
     """Each node, then the nodes of its subgraphs."""
     for node in nodes:
         yield node
-        for graph in subgraphs(node):
-            yield from all_nodes(graph)
+        if node.attributes:
+            for graph in subgraphs(node):
+                yield from all_nodes(graph)
 
 
 def all_graphs(graph: ir.Graph) -> Iterator[ir.Graph]:
     yield graph
     for node in all_nodes(graph):
         yield from subgraphs(node)
+
+
+def model_graphs(model: ir.Model) -> Iterator[ir.Graph]:
+    """The main graph, the functions' bodies, and every subgraph of either."""
+    for root in (model.graph, *(function.graph for function in model.functions.values())):
+        yield from all_graphs(root)
 
 
 def all_values(graph: ir.Graph) -> Iterator[ir.Value]:

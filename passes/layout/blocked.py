@@ -98,9 +98,8 @@ class Filter:
     @cached_property
     def extent(self) -> tuple[int, int]:
         """The output and input channels up to the last that is not all zero."""
-        used = self.unpacked().any(axis=(2, 3))
-        outputs, channels = (int(np.flatnonzero(used.any(axis)).max(initial=-1)) + 1 for axis in (1, 0))
-        return outputs, channels
+        outputs, channels = np.nonzero(self.unpacked().any(axis=(2, 3)))
+        return int(outputs.max(initial=-1)) + 1, int(channels.max(initial=-1)) + 1
 
 
 class Layout:

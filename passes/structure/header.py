@@ -60,6 +60,8 @@ def ir_version(context: Context) -> Iterator[Defect]:
     model's element types and function overloads need.
     """
     model = context.model
+    if context.editor.changed:  # a rewrite may have brought in a newer type
+        model.ir_version = max(model.ir_version, _needed(model)[0])
     if not context.target.minds(problem := _too_new(model.ir_version)):
         return
     readable = min(_newest_ir(runtime) for runtime in problem.runtimes & context.target.runtimes)

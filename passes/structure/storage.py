@@ -2,9 +2,25 @@
 
 from collections.abc import Iterator
 
-from onnxfix.graph import marks
+from onnxfix.graph import all_nodes, label, marks, op_name, stored_tensor
+from onnxfix.graph.nodes import SMALL
 from onnxfix.rewrite import Context, Defect, Stage, repairs
 from onnxfix.targets import Problem
+
+_EXTERNAL = Problem(
+    "storage",
+    "a tensor that shape inference reads is in external data",
+    error="Cannot parse data from external tensors",
+)
+# The first input whose values decide the shape of the operator's output.
+_SHAPE_INPUTS_FROM = dict.fromkeys(
+    "BlackmanWindow ConstantOfShape HammingWindow HannWindow MelWeightMatrix Range".split(), 0
+) | dict.fromkeys(
+    """AffineGrid CenterCropPad Col2Im DFT Expand OneHot Pad ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax
+    ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Reshape Resize STFT Slice Split SplitToSequence Squeeze
+    Tile TopK Unsqueeze Upsample""".split(),
+    1,
+)
 
 
 @repairs(Stage.STRUCTURE)
@@ -12,3 +28,17 @@ def rewrite_storage(context: Context) -> Iterator[Defect]:
     """Write the weights to a data file beside the model."""
     for fault, where in context.model.meta.get(marks.FILE_FAULTS, ()):
         yield Defect(Problem("storage", fault), where, mend=lambda: None)
+
+
+@repairs(Stage.TYPES)
+def inline_shape_tensors(context: Context) -> Iterator[Defect]:
+    """Store small tensors in the model file itself.
+
+    Saving with `size_threshold=0` moves shapes, axes and pads to the data file too, where shape inference cannot read
+    them, so no release loads the model.
+    """
+    for node in all_nodes(context.model.graph):
+        if (first := _SHAPE_INPUTS_FROM.get(op_name(node))) is not None:
+            tensors = [tensor for tensor in map(stored_tensor, node.inputs[first:]) if tensor is not None]
+            if any(tensor.size < SMALL and tensor.meta.get(marks.EXTERNAL) for tensor in tensors):
+                yield Defect(_EXTERNAL, label(node), mend=lambda: None)  # the writer keeps these inline

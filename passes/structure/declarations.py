@@ -1,0 +1,150 @@
+"""Types and shapes that a file declares, and that its graph contradicts."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import onnx_ir as ir
+
+from onnxfix.graph import all_graphs, consumers, dims, type_name
+from onnxfix.graph.inference import Declaration, declare, declared, trial_dims
+from onnxfix.graph.nodes import all_values
+from onnxfix.graph.values import Dim, shape_dims
+from onnxfix.passes.kernels.type_ranges import ORDINARY
+from onnxfix.rewrite import Context, Defect, Stage, repairs
+from onnxfix.targets import EVERYWHERE, ORT, STANDARD, Effect, Problem
+
+_STANDARD = frozenset([STANDARD])
+_TYPE = Problem(
+    "element-type",
+    "a value is declared with a type that it does not have",
+    error="Type Error: Type of output arg of node does not match expected type",
+)
+_SHAPE = Problem(
+    "stale-shape",
+    "a value is declared with a shape that it does not have",
+    Effect.WRONG,
+    error="Shape mismatch attempting to re-use buffer",
+)
+_OUTPUT_SHAPE = "an output is declared with a shape that it does not have"
+_HARMLESS = Problem("stale-shape", _OUTPUT_SHAPE, Effect.HINT, error="does not match actual shape")
+_REFUSED = Problem("stale-shape", _OUTPUT_SHAPE, runtimes=_STANDARD)
+_NEGATIVE = Problem("stale-shape", "a known size is declared as -1", runtimes=_STANDARD)
+_UNDECLARED = Problem("stale-shape", "an input or output is declared without its type or rank", runtimes=_STANDARD)
+
+
+@repairs(Stage.TYPES, order=3)
+def correct_declarations(context: Context) -> Iterator[Defect]:
+    """Replace the declared type or shape by the one that the graph computes.
+
+    ONNX Runtime believes `value_info`: it folds Shape nodes and shares buffers by it. After a model's inputs have been
+    resized or made dynamic, the old sizes give wrong answers or failed runs. Once one size has proved stale, the other
+    declared sizes that cannot be confirmed are dropped too.
+    """
+    graph = context.model.graph
+    trial = trial_dims(graph)
+    interface = {*graph.inputs, *graph.outputs}
+    values = [value for value in all_values(graph) if declared(value) and value not in interface]
+    for value in values:
+        if _has_stale_type(value):
+            refusing = EVERYWHERE if value.producer() or value.is_graph_input() else _STANDARD
+            yield Defect(_TYPE.within(refusing), value.name or "", partial(_redeclare_type, value))
+
+    stale = [value for value in (*values, *dict.fromkeys(graph.outputs)) if _has_stale_shape(value, trial)]
+    mended: list[ir.Value] = []
+    for value in stale:
+        yield Defect(_shape_problem(context, value), value.name or "", partial(mended.append, value))
+    if context.target.minds(_NEGATIVE):
+        for value in filter(_has_negative_size, (*values, *dict.fromkeys(graph.outputs))):
+            yield Defect(_NEGATIVE, value.name or "", partial(mended.append, value))
+    if mended:
+        _redeclare_shapes(graph, [*values, *mended], set(mended), trial)
+
+    for value in dict.fromkeys([*graph.inputs, *graph.outputs]):
+        kind, shape = declared(value) or Declaration(None, None)
+        is_rankless = isinstance(kind, ir.TensorType) and shape is None
+        # A numeric output that is declared as another number is for `cast_mismatched_types` to settle.
+        if value.producer() and _has_stale_type(value) and not _are_numbers(kind, value.type):
+            yield Defect(_TYPE, value.name or "", partial(_redeclare_type, value))
+        elif (kind is None or is_rankless) and (value.producer() or is_rankless):
+            is_known = value.type is not None and (value.shape is not None or not isinstance(value.type, ir.TensorType))
+            mend = partial(declare, value, Declaration(kind or value.type, value.shape)) if is_known else None
+            yield Defect(_UNDECLARED, value.name or "", mend, reason="it cannot be inferred")
+
+
+def _are_numbers(*kinds: ir.TypeProtocol | None) -> bool:
+    return all(isinstance(kind, ir.TensorType) and kind.dtype in ORDINARY for kind in kinds)
+
+
+def _has_stale_type(value: ir.Value) -> bool:
+    declaration = declared(value)
+    return bool(declaration and declaration.type and type_name(value) and declaration.type != value.type)
+
+
+def _redeclare_type(value: ir.Value) -> None:
+    declaration = declared(value)
+    declare(value, Declaration(value.type, declaration.shape if declaration else None))
+
+
+def _declared_dims(value: ir.Value) -> tuple[Dim, ...] | None:
+    declaration = declared(value)
+    return None if declaration is None or declaration.shape is None else shape_dims(declaration.shape)
+
+
+def _has_negative_size(value: ir.Value) -> bool:
+    """ONNX Runtime reads it as unknown, and onnx as a number."""
+    declaration = declared(value)
+    pairs = zip((declaration and declaration.shape) or (), dims(value) or (), strict=False)
+    return any(isinstance(stated, int) and stated < 0 and isinstance(actual, int) for stated, actual in pairs)
+
+
+def _conflict(stated: tuple[Dim, ...] | None, actual: tuple[Dim, ...] | None, *, or_dynamic: bool = False) -> bool:
+    if stated is None or actual is None:
+        return False
+    known = (int, str) if or_dynamic else int
+    pairs = zip(stated, actual, strict=False)
+    return len(stated) != len(actual) or any(isinstance(a, int) and isinstance(b, known) and a != b for a, b in pairs)
+
+
+def _has_stale_shape(value: ir.Value, trial: dict[ir.Value, tuple[Dim, ...] | None]) -> bool:
+    stated = _declared_dims(value)
+    return _conflict(stated, dims(value), or_dynamic=True) or _conflict(stated, trial.get(value))
+
+
+def _shape_problem(context: Context, value: ir.Value) -> Problem:
+    is_contradicted = _conflict(_declared_dims(value), dims(value))
+    if value.is_initializer():  # ONNX Runtime goes by the tensor
+        return _SHAPE.within(_STANDARD)
+    if value.graph is not context.model.graph or not value.is_graph_output() or consumers(value):
+        return _SHAPE if is_contradicted else _SHAPE.within(ORT)
+    return _REFUSED if is_contradicted and context.target.minds(_REFUSED) else _HARMLESS
+
+
+def _redeclare_shapes(
+    graph: ir.Graph, values: list[ir.Value], stale: set[ir.Value], trial: dict[ir.Value, tuple[Dim, ...] | None]
+) -> None:
+    """The values of a graph's interface keep their rank and the names of their dimensions; the others need no shape."""
+    interfaces = {value for scope in all_graphs(graph) for value in (*scope.inputs, *scope.outputs)}
+    distrusts_rest = any(not value.is_graph_output() for value in stale)
+    for value in dict.fromkeys(values):
+        declaration, stated, actual = declared(value), _declared_dims(value), dims(value)
+        if declaration is None or stated is None:
+            continue
+        if value in stale and value in interfaces:
+            corrected = (
+                actual if actual is None or len(actual) != len(stated) else _merged(stated, actual, trial.get(value))
+            )
+            declare(value, declaration._replace(shape=None if corrected is None else ir.Shape(corrected)))
+        elif value not in interfaces and (value in stale or distrusts_rest):
+            declare(value, declaration._replace(shape=None))
+
+
+def _merged(stated: tuple[Dim, ...], actual: tuple[Dim, ...], tried: tuple[Dim, ...] | None) -> list[Dim]:
+    merged = []
+    for old, new, seen in zip(stated, actual, tried if tried and len(tried) == len(actual) else actual, strict=True):
+        if not isinstance(old, int):
+            merged.append(old or new)
+        elif new is not None and new != old:
+            merged.append(new)
+        else:
+            merged.append(old if seen in (None, old) else None)
+    return merged

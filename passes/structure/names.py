@@ -1,0 +1,113 @@
+"""Names that are given twice."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import onnx_ir as ir
+
+from onnxfix.graph import Editor, all_nodes, marks, subgraphs
+from onnxfix.graph.nodes import model_graphs
+from onnxfix.passes.structure.scopes import Nested, nested_graphs, own_values
+from onnxfix.rewrite import Context, Defect, Stage, repairs
+from onnxfix.targets import ORT, STANDARD, Effect, Problem
+
+_NODE = Problem("names", "two nodes have the same name", runtimes=ORT, error="two nodes with same node name")
+_VALUE = Problem("names", "a value is defined twice", error="Duplicate definition of name")
+_REDEFINITIONS = {
+    "value": _VALUE,
+    "interface": _VALUE,
+    "input": Problem("names", "an input is listed twice", error="Duplicate definition-site"),
+    "initializer": Problem("names", "two initializers have the same name", runtimes=frozenset([STANDARD])),
+}
+_SHADOWING_VALUE = Problem(
+    "names", "a subgraph redefines an outer name", error="Graph must be in single static assignment (SSA) form"
+)
+_SHADOWING_WEIGHT = Problem(
+    "names", "a subgraph's initializer hides an outer value that a sibling reads", Effect.WRONG, ORT
+)
+
+
+@repairs(Stage.STRUCTURE)
+def rename_duplicate_nodes(context: Context) -> Iterator[Defect]:
+    """Give each node a name of its own.
+
+    `onnx.checker` accepts two nodes with one name in a graph, and ONNX Runtime does not.
+    """
+    for graph in model_graphs(context.model):
+        seen = set()
+        for node in graph:
+            if node.name and node.name in seen:
+                yield Defect(_NODE, node.name, partial(_rename, context.editor, node))
+            seen.add(node.name)
+
+
+@repairs(Stage.STRUCTURE)
+def rename_duplicate_values(context: Context) -> Iterator[Defect]:
+    """Give each value a name of its own; a reader gets the nearest definition before it.
+
+    That is a guess, and needs `--allow-lossy`, if it leaves a definition unread or a reader comes before them all.
+    """
+    # The names were separated when the file was read. What is left is to accept that, or to take it back.
+    unaccepted: dict[str | None, str] = {}
+    for name, role, is_ambiguous, aliases in context.model.meta.get(marks.RENAMED, ()):
+        accepted: list[str] = []
+        if role == "interface":
+            yield Defect(_VALUE, name, reason="the model's input and its output cannot both keep that name")
+        else:
+            loss = "the definitions differ, and the last one before each use is taken" if is_ambiguous else None
+            yield Defect(_REDEFINITIONS[role], name, partial(accepted.append, name), loss=loss)
+        if not accepted:
+            unaccepted |= dict.fromkeys(aliases, name)
+    if unaccepted:
+        for value in (value for graph in model_graphs(context.model) for node in graph for value in node.outputs):
+            value.name = unaccepted.get(value.name, value.name)
+
+
+@repairs(Stage.STRUCTURE, order=1)
+def rename_shadowing_values(context: Context) -> Iterator[Defect]:
+    """Rename the value inside the subgraph, so that it no longer hides the outer one.
+
+    ONNX Runtime refuses a node output that repeats an outer name. With an initializer that does, it passes the outer
+    value instead as soon as another subgraph of the same node reads that.
+    """
+    for nested in nested_graphs(context.model):
+        for value in own_values(nested.graph):
+            if (outer := nested.earlier.get(value.name)) is None:
+                continue
+            if value.producer():
+                yield Defect(_SHADOWING_VALUE, value.name or "", partial(_unshadow, context.editor, value, outer))
+            elif not value.is_graph_input() and _is_read_within(nested, outer):
+                yield Defect(_SHADOWING_WEIGHT, value.name or "", partial(_rename, context.editor, value))
+
+
+@repairs(Stage.TIDY, order=1)
+def separate_scopes(context: Context) -> Iterator[Defect]:
+    """Rename what a subgraph names like an outer value, since a rewrite may have made it read or follow that value."""
+    for nested in nested_graphs(context.model):
+        for value in own_values(nested.graph):
+            if nested.anywhere.get(value.name, value) is not value:
+                _rename(context.editor, value)
+    yield from ()
+
+
+def _rename(editor: Editor, named: ir.Node | ir.Value) -> None:
+    named.name = editor.fresh_name(named.name or "")
+
+
+def _unshadow(editor: Editor, inner: ir.Value, outer: ir.Value) -> None:
+    """Whatever reads the name before the subgraph redefines it means the outer value."""
+    producer = inner.producer()
+    assert producer is not None and producer.graph is not None
+    for node in producer.graph:
+        for reader in all_nodes([node]):
+            for position, value in enumerate(reader.inputs):
+                if value is inner:
+                    reader.replace_input_with(position, outer)
+        if node is producer:
+            break
+    _rename(editor, inner)
+
+
+def _is_read_within(nested: Nested, outer: ir.Value) -> bool:
+    inside = {node for body in subgraphs(nested.owner) for node in all_nodes(body)}
+    return not inside.isdisjoint(outer.consumers())

@@ -1,0 +1,171 @@
+"""Element types that do not fit together, as float16 converters and old exporters leave them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfix.graph import Builder, Editor, constant, label, op_name, schemas, stored_tensor, subgraphs
+from onnxfix.graph.inference import declared, infer_node
+from onnxfix.passes.kernels.type_ranges import FLOATS, HALVES, ORDINARY, holds
+from onnxfix.passes.structure.results import branch_defects, output_defects
+from onnxfix.passes.structure.stand_ins import promoted, rounds_to, same_kind
+from onnxfix.rewrite import Context, Defect, Stage, repairs
+from onnxfix.targets import Problem, legality
+from onnxfix.targets.tables import Parameter, Schema, newest_schema
+
+_T = ir.DataType
+_STAND_INS = (_T.FLOAT, _T.INT32, _T.INT64, _T.DOUBLE, _T.BOOL)
+_FINEST_EXACT_SCALE = 64  # a float16 scale that is a multiple of 1/64 is taken to be the one that was meant
+
+
+class _Choice(NamedTuple):
+    """For the operands that one type constraint ties together."""
+
+    compute: ir.DataType
+    result: ir.DataType
+    loss: str | None = None
+
+
+@repairs(Stage.TYPES, order=2)
+def cast_mismatched_types(context: Context) -> Iterator[Defect]:
+    """Cast the values to the types that fit.
+
+    Operands of different precision meet in the narrower type where the model shows that it was meant: a stale Cast
+    whose output is declared that way, or a constant that fits it. Otherwise they meet in the wider one. An input that
+    must stay float32, such as Resize's scales, is widened again. The model's outputs keep their declared types.
+
+    Mixing integers with floats is resolved as PyTorch would. That is a guess, and needs `--allow-lossy`.
+    """
+    yield from _defects(context.editor, context.model.graph, is_stale=False)
+    yield from output_defects(context.editor)
+
+
+def _defects(editor: Editor, graph: ir.Graph, *, is_stale: bool) -> Iterator[Defect]:
+    """Each mend changes the types after it, so they are inferred again as the walk goes on."""
+    for node in list(graph):
+        if is_stale:
+            infer_node(node)
+        for defect in _node_defects(editor, node, is_stale):
+            is_stale = True
+            yield defect
+
+
+def _node_defects(editor: Editor, node: ir.Node, is_stale: bool) -> Iterator[Defect]:
+    if bodies := subgraphs(node):
+        for body in bodies:
+            yield from _defects(editor, body, is_stale=is_stale)
+        yield from branch_defects(editor, node)
+        infer_node(node)
+        return
+    op, opset = op_name(node), node.version or 1
+    reason = legality.violation(node, opset)
+    schema = reason and (schemas.standard_schema(op, opset) or newest_schema(op, opset))
+    if not schema or legality.malformation(node) or not (choices := _choices(node, schema)):
+        return
+    problem = Problem("element-type", f"{op} {reason}", error="Type Error")
+    loss = next((choice.loss for choice in choices.values() if choice.loss), None)
+    yield Defect(problem, label(node), partial(_retype, editor, node, schema, choices), loss=loss)
+
+
+def _constraint(parameters: Sequence[Parameter], position: int) -> str:
+    return parameters[min(position, len(parameters) - 1)].type
+
+
+def _choices(node: ir.Node, schema: Schema) -> dict[str, _Choice]:
+    groups: dict[str, list[ir.Value]] = defaultdict(list)
+    for position, value in enumerate(node.inputs):
+        if value is not None and isinstance(value.type, ir.TensorType) and value.dtype in ORDINARY:
+            groups[_constraint(schema.inputs, position)].append(value)
+    choices = {}
+    for key, operands in groups.items():
+        names = schema.allowed(next(parameter for parameter in schema.inputs if parameter.type == key))
+        allowed = [dtype for dtype in ORDINARY if dtype.name.lower() in names]
+        results = [value for position, value in enumerate(node.outputs) if _constraint(schema.outputs, position) == key]
+        types = {value.dtype for value in operands if value.dtype}
+        choice = _meeting_type(operands, types, _declared_type(results[0]) if results else None)
+        if choice.compute not in allowed and (stand_in := _stand_in(node, operands, choice, allowed)):
+            choices[key] = stand_in
+        elif len(types) > 1:
+            choices[key] = choice
+    return choices
+
+
+def _declared_type(value: ir.Value) -> ir.DataType | None:
+    declaration = declared(value)
+    return declaration.type.dtype if declaration and isinstance(declaration.type, ir.TensorType) else None
+
+
+def _meeting_type(operands: list[ir.Value], types: set[ir.DataType], wanted: ir.DataType | None) -> _Choice:
+    wide = promoted(types)
+    if len(types) == 1:
+        return _Choice(wide, wide)
+    flowing = [value.dtype for value in operands if value.dtype and stored_tensor(value) is None]
+    loss = None if same_kind(*types) else "it guesses that the operands are promoted as in PyTorch"
+    prevailing = [value for value in operands if value.dtype and same_kind(value.dtype, wide)]
+    for meant in [wanted] if wanted in types else flowing:
+        if meant and same_kind(meant, wide) and all(_was_meant_as(value, meant) for value in prevailing):
+            return _Choice(meant, meant, loss)
+    return _Choice(wide, wanted if wanted in types and wanted and same_kind(wanted, wide) else wide, loss)
+
+
+def _was_meant_as(value: ir.Value, dtype: ir.DataType) -> bool:
+    if value.dtype == dtype or (value.producer() and _declared_type(value) == dtype):
+        return True
+    tensor = stored_tensor(value)
+    return tensor is not None and rounds_to(tensor, dtype)
+
+
+def _stand_in(node: ir.Node, operands: list[ir.Value], choice: _Choice, allowed: list[ir.DataType]) -> _Choice | None:
+    """The type to use where the operator does not take the operands' own."""
+    own, offered = choice.compute, [dtype for dtype in _STAND_INS if dtype in allowed]
+    later = range((node.version or 1) + 1, schemas.NEWEST_OPSET + 1)
+    if own not in HALVES and any(_takes(node, opset) for opset in later):
+        return None  # nothing is wrong but the opset, which the planner chooses
+    if wider := next((dtype for dtype in offered if same_kind(dtype, own) and holds(dtype, own)), None):
+        return _Choice(wider, choice.result, choice.loss or _rounded_scales(node, operands))
+    if narrower := next((dtype for dtype in offered if same_kind(dtype, own)), None):
+        is_exact = all(_was_meant_as(value, narrower) for value in operands)
+        return _Choice(narrower, choice.result, choice.loss if is_exact else "it narrows an operand to what fits")
+    if own in FLOATS and _T.INT64 in offered:
+        offered = [_T.INT64]
+    return _Choice(offered[0], offered[0], "it guesses that an operand was meant to be converted") if offered else None
+
+
+def _takes(node: ir.Node, opset: int) -> bool:
+    return (
+        not node.domain and bool(schemas.standard_schema(node.op_type, opset)) and not legality.violation(node, opset)
+    )
+
+
+def _rounded_scales(node: ir.Node, operands: list[ir.Value]) -> str | None:
+    if node.op_type in ("Resize", "Upsample"):
+        known = (scales for value in operands if (scales := constant(value)) is not None and value.dtype in HALVES)
+        if any(np.any(scales.astype(np.float64) * _FINEST_EXACT_SCALE % 1) for scales in known):
+            return "the scales were rounded to half precision, which can change the output's size"
+    return None
+
+
+def _retype(editor: Editor, node: ir.Node, schema: Schema, choices: dict[str, _Choice]) -> None:
+    op = Builder(editor.opset if node.domain else node.version or editor.opset)
+    operands = []
+    for position, value in enumerate(node.inputs):
+        if value is not None and (choice := choices.get(_constraint(schema.inputs, position))):
+            value = op.cast(_before_stale_cast(value, choice.compute), choice.compute)
+        operands.append(value)
+    results = []
+    for position, value in enumerate(op.like(node, operands)):
+        choice = choices.get(_constraint(schema.outputs, position))
+        results.append(op.cast(value, choice.result) if choice and value.name != "" else value)
+    editor.replace(node, op.draft(node, results))
+
+
+def _before_stale_cast(value: ir.Value, dtype: ir.DataType) -> ir.Value:
+    """The input of a Cast that should have been to `dtype`; else the value itself."""
+    cast = value.producer()
+    if cast and op_name(cast) == "Cast" and cast.inputs and value.dtype != dtype == _declared_type(value):
+        return cast.inputs[0] or value
+    return value

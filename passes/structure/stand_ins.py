@@ -1,0 +1,34 @@
+"""Which type a value can be given without changing what it means."""
+
+from collections.abc import Collection
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfix.passes.kernels.type_ranges import FLOATS, INTEGERS, ORDINARY, holds
+
+_T = ir.DataType
+
+
+def same_kind(*types: ir.DataType) -> bool:
+    return any(all(dtype in kind for dtype in types) for kind in (FLOATS, INTEGERS, [_T.BOOL]))
+
+
+def promoted(types: Collection[ir.DataType]) -> ir.DataType:
+    """The type that PyTorch would compute in: floats prevail over integers, and the wider over the narrower."""
+    kind = next(kind for kind in (FLOATS, INTEGERS, (_T.BOOL,)) if not set(kind).isdisjoint(types))
+    ranked = [dtype for dtype in kind if dtype in types]
+    return next((wide for wide in (*ranked, *kind) if all(holds(wide, dtype) for dtype in ranked)), ranked[-1])
+
+
+def rounds_to(tensor: ir.TensorProtocol, dtype: ir.DataType) -> bool:
+    """Whether converting a constant does no more than round it: nothing overflows, and it does not vanish."""
+    if tensor.dtype not in ORDINARY or not same_kind(tensor.dtype, dtype):
+        return False
+    array = tensor.numpy()
+    with np.errstate(over="ignore"):
+        converted = array.astype(dtype.numpy())
+    if dtype not in FLOATS:
+        return np.array_equal(array, converted)
+    exact, rounded = (held.astype(np.float64)[np.isfinite(array)] for held in (array, converted))
+    return bool(np.abs(exact - rounded).max(initial=0) <= float(dtype.eps) * np.abs(exact).max(initial=0))

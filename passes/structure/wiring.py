@@ -1,0 +1,117 @@
+"""How nodes are connected and ordered."""
+
+import graphlib
+from collections.abc import Iterator
+from functools import partial
+
+import onnx_ir as ir
+
+from onnxfix.graph import Editor, all_nodes, label
+from onnxfix.graph.nodes import model_graphs
+from onnxfix.passes.structure.scopes import nested_graphs
+from onnxfix.rewrite import Context, Defect, Stage, repairs
+from onnxfix.targets import EVERYWHERE, ORT, STANDARD, Problem
+
+_OUTER_OUTPUT = Problem(
+    "wiring", "a subgraph returns an outer value", error="is an outer scope value being returned directly"
+)
+_PASSED_THROUGH = Problem(
+    "wiring", "a function returns its input", runtimes=ORT, error="failed validating the check: !(it.GetName().empty())"
+)
+_UNSORTED = Problem("wiring", "the nodes are not sorted", error="Nodes in a graph must be topologically sorted")
+_CYCLE = Problem("damaged", "the graph has a cycle", error="the graph is not acyclic")
+_DANGLING = Problem(
+    "damaged",
+    "a node reads a value that nothing defines",
+    error="is not a graph input, initializer, or output of a previous node",
+)
+_UNPRODUCED = Problem("damaged", "nothing produces an output", error="Graph output does not exist in the graph")
+_SURPLUS = Problem(
+    "damaged",
+    "a call has more inputs or outputs than its function",
+    runtimes=ORT,
+    error="Number of actual parameters cannot exceed number of formal parameters",
+)
+_LONGEST_LISTED_CYCLE = 8
+
+
+@repairs(Stage.STRUCTURE, order=2)
+def copy_returned_values(context: Context) -> Iterator[Defect]:
+    """Return the value through an Identity.
+
+    A subgraph may not return a value of an enclosing graph as it is, nor a function one of its inputs.
+    """
+    editor = context.editor
+    for nested in nested_graphs(context.model):
+        for position, value in enumerate(nested.graph.outputs):
+            if _is_undefined(value) and (outer := nested.anywhere.get(value.name)):
+                yield Defect(_OUTER_OUTPUT, value.name or "", partial(_copy, editor, nested.graph, position, outer))
+    for function in context.model.functions.values():
+        for position, value in enumerate(function.outputs):
+            if value.is_graph_input():
+                yield Defect(_PASSED_THROUGH, function.name, partial(_copy, editor, function.graph, position, value))
+
+
+@repairs(Stage.STRUCTURE, order=3)
+def sort_nodes(context: Context) -> Iterator[Defect]:
+    """Put each node after those that it reads from.
+
+    ONNX Runtime sorts the main graph by itself, but neither subgraphs nor functions. A cycle cannot be repaired.
+    """
+    for graph in list(model_graphs(context.model)):
+        if (early := _first_misplaced(graph)) is None:
+            continue
+        try:
+            order = list(graphlib.TopologicalSorter({node: _sources(node) for node in graph}).static_order())
+        except graphlib.CycleError as error:
+            cycle = [label(node) for node in error.args[1]]
+            path = cycle if len(cycle) <= _LONGEST_LISTED_CYCLE else [*cycle[:_LONGEST_LISTED_CYCLE], "...", cycle[-1]]
+            yield Defect(_CYCLE, cycle[0], reason=f"{' -> '.join(path)} has no beginning")
+            continue
+        graph.extend(order)  # whether or not the target minds: every later pass relies on it
+        refusing = frozenset([STANDARD]) if graph is context.model.graph else EVERYWHERE
+        yield Defect(_UNSORTED.within(refusing), label(early), mend=lambda: None)
+
+
+@repairs(Stage.STRUCTURE, order=4)
+def name_missing_values(context: Context) -> Iterator[Defect]:
+    """Name each value that is read or returned but never defined. Only the model's author knows what it was."""
+    functions = context.model.functions
+    for graph in model_graphs(context.model):
+        for node in graph:
+            for value in dict.fromkeys(node.inputs):
+                if value is not None and _is_undefined(value):
+                    reason = f"{value.name!r} is no input, initializer or node output; export the model again"
+                    yield Defect(_DANGLING, label(node), reason=reason)
+            callee = functions.get(node.op_identifier()) if functions else None
+            if callee and (len(node.inputs) > len(callee.inputs) or len(node.outputs) > len(callee.outputs)):
+                reason = f"{callee.name} has {len(callee.inputs)} inputs and {len(callee.outputs)} outputs"
+                yield Defect(_SURPLUS, label(node), reason=reason)
+        for value in filter(_is_undefined, graph.outputs):
+            yield Defect(_UNPRODUCED, value.name or "", reason="no node has an output of that name")
+
+
+def _is_undefined(value: ir.Value) -> bool:
+    return value.producer() is None and not value.is_graph_input() and not value.is_initializer()
+
+
+def _copy(editor: Editor, graph: ir.Graph, position: int, source: ir.Value) -> None:
+    returned = graph.outputs[position]
+    copy = ir.Value(name=editor.fresh_name(source.name or ""), type=returned.type, shape=returned.shape)
+    graph.append(ir.Node("", "Identity", [source], outputs=[copy], name=editor.fresh_name(f"{source.name}/Identity")))
+    graph.outputs[position] = copy
+
+
+def _sources(node: ir.Node) -> list[ir.Node]:
+    """The nodes of its own graph that it or its subgraphs read from."""
+    producers = (value.producer() for inner in all_nodes([node]) for value in inner.inputs if value is not None)
+    return [producer for producer in producers if producer is not None and producer.graph is node.graph]
+
+
+def _first_misplaced(graph: ir.Graph) -> ir.Node | None:
+    seen: set[ir.Node] = set()
+    for node in graph:
+        if not seen.issuperset(_sources(node)):
+            return node
+        seen.add(node)
+    return None
