@@ -45,17 +45,29 @@ def problems(node: ir.Node, opset: int, _depth: int = 0) -> list[Problem]:
     """Every problem of a node in a model of this opset. Releases that lack the opset are left to `opset_problem`."""
     signature = Signature.of(node, opset)
     found = list(_table_problems(signature))
-    if any(problem.kind == "no-cuda-kernel" for problem in found) and _is_folded(node):
+    quirks = (
+        [] if signature.op not in QUIRKS or malformation(node) else [q for q in QUIRKS[signature.op] if q.when(node)]
+    )
+    found += [quirk.problem(_stranded_on(found)) for quirk in quirks if quirk.effect == Effect.STRANDED]
+    on_cpu = _stranded_on(found)
+    if (on_cpu or quirks) and _is_folded(node):
         folding = _folding_runtimes(signature)
-        found = [p.within(ORT - folding) if p.kind == "no-cuda-kernel" else p for p in found]
+        found = [p.within(ORT - folding) if _is_about_placement(p) else p for p in found]
+        on_cpu |= folding
     if _depth < _DEEPEST_INLINING and any(p.kind == "no-kernel" for p in found):
         found = [
             rest for p in found for rest in (_once_inlined(node, opset, p, _depth) if p.kind == "no-kernel" else [p])
         ]
-    if signature.op in QUIRKS and not malformation(node):
-        stranded = frozenset().union(*(p.runtimes for p in found if p.effect == Effect.STRANDED))
-        found += [quirk.problem(stranded) for quirk in QUIRKS[signature.op] if quirk.when(node)]
+    found += [quirk.problem(on_cpu) for quirk in quirks if quirk.effect != Effect.STRANDED]
     return [problem for problem in found if problem.runtimes]
+
+
+def _is_about_placement(problem: Problem) -> bool:
+    return problem.effect == Effect.STRANDED and problem.kind in ("no-cuda-kernel", "quirk")
+
+
+def _stranded_on(found: list[Problem]) -> frozenset[Runtime]:
+    return frozenset().union(*(problem.runtimes for problem in found if problem.effect == Effect.STRANDED))
 
 
 def violation(node: ir.Node, opset: int) -> str | None:
@@ -239,6 +251,6 @@ def _once_inlined(node: ir.Node, opset: int, missing: Problem, depth: int) -> li
     inner = [p.within(missing.runtimes) for step in all_nodes(body) for p in problems(step, opset, depth + 1)]
     release(body)
     failing = frozenset().union(*(p.runtimes for p in inner if p.effect > Effect.STRANDED))
-    stranded = frozenset().union(*(p.runtimes for p in inner if p.effect == Effect.STRANDED)) - failing
+    stranded = _stranded_on(inner) - failing
     message = f"{op_name(node)} is inlined into operators that have no CUDA kernel"
     return [missing.within(failing), Problem("no-cuda-kernel", message, Effect.STRANDED, stranded)]

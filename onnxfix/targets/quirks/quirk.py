@@ -20,7 +20,12 @@ class Quirk:
     error: str = ""
     kind: str = "quirk"
 
-    def problem(self, stranded: frozenset[Runtime]) -> Problem:
-        """Where CUDA leaves the node to the CPU, it inherits the CPU's quirks."""
-        inherited = {runtime for runtime in stranded if Runtime("cpu", runtime.release) in self.on}
-        return Problem(self.kind, self.message, self.effect, self.on | inherited, self.error)
+    def problem(self, on_cpu: frozenset[Runtime]) -> Problem:
+        """Where CUDA leaves the node to the CPU, the node has the CPU's quirks in place of CUDA's."""
+        inherited = {runtime for runtime in on_cpu if Runtime("cpu", runtime.release) in self.on}
+        return Problem(self.kind, self.message, self.effect, (self.on - on_cpu) | inherited, self.error)
+
+
+def is_model_input(value: ir.Value | None) -> bool:
+    """For a quirk that only some values set off: a caller may pass any, but those that a model computes are trusted."""
+    return value is not None and value.producer() is None and value.const_value is None

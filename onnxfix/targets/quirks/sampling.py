@@ -1,0 +1,140 @@
+"""Quirks of GridSample, Resize and Pad."""
+
+import onnx_ir as ir
+
+from onnxfix.graph import attribute, constant, dims, inputs, rank
+from onnxfix.graph.values import contents
+from onnxfix.targets.quirks.quirk import Quirk, is_model_input
+from onnxfix.targets.target import ORT, Effect, runtimes
+
+
+def _interpolated_axes(node: ir.Node) -> set[int]:
+    """The axes that a linear or cubic Resize is known to change."""
+    shape = dims(node.inputs[0])
+    if attribute(node, "mode", "nearest") == "nearest" or not shape:
+        return set()
+    axes = [axis % len(shape) for axis in attribute(node, "axes") or range(len(shape))]
+    _, _, scales, sizes = inputs(node, 4) if len(node.inputs) != 2 else (None, None, node.inputs[1], None)
+    if (factors := constant(scales)) is not None and factors.size:
+        return {axis for axis, factor in zip(axes, factors.flat, strict=False) if factor != 1}
+    asked = contents(sizes)
+    pairs = zip(axes, [] if asked is None else asked.ravel().tolist(), strict=False)
+    return {axis for axis, size in pairs if {type(size), type(shape[axis])} == {int} and size != shape[axis]}
+
+
+def _is_channels_last(node: ir.Node) -> bool:
+    changed = _interpolated_axes(node)
+    return rank(node.inputs[0]) == 4 and 1 in changed and changed <= {1, 2}
+
+
+def _resizes_other_axes(node: ir.Node) -> bool:
+    mode, count = attribute(node, "mode", "nearest"), rank(node.inputs[0])
+    spatial = {2: {0, 1}, 4: {2, 3}} | ({3: {0, 1, 2}, 5: {2, 3, 4}} if mode == "linear" else {})
+    if mode == "nearest" or count is None or _is_channels_last(node):
+        return False
+    return count not in spatial or not _interpolated_axes(node) <= spatial[count]
+
+
+def _padded_axes(node: ir.Node, mode: str) -> list[tuple[int, int, int]]:
+    """The size and the two amounts of each axis for which all are known, if the Pad has this mode."""
+    _, pads, _, axes = inputs(node, 4)
+    amounts, shape = constant(pads), dims(node.inputs[0])
+    chosen = range(len(shape or ())) if axes is None else constant(axes)
+    if attribute(node, "mode", "constant") != mode or amounts is None or not shape or chosen is None:
+        return []
+    sizes = [shape[axis % len(shape)] for axis in chosen]
+    found = zip(sizes, amounts.flat, amounts.flat[len(sizes) :], strict=False)
+    return [(size, begin, end) for size, begin, end in found if isinstance(size, int)]
+
+
+def _may_crop_beyond_the_axis(node: ir.Node) -> bool:
+    if attribute(node, "mode", "constant") == "constant" and is_model_input(inputs(node, 4)[1]):
+        return True
+    return any(size + min(begin, 0) + min(end, 0) < 0 for size, begin, end in _padded_axes(node, "constant"))
+
+
+def _reaches_past_the_axis(node: ir.Node, mode: str, spare: int) -> bool:
+    return any(
+        max(begin, end) > max(size + min(begin, 0) + min(end, 0) - spare, 0)
+        for size, begin, end in _padded_axes(node, mode)
+    )
+
+
+QUIRKS = [
+    Quirk(
+        "GridSample",
+        "CUDA's GridSample takes only 4-D input",
+        Effect.FAILS,
+        runtimes("cuda", last="1.24"),
+        lambda node: rank(node.inputs[0]) == 5,
+        "Only 4-D tensor is supported",
+    ),
+    Quirk(
+        "GridSample",
+        "GridSample takes only 4-D input, or 5-D input in a mode other than cubic",
+        Effect.FAILS,
+        ORT,
+        lambda node: rank(node.inputs[0]) not in (None, 4, 4 if attribute(node, "mode") == "cubic" else 5),
+        "Only 4-D or 5-D tensor is supported",
+    ),
+    Quirk(
+        "Resize",
+        "Resize takes no negative axes",
+        Effect.FAILS,
+        runtimes(last="1.26"),
+        lambda node: min(attribute(node, "axes") or [0]) < 0,
+        "Scale value should be greater than 0",
+    ),
+    Quirk(
+        "Resize",
+        "Resize interpolates only along the spatial axes of an image or a volume",
+        Effect.FAILS,
+        ORT,
+        _resizes_other_axes,
+        "with the corresponding outermost 2 scale values being 1 in the Resize operator",
+    ),
+    Quirk(
+        "Resize",
+        "cubic Resize takes no channels-last image",
+        Effect.FAILS,
+        runtimes("cpu"),  # from 1.22 on it takes one that only grows
+        lambda node: attribute(node, "mode") == "cubic" and _is_channels_last(node),
+        "with the corresponding outermost 2 scale values being 1 in the Resize operator",
+    ),
+    Quirk(
+        "Resize",
+        "CUDA's Resize interpolates along the last two axes, even of a channels-last image",
+        Effect.WRONG,
+        runtimes("cuda"),
+        _is_channels_last,
+    ),
+    Quirk(
+        "Resize",
+        "CUDA's cubic Resize with antialias ignores cubic_coeff_a, and leaves part of a smaller image unwritten",
+        Effect.WRONG,
+        runtimes("cuda", last="1.23"),
+        lambda node: attribute(node, "mode") == "cubic" and attribute(node, "antialias"),
+    ),
+    Quirk(
+        "Pad",
+        "Pad fails if a negative amount is larger than the axis",
+        Effect.FAILS,
+        runtimes(last="1.23"),
+        _may_crop_beyond_the_axis,
+        "Integer overflow",
+    ),
+    Quirk(
+        "Pad",
+        "Pad cannot reflect more than once",
+        Effect.WRONG,  # from 1.25 on it fails instead
+        ORT,
+        lambda node: _reaches_past_the_axis(node, "reflect", spare=1),
+    ),
+    Quirk(
+        "Pad",
+        "Pad cannot wrap around more than once",
+        Effect.WRONG,
+        runtimes("cpu", last="1.30"),
+        lambda node: _reaches_past_the_axis(node, "wrap", spare=0),
+    ),
+]

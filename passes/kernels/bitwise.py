@@ -1,0 +1,76 @@
+"""Bitwise operators as int64 arithmetic. A Cast to a narrower integer type drops the high bits."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfix.graph import Builder, constant, options
+from onnxfix.passes.kernels.terms import Term, const, operands
+from onnxfix.rewrite import Unsupported, rewrites
+
+_INT64, _UINT64 = ir.DataType.INT64, ir.DataType.UINT64
+_BYTEWISE = {"BitwiseAnd": np.bitwise_and, "BitwiseOr": np.bitwise_or, "BitwiseXor": np.bitwise_xor}
+_POWERS = np.append(np.uint64(1) << np.arange(64, dtype=np.uint64), np.uint64(0)).view(np.int64)  # modulo 2^64
+
+
+@rewrites("BitwiseNot", *_BYTEWISE, opset=18)
+def bitwise_by_arithmetic(op: Builder, node: ir.Node) -> ir.Value:
+    """Write a bitwise operator as integer arithmetic, with a table of all pairs of bytes where one is needed."""
+    x, y = operands(op, node, 2)
+    a: Term = x.to(_INT64)
+    if node.op_type == "BitwiseNot":
+        result = -1 - a
+    elif node.op_type == "BitwiseAnd" and (modulus := _modulus_of(y)) is not None:
+        result = a % modulus
+    else:
+        result = _bytewise(_BYTEWISE[node.op_type], a, y.to(_INT64), x.dtype.bitwidth // 8)
+    return result.to(x.dtype).value
+
+
+def _modulus_of(mask: Term) -> Term | None:
+    """2^k for a constant mask of the lowest k bits."""
+    known = constant(mask.value)
+    if known is None or not all(0 <= bits < 2**62 and bits & (bits + 1) == 0 for bits in map(int, known.flat)):
+        return None
+    return const(mask.op, known.astype(np.int64) + 1)
+
+
+def _bytewise(function: np.ufunc, a: Term, b: Term, count: int) -> Term:
+    every = np.arange(256, dtype=np.uint8)
+    table = const(a.op, function.outer(every, every).ravel(), ir.DataType.UINT8)
+    pairs = zip(_bytes(a, count), _bytes(b, count), strict=True)
+    *lower, total = (table.Gather(left * 256 + right).to(_INT64) for left, right in pairs)
+    if count == 8:  # the highest byte holds the sign
+        total = (total > 127).Where(total - 256, total)
+    for byte in reversed(lower):
+        total = total * 256 + byte
+    return total
+
+
+def _bytes(x: Term, count: int) -> Iterator[Term]:
+    for _ in range(count):
+        byte = x % 256
+        yield byte
+        x = (x - byte) // 256
+
+
+@rewrites("BitShift", opset=28)
+def shift_by_arithmetic(op: Builder, node: ir.Node) -> ir.Value:
+    """Write BitShift as a product with, or a division by, a power of two."""
+    x, y = operands(op, node, 2)
+    bits: Term = x.to(_INT64)
+    amount: Term = y.to(_INT64)
+    amount = ((amount < 0) | (amount > 64)).Where(64, amount)
+    direction = options(node, direction="").direction
+    if direction == "LEFT":
+        return (bits * const(op, _POWERS).Gather(amount)).to(x.dtype).value
+    if direction != "RIGHT":
+        raise Unsupported(f"its direction {direction!r} is unknown")
+    divisor = const(op, _POWERS[np.minimum(np.arange(65), 62)]).Gather(amount)
+    shifted = (bits - bits % divisor) // divisor
+    if x.dtype.bitwidth == 64:  # 2^63 is no int64
+        shifted = (amount > 62).Where(0 - (bits < 0).to(_INT64), shifted)
+    if x.dtype == _UINT64:  # a value that looks negative is 2^64 too small
+        shifted = (bits < 0).Where(shifted + const(op, _POWERS[::-1]).Gather(amount), shifted)
+    return shifted.to(x.dtype).value

@@ -1,0 +1,103 @@
+"""Convolutions whose padding or sampling a kernel refuses, and Col2Im."""
+
+import math
+
+import onnx_ir as ir
+
+from onnxfix.graph import Builder, attribute, need_dim, need_dtype, options
+from onnxfix.graph.windows import WindowAxis
+from onnxfix.passes.kernels.terms import TO_THE_END, Size, Term, const, count_to, operands
+from onnxfix.passes.kernels.windows import flat, need_window, padded, stated_pads
+from onnxfix.rewrite import Unsupported, rewrites
+
+
+@rewrites("Conv", opset=22)
+def explicit_conv_pads(op: Builder, node: ir.Node) -> ir.Value:
+    """Spell out the padding that Conv's `auto_pad` stands for, as a Pad if it depends on the input's size."""
+    x, *_ = operands(op, node, 3)
+    axes = need_window(node)
+    pads = stated_pads(x, axes)
+    if all(isinstance(pad, int) for pad in flat(pads)):
+        return op.like(node, pads=flat(pads), auto_pad=None)[0]
+    return op.like(node, [padded(x, pads).value, *node.inputs[1:]], pads=None, auto_pad=None)[0]
+
+
+@rewrites("ConvTranspose", opset=22)
+def crop_conv_transpose(op: Builder, node: ir.Node) -> ir.Value:
+    """Give ConvTranspose equal pads at both ends, and cut the rest off with a Slice."""
+    axes = need_window(node)
+    extras = attribute(node, "output_padding") or [0] * len(axes)
+    wanted = (attribute(node, "output_shape") or [None] * len(axes))[-len(axes) :]
+    pads = [_cropping(*one) for one in zip(axes, extras, wanted, strict=True)]
+    if min(map(min, pads)) < 0:
+        raise Unsupported("its output is larger than its kernel reaches")
+    shared = [min(ends) for ends in pads]
+    y = Term(op, op.like(node, pads=shared * 2, auto_pad=None, output_shape=None)[0])
+    if all(begin == end for begin, end in pads):
+        return y.value
+    starts = [begin - min(begin, end) for begin, end in pads]
+    ends = [min(begin, end) - end or TO_THE_END for begin, end in pads]
+    return y.Slice(starts, ends, list(range(2, 2 + len(axes)))).value
+
+
+def _cropping(axis: WindowAxis, output_padding: int, wanted: int | None) -> tuple[int, int]:
+    if wanted is None:
+        return axis.split(output_padding + axis.extent - axis.stride) if axis.is_same else axis.pads
+    if axis.size is None:
+        raise Unsupported("its padding follows from output_shape and a size that is only known at run time")
+    return axis.split(axis.stride * (axis.size - 1) + output_padding + axis.extent - wanted)
+
+
+@rewrites("DeformConv", opset=22)
+def deform_conv_by_sampling(op: Builder, node: ir.Node) -> ir.Value:
+    """Write DeformConv as a GridSample of every tap and a MatMul, in the memory that its own kernel needs."""
+    x, weights, offsets, bias, mask = (term and term.widened() for term in operands(op, node, 5))
+    given = options(node, dilations=[1, 1], group=1, kernel_shape=None, offset_group=1, pads=[0] * 4, strides=[1, 1])
+    if x.rank != 4:
+        raise Unsupported("onnxfix can only sample two spatial axes for it")
+    features, depth, *kernel = (need_dim(weights.value, axis, "weights") for axis in range(4))
+    taps, channels = math.prod(kernel), depth * given.group
+    rows, columns = offsets.size(2), offsets.size(3)
+    offsets = offsets.Reshape([-1, taps, 2, rows, columns])
+    coordinates = []
+    for axis, count in enumerate((rows, columns)):
+        within = [divmod(tap, kernel[1])[axis] * given.dilations[axis] - given.pads[axis] for tap in range(taps)]
+        regular = const(op, within).along(0, 3) + (count_to(op, count) * given.strides[axis]).along(1 + axis, 3)
+        position = offsets.Gather(const(op, axis), axis=2) + regular.to(x.dtype)
+        coordinates.append(((2 * position + 1) / x.like(x.size(2 + axis)) - 1).Reshape([0, taps, -1, 1]))
+    grouped = x.Reshape([-1, channels // given.offset_group, x.size(2), x.size(3)])
+    samples = grouped.GridSample(coordinates[1].Concat(coordinates[0], axis=-1))
+    if mask is not None:
+        samples = samples * mask.Reshape([-1, 1, taps, rows * columns])
+    matrices = weights.Reshape([given.group, features // given.group, depth * taps])
+    y: Term = matrices.MatMul(samples.Reshape([-1, given.group, depth * taps, rows * columns]))
+    y = y.Reshape([0, features, rows, columns])
+    return (y if bias is None else y + bias.along(1, 4)).to(need_dtype(node.inputs[0])).value
+
+
+@rewrites("Col2Im", opset=18)
+def col2im_by_gather(op: Builder, node: ir.Node) -> ir.Value:
+    """Write Col2Im, axis by axis, as a Gather of the blocks that cover each position and their sum."""
+    x, image_shape, block_shape = operands(op, node, 3)
+    count = need_dim(image_shape.value, 0, "image_shape")
+    given = options(node, dilations=[1] * count, pads=[0] * 2 * count, strides=[1] * count)
+    image, kernel = ([shape.element(axis) for axis in range(count)] for shape in (image_shape, block_shape))
+    extents = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, given.dilations, strict=True)]
+    blocks = [(image[i] + sum(given.pads[i::count]) - extents[i]) // given.strides[i] + 1 for i in range(count)]
+    paired = [0, *(1 + axis + half for axis in range(count) for half in (0, count))]
+    y: Term = x.Reshape([-1, *kernel, *blocks]).Transpose(perm=paired)
+    y = y.Reshape([0, *(size * number for size, number in zip(kernel, blocks, strict=True))])
+    for axis in range(count):
+        positions = count_to(op, image[axis]).Unsqueeze([1]) + given.pads[axis]
+        at = _covering(positions, blocks[axis], extents[axis], given.strides[axis], given.dilations[axis])
+        with_zero = y.Pad([int(position == count + axis + 2) for position in range(2 * count + 2)])
+        y = with_zero.Gather(at, axis=axis + 1).ReduceSum([axis + 2], keepdims=0)
+    return y.Reshape([x.size(0), -1, *image]).value
+
+
+def _covering(positions: Term, blocks: Size, extent: Size, stride: int, dilation: int) -> Term:
+    """For each position, `tap * blocks + block` of all that land on it; the list is filled up with -1."""
+    block = positions // stride - count_to(positions.op, (extent + stride - 1) // stride)
+    offset = positions - block * stride
+    lands = (block > -1) & (block < blocks) & (offset < extent) & (offset % dilation).Equal(0)
+    return lands.Where(offset // dilation * blocks + block, -1)

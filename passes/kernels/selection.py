@@ -1,0 +1,75 @@
+"""Operators that pick positions: by the largest value, by an index, or by a diagonal."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfix.graph import Builder, options
+from onnxfix.passes.kernels.terms import TO_THE_END, Term, at_least, check_axis, count_to, operands
+from onnxfix.rewrite import Unsupported, rewrites
+
+_INT64 = ir.DataType.INT64
+
+
+@rewrites("ArgMax", "ArgMin", opset=18)
+def find_extreme(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
+    """Find the last of equal extremes along the reversed axis, and use TopK where ArgMax or ArgMin has no kernel."""
+    (x,) = operands(op, node, 1)
+    given = options(node, axis=0, keepdims=1, select_last_index=0)
+
+    def by_arg(y: Term) -> Term:
+        return y.emit(node.op_type, y, axis=given.axis, keepdims=given.keepdims)
+
+    def by_top_k(y: Term) -> Term:
+        order = {"axis": given.axis, "largest": node.op_type == "ArgMax"}
+        found = Term(op, op.emit("TopK", [y.value, [1]], order, outputs=2)[1])
+        return found if given.keepdims else found.Squeeze([given.axis])
+
+    if not given.select_last_index:
+        yield by_top_k(x).value
+        return
+    for search in (by_arg, by_top_k):
+        backwards = x.Slice([-1], [-TO_THE_END], [given.axis], [-1])
+        yield (x.size(given.axis) - 1 - search(backwards)).value
+
+
+@rewrites("Hardmax", opset=18)
+def hardmax_by_arg_max(op: Builder, node: ir.Node) -> ir.Value:
+    """Write Hardmax as a comparison of each position with ArgMax."""
+    (x,) = operands(op, node, 1)
+    axis = options(node, axis=-1).axis
+    positions = count_to(op, x.size(axis))
+    if axis != -1:
+        positions = positions.along(check_axis(axis, x.rank), x.rank)
+    return positions.Equal(x.ArgMax(axis=axis)).to(x.dtype).value
+
+
+@rewrites("OneHot", opset=28)
+def one_hot_by_comparison(op: Builder, node: ir.Node) -> ir.Value:
+    """Write OneHot as a comparison of each position with the index."""
+    indices, depth, values = operands(op, node, 3)
+    rank, classes = indices.rank + 1, depth.element(0)
+    axis = check_axis(options(node, axis=-1).axis, rank)
+    index: Term = indices.to(_INT64).Unsqueeze([axis])
+    is_on = (index < 0).Where(index + classes, index).Equal(count_to(op, classes).along(axis, rank))
+    return is_on.Where(values.Gather(np.int64(1)), values.Gather(np.int64(0))).value
+
+
+@rewrites("Trilu", opset=18)
+def trilu_by_mask(op: Builder, node: ir.Node) -> ir.Value:
+    """Write Trilu as a Where on the distance from the diagonal."""
+    x, diagonal = operands(op, node, 2)
+    if x.dtype == ir.DataType.STRING:
+        raise Unsupported("strings have no zero to fill in")
+    distance = count_to(op, x.size(-1)) - count_to(op, x.size(-2)).Unsqueeze([1])
+    k = 0 if diagonal is None else diagonal.element(0)
+    dropped = distance < k if options(node, upper=1).upper else distance > k
+    return (dropped.Not() & x if x.dtype == ir.DataType.BOOL else dropped.Where(0, x)).value
+
+
+@rewrites("ReverseSequence", opset=18)
+def reverse_at_least_one(op: Builder, node: ir.Node) -> ir.Value:
+    """Give ReverseSequence a length of 1 in place of 0. Both mean that nothing moves."""
+    x, lengths = operands(op, node, 2)
+    return op.like(node, [x.value, at_least(lengths, 1).value])[0]
