@@ -3,40 +3,182 @@
 import re
 from typing import NamedTuple
 
+_REPAIR = "onnxfix repair model.onnx repaired.onnx --target cuda@RELEASE"
+_CHECK = "onnxfix check model.onnx"
+
 
 class Kind(NamedTuple):
     explanation: str
     signs: tuple[str, ...] = ()  # regular expressions
-    command: str | None = "onnxfix repair model.onnx repaired.onnx --target cuda@RELEASE"
+    command: str | None = _REPAIR
 
 
 # The most specific signs come first.
 KINDS = {
+    "nchwc": Kind(
+        "The file was saved by ONNX Runtime's optimizer, with its weights packed for one kind of CPU. If it does not "
+        "show the block size, give 8 for a CPU with AVX2, and 16 for AVX-512 or ARM.",
+        (r"[._]nchwc", r"nchwc[_ ]", r"\bReorder(In|Out)put\b"),
+        f"{_REPAIR} [--block-size 8|16]",
+    ),
     "saved-optimized": Kind(
         "The file was saved by ONNX Runtime's optimizer, which ties it to the provider and release that saved it.",
-        (r"implementation for Memcpy(To|From)Host", r"name:'activation'", r"unsupported conv activation"),
+        (
+            r"implementation for (Memcpy(To|From)Host|(Nhwc|Fused)\w+)",
+            r"name:'activation'",
+            r"unsupported conv activation",
+            r"GetFusedActivationAttr",
+            r"com\.ms\.internal\.nhwc",
+        ),
     ),
-    "ir-version": Kind("The file's IR version is newer than the release.", (r"Unsupported model IR version",)),
-    "opset": Kind("The model imports an opset that is newer than the release.", (r"is under development",)),
+    "compiled": Kind(
+        "The file wraps an engine that a provider compiled, not a graph. Go back to the model that it was made from.",
+        (r"EPContext",),
+        None,
+    ),
+    "optimizer-bug": Kind(
+        "The model is valid, but this release's optimizer breaks it. Setting graph_optimization_level to "
+        "ORT_DISABLE_ALL avoids that too, at a cost in speed.",
+        (
+            r"get index by a name which does not exist",
+            r"MatMulBnFusion",
+            r"Invalid other\(scalers\) size",
+            r"Pad should be smaller than kernel",
+        ),
+    ),
+    "ir-version": Kind(
+        "The file's IR version is missing, or newer than the release.", (r"(Unsupported|Missing) model IR version",)
+    ),
+    "opset": Kind(
+        "The model imports an opset that is newer than the release.",
+        (r"is under development", r"only \*guarantees\* support for models stamped"),
+    ),
+    "storage": Kind(
+        "The weights are stored in a way that the release cannot read.",
+        (r"Cannot parse data from external tensors", r"External data path", r"exceeds maximum protobuf size"),
+    ),
+    "unreadable": Kind(
+        "The file is not a whole ONNX model. This command tells what it is instead: a Git LFS pointer or a cut "
+        "download, say.",
+        (r"Protobuf parsing failed", r"Error parsing message", r"does not have a graph", r"No graph was found"),
+        _CHECK,
+    ),
+    "names": Kind(
+        "Two nodes or two values have the same name.",
+        (r"two nodes with same node name", r"Duplicate definition", r"single static assignment", r"is not unique"),
+    ),
+    "wiring": Kind(
+        "The nodes are out of order, or a subgraph or function returns a value that it does not compute.",
+        (r"must be topologically sorted", r"outer scope value being returned", r"!\(it\.GetName\(\)\.empty\(\)\)"),
+    ),
+    "mixed-types": Kind(
+        "An operator gets both integers and floats. onnxfix has to guess, and promotes them as PyTorch does.",
+        (
+            r"bound to different types \(tensor\((b?float\d*|double)\) and tensor\((u?int|bool)",
+            r"bound to different types \(tensor\((u?int\d+|bool)\) and tensor\((b?float|double)",
+        ),
+        f"{_REPAIR} --allow-lossy",
+    ),
+    "element-type": Kind(
+        "Element types do not fit together, as after a conversion to float16 that missed a Cast or halved too much.",
+        (
+            r"bound to different types",
+            r"does not match expected type",
+            r"of input parameter .* is invalid",
+            r"Data in initializer .* has element type",
+            r"element type mismatch|Mismatched tensor element type|Inferred elem type differs",
+            r"has inconsistent type",
+        ),
+    ),
+    "stale-shape": Kind(
+        "The file declares shapes that its graph no longer has, as after its inputs were resized or made dynamic.",
+        (
+            r"Shape mismatch attempting to re-use buffer",
+            r"Error merging shape info",
+            r"Expected shape from model of .* does not match",
+            r"Inferred shape and existing shape differ",
+            r"Shape of initializer .* does not match",
+        ),
+    ),
+    "operand-rank": Kind(
+        "An operator gets a scalar where it needs a vector of one element, or the reverse.",
+        (
+            r"must be a (vector tensor|1-D array|one-dimensional tensor of size 1)",
+            r"(should|must) be (a )?scalars?\b(?! or)",
+        ),
+    ),
+    "wrong-opset": Kind(
+        "The model lacks an opset import, or has a node that is written for another opset than the one it imports.",
+        (
+            r"Missing opset in the model",
+            r"No opset (import|registered) for domain",
+            r"has (input|output) size \d+ not in range",
+            r"Unrecognized attribute",
+            r"Required attribute .* is missing",
+            r"is marked single but has an empty string",
+            r"is deprecated in domain_version",
+            r"Neither 'split' input nor 'num_outputs'",
+            r"Either `sizes` or `scales` must be provided",
+            r"mode \"\w+\" not supported, expect",
+        ),
+    ),
+    "initializer-input": Kind(
+        "Initializers are listed as inputs, so they can be overridden and are not optimized. The model still runs.",
+        (r"appears in graph inputs and will not be treated as constant",),
+        f"{_REPAIR} --freeze-initializers",
+    ),
+    "phantom-input": Kind(
+        "An input was not fed. If it is named like a weight, ONNX Runtime's optimizer left it behind when it saved a "
+        "model of IR version 3, and onnxfix removes it. Otherwise, feed it.",
+        (r"Required inputs .*are missing", r"Missing Input:"),
+    ),
     "no-kernel": Kind(
-        "The release has no kernel for this operator version and element type.",
-        (r"Could not find an implementation for",),
+        "The release has no kernel for this operator version and element type. Where only a narrower type has one, as "
+        "often for float64, add --allow-lossy.",
+        (r"Could not find an implementation for", r"Failed to find kernel for"),
     ),
     "no-cuda-kernel": Kind(
-        "The CUDA provider has no kernel for a node, so tensors travel to the CPU and back in every run.",
-        (r"kernel not found in registries", r"Memcpy nodes are added"),
+        "The CUDA provider has no kernel for a node, so tensors travel to the CPU and back in every run. To run "
+        "quantized operators in floating point, add --allow-lossy.",
+        (r"kernel not found in registries", r"Memcpy nodes are added", r"not assigned to the preferred execution"),
     ),
     "unknown-operator": Kind(
         "The release does not know the operator: it is newer, a vendor's own, or not part of the model's opset.",
         (r"is not a registered function/op", r"No Op registered for"),
     ),
-    "not-standard": Kind("The operator is not part of ONNX, so other runtimes cannot load it."),
-    "invalid-node": Kind("A node breaks its operator's schema.", (r"Type Error", r"Unrecognized attribute")),
+    "damaged": Kind(
+        "The graph has a cycle, a value that nothing defines, or shapes that cannot fit. No tool can know what was "
+        "meant; this command names every such place.",
+        (
+            r"graph is not acyclic",
+            r"is not a graph input, initializer, or output of a previous node",
+            r"Graph output .*does not exist in the graph",
+            r"does not have type information|Invalid tensor data type",
+            r"Number of actual parameters cannot exceed",
+            r"cannot be reshaped to the requested shape",
+            r"is not equal to kernel channels",
+            r"\[(Shape|Type)InferenceError\]",
+        ),
+        _CHECK,
+    ),
+    "invalid-node": Kind("A node breaks its operator's schema.", (r"Type Error", r"This is an invalid model"), _CHECK),
+    "not-standard": Kind(
+        "The operator is not part of ONNX, so other runtimes cannot load it.",
+        (r"No importer registered for op", r"No conversion rule found for operations"),
+        "onnxfix repair model.onnx repaired.onnx --target onnx",
+    ),
     "quirk": Kind("The release has a kernel for the operator, but refuses this use of it or computes it wrongly."),
+    "user-rule": Kind("A rewrite rule that was passed to `onnxfix.repair` matches the model.", command=None),
 }
 
 
 def recognise(message: str) -> str | None:
     """The kind of failure behind a message, however a terminal has wrapped it."""
     text = " ".join(message.split())
-    return next((name for name, kind in KINDS.items() if any(re.search(s, text, re.I) for s in kind.signs)), None)
+    for name, kind in KINDS.items():
+        if any(re.search(sign, text, re.IGNORECASE) for sign in kind.signs):
+            return name
+    from onnxfix.targets.quirks import QUIRKS  # imports onnx, which most messages do not need
+
+    known = (quirk for quirks in QUIRKS.values() for quirk in quirks if quirk.error)
+    return next((quirk.kind for quirk in known if quirk.error in text), None)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import onnx
 import onnx_ir as ir
 
-from onnxfix.graph import arithmetic, contrib
+from onnxfix.graph import arithmetic, contrib, ranks
 from onnxfix.graph.nodes import all_graphs, all_nodes, all_values, attribute, attribute_key, op_name, subgraphs
 from onnxfix.graph.schemas import OpSchema, onnx_schema
 from onnxfix.graph.values import CONTENTS, Dim, contents, dims, shape_dims, stored_tensor, type_name, value_key
@@ -155,6 +155,8 @@ class _Walk:
             node.meta[_ERROR] = error
         if annotations and self.evaluates and (computed := arithmetic.computed_dims(node)) is not None:
             return [Annotation(annotations[0].type, computed)]
+        if annotations and annotations[0].dims is None and (count := ranks.output_rank(node)) is not None:
+            return [Annotation(annotation.type, (None,) * count) for annotation in annotations]
         return annotations
 
     def _annotate(self, value: ir.Value, inferred: Annotation) -> None:

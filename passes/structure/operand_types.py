@@ -66,8 +66,8 @@ def _node_defects(editor: Editor, node: ir.Node, is_stale: bool) -> Iterator[Def
     schema = reason and (schemas.standard_schema(op, opset) or newest_schema(op, opset))
     if not schema or legality.malformation(node) or not (choices := _choices(node, schema)):
         return
-    problem = Problem("element-type", f"{op} {reason}", error="Type Error")
     loss = next((choice.loss for choice in choices.values() if choice.loss), None)
+    problem = Problem("mixed-types" if loss else "element-type", f"{op} {reason}", error="Type Error")
     yield Defect(problem, label(node), partial(_retype, editor, node, schema, choices), loss=loss)
 
 

@@ -1,0 +1,99 @@
+"""Nodes that cannot take the shapes that reach them."""
+
+import math
+import re
+from collections.abc import Iterator
+from functools import partial
+
+import onnx_ir as ir
+
+from onnxfix.graph import Builder, Editor, all_nodes, attribute, constant, dims, label, op_name, rank
+from onnxfix.graph.inference import inference_error, rejected_at_load
+from onnxfix.rewrite import Context, Defect, Stage, repairs
+from onnxfix.targets import STANDARD, Problem, legality
+
+# Input positions, by the rank that they need. The kernels that insist on a vector do so only when they run.
+_VECTORS = dict.fromkeys(
+    """ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
+    ReduceSumSquare Reshape Squeeze TopK""".split(),
+    (1,),
+) | {"ConstantOfShape": (0,), "Slice": (1, 2, 3, 4)}
+_SCALARS = {"Dropout": (1, 2), "Range": (0, 1, 2)}
+_REAL_SIGNAL = Problem("operand-rank", "STFT's signal lacks its last axis", runtimes=frozenset([STANDARD]))
+
+
+@repairs(Stage.TYPES, order=4)
+def reshape_operands(context: Context) -> Iterator[Defect]:
+    """Give the input the rank that the operator needs; its elements stay the same.
+
+    This is a scalar where a vector of one is needed, or the reverse. It is also PyTorch's two-dimensional signal for
+    STFT, which ONNX Runtime accepts and the standard does not.
+    """
+    for node in list(all_nodes(context.model.graph)):
+        op, mend = op_name(node), partial(_reshape_input, context.editor, node)
+        if _has_flat_signal(node):
+            yield Defect(_REAL_SIGNAL, label(node), partial(mend, 0, [0, 0, 1]))
+        wrong = [(position, (), [1]) for position in _VECTORS.get(op, ())]
+        wrong += [(position, (1,), []) for position in _SCALARS.get(op, ()) if inference_error(node)]
+        for position, found, needed in wrong:
+            if position < len(node.inputs) and dims(node.inputs[position]) == found:
+                message = f"{op} needs a {'vector' if needed else 'scalar'} as its input {position}"
+                yield Defect(Problem("operand-rank", message), label(node), partial(mend, position, needed))
+
+
+@repairs(Stage.TYPES, order=5)
+def name_impossible_shapes(context: Context) -> Iterator[Defect]:
+    """Name each node whose inputs do not fit it. Only the model's author knows which shape is the wrong one."""
+    graph = context.model.graph
+    errors = {
+        node: error
+        for node in all_nodes(graph)
+        if (error := inference_error(node) or _error_when_run(node))
+        and not (legality.violation(node, node.version or 1) or _has_flat_signal(node))
+    }
+    at_load = rejected_at_load(graph) if errors else set()
+    for node, error in errors.items():
+        # A branch may be meant for other shapes than these, and kernels are laxer about ranks than inference is.
+        if node in at_load or (node.graph is graph and "rank" not in error):
+            message = "[ShapeInferenceError]" if node in at_load else "Non-zero status code returned while running"
+            problem = Problem("damaged", f"{op_name(node)} cannot take its inputs", error=message)
+            shapes = ", ".join(_spelled(value) for value in node.inputs if value is not None)
+            detail = re.sub(r"^(\[\w+\] )+", "", " ".join(error.split())).rstrip(".")
+            yield Defect(problem, label(node), reason=f"{detail} (input shapes {shapes})")
+
+
+def _has_flat_signal(node: ir.Node) -> bool:
+    return op_name(node) == "STFT" and bool(node.inputs) and rank(node.inputs[0]) == 2
+
+
+def _reshape_input(editor: Editor, node: ir.Node, position: int, shape: list[int]) -> None:
+    op, value = Builder(editor.opset), node.inputs[position]
+    known = None if 0 in shape else constant(value)
+    reshaped = op.Reshape(value, shape) if known is None else op.const(known.reshape(shape))
+    editor.insert(op.take(), before=node)
+    editor.set_input(node, position, reshaped)
+
+
+def _error_when_run(node: ir.Node) -> str | None:
+    """What inference does not check, and an edit of the model's inputs often breaks."""
+    if op_name(node) == "Reshape" and node.inputs and node.outputs:
+        before, after = _elements(node.inputs[0]), _elements(node.outputs[0])
+        if None not in (before, after) and before != after:
+            return f"{before} elements cannot become {after}"
+    if op_name(node) == "Conv" and len(node.inputs) > 1:
+        given, per_group = ((dims(value) or ())[1:2] for value in node.inputs[:2])
+        match given, per_group, attribute(node, "group", 1):
+            case [int(channels)], [int(needed)], int(groups) if channels != needed * groups:
+                return f"it gets {channels} channels, and its weight is for {needed * groups}"
+    return None
+
+
+def _elements(value: ir.Value | None) -> int | None:
+    shape = dims(value)
+    sizes = [size for size in shape or () if isinstance(size, int)]
+    return math.prod(sizes) if shape is not None and len(sizes) == len(shape) else None
+
+
+def _spelled(value: ir.Value) -> str:
+    shape = dims(value)
+    return "unknown" if shape is None else f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
