@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from onnxfix.errors import Unsupported
 from onnxfix.findings import Fix, Occurrence, SketchNode
-from onnxfix.graph import all_nodes, label, op_name, origin, stored_tensor
+from onnxfix.graph import all_nodes, label, op_name, origin, schemas, stored_tensor
 from onnxfix.graph.inference import infer_graph, restore_declarations, set_declarations_aside
 from onnxfix.graph.inlining import InlinedFunctions
 from onnxfix.rewrite import Context, Defect, ModelPass, Stage
@@ -207,7 +207,7 @@ class _Pipeline:
 
     def _why_opset_stays(self, planner: Planner, problem: Problem) -> str:
         affected = problem.runtimes & self.target.runtimes
-        for opset in range(self.editor.opset - 1, 0, -1):
+        for opset in range(min(self.editor.opset - 1, schemas.NEWEST_OPSET), 0, -1):
             stamp = legality.opset_problem("", opset, self.target.max_opset)
             if stamp is None or not affected <= stamp.runtimes:
                 return planner.obstacle(opset) or f"at opset {opset} the model would fare no better"

@@ -1,11 +1,34 @@
+import collections
+import signal
+import sys
+
 import pytest
 from hypothesis import HealthCheck, settings
 
+from onnxfix.cli import main
 from onnxfix.runtime import RunFailure, Runner, Unavailable, install_release, null_device, on_null_device
 from tests.helpers import FIXTURES
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
+
+
+Invocation = collections.namedtuple("Invocation", "code out err")
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Runs the command line in this process. An exception that would be a traceback fails the test."""
+    monkeypatch.setenv("COLUMNS", "200")
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+
+    def invoke(*arguments):
+        monkeypatch.setattr(sys, "argv", ["onnxfix", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return Invocation(stop.value.code or 0, *capsys.readouterr())
+
+    return invoke
 
 
 @pytest.fixture(scope="session")

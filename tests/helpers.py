@@ -1,6 +1,7 @@
 """Building, running and comparing models, independently of onnxfix's own verification."""
 
 import collections
+import copy
 from pathlib import Path
 
 import numpy as np
@@ -112,8 +113,27 @@ def opset(model):
     return next(entry.version for entry in model.opset_import if not entry.domain)
 
 
-def load_case(name):
-    """The inputs and expected outputs in `fixtures/cases/NAME.npz`."""
-    with np.load(FIXTURES / "cases" / f"{name}.npz") as arrays:
+def load_case(name, folder="cases"):
+    """The inputs and expected outputs in `fixtures/FOLDER/NAME.npz`."""
+    with np.load(FIXTURES / folder / f"{name}.npz") as arrays:
         feeds = {key[3:]: arrays[key] for key in arrays if key.startswith("in:")}
         return feeds, [arrays[key] for key in arrays if key.startswith("out:")]
+
+
+def saved(model, path, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    onnx.save(copy.deepcopy(model), path, **options)
+    return path
+
+
+def dense(ir_version=11, seed=0):
+    """Two layers with weights that are large enough to stay on disk. IR 11 is too new for old releases."""
+    rng = np.random.default_rng(seed)
+    model = parse(
+        "g (float[n, 64] x) => (float[n, 64] y) { h = MatMul(x, a) r = Relu(h) y = MatMul(r, b) }", 13, ir_version
+    )
+    return with_weights(model, a=rng.standard_normal((64, 64), "f4"), b=rng.standard_normal((64, 64), "f4"))
+
+
+def snapshot(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}

@@ -8,10 +8,11 @@ _SUSPECTS = (
     "ConstantSharing ConvActivationFusion ConvAddActivationFusion ConvAddFusion ConvBNFusion ConvMulFusion "
     "DivMulFusion DoubleQDQPairsRemover EliminateSlice EmbedLayerNormFusion ExpandElimination FastGeluFusion "
     "FuseReluClip GatherSliceToSplitFusion GatherToSliceFusion GatherToSplitFusion GeluFusion GeluFusionL1 "
-    "GemmActivationFusion GemmSumFusion GemmTransposeFusion GeluFusionL2 LayerNormFusion LayerNormFusionL1 LayerNormFusionL2 "
-    "MatMulAddFusion MatMulScaleFusion MatMul_BatchNormalization_Fusion MatmulTransposeFusion NchwcTransformer "
-    "NhwcTransformer NoopElimination NotWhereFusion Pad_Fusion QDQPropagationTransformer QDQSelectorActionTransformer "
-    "QuickGeluFusion ReshapeFusion SimplifiedLayerNormFusion SkipLayerNormFusion TransposeOptimizer"
+    "GeluFusionL2 GemmActivationFusion GemmSumFusion GemmTransposeFusion LayerNormFusion LayerNormFusionL1 "
+    "LayerNormFusionL2 MatMulAddFusion MatMulScaleFusion MatMul_BatchNormalization_Fusion MatmulTransposeFusion "
+    "NchwcTransformer NhwcTransformer NoopElimination NotWhereFusion Pad_Fusion QDQPropagationTransformer "
+    "QDQSelectorActionTransformer QuickGeluFusion ReshapeFusion SimplifiedLayerNormFusion SkipLayerNormFusion "
+    "TransposeOptimizer "
 ).split()
 _LEVELS = {"extended": "ORT_ENABLE_EXTENDED", "basic": "ORT_ENABLE_BASIC"}
 
