@@ -67,7 +67,7 @@ class WindowAxis:
 def window_axes(node: ir.Node) -> list[WindowAxis]:
     """Empty if the kernel's shape is unknown, or the attributes do not fit together."""
     weights = dims(node.inputs[1]) if node.op_type.startswith("Conv") else None
-    kernel = attribute(node, "kernel_shape") or (weights or ())[2:]
+    kernel: Any = attribute(node, "kernel_shape") or (weights or ())[2:]
     count, auto_pad = len(kernel), attribute(node, "auto_pad") or "NOTSET"
     strides, dilations = (attribute(node, name) or [1] * count for name in ("strides", "dilations"))
     pads = (attribute(node, "pads") if auto_pad == "NOTSET" else None) or [0] * 2 * count

@@ -1,8 +1,10 @@
 """Operators that divide by, or return, a norm."""
 
+from collections.abc import Iterator
+
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, options
+from onnxfix.graph import Builder, Outputs, options
 from onnxfix.passes.kernels.terms import Term, operands
 from onnxfix.passes.kernels.windows import sum_along
 from onnxfix.rewrite import Unsupported, rewrites
@@ -49,5 +51,26 @@ def lrn_by_slices(op: Builder, node: ir.Node) -> ir.Value:
     wide: Term = x.widened()
     others = [0] * (x.rank - 2)
     squares = (wide * wide).Pad([0, (given.size - 1) // 2, *others, 0, given.size // 2, *others])
-    energy = given.bias + sum_along(squares, 1, given.size) * (given.alpha / given.size)
+    energy: Term = given.bias + sum_along(squares, 1, given.size) * (given.alpha / given.size)
     return (wide / energy.Pow(wide.like(given.beta))).to(x.dtype).value
+
+
+@rewrites("BatchNormalization", opset=18)
+def batch_statistics_by_mean(op: Builder, node: ir.Node) -> Iterator[Outputs]:
+    """Work out the statistics of a BatchNormalization in training mode with ReduceMean."""
+    given = options(node, epsilon=1e-5, momentum=0.9, training_mode=0)
+    if not given.training_mode:
+        return
+    x, scale, bias, *running = operands(op, node, 5)
+    wide: Term = x.widened()
+    axes = [0, *range(2, x.rank)]
+    mean = wide.ReduceMean(axes)
+    centred = wide - mean
+    variance = (centred * centred).ReduceMean(axes)
+    gain, shift = (term.to(wide.dtype).along(1, x.rank) for term in (scale, bias))
+    y = centred / (variance + given.epsilon).Sqrt() * gain + shift
+    updated = [
+        (old.to(wide.dtype) * given.momentum + new.Reshape([-1]) * (1 - given.momentum)).to(old.dtype).value
+        for old, new in zip(running, (mean, variance), strict=True)
+    ]
+    yield [y.to(x.dtype).value, *updated]

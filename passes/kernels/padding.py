@@ -64,6 +64,6 @@ def _source(mode: str, positions: Term, size: Size) -> Term:
     if mode == "wrap":
         return positions % size
     if mode == "reflect":
-        last = size - 1
-        return last - (positions % at_least(2 * last, 1) - last).Abs()
+        last: Size = size - 1
+        return last - (positions % const(positions.op, at_least(2 * last, 1)) - last).Abs()
     raise Unsupported(f"its mode {mode!r} is unknown")

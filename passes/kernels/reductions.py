@@ -54,4 +54,4 @@ def _representable(number: float, dtype: ir.DataType) -> float:
         return number
     if dtype == ir.DataType.BOOL:
         return number > 0
-    return dtype.max if number > 0 else dtype.min
+    return int(dtype.max if number > 0 else dtype.min)

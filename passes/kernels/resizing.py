@@ -63,9 +63,10 @@ def _by_scales(x: Term, axes: list[int], scales: Term) -> Iterator[_Stretch]:
         if known is None or known[position] != 1:
             old = x.size(axis)
             scale = scales.Gather(np.int64(position)) if known is None else const(x.op, known[position], _FLOAT)
-            is_fixed = known is not None and isinstance(old, int)
-            new = int(known[position] * np.float32(old)) if is_fixed else (scale * scale.like(old)).to(_INT64)
-            yield _Stretch(axis, old, new, scale)
+            if known is not None and isinstance(old, int):
+                yield _Stretch(axis, old, int(known[position] * np.float32(old)), scale)
+            else:
+                yield _Stretch(axis, old, (scale * scale.like(old)).to(_INT64), scale)
 
 
 def _by_sizes(x: Term, axes: list[int], sizes: Term, given: SimpleNamespace) -> Iterator[_Stretch]:

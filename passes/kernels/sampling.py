@@ -1,15 +1,16 @@
-"""GridSample."""
+"""GridSample and RoiAlign."""
 
 import functools
 import itertools
 import operator
+from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, attributes, inputs, need_dtype, options, rank
+from onnxfix.graph import Builder, attribute, attributes, inputs, need_dtype, options, rank
 from onnxfix.passes.kernels.interpolation import RADII, filter_weight
 from onnxfix.passes.kernels.terms import Size, Term, clamped, count_to, operands
 from onnxfix.rewrite import Unsupported, rewrites
@@ -34,7 +35,7 @@ def contrib_grid_sample(op: Builder, node: ir.Node) -> ir.Value:
 class _Tap(NamedTuple):
     """One neighbour of each sampled point, along one axis."""
 
-    index: Term
+    at: Term
     weight: Term | None
     inside: Term | None
 
@@ -67,7 +68,7 @@ def grid_sample_by_gather(op: Builder, node: ir.Node) -> ir.Value:
 def _sample(points: Term, image: Term, sizes: list[Size], taps: tuple[_Tap, ...]) -> Term:
     index = image
     for size, tap in zip(sizes, taps, strict=True):
-        index = index * size + tap.index
+        index = index * size + tap.at
     values = points.Gather(index)
     if masks := [tap.inside for tap in taps if tap.inside]:  # a weight of 0 would let an infinity through as NaN
         values = functools.reduce(operator.and_, masks).Unsqueeze([-1]).Where(values, 0)
@@ -104,3 +105,17 @@ def _reflected(position: Term, last: Term, margin: float) -> Term:
     period = (2 * span).Max(1)  # a single pixel has no span when the corners are aligned
     distance = (position + margin).Abs()
     return span - (distance - (distance / period).Floor() * period - span).Abs() - margin
+
+
+@rewrites("RoiAlign", opset=18)
+def shift_regions(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
+    """Move RoiAlign's boxes by half a pixel, in place of `half_pixel`, which CUDA lacks before 1.25.
+
+    The result is the same for every box that is at least one pixel of the feature map high and wide.
+    """
+    if attribute(node, "coordinate_transformation_mode", "half_pixel") == "half_pixel":
+        x, boxes, batch_indices = operands(op, node, 3)
+        op.lossy("it widens a box that is smaller than one pixel of the feature map to one pixel")
+        moved = boxes - 0.5 / attribute(node, "spatial_scale", 1.0)
+        given = [x.value, moved.value, batch_indices.value]
+        yield op.like(node, given, coordinate_transformation_mode="output_half_pixel")[0]

@@ -41,9 +41,9 @@ def scatter_by_gather(op: Builder, node: ir.Node) -> ir.Value:
     if reduction != "none":
         result = _reduced(stacked, count, const(op, rows.targets), reduction, rows.updates.size(0))
     elif isinstance(rows.targets, np.ndarray) and isinstance(count, int) and count <= _LARGEST_MAP:
-        sources = np.arange(count, dtype=np.int32)
-        sources[rows.targets] = count + np.arange(rows.targets.size)
-        result = stacked.Gather(sources)
+        writers = np.arange(count, dtype=np.int32)
+        writers[rows.targets] = count + np.arange(rows.targets.size)
+        result = stacked.Gather(writers)
     else:
         sources, _, is_last = _sorted_by_target(count, const(op, rows.targets))
         result = stacked.Gather(sources.Compress(is_last))
@@ -77,7 +77,7 @@ def _elements_as_rows(data: Term, indices: Term, updates: Term, axis: int) -> _R
     return _Rows(data.shaped([math.prod(sizes), 1]), updates.shaped([math.prod(indices.sizes), 1]), targets)
 
 
-def _linear(coordinates: list[Any], sizes: list[Size]) -> Any:
+def _linear(coordinates: list[Any], sizes: list[Any]) -> Any:
     """With Mul and Add: CUDA's ReduceSum and MatMul would go through float32."""
     linear: Any = 0
     for coordinate, size in zip(coordinates, sizes, strict=True):

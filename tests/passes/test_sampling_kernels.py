@@ -49,7 +49,10 @@ def test_resize(interpolation, transformation):
 @pytest.mark.parametrize("policy", ["stretch", "not_larger", "not_smaller"])
 def test_resize_of_some_axes(policy):
     given = {"mode": "linear", "axes": [-1, 2], "keep_aspect_ratio_policy": policy}
-    Node("Resize", floats(1, 2, 5, 8), None, None, Fixed([5, 9]), dynamic=[2], **given).check("resize-by-gather")
+    node = Node("Resize", floats(1, 2, 5, 8), None, None, Fixed([5, 9]), dynamic=[2], **given)
+    want = ReferenceEvaluator(node.model).run(None, node.feeds)
+    node.check("resize-by-gather", *want)
+    assert onnxfix.check(node.model, target="cpu@1.32").ok == (node.in_ort()[0].shape == want[0].shape)
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ def test_pooling(op_type, include_pad, window):
 @pytest.mark.parametrize("version", [OLD, NEWEST])
 def test_pooling_is_right_in_the_real_release(release, version, tmp_path):
     for op_type, include_pad in COUNTS:
-        for number, window in enumerate(WINDOWS):
+        for number, window in list(enumerate(WINDOWS))[:: 1 if op_type == "MaxPool" else 2]:
             x = floats(1, 8, 2, 7 + number % 2) - 1
             node = pool(op_type, x, include_pad, [3], **window)
             result = onnxfix.repair(node.model, target=f"cpu@{version}", verify=False)

@@ -22,6 +22,10 @@ def _interpolated_axes(node: ir.Node) -> set[int]:
     return {axis for axis, size in pairs if {type(size), type(shape[axis])} == {int} and size != shape[axis]}
 
 
+def _has_negative_axes(node: ir.Node) -> bool:
+    return any(axis < 0 for axis in attribute(node, "axes", []))
+
+
 def _is_channels_last(node: ir.Node) -> bool:
     changed = _interpolated_axes(node)
     return rank(node.inputs[0]) == 4 and 1 in changed and changed <= {1, 2}
@@ -82,8 +86,15 @@ QUIRKS = [
         "Resize takes no negative axes",
         Effect.FAILS,
         runtimes(last="1.26"),
-        lambda node: min(attribute(node, "axes") or [0]) < 0,
+        _has_negative_axes,
         "Scale value should be greater than 0",
+    ),
+    Quirk(
+        "Resize",
+        "Resize leaves out negative axes when it keeps the aspect ratio",
+        Effect.WRONG,
+        runtimes(first="1.27"),
+        lambda node: _has_negative_axes(node) and attribute(node, "keep_aspect_ratio_policy", "stretch") != "stretch",
     ),
     Quirk(
         "Resize",

@@ -24,7 +24,7 @@ def _is_dilated(node: ir.Node) -> bool:
 
 
 def _counts_padding_of_overhang(node: ir.Node) -> bool:
-    return attribute(node, "count_include_pad") and any(axis.overhang for axis in window_axes(node))
+    return bool(attribute(node, "count_include_pad")) and any(axis.overhang for axis in window_axes(node))
 
 
 def _is_padded_unevenly(axis: WindowAxis) -> bool:
