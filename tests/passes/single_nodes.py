@@ -2,7 +2,6 @@
 
 import numpy as np
 import onnx
-import pytest
 from onnx import helper, numpy_helper
 
 from tests.helpers import assert_same, repaired, run
@@ -10,8 +9,8 @@ from tests.helpers import assert_same, repaired, run
 rng = np.random.default_rng(0)
 
 
-@pytest.fixture(autouse=True)
-def same_numbers_in_any_order():
+def reseed():
+    """As a module's `setup_function`, gives each test the same numbers whichever tests ran before it."""
     rng.bit_generator.state = np.random.default_rng(0).bit_generator.state
 
 

@@ -6,9 +6,9 @@ import pytest
 from ml_dtypes import int4, uint4
 
 from tests.helpers import ops, opset, refusal
-from tests.passes.single_nodes import assert_rewritten, codes, floats, rng, scales, single_node
-from tests.passes.single_nodes import same_numbers_in_any_order as same_numbers_in_any_order
+from tests.passes.single_nodes import assert_rewritten, codes, floats, reseed, rng, scales, single_node
 
+setup_function = reseed
 each_sign = pytest.mark.parametrize("dtype", [np.uint8, np.int8])
 each_target = pytest.mark.parametrize("target", ["onnx", "cuda@1.32"])
 

@@ -14,13 +14,14 @@ from tests.passes.single_nodes import (
     assert_same_codes,
     codes,
     floats,
+    reseed,
     rng,
     scales,
     single_node,
     with_outputs_like,
 )
-from tests.passes.single_nodes import same_numbers_in_any_order as same_numbers_in_any_order
 
+setup_function = reseed
 U8, S8 = np.uint8, np.int8
 
 
