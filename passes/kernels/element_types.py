@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Outputs, attribute, dims, op_name, schemas, subgraphs
+from onnxfix.graph import Builder, Outputs, attribute, dims, inputs, op_name, schemas, subgraphs
 from onnxfix.passes.kernels.type_ranges import FLOAT8, FLOATS, HALVES, INTEGERS, display_name, fits, holds
 from onnxfix.rewrite import Unsupported, rewrites
 from onnxfix.rewrite.rules import ANY_OP
@@ -49,6 +49,18 @@ class _Group:
 class _Choice(NamedTuple):
     dtype: ir.DataType
     loss: str | None = None
+
+
+@rewrites("GridSample")
+def round_sampling_grid(op: Builder, node: ir.Node) -> Iterator[Outputs]:
+    """Cast a float64 grid to float32, since the image and the result have no more precision than that.
+
+    PyTorch exports Mask2Former with such a grid, and no release has a kernel for it. Interpolation is continuous, so
+    this is only rounding. With `mode="nearest"` a point on the edge of two pixels could change sides.
+    """
+    x, grid = inputs(node, 2)
+    if grid.dtype == _T.DOUBLE and x.dtype in (_T.FLOAT, *HALVES) and attribute(node, "mode") != "nearest":
+        yield op.like(node, [x, op.cast(grid, _T.FLOAT)])
 
 
 @rewrites(ANY_OP)

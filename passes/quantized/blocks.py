@@ -8,11 +8,17 @@ import onnx_ir as ir
 
 from onnxfix.graph import Builder, inputs, need_constant, need_dtype, need_rank, options
 from onnxfix.passes.quantized.linear import dequantized
-from onnxfix.passes.quantized.scaling import derived, in_whole_bytes, need_stored, reshaped, unpacked
+from onnxfix.passes.quantized.scaling import FLOAT, derived, in_whole_bytes, need_stored, reshaped, unpacked
 from onnxfix.rewrite import Unsupported, rewrites
 
 _UINT4, _UINT8 = ir.DataType.UINT4, ir.DataType.UINT8
 _QUANTIZES_ITS_INPUT = 4  # an accuracy_level
+_FP4_MAGNITUDES = np.array([0, 1 / 16, 8, 12, 4, 6, 2, 3]) / 12
+_NORMAL_FLOAT4 = [
+    *(-1.0, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0.0),
+    *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0),
+]
+_CODEBOOKS = np.array([[*_FP4_MAGNITUDES, *-_FP4_MAGNITUDES], _NORMAL_FLOAT4], np.float32)  # by quant_type
 
 
 @rewrites("com.microsoft::MatMulNBits", opset=21)
@@ -96,3 +102,21 @@ def unfuse_blocked_gather(op: Builder, node: ir.Node) -> ir.Value:
     )
     axis = quantize_axis if quantize_axis < gather_axis else quantize_axis - axes
     return op.cast(dequantized(op, codes, steps, zeros, axis, given.block_size), need_dtype(scales, "scale"))
+
+
+@rewrites("com.microsoft::MatMulBnb4", opset=13)
+def unfuse_codebook_matmul(op: Builder, node: ir.Node) -> ir.Value:
+    """Look the FP4 or NF4 weights up in their codebook, then use MatMul.
+
+    The file keeps its 4-bit weights; ONNX Runtime expands them when it loads the model.
+    """
+    x, packed, scales = inputs(node, 3)
+    given = options(node, K=0, N=0, block_size=0, quant_type=0, training_mode=0, transB=1)
+    if not given.transB or given.quant_type not in (0, 1):
+        raise Unsupported("onnxfix knows only FP4 and NF4 weights with transB=1")
+    if given.K * given.N % given.block_size:
+        raise Unsupported("its last block is incomplete")
+    pairs = _CODEBOOKS[given.quant_type][np.stack(np.divmod(np.arange(256), 16), axis=1)]  # the high half comes first
+    levels = op.Reshape(op.Gather(pairs, op.Cast(packed, to=ir.DataType.INT32)), [-1, given.block_size])
+    weight = op.Reshape(op.Mul(levels, op.Reshape(op.cast(scales, FLOAT), [-1, 1])), [given.N, given.K])
+    return op.MatMul(x, op.Transpose(op.cast(weight, need_dtype(x)), perm=[1, 0]))

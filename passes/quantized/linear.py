@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Outputs, attribute, attributes, dims, inputs, need_dtype, need_rank, op_name, options
+from onnxfix.graph import Builder, Outputs, attribute, dims, inputs, need_dtype, need_rank, op_name, options
 from onnxfix.passes.quantized.scaling import (
     FLOAT,
     LEAVES_INTEGER_KERNELS,
@@ -14,9 +14,10 @@ from onnxfix.passes.quantized.scaling import (
     in_whole_bytes,
     is_single,
     is_zero,
+    reshaped,
 )
 from onnxfix.rewrite import Unsupported, rewrites
-from onnxfix.targets.quirks.quantized import has_bias_to_quantize, is_between_quantizers
+from onnxfix.targets.quirks.requantized_bias import bias_to_quantize, is_between_quantizers
 
 _INTEGER_PRODUCTS = ("MatMulInteger", "ConvInteger", "com.microsoft::MatMulIntegerToFloat", "com.microsoft::QAttention")
 
@@ -130,18 +131,19 @@ def decompose_dynamic_quantize(op: Builder, node: ir.Node) -> Outputs:
     return op.QuantizeLinear(x, scale, zero_point), scale, zero_point
 
 
-@rewrites("Conv", "ConvTranspose", "Gemm", opset=13)
+@rewrites("Conv", "ConvTranspose", "Gemm", "Add", opset=14)
 def detach_quantized_bias(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
-    """Add the bias of a quantized layer in a node of its own.
+    """Add the bias of a quantized layer in a form that ONNX Runtime does not quantize.
 
-    From 1.21, ONNX Runtime quantizes the float bias of a layer between DequantizeLinear and QuantizeLinear to int32
-    when it loads the model, and CUDA cannot dequantize int32. It leaves a separate Add alone.
+    From 1.21, ONNX Runtime quantizes the 1-D float bias of a layer between DequantizeLinear and QuantizeLinear to int32
+    when it loads the model, and CUDA cannot dequantize int32. It leaves an Add after a Conv alone, and a bias of one row.
     """
-    x, weight, bias = inputs(node, 3)
-    if not has_bias_to_quantize(node):
+    if (bias := bias_to_quantize(node)) is None:
         return
     op.lossy(LEAVES_INTEGER_KERNELS)
-    y = op.emit(node.op_type, [x, weight], attributes(node, "beta"))[0]
-    if (beta := attribute(node, "beta", 1.0)) != 1:
-        bias = op.Mul(bias, beta)
-    yield op.Add(y, bias if node.op_type == "Gemm" else along(op, bias, 1, weight))
+    if node.op_type in ("Gemm", "Add"):
+        row = reshaped(op, bias, [1, -1])
+        yield op.like(node, [row if value is bias else value for value in node.inputs])[0]
+    else:
+        x, weight, _ = inputs(node, 3)
+        yield op.Add(op.like(node, [x, weight])[0], along(op, bias, 1, weight))

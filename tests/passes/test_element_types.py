@@ -96,7 +96,10 @@ def test_reducing_no_booleans(op, empty):
     ("graph", "loss"),
     [
         ("g (double[3] x) => (double[3] y) { y = Erf (x) }", "float32 instead of float64"),
-        ("g (int64[3] x) => (int64[3] y) { y = Relu (x) }", "float64 instead of int64, which is right only below 2^53"),
+        (
+            'g (int64[3] x) => (int64[5] y) <int64[2] p = {1, 1}> { y = Pad <mode = "edge"> (x, p) }',
+            "float64 instead of int64, which is right only below 2^53",
+        ),
         ("g (int32[3, 3] x) => (int32[3, 3] y) { y = MatMul (x, x) }", "float64 instead of int32"),
     ],
 )
@@ -114,13 +117,10 @@ def test_an_int64_that_was_a_mask_narrows_exactly():
     assert run(fixed, {"mask": np.array([False, True, True])})[0] == [1]
 
 
-def test_a_float64_grid_samples_a_float32_image(on_old_release):
-    model = parse("g (float[1, 2, 4, 4] x, double[1, 3, 3, 2] grid) => (float[1, 2, 3, 3] y) { y = GridSample (x, grid) }")
-    assert "needs --allow-lossy" in refusal(model, "cpu@1.32")
-    feeds = random_feeds(model)
-    want = ReferenceEvaluator(model).run(None, feeds)
-    assert_same(run(repaired(model, ["cpu@1.32", "cuda@1.32"], allow_lossy=True), feeds), want)
-    assert_same(on_old_release(model, feeds, allow_lossy=True), want)
+@pytest.mark.parametrize("target", ["cpu@1.32", "cuda@1.17", "portable"])
+def test_a_float64_grid_keeps_the_kernel(target):
+    model = parse("g (float[1, 2, 4, 4] x, double[1, 3, 3, 2] at) => (float[1, 2, 3, 3] y) { y = GridSample (x, at) }")
+    assert ops(repaired(model, target)) == {"Cast": 1, "GridSample": 1}
 
 
 def in_bfloat16(body):
@@ -137,7 +137,9 @@ def test_neighbours_share_their_casts():
 
 
 def test_rounding_stays_in_front_of_a_comparison():
-    model = in_bfloat16("a = Add (x, x)  b = Add (a, x)  c = Identity (b)  same = Equal (b, c)  y = Cast <to = 16> (same)")
+    model = in_bfloat16(
+        "a = Add (x, x)  b = Add (a, x)  c = Identity (b)  same = Equal (b, c)  y = Cast <to = 16> (same)"
+    )
     x = np.linspace(1, 2, 50).astype(bfloat16).astype(np.float32)
     assert run(repaired(model, "cpu@1.17"), {"in": x})[0].all()
 

@@ -81,7 +81,9 @@ def test_concat_and_where(dtype):
 
 
 @each_target
-@pytest.mark.parametrize(("dtype", "channels_last", "filters"), [(np.uint8, 0, ()), (np.uint8, 1, (6,)), (np.int8, 1, ())])
+@pytest.mark.parametrize(
+    ("dtype", "channels_last", "filters"), [(np.uint8, 0, ()), (np.uint8, 1, (6,)), (np.int8, 1, ())]
+)
 def test_conv(dtype, target, channels_last, filters):
     weight = [codes(np.int8, 6, 2, 3, 2), scales(*filters), np.zeros(filters, np.int8)]
     operands = [*quantized(dtype, 2, 4, 5, 4), *weight, *output(dtype, 0.2), codes(np.int32, 6) * 50]
@@ -161,7 +163,8 @@ def blocked_matmul(bits=4, depth=96, zero_points=None, dtype=np.float32, **setti
 
 @pytest.mark.parametrize(("target", "depth"), [("onnx", 50), ("onnx@17", 50), ("cuda@1.17", 96)])
 @pytest.mark.parametrize(
-    ("bits", "zero_points"), [(2, None), (2, "packed"), (4, None), (4, "packed"), (4, "float"), (8, None), (8, "packed")]
+    ("bits", "zero_points"),
+    [(2, None), (2, "packed"), (4, None), (4, "packed"), (4, "float"), (8, None), (8, "packed")],
 )
 def test_blocked_matmul(target, depth, bits, zero_points):
     assert_rewritten(*blocked_matmul(bits, depth, zero_points), target)
@@ -205,3 +208,9 @@ def test_blocked_gather_of_nibbles(dtype, gather_axis, quantize_axis, blocks):
     settings = {"gather_axis": gather_axis, "quantize_axis": quantize_axis, "block_size": 16, "opset": 21}
     operands = [table, np.int64([[6, 0, 19]]), scales(*blocks), zeros]
     assert_unfused("GatherBlockQuantized", operands, "cpu@1.17", fed=(1,), **settings)
+
+
+@pytest.mark.parametrize("quant_type", [0, 1], ids=["fp4", "nf4"])
+def test_codebook_matmul(quant_type):
+    operands = [floats(2, 3, 24), codes(np.uint8, 24 * 4), scales(12)]
+    assert_unfused("MatMulBnb4", operands, K=24, N=8, block_size=16, quant_type=quant_type)

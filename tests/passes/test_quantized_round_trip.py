@@ -54,7 +54,9 @@ def quantized(request, tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize(("provider", "level"), [("cpu", "all"), ("cpu", "extended"), ("cpu", "basic"), ("cuda", "all")])
+@pytest.mark.parametrize(
+    ("provider", "level"), [("cpu", "all"), ("cpu", "extended"), ("cpu", "basic"), ("cuda", "all")]
+)
 def test_a_saved_model_becomes_standard_without_loss(quantized, release, tmp_path, provider, level):
     release(NEWEST).place(quantized, provider, level=level, save_as=tmp_path / "saved.onnx")
     fixed = repaired(onnx.load(tmp_path / "saved.onnx"), "onnx")

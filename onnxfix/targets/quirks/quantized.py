@@ -1,8 +1,9 @@
-"""Quirks of the kernels for quantized operators, and of the optimizer that rewrites them at load."""
+"""Quirks of the kernels for quantized operators."""
 
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, constant, dims, op_name, rank, stored_tensor
+from onnxfix.graph import attribute, constant, dims, rank
+from onnxfix.targets.quirks import requantized_bias
 from onnxfix.targets.quirks.quirk import Quirk
 from onnxfix.targets.target import ORT, Effect, runtimes
 
@@ -11,12 +12,6 @@ _BYTES = (_T.INT8, _T.UINT8)
 _FLOAT8_ON_CUDA = (_T.FLOAT8E4M3FN, _T.FLOAT8E5M2)
 _QUANTIZERS = "QuantizeLinear DequantizeLinear"
 _MATMUL_NBITS, _GATHER = "com.microsoft::MatMulNBits", "com.microsoft::GatherBlockQuantized"
-
-# The optimizer moves quantizers across these, or removes them.
-_TRANSPARENT = frozenset(
-    "Identity MaxPool MemcpyFromHost MemcpyToHost Reshape Slice Squeeze Transpose Unsqueeze".split()
-)
-_MAKES_A_BIAS = _TRANSPARENT | {"Cast", "DequantizeLinear", "Mul", "Sub"}
 
 
 def _input(node: ir.Node, position: int) -> ir.Value | None:
@@ -45,40 +40,6 @@ def _differ(first: ir.DataType | None, second: ir.DataType | None) -> bool:
     return None not in (first, second) and first != second
 
 
-def _reads_dequantized(node: ir.Node) -> bool:
-    source = value.producer() if (value := _input(node, 0)) else None
-    while source is not None and op_name(source) in _TRANSPARENT and source.inputs and source.inputs[0]:
-        source = source.inputs[0].producer()
-    return source is not None and source.op_type == "DequantizeLinear" and not _is_vector(_input(source, 1))
-
-
-def _feeds_quantizer(node: ir.Node) -> bool:
-    pending = list(node.outputs[0].consumers())
-    while pending:
-        reader = pending.pop()
-        if reader.op_type == "QuantizeLinear":
-            return True
-        if op_name(reader) in _TRANSPARENT or op_name(reader) in ("Relu", "Clip"):
-            pending += reader.outputs[0].consumers()
-    return False
-
-
-def is_between_quantizers(node: ir.Node) -> bool:
-    return _reads_dequantized(node) and _feeds_quantizer(node)
-
-
-def _is_fixed(value: ir.Value | None) -> bool:
-    if value is None or stored_tensor(value) is not None:
-        return True
-    source = value.producer()
-    return source is not None and op_name(source) in _MAKES_A_BIAS and all(map(_is_fixed, source.inputs))
-
-
-def has_bias_to_quantize(node: ir.Node) -> bool:
-    """An int32 bias counts too: it has to become a float for CUDA, and would then be quantized again."""
-    return rank(_input(node, 2)) == 1 and _reads_dequantized(node) and _is_fixed(node.inputs[2])
-
-
 def _has_odd_packed_zero_points(node: ir.Node) -> bool:
     """Whether each row of 4-bit zero points ends in the middle of a byte."""
     if _dtype(node, 3) != _T.UINT8 or attribute(node, "bits", 4) != 4:
@@ -97,26 +58,7 @@ def _needs_unpacking(node: ir.Node) -> bool:
     return _dtype(node, 3) not in (None, _T.UINT8) or _input(node, 4) is not None
 
 
-_REQUANTIZED_BIAS = "the optimizer gives a quantized layer an int32 bias, which CUDA cannot dequantize"
-_INT32_ON_CPU = "CUDA kernel not found in registries for Op type: DequantizeLinear"
-
 _LINEAR = [
-    Quirk(
-        "Conv ConvTranspose Gemm",
-        _REQUANTIZED_BIAS,
-        Effect.STRANDED,
-        runtimes("cuda", first="1.21"),
-        lambda node: has_bias_to_quantize(node) and _feeds_quantizer(node),
-        _INT32_ON_CPU,
-    ),
-    Quirk(
-        "Conv ConvTranspose Gemm",
-        _REQUANTIZED_BIAS,
-        Effect.STRANDED,
-        runtimes("cuda", first="1.21", last="1.21"),
-        lambda node: has_bias_to_quantize(node) and not _feeds_quantizer(node),
-        _INT32_ON_CPU,
-    ),
     Quirk(
         _QUANTIZERS,
         "CUDA refuses a scale for each element of a 1-D tensor",
@@ -312,4 +254,4 @@ _BLOCKED = [
     ),
 ]
 
-QUIRKS = [*_LINEAR, *_INTEGER, *_BLOCKED]
+QUIRKS = [*requantized_bias.QUIRKS, *_LINEAR, *_INTEGER, *_BLOCKED]

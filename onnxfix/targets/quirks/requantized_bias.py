@@ -1,0 +1,90 @@
+"""From 1.21 the optimizer quantizes the float bias of a quantized layer to int32, which CUDA cannot dequantize."""
+
+import onnx_ir as ir
+
+from onnxfix.graph import dims, op_name, rank, stored_tensor
+from onnxfix.targets.quirks.quirk import Quirk
+from onnxfix.targets.target import Effect, runtimes
+
+# The optimizer moves quantizers across these, or removes them.
+_TRANSPARENT = frozenset(
+    "Identity MaxPool MemcpyFromHost MemcpyToHost Reshape Slice Squeeze Transpose Unsqueeze".split()
+)
+_MAKES_A_BIAS = _TRANSPARENT | {"Cast", "DequantizeLinear", "Mul", "Sub"}
+
+
+def _producer(node: ir.Node) -> ir.Node | None:
+    return node.inputs[0].producer() if node.inputs and node.inputs[0] else None
+
+
+def _reads_dequantized(node: ir.Node) -> bool:
+    source = _producer(node)
+    while source is not None and op_name(source) in _TRANSPARENT:
+        source = _producer(source)
+    if source is None or source.op_type != "DequantizeLinear":
+        return False
+    return all(size == 1 for scale in source.inputs[1:2] for size in dims(scale) or ())
+
+
+def _feeds_quantizer(node: ir.Node) -> bool:
+    pending = list(node.outputs[0].consumers())
+    while pending:
+        reader = pending.pop()
+        if reader.op_type == "QuantizeLinear":
+            return True
+        if op_name(reader) in _TRANSPARENT or op_name(reader) in ("Relu", "Clip"):
+            pending += reader.outputs[0].consumers()
+    return False
+
+
+def is_between_quantizers(node: ir.Node) -> bool:
+    return _reads_dequantized(node) and _feeds_quantizer(node)
+
+
+def _is_fixed(value: ir.Value | None) -> bool:
+    if value is None or stored_tensor(value) is not None:
+        return True
+    source = value.producer()
+    return source is not None and op_name(source) in _MAKES_A_BIAS and all(map(_is_fixed, source.inputs))
+
+
+def _becomes_gemm(product: ir.Node | None) -> bool:
+    """Whether this is a MatMul that the optimizer fuses with the Add after it."""
+    if product is None or op_name(product) != "MatMul" or len(product.inputs) != 2 or rank(product.inputs[1]) != 2:
+        return False
+    shape = dims(product.inputs[0]) or ()
+    return len(shape) == 2 or (len(shape) > 2 and all(isinstance(size, int) for size in shape))
+
+
+def bias_to_quantize(node: ir.Node) -> ir.Value | None:
+    """The layer's bias, if it is at risk. An int32 one counts: it has to become a float, and is then quantized again."""
+    layer, bias = node, node.inputs[2] if len(node.inputs) > 2 else None
+    if node.op_type == "Add":
+        for product, other in (node.inputs, node.inputs[::-1]):
+            if product and (source := product.producer()) and _becomes_gemm(source):
+                layer, bias = source, other
+    return bias if rank(bias) == 1 and _reads_dequantized(layer) and _is_fixed(bias) else None
+
+
+_LAYERS = "Conv ConvTranspose Gemm Add"
+_MESSAGE = "the optimizer gives a quantized layer an int32 bias, which CUDA cannot dequantize"
+_ERROR = "CUDA kernel not found in registries for Op type: DequantizeLinear"
+
+QUIRKS = [
+    Quirk(
+        _LAYERS,
+        _MESSAGE,
+        Effect.STRANDED,
+        runtimes("cuda", first="1.21"),
+        lambda node: bias_to_quantize(node) and _feeds_quantizer(node),
+        _ERROR,
+    ),
+    Quirk(  # 1.21 does not look at what follows the layer
+        _LAYERS,
+        _MESSAGE,
+        Effect.STRANDED,
+        runtimes("cuda", first="1.21", last="1.21"),
+        lambda node: bias_to_quantize(node) and not _feeds_quantizer(node),
+        _ERROR,
+    ),
+]
