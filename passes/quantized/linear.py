@@ -136,7 +136,7 @@ def detach_quantized_bias(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     """Add the bias of a quantized layer in a form that ONNX Runtime does not quantize.
 
     From 1.21, ONNX Runtime quantizes the 1-D float bias of a layer between DequantizeLinear and QuantizeLinear to int32
-    when it loads the model, and CUDA cannot dequantize int32. It leaves an Add after a Conv alone, and a bias of one row.
+    when it loads the model, and CUDA cannot dequantize int32. It spares an Add after a Conv, and a 2-D bias.
     """
     if (bias := bias_to_quantize(node)) is None:
         return

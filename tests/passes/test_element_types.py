@@ -97,7 +97,7 @@ def test_reducing_no_booleans(op, empty):
     [
         ("g (double[3] x) => (double[3] y) { y = Erf (x) }", "float32 instead of float64"),
         (
-            'g (int64[3] x) => (int64[5] y) <int64[2] p = {1, 1}> { y = Pad <mode = "edge"> (x, p) }',
+            'g (int64[3] x) => (int64[3] y) { y = Einsum <equation = "i,i->i"> (x, x) }',
             "float64 instead of int64, which is right only below 2^53",
         ),
         ("g (int32[3, 3] x) => (int32[3, 3] y) { y = MatMul (x, x) }", "float64 instead of int32"),

@@ -1,4 +1,4 @@
-"""Shapes of the quantized operators, and the element types that their schemas leave open."""
+"""Shapes of the quantized operators, and the element types that ONNX Runtime's schemas leave open."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -88,10 +88,10 @@ def _embedding(node: ir.Node) -> list[Dims]:
     return [(batch, steps, (dims(node.inputs[2]) or (None,))[-1]), (batch,)]
 
 
-def _like_zero_point(position: int, otherwise: ir.DataType) -> TypeRule:
+def _type_of_input(position: int, otherwise: ir.DataType) -> TypeRule:
     def rule(node: ir.Node) -> list[ir.DataType | None]:
-        zero_point = node.inputs[position] if position < len(node.inputs) else None
-        return [otherwise if zero_point is None else zero_point.dtype]
+        value = node.inputs[position] if position < len(node.inputs) else None
+        return [otherwise if value is None else value.dtype]
 
     return rule
 
@@ -111,6 +111,7 @@ SHAPE_RULES = {
     **for_ops(_embedding, "QEmbedLayerNormalization"),
 }
 TYPE_RULES: dict[str, TypeRule] = {
-    "com.microsoft::QGemm": _like_zero_point(8, ir.DataType.FLOAT),
-    "com.microsoft::QuantizeLinear": _like_zero_point(2, ir.DataType.UINT8),
+    "com.microsoft::QGemm": _type_of_input(8, ir.DataType.FLOAT),
+    "com.microsoft::QuantizeLinear": _type_of_input(2, ir.DataType.UINT8),
+    "com.microsoft::GridSample": _type_of_input(0, ir.DataType.FLOAT),
 }

@@ -27,13 +27,14 @@ def _reads_dequantized(node: ir.Node) -> bool:
 
 
 def _feeds_quantizer(node: ir.Node) -> bool:
-    pending = list(node.outputs[0].consumers())
+    pending = [node]
     while pending:
-        reader = pending.pop()
-        if reader.op_type == "QuantizeLinear":
+        current = pending.pop()
+        readers = [reader for value in current.outputs[:1] for reader in value.consumers()]
+        ends_a_draft = current.graph is None and not readers  # what will read it is unknown
+        if ends_a_draft or any(reader.op_type == "QuantizeLinear" for reader in readers):
             return True
-        if op_name(reader) in _TRANSPARENT or op_name(reader) in ("Relu", "Clip"):
-            pending += reader.outputs[0].consumers()
+        pending += [reader for reader in readers if op_name(reader) in _TRANSPARENT | {"Relu", "Clip"}]
     return False
 
 
@@ -57,7 +58,7 @@ def _becomes_gemm(product: ir.Node | None) -> bool:
 
 
 def bias_to_quantize(node: ir.Node) -> ir.Value | None:
-    """The layer's bias, if it is at risk. An int32 one counts: it has to become a float, and is then quantized again."""
+    """The layer's bias, if it is at risk. An int32 one counts: once it is a float, it is quantized again."""
     layer, bias = node, node.inputs[2] if len(node.inputs) > 2 else None
     if node.op_type == "Add":
         for product, other in (node.inputs, node.inputs[::-1]):
