@@ -195,8 +195,8 @@ def _retyped(op: Builder, node: ir.Node, schema: Schema, chosen: Mapping[str, ir
     if name := _type_attribute(node, schema):
         dtype = chosen[_constraint(schema.outputs, 0)]
         changes[name] = attribute(node, name).numpy().astype(dtype.numpy()) if name == "value" else dtype
-    results = op.like(node, operands, **changes)
-    return [old.dtype and _restored(op, node, new, old.dtype) for old, new in zip(node.outputs, results, strict=True)]
+    results = zip(node.outputs, op.like(node, operands, **changes), strict=True)
+    return [_restored(op, node, new, old.dtype) if old.dtype else new for old, new in results]
 
 
 def _restored(op: Builder, node: ir.Node, result: ir.Value, dtype: ir.DataType) -> ir.Value:

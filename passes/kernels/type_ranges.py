@@ -33,7 +33,7 @@ def holds(wide: ir.DataType, narrow: ir.DataType) -> bool:
         return False
     if wide in FLOATS:
         return bool(narrow.max <= 2 ** (wide.mantissa_bitwidth + 1))
-    return wide.min <= narrow.min and narrow.max <= wide.max
+    return bool(wide.min <= narrow.min and narrow.max <= wide.max)
 
 
 def fits(value: ir.Value, dtype: ir.DataType) -> bool:

@@ -1,7 +1,7 @@
 """Weights of a few bits each, with a scale for every block."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -56,7 +56,7 @@ def unfuse_blocked_matmul(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
 
 
 def _codes(
-    op: Builder, packed: ir.Value, bits: int, dtype: ir.DataType, shape: tuple[int, ...], kept: int, role: str
+    op: Builder, packed: ir.Value, bits: int, dtype: ir.DataType, shape: Sequence[int], kept: int, role: str
 ) -> ir.Value:
     """Unpack a tensor of `shape` whose rows each begin on a byte, and keep the start of every row."""
     if bits not in (2, 4, 8):
@@ -67,9 +67,7 @@ def _codes(
     return derived(op, tensor, dtype, (*rows, kept), lambda array: unpacked(array.reshape(*rows, -1), bits)[..., :kept])
 
 
-def _zero_points(
-    op: Builder, packed: ir.Value | None, bits: int, dtype: ir.DataType, shape: tuple[int, ...]
-) -> ir.Value:
+def _zero_points(op: Builder, packed: ir.Value | None, bits: int, dtype: ir.DataType, shape: Sequence[int]) -> ir.Value:
     if packed is not None:
         return _codes(op, packed, bits, dtype, shape, shape[-1], "zero point")
     return derived(op, ir.Tensor(np.array(2 ** (bits - 1))), dtype, shape, lambda middle: np.full(shape, middle))

@@ -102,7 +102,7 @@ def derived(
 ) -> ir.Value:
     """A constant computed from another one, and only when the model is written."""
 
-    def compute() -> ir.Tensor:
+    def compute() -> ir.TensorProtocol:
         return ir.Tensor(np.ascontiguousarray(convert(source.numpy())).astype(dtype.numpy()).reshape(shape))
 
     return op.tensor(compute() if math.prod(shape) <= SMALL else ir.LazyTensor(compute, dtype, ir.Shape(shape)))

@@ -179,3 +179,11 @@ def test_a_float16_model_saved_on_the_cpu(release, tmp_path):
     assert in_float32 == ["Cast", "Softmax"]
     feeds = random_feeds(model)
     assert_same(run(fixed, feeds), run(model, feeds))
+
+
+@pytest.mark.parametrize(("target", "barriers"), [("cpu@1.16", 1), ("cpu@1.17", 0)])
+def test_a_wrap_between_neighbours_survives_the_optimizer_of_1_16(target, barriers):
+    model = parse("g (int8[n] a) => (int8[n] y) { sum = Add (a, a)  y = Div (sum, a) }")
+    fixed = repaired(model, target)
+    assert ops(fixed)["Reshape"] == barriers
+    assert run(fixed, {"a": np.int8([100, 3])})[0].tolist() == [0, 2]

@@ -124,8 +124,10 @@ def test_dynamic_matmul(dtype, target, columns, has_options):
 @pytest.mark.parametrize("gates", [(), (12,)])
 def test_lstm(direction, count, gates):
     state = [floats(count, 24), np.int32([4, 2]), floats(count, 2, 3), floats(count, 2, 3), floats(count, 9)]
-    parameters = [p for _ in "WR" for p in (scales(count, *gates, about=0.01), np.full((count, *gates), 0, np.int8))]
-    operands = [floats(4, 2, 5), codes(np.int8, count, 5, 12), codes(np.int8, count, 3, 12), *state, *parameters]
+    parameters = [
+        p for zero in (120, 135) for p in (scales(count, *gates, about=0.005), np.full((count, *gates), zero, np.uint8))
+    ]
+    operands = [floats(4, 2, 5), codes(np.uint8, count, 5, 12), codes(np.uint8, count, 3, 12), *state, *parameters]
     settings = {"outputs": 3, "direction": direction, "hidden_size": 3}
     assert_unfused("DynamicQuantizeLSTM", operands, tolerance=0.02, lossy=True, **settings)
 
