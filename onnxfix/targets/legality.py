@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
+import onnx
 import onnx_ir as ir
 
 from onnxfix.errors import Unsupported
@@ -20,6 +21,7 @@ _NEVER_FOLDED = frozenset(
     "RandomNormal RandomNormalLike RandomUniform RandomUniformLike".split()
 )
 _SAME_TYPE_VARIADICS = frozenset(["Concat", "Einsum", "Max", "Mean", "Min", "SequenceConstruct", "Split", "Sum"])
+_BODIES_WITH_AXES_ATTRIBUTE = frozenset(["LogSoftmax", "MeanVarianceNormalization", "Softmax"])
 _DEEPEST_INLINING = 4
 
 
@@ -139,7 +141,9 @@ def _causes(signature: Signature, known: Table) -> Iterator[tuple[str, tuple[str
         return
 
     # The CPU provider runs a float16 node that it has no kernel for in float32.
-    on_cpu = _has_kernel(known, "cpu", signature) or _has_kernel(known, "cpu", _in_float32(signature))
+    on_cpu = _has_kernel(known, "cpu", signature) or (
+        _has_kernel(known, "cpu", _in_float32(signature)) and not _is_misinlined(signature, known)
+    )
     subject = f"{op} {schema.since} on {_distinct_types(signature)}"
     error = f"Could not find an implementation for {op_type}({schema.since})"
     missing = "no-kernel", f"{subject} has no kernel", Effect.FAILS, error
@@ -148,6 +152,11 @@ def _causes(signature: Signature, known: Table) -> Iterator[tuple[str, tuple[str
     if not _has_kernel(known, "cuda", signature):
         log = f"CUDA kernel not found in registries for Op type: {op_type}"
         yield "cuda", ("no-cuda-kernel", f"{subject} has no CUDA kernel", Effect.STRANDED, log) if on_cpu else missing
+
+
+def _is_misinlined(signature: Signature, known: Table) -> bool:
+    """Inlining comes before float16 is widened, and 1.16 inlines the body of opset 13 into a model of any opset."""
+    return known.version.startswith("1.16.") and signature.op in _BODIES_WITH_AXES_ATTRIBUTE and signature.opset >= 18
 
 
 def _invalid(signature: Signature, reason: str) -> tuple[str, str, Effect, str]:
@@ -238,9 +247,22 @@ def _can_fold(node: ir.Node) -> bool:
     return is_plain and (node.op_type == "Cast" or "float16" not in signature.inputs)
 
 
+@cache
+def _has_outdated_body(op: str, opset: int) -> bool:
+    """ONNX Runtime rejects a fixed body once an operator in it has a newer version, as Swish's CastLike has at 25."""
+    schema = schemas.onnx_schema(op, opset)
+    if schema is None or not schema.has_function:
+        return False
+    written_for = max((version for version in schema.function_opset_versions if version <= opset), default=None)
+    if written_for is None:
+        return True
+    body = onnx.FunctionProto.FromString(schema.get_function_with_opset_version(written_for))
+    return any(schemas.since(step.op_type, written_for) != schemas.since(step.op_type, opset) for step in body.node)
+
+
 def _once_inlined(node: ir.Node, opset: int, missing: Problem, depth: int) -> list[Problem]:
     """ONNX Runtime replaces a node that has no kernel at all by its function body, so the body is what counts."""
-    if not functions.has_body(op_name(node), opset):
+    if not functions.has_body(op_name(node), opset) or _has_outdated_body(op_name(node), opset):
         return [missing]
     op = Builder(opset)
     try:

@@ -59,6 +59,13 @@ def _may_have_empty_sequence(node: ir.Node) -> bool:
     return is_model_input(node.inputs[1]) if lengths is None else 0 in lengths
 
 
+def emptied_axes(expand: ir.Node) -> list[int]:
+    """The axes, counted from the back, that an Expand is known to take from size 1 to size 0."""
+    shape, asked = dims(expand.inputs[0]) or (), constant(expand.inputs[1])
+    pairs = zip(reversed(shape), [] if asked is None else asked.ravel()[::-1].tolist(), strict=False)
+    return [-1 - position for position, pair in enumerate(pairs) if pair == (1, 0)]
+
+
 def _is_complex(node: ir.Node) -> bool:
     return (dims(node.inputs[0]) or ())[2:] == (2,)
 
@@ -165,6 +172,13 @@ QUIRKS = [
         runtimes("cuda"),
         lambda node: attribute(node, "to") == ir.DataType.STRING,
         _NO_KERNEL_FITS,
+    ),
+    Quirk(
+        "Expand",
+        "the optimizer removes an Expand from size 1 to size 0",
+        Effect.WRONG,
+        ORT,
+        emptied_axes,
     ),
     Quirk(
         "Gemm",

@@ -1,4 +1,4 @@
-"""Reductions over nothing: over no axis, or over an axis without elements."""
+"""Operators that meet nothing: a reduction over no axis, or a tensor without elements."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -9,6 +9,7 @@ import onnx_ir as ir
 from onnxfix.graph import Builder, attribute, constant, dims
 from onnxfix.passes.kernels.terms import Term, const, count_to, operands
 from onnxfix.rewrite import rewrites
+from onnxfix.targets.quirks.standard import emptied_axes
 
 # For each reduction: what it makes of a single element, and of none.
 _REDUCTIONS: dict[str, tuple[Callable[[Term], Term], float]] = {
@@ -55,3 +56,11 @@ def _representable(number: float, dtype: ir.DataType) -> float:
     if dtype == ir.DataType.BOOL:
         return number > 0
     return int(dtype.max if number > 0 else dtype.min)
+
+
+@rewrites("Expand", opset=18)
+def slice_before_expand(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
+    """Empty an axis with a Slice, where Expand would take it from size 1 to size 0."""
+    if axes := emptied_axes(node):
+        x, shape = operands(op, node, 2)
+        yield x.Slice([0] * len(axes), [0] * len(axes), axes).Expand(shape).value
