@@ -66,6 +66,13 @@ class Outcome:
         return not (self.stuck or self.faults or self.loss)
 
     @property
+    def is_detour(self) -> bool:
+        """Whether a pass for this operator only handed it on to a general pass, which may well do alone."""
+        same = (part for part in self.walk() if op_name(part.node) == op_name(self.node))
+        is_general = [ANY_OP in part.author.ops for part in same if part.author]
+        return any(is_general) and not is_general[0]
+
+    @property
     def demerit(self) -> tuple[bool, int, bool]:
         return bool(self.stuck), sum(self.faults.values()), bool(self.loss)
 
@@ -115,9 +122,9 @@ class Legalizer:
                 if ANY_OP not in rewrite.ops:
                     reasons.append(str(refusal))
                 continue
-            if candidate.demerit < best.demerit:
+            if (candidate.demerit, candidate.is_detour) < (best.demerit, best.is_detour):
                 best = candidate
-            if best.is_perfect:
+            if best.is_perfect and not best.is_detour:
                 break
         if best is plain and reasons:
             plain.refusal = reasons[0]

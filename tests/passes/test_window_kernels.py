@@ -5,7 +5,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import onnxfix
-from tests.helpers import NEWEST, OLD, assert_same
+from tests.helpers import NEWEST, OLD, assert_same, parse
 from tests.passes.forms import Fixed, Node, floats
 
 POOLS = {"MaxPool": "explicit-max-pool", "AveragePool": "explicit-average-pool", "LpPool": "lp-pool-by-average"}
@@ -177,3 +177,12 @@ def test_batch_first_recurrence(op_type, gates):
     swapped = [np.ascontiguousarray(array.swapaxes(0, 1)) for array in (x, *states)]
     node = Node(op_type, swapped[0], *weights, None, lengths, *swapped[1:], layout=1, **layer)
     node.check("sequence-first-recurrence", y.transpose(2, 0, 1, 3), *(final.swapaxes(0, 1) for final in finals))
+
+
+@pytest.mark.parametrize("layer", ["Conv (x, k)", "ConvTranspose (x, k)", "MaxPool <kernel_shape = [2, 2]> (x)"])
+def test_a_missing_type_is_not_reported_as_a_fault_of_the_padding(layer):
+    model = parse(
+        f"g (bfloat16[1, 2, 4, 4] x, bfloat16[2, 2, 3, 3] k) => (bfloat16[a, b, c, d] y) {{ y = {layer} }}", 22, 10
+    )
+    result = onnxfix.repair(model, target="cpu@1.32", verify=False)
+    assert {finding.fix.passes for finding in result.fixed} == {("change-element-type",)}
