@@ -3,6 +3,7 @@
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, attribute, inputs, need_dtype, need_rank, options
+from onnxfix.passes.fusions.experimental import scaled_activation
 from onnxfix.rewrite import Unsupported, rewrites
 
 _ACTIVATION = dict.fromkeys(["activation", "activation_alpha", "activation_beta", "activation_gamma"])
@@ -54,6 +55,9 @@ def _activated(op: Builder, x: ir.Value, node: ir.Node) -> ir.Value:
     name = attribute(node, "activation")
     if not name:
         return x
+    parameters = {key: attribute(node, f"activation_{key}") for key in ("alpha", "beta", "gamma")}
+    if name in ("ScaledTanh", "ParametricSoftplus"):
+        return scaled_activation(op, name, x, parameters["alpha"], parameters["beta"])
     if name not in _STANDARD_ACTIVATIONS:
         raise Unsupported(f"its activation {name!r} is unknown")
-    return op.emit(name, [x], {key: attribute(node, f"activation_{key}") for key in ("alpha", "beta", "gamma")})[0]
+    return op.emit(name, [x], parameters)[0]

@@ -101,7 +101,7 @@ def products():
     for name, parameters in {
         **dict.fromkeys(["Relu", "Sigmoid", "Softplus", "Softsign", "Tanh"], ()),
         **dict.fromkeys(["Elu", "LeakyRelu", "ThresholdedRelu"], ("alpha",)),
-        "HardSigmoid": ("alpha", "beta"),
+        **dict.fromkeys(["HardSigmoid", "ScaledTanh", "ParametricSoftplus"], ("alpha", "beta")),
         "Selu": ("alpha", "gamma"),
     }.items():
         given = {f"activation_{key}": 0.3 + index for index, key in enumerate(parameters)}
@@ -162,6 +162,30 @@ def twins():
     yield Case("Unique", [ints(2, 1, 1, 3, 4, 3, dtype=np.float32)], outputs="xxx")
     pads = Weight(ints(1, 0, 1, 0, dtype=np.int64))
     yield Case("ConvTransposeWithDynamicPads", [x, weight(3, 2, 3, 3), pads, weight(2)], {"strides": [2, 2]})
+
+
+def experimental():
+    def case(op, *rest, **attributes):
+        return Case(op, [floats(2, 3, 5, 6), *rest], attributes, domain="", opset=9)
+
+    yield from (case(op, alpha=0.5, beta=2.0) for op in ("Affine", "ScaledTanh", "ParametricSoftplus"))
+    yield case("Scale", scale=3.0)
+    yield case("ImageScaler", scale=0.5, bias=[1.0, 2.0, 3.0])
+    yield case("Crop", border=[1, 2, 0, 1])
+    yield case("Crop", border=[1, 2, 0, 1], scale=[2, 3])
+    yield case("DynamicSlice", ints(1, -3), ints(9, -1), ints(1, 3))
+
+
+def stateful():
+    tokens, gates = [floats(2, 3, 16), floats(2, 3, 8) / 2, floats(2, 3, 12)], [-abs(floats(2, 3, 2)), floats(2, 3, 2)]
+    given = {"q_num_heads": 4, "kv_num_heads": 2}
+    yield Case("LinearAttention", [*tokens, floats(2, 2, 4, 6), *gates], given, "xx")
+    yield Case("LinearAttention", tokens, given | {"update_rule": "linear", "scale": 0.3}, "xx")
+    convolved = [floats(2, 4, 5), weight(4, 1, 3), weight(4)]
+    yield Case("CausalConvWithState", convolved, {"activation": "silu", "ndim": 1}, "xx")
+    yield Case("CausalConvWithState", [*convolved, floats(2, 4, 4)], {"dilation": 2}, "xx")
+    for given in ({}, {"activation": "sigmoid", "epsilon": 0.1}):
+        yield Case("GatedRMSNorm", [floats(2, 3, 8), weight(4), floats(2, 3, 8)], given)
 
 
 def _masks(keys):
@@ -306,6 +330,8 @@ WITH_CPU_KERNELS = [
     *activations(),
     *normalizations(),
     *twins(),
+    *experimental(),
+    *stateful(),
     *attentions(),
     *multi_head_attentions(),
     *group_query_attentions(),

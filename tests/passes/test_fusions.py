@@ -29,7 +29,12 @@ def expected(case):
 def test_decomposition(case):
     want = expected(case)
     assert_same(decomposed(case), want)
-    if "Attention" in case.op or "Embed" in case.op:  # the others do not ask for sizes
+    if case.op in (
+        "Attention",
+        "MultiHeadAttention",
+        "GroupQueryAttention",
+        "RotaryEmbedding",
+    ):  # these read the most sizes
         assert_same(decomposed(case, dynamic=True), want)
 
 
@@ -44,7 +49,7 @@ def test_shape_rules_agree_with_the_kernels():
         model = ir.from_proto(case.model())
         infer_graph(model.graph)
         for value, array in zip(model.graph.outputs, expected(case), strict=True):
-            assert len(dims(value)) == array.ndim, str(case)
+            assert (value.dtype.numpy(), len(dims(value))) == (array.dtype, array.ndim), str(case)
             assert all(size in (None, actual) for size, actual in zip(dims(value), array.shape, strict=True)), str(case)
 
 

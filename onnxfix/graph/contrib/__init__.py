@@ -24,11 +24,12 @@ def output_types(node: ir.Node) -> list[ir.DataType | None]:
     if schema is None or not schema.outputs:
         return []
     bound = {parameter.type: name for parameter, name in schema.bind([type_name(v) for v in node.inputs], [])}
+    untied = type_name(node.inputs[0]) if node.inputs and op_name(node) in fused.TYPED_LIKE_INPUT else None
     types = []
     for position in range(len(node.outputs)):
         parameter = schema.outputs[min(position, len(schema.outputs) - 1)]
         allowed = schema.allowed(parameter)
-        name = bound.get(parameter.type) or (next(iter(allowed)) if len(allowed) == 1 else "")
+        name = bound.get(parameter.type) or (next(iter(allowed)) if len(allowed) == 1 else untied or "")
         types.append(ir.DataType.__members__.get(name.upper()))
     return types
 

@@ -86,6 +86,12 @@ def _group_query_attention(node: ir.Node) -> list[Dims]:
     return [(batch, sequence, _share(size, heads, 1)), cache, cache, (batch, heads, sequence, None)]
 
 
+def _stateful(node: ir.Node) -> list[Dims]:
+    (output,) = same_rank(node)
+    state = (None,) * 4 if node.op_type == "LinearAttention" else output
+    return [output, None if attribute(node, "state_window") else state]
+
+
 def _unblocked(node: ir.Node) -> list[Dims]:
     channels = attribute(node, "channels")
     return [(None, None, None, channels) if attribute(node, "channels_last") else (None, channels, None, None)]
@@ -105,6 +111,10 @@ def _share(size: Dim, numerator: int, denominator: int) -> Dim:
 
 SHAPE_RULES = {
     **for_ops(like_input, "MemcpyToHost MemcpyFromHost LayerNormalization SimplifiedLayerNormalization", domain=""),
+    **for_ops(like_input, "Affine ImageScaler ParametricSoftplus Scale ScaledTanh", domain=""),
+    **for_ops(same_rank, "Crop DynamicSlice", domain=""),
+    **for_ops(like_input, "GatedAdd GatedRMSNorm MRotaryEmbedding ScaledSiLU"),
+    **for_ops(_stateful, "LinearAttention CausalConvWithState"),
     **for_ops(like_input, "Gelu FastGelu BiasGelu QuickGelu BiasAdd BiasSoftmax RotaryEmbedding Trilu"),
     **for_ops(same_rank, "Pad ConvTransposeWithDynamicPads"),
     **for_ops(lambda node: [(None,)] * 3, "Range Unique"),
@@ -123,3 +133,8 @@ SHAPE_RULES = {
     **for_ops(_unblocked, "ReorderOutput", domain="com.microsoft.nchwc"),
     **for_ops(same_rank, "MaxPool AveragePool GlobalMaxPool GlobalAveragePool", domain="com.microsoft.nchwc"),
 }
+
+# An output whose type the schema ties to no input that is present has the type of the first input.
+TYPED_LIKE_INPUT = frozenset(
+    f"com.microsoft::{name}" for name in "GridSample GroupQueryAttention LinearAttention MultiHeadAttention".split()
+)
