@@ -37,6 +37,6 @@ def walk(root: Path, without: Path | None = None) -> Iterator[Path]:
 
 
 def models_in(root: Path, without: Path | None = None) -> list[Path]:
-    if models := [path for path in walk(root, without) if is_model(path)]:
+    if models := sorted(filter(is_model, walk(root, without))):
         return models
     raise OnnxfixError(f"there is no .onnx file in {root}")

@@ -66,8 +66,9 @@ class _Pipeline:
                 return self._abandoned(illegal)
             self._commit(plan, illegal)
             mended_more = self._stage(Stage.PATTERNS)
-            illegal = self._survey()
-            if not mended_more:
+            known, illegal = {problem.message for _, problem in illegal}, self._survey()
+            # A rewrite can make its neighbour illegal, where a quirk depends on a node's producer.
+            if not mended_more and all(problem.message in known for _, problem in illegal):
                 break
         if self._has_foreign_nodes():
             return self._abandoned(illegal)

@@ -1,0 +1,1 @@
+"""Long measurements. `docs/figures.md` has their current results."""

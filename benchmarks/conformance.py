@@ -1,0 +1,103 @@
+"""Repairs ONNX's own node tests for a target, and judges each result in that real release.
+
+usage: python -m benchmarks.conformance [--only WORD] [--verbose] [TARGET]...
+
+A model is healthy if it loads, has no node stranded on the CPU, and gives the expected outputs on that release's CPU
+provider. CUDA sessions are created on the null device, so nothing is computed on CUDA.
+"""
+
+import argparse
+import collections
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx.backend.test.case.node import collect_testcases
+
+import onnxfix
+from onnxfix.runtime import RunFailure, Runner, install_release, on_null_device, outputs_of
+
+TARGETS = ["cpu@1.17.1", "cuda@1.17.1", "cpu@1.32.0", "cuda@1.32.0"]
+LEFT_OUT = ("_expanded", "bernoulli", "random", "training_dropout")
+TOLERANCE, FLOAT16_TOLERANCE = 5e-4, 2e-2  # shares of the largest expected value
+
+
+def cases():
+    """Those with plain numeric tensors and a deterministic result."""
+    with warnings.catch_warnings(action="ignore"):
+        collected = collect_testcases(None)
+    for case in collected:
+        inputs, outputs = case.data_sets[0]
+        arrays = [*inputs, *outputs]
+        plain = all(
+            isinstance(a, np.ndarray | np.generic) and a.dtype.kind in "fiub" and a.dtype.isbuiltin == 1 for a in arrays
+        )
+        standard = all(entry.domain in ("", "ai.onnx.ml") for entry in case.model.opset_import)
+        if plain and standard and not any(word in case.name for word in LEFT_OUT):
+            feed = {info.name: np.asarray(array) for info, array in zip(case.model.graph.input, inputs, strict=False)}
+            yield case.name, case.model, feed, [np.asarray(array) for array in outputs]
+
+
+def same(got, want):
+    if not isinstance(got, np.ndarray) or (got.shape, got.dtype) != (want.shape, want.dtype):
+        return False
+    if want.dtype.kind != "f":
+        return np.array_equal(got, want)
+    scale = np.abs(want[np.isfinite(want)].astype("f8")).max(initial=1e-3)
+    share = FLOAT16_TOLERANCE if want.dtype == np.float16 else TOLERANCE
+    return np.allclose(got.astype("f8"), want.astype("f8"), rtol=0, atol=share * scale, equal_nan=True)
+
+
+def fault(runner, provider, path, feed, expected):
+    try:
+        stranded = runner.place(path, provider).stranded
+        outputs = outputs_of(runner.run(path, [feed])[0])
+    except RunFailure as failure:
+        return str(failure)[-120:]
+    if len(outputs) != len(expected) or not all(map(same, outputs, expected)):
+        return "wrong numbers"
+    return f"stranded: {stranded}" if stranded else None
+
+
+def score(target, chosen, folder, verbose):
+    provider, version = target.split("@")
+    environment = install_release(version, print)
+    tally = collections.Counter()
+    with Runner(on_null_device(environment) if provider == "cuda" else environment) as runner:
+        for name, model, feed, expected in chosen:
+            onnx.save(model, original := folder / "original.onnx")
+            result = onnxfix.repair(original, [target, f"cpu@{version}"], verify=False, allow_lossy=True)
+            before = fault(runner, provider, original, feed, expected)
+            after = (
+                fault(runner, provider, result.save(folder / "repaired.onnx"), feed, expected)
+                if result.changed
+                else before
+            )
+            false_claim, harmed = bool(after and result.ok), bool(after and not before)
+            tally.update(broken=bool(before), repaired=bool(before and not after), false=false_claim, harmed=harmed)
+            if after and (verbose or false_claim or harmed):
+                print(f"{target} {name}: {'CLAIMED OK, ' * false_claim}{'HARMED, ' * harmed}{after}")
+    print(
+        f"{target}: repaired {tally['repaired']} of {tally['broken']} broken "
+        f"({tally['repaired'] / max(1, tally['broken']):.1%}) among {len(chosen)}; "
+        f"{tally['false']} false claims, {tally['harmed']} harmed"
+    )
+    return tally["false"] + tally["harmed"]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("targets", nargs="*", default=TARGETS)
+    parser.add_argument("--only", default="")
+    parser.add_argument("--verbose", action="store_true")
+    given = parser.parse_args()
+    chosen = [case for case in cases() if given.only in case[0]]
+    with tempfile.TemporaryDirectory() as folder:
+        return sum(score(target, chosen, Path(folder), given.verbose) for target in given.targets) > 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

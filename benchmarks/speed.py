@@ -1,0 +1,169 @@
+"""Time and memory, each as a ratio within one run.
+
+usage: python -m benchmarks.speed weights | nodes | huge | rivals MODEL... | batch FOLDER | latency FOLDER
+
+`rivals` needs onnxslim, onnxsim and polygraphy installed.
+"""
+
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+ONNXFIX = [sys.executable, "-m", "onnxfix"]
+TINY = Path(__file__).parent.parent / "fixtures" / "cases" / "ir_version_too_new.onnx"
+REPEATS = 3
+SLOW = 1.2
+
+
+class Cost(NamedTuple):
+    seconds: float
+    mib: float
+
+    def __str__(self):
+        return f"{self.seconds:.2f} s, {self.mib:.0f} MiB"
+
+
+def once(command):
+    start = time.perf_counter()
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode not in ((0, 1) if "onnxfix" in command else (0,)):
+        raise RuntimeError(f"{command} exited with {process.returncode}")
+    return Cost(time.perf_counter() - start, usage.ru_maxrss / 1024)
+
+
+def side_by_side(commands, outputs):
+    """The median cost of each command, taking turns. Each starts with `outputs` empty and nothing left to flush."""
+    costs = {name: [] for name in commands}
+    for _ in range(REPEATS):
+        for name, command in commands.items():
+            shutil.rmtree(outputs, ignore_errors=True)
+            outputs.mkdir()
+            os.sync()
+            costs[name].append(once(command))
+    medians = {name: Cost(*map(statistics.median, zip(*runs, strict=True))) for name, runs in costs.items()}
+    for name, cost in medians.items():
+        print(f"  {name:28} {cost}")
+    return medians
+
+
+def make(what, *arguments):
+    """In another process: a child's peak memory counts its parent's at the fork."""
+    subprocess.run([sys.executable, "-m", "benchmarks.models", what, *map(str, arguments)], check=True)
+
+
+def repair(source, out):
+    return [*ONNXFIX, "repair", "--no-verify", source, out / "out.onnx"]
+
+
+def weights(folder, out):
+    make("wide", big := folder / "big.onnx", 16)
+    copy = [
+        sys.executable,
+        "-c",
+        "import onnx, sys; onnx.save(onnx.load(sys.argv[1]), sys.argv[2])",
+        big,
+        out / "copy.onnx",
+    ]
+    costs = side_by_side(
+        {
+            "repair": repair(big, out),
+            "onnx.load + onnx.save": copy,
+            "check": [*ONNXFIX, "check", big],
+            "check, tiny model": [*ONNXFIX, "check", TINY],
+        },
+        out,
+    )
+    print(
+        f"repair / onnx: {costs['repair'].seconds / costs['onnx.load + onnx.save'].seconds:.2f} (bar 0.7, and 400 MiB)"
+    )
+    print(f"check / tiny: {costs['check'].seconds / costs['check, tiny model'].seconds:.2f} (bar 1.5)")
+
+
+def nodes(folder, out):
+    for count in (10_000, 100_000):
+        make("deep", folder / f"{count}.onnx", count)
+    small, large = side_by_side(
+        {f"{n:,} nodes": repair(folder / f"{n}.onnx", out) for n in (10_000, 100_000)}, out
+    ).values()
+    print(f"100,000 / 10,000: {large.seconds / small.seconds:.1f} (bar 11)")
+
+
+def huge(folder, out):
+    make("wide", big := folder / "big.onnx", 40)
+    print(
+        "2.5 GiB of external weights, repaired and verified:",
+        once([*ONNXFIX, "repair", "--require-verified", big, out / "m.onnx"]),
+    )
+    subprocess.run([*ONNXFIX, "verify", "--require-verified", big, out / "m.onnx"], check=True)
+
+
+def rivals(folder, out, *models):
+    tools = Path(sys.executable).parent
+    for model in models:
+        print(model)
+        result = out / "out.onnx"
+        commands = {
+            "onnxfix repair --no-verify": repair(model, out),
+            "onnxslim": [tools / "onnxslim", model, result],
+            "onnxsim": [tools / "onnxsim", model, result],
+            "polygraphy surgeon sanitize": [tools / "polygraphy", "surgeon", "sanitize", model, "-o", result],
+        }
+        side_by_side(commands, out)
+
+
+def batch(folder, out, zoo):
+    one, two = side_by_side(
+        {f"--jobs {n}": [*ONNXFIX, "batch", "--no-verify", "--jobs", n, zoo, out] for n in (1, 2)}, out
+    ).values()
+    print(f"speed-up: {one.seconds / two.seconds:.2f} (bar 1.5)")
+
+
+def latency(folder, out, zoo):
+    import onnxfix
+    from onnxfix import files
+    from onnxfix.runtime import RunFailure, Runner
+    from onnxfix.verification import inputs
+
+    ratios = {}
+    with Runner() as runner:
+        for path in sorted(Path(zoo).rglob("*.onnx")):
+            result = onnxfix.repair(path, verify=False)
+            if result.remaining and any("--block-size" in (finding.reason or "") for finding in result.remaining):
+                result = onnxfix.repair(path, verify=False, block_size=8)
+            repaired = result.save(out / path.name)
+            generator = inputs.Generator(files.read(path).load(), {}, seed=0)
+            for recipe in (inputs.Recipe(2, 16), inputs.Recipe(1, 16)):
+                feed = generator.feed(recipe)
+                try:
+                    runs = [[runner.latency(model, feed) for model in (path, repaired)] for _ in range(REPEATS)]
+                except RunFailure:
+                    continue
+                before, after = map(min, zip(*runs, strict=True))
+                ratios[path.name] = after / before
+                break
+            else:
+                print(f"  {path.name}: the original does not run on the CPU")
+    for name, ratio in ratios.items():
+        if ratio > SLOW:
+            print(f"  {name}: {ratio:.2f}")
+    print(f"median of {len(ratios)}: {statistics.median(ratios.values()):.2f} (bar 1.05)")
+
+
+def main(what="", *arguments):
+    measure = {function.__name__: function for function in (weights, nodes, huge, rivals, batch, latency)}.get(what)
+    if measure is None:
+        sys.exit(__doc__)
+    with tempfile.TemporaryDirectory() as folder:
+        measure(Path(folder), Path(folder) / "out", *arguments)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

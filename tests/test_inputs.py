@@ -1,0 +1,57 @@
+"""Generated inputs fit their use, with no flags."""
+
+import numpy as np
+
+import onnxfix
+from onnxfix import files
+from onnxfix.verification.inputs import ROUNDS, Generator
+from onnxfix.verification.subject import Subject
+from tests.helpers import FIXTURES, parse, with_weights
+
+
+def feeds(model, shapes=None, seed=0):
+    generator = Generator(Subject(files.read(model), None).model, shapes or {}, seed)
+    return [generator.feed(recipe) for recipe in ROUNDS[0]]
+
+
+def test_ids_span_their_table_and_masks_are_right_padded():
+    made = feeds(FIXTURES / "networks" / "bert.onnx")
+    assert len({feed["input_ids"].shape[0] for feed in made}) > 1 < len({feed["input_ids"].shape[1] for feed in made})
+    for feed in made:
+        ids, mask = feed["input_ids"], feed["attention_mask"]
+        assert ids.shape == mask.shape and min(ids.shape) > 1
+        assert ids.min() >= 0 and 100 < ids.max() < 1000
+        assert (np.diff(mask) <= 0).all() and mask[:, 0].all() and not mask.all()
+
+
+def test_scatter_positions_are_distinct_and_divisors_are_not_zero():
+    model = parse("""g (int64[9] x, int64[6, 1] at, int64[6] rows, int64[9] d) => (int64[9] y) {
+        s = ScatterND(x, at, rows) y = Div(s, d) }""")
+    for feed in feeds(model):
+        assert len(set(feed["at"].flat)) == 6 and feed["at"].max() < 9 and feed["d"].all()
+
+
+def test_a_kv_cache_and_its_mask_add_up():
+    model = parse("""g (int64[batch, sequence_length] input_ids, float[batch, 2, past_sequence_length, 4] past_key,
+        int64[batch, total_sequence_length] attention_mask, int64[batch, sequence_length] position_ids)
+        => (float[batch, 2, past_sequence_length, 4] y) { y = Neg(past_key) }""")
+    for spelling in ("total_sequence_length", "past_sequence_length + sequence_length", "past_sequence_length + 1"):
+        model.graph.input[2].type.tensor_type.shape.dim[1].dim_param = spelling
+        for feed in feeds(model):
+            past, new = feed["past_key"].shape[2], feed["input_ids"].shape[1]
+            assert past > 0 and feed["attention_mask"].shape[1] == past + new
+            assert feed["position_ids"][0].tolist() == list(range(past, past + new))
+
+
+def test_sizes_that_weights_demand_and_large_images_are_found():
+    model = parse("g (float[n, c, h, w] x) => (float[n, 2, a, b] y) { y = Conv(x, k) }")
+    with_weights(model, k=np.random.default_rng(0).standard_normal((2, 5, 40, 40), "f4"))
+    assert onnxfix.verify(model, model).passed
+
+
+def test_shapes_and_the_seed_override():
+    bert = FIXTURES / "networks" / "bert.onnx"
+    assert {feed["attention_mask"].shape for feed in feeds(bert, {"input_ids": (4, 9)})} == {(4, 9)}
+    assert {feed["input_ids"].shape[1] for feed in feeds(bert, {"seq": 11})} == {11}
+    first, again, other = (feeds(bert, seed=seed)[0]["input_ids"] for seed in (1, 1, 2))
+    assert np.array_equal(first, again) and not np.array_equal(first, other)

@@ -1,0 +1,117 @@
+"""`--prove` in real releases, and CUDA runs."""
+
+import json
+
+import pytest
+
+import onnxfix
+from onnxfix.runtime import Environment, RunFailure, Runner, null_device
+from onnxfix.targets import legality
+from onnxfix.verification.machines import Machine
+from tests.helpers import FIXTURES, NEWEST, OLD, assert_same, load_case
+
+CASES = FIXTURES / "cases"
+SCATTER, GPT = CASES / "scatternd_opset16.onnx", FIXTURES / "networks" / "gpt.onnx"
+
+
+def claims(verification):
+    return {(claim.kind, claim.release): claim.holds for claim in verification.claims}
+
+
+@pytest.fixture
+def both_releases(release):
+    return release(OLD), release(NEWEST)
+
+
+def test_a_range_is_proved_at_both_ends_and_placement_is_no_cuda_run(both_releases):
+    verification = onnxfix.repair(GPT, target="cuda@1.17+", prove=True, device="cpu").verification
+    held = {key for key, holds in claims(verification).items() if holds}
+    assert held >= {(kind, version) for kind in ("matched-cpu", "placed-cuda") for version in (OLD, NEWEST)}
+    assert not any(kind == "matched-cuda" for kind, _ in held)
+    assert "null device, nothing computed" in verification.summary and "not run on CUDA" in verification.summary
+
+
+def test_check_shows_what_the_real_release_does(release, cli):
+    python = release(OLD).environment.python
+    code, out, _ = cli("check", SCATTER, "-t", "cuda@1.17", "--python", python, "--device", "cpu", "--format", "json")
+    (report,) = json.loads(out)["models"]
+    assert code == 1 and len(report["remaining"]) == 1
+    assert report["verification"]["cuda_after"] == {"stranded": {"ScatterND": 1}, "copies": 2, "latency_ms": None}
+
+
+def test_the_release_overrules_the_tables(release, monkeypatch):
+    release(OLD)
+    monkeypatch.setattr(legality, "problems", lambda *_: [])
+    assert onnxfix.repair(SCATTER, target="cuda@1.17").ok
+    result = onnxfix.repair(SCATTER, target="cuda@1.17", prove=True, device="cpu")
+    assert result.exit_code == 1 and "1 ScatterND" in result.remaining[0].message
+
+
+def test_an_unknown_optimizer_bug_gets_its_session_option(release):
+    release(OLD)
+    model = CASES / "pad_averagepool_fusion.onnx"
+    known = [name for finding in onnxfix.check(model, "cpu@1.17").remaining for name in finding.fix.passes]
+    result = onnxfix.repair(model, target="cpu@1.17", skip=known, prove=True)
+    (finding,) = result.remaining
+    assert result.exit_code == 1 and "works with optimizations off" in finding.message
+    assert 'disabled_optimizers=["Pad_Fusion"]' in finding.reason
+
+
+def test_where_the_null_device_cannot_be_built_the_report_says_why(release, monkeypatch):
+    release(OLD)
+    monkeypatch.setattr(null_device, "_TOOLS", ("no-such-compiler",))
+    verification = onnxfix.repair(SCATTER, target="cuda@1.17", prove=True, device="cpu").verification
+    assert claims(verification)["placed-cuda", OLD] is None and "no-such-compiler not found" in verification.summary
+
+
+def test_a_cuda_build_without_cuda_is_not_mistaken_for_a_gpu(release, cli, tmp_path):
+    python = release(OLD).environment.python
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        with Runner(Environment(python)) as runner, pytest.raises(RunFailure):
+            runner.place(SCATTER, "cuda")
+        for flags in ([], ["--python", python]):
+            code, _, err = cli("repair", SCATTER, tmp_path / "out.onnx", "--device", "cuda", *flags)
+            assert code == 2 and "--device cuda" in err and not list(tmp_path.iterdir())
+
+
+def test_the_null_device_is_never_run(release):
+    with pytest.raises(ValueError, match="computes nothing"):
+        release(OLD).run(SCATTER, [], "cuda")
+
+
+@pytest.fixture
+def pretend_gpu(monkeypatch):
+    """The CPU stands in for CUDA, to test how CUDA's answers are judged and reported. Returns its settings."""
+    settings, call = {"factor": 1}, Runner.call
+
+    def redirected(self, name, **arguments):
+        if arguments.get("provider") != "cuda":
+            return call(self, name, **arguments)
+        reply = call(self, name, **arguments | {"provider": "cpu"})
+        return [[output * settings["factor"] for output in run] for run in reply] if name == "run" else reply
+
+    monkeypatch.setattr(Runner, "call", redirected)
+    monkeypatch.setattr(Machine, "gpu", "Pretend GPU")
+    return settings
+
+
+def test_a_cuda_run_is_reported_with_its_gpu_and_latency(pretend_gpu, cli, tmp_path):
+    code, out, _ = cli("repair", SCATTER, tmp_path / "out.onnx", "--device", "cuda")
+    assert code == 0 and "outputs match on CUDA" in out and "Pretend GPU" in out
+    assert out.count("ms a run") == 2 and "run_with_iobinding" in out
+
+
+def test_a_difference_on_cuda_alone_is_a_mismatch(pretend_gpu):
+    pretend_gpu["factor"] = 2
+    result = onnxfix.repair(SCATTER)
+    assert result.exit_code == 3 and "outputs differ on CUDA" in result.verification.summary
+
+
+@pytest.mark.parametrize("name", ["cases/fusedconv_no_activation", "cases/gridsample_opset16", "networks/gpt"])
+def test_repairs_give_the_right_answers_on_a_real_gpu(gpu, tmp_path, name):
+    result = onnxfix.repair(FIXTURES / f"{name}.onnx", device="cuda")
+    feeds, expected = load_case(*reversed(name.split("/")))
+    assert result.ok and claims(result.verification)["matched-cuda", gpu.version]
+    assert result.verification.cuda_after.stranded == {} and result.verification.cuda_after.latency_ms > 0
+    assert_same(gpu.run(result.save(tmp_path / "out.onnx"), [feeds], "cuda")[0], expected, 5e-4)

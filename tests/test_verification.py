@@ -1,0 +1,182 @@
+"""Verdicts: right repairs pass, wrong ones fail, and what shows nothing is never called a pass."""
+
+import signal
+import venv
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+import onnxfix
+from benchmarks import mutations
+from onnxfix.runtime import Environment, RunFailure, Runner
+from onnxfix.verification import machines, optimizers
+from onnxfix.verification.compare import difference
+from tests.helpers import FIXTURES, parse, random_feeds, saved, with_weights
+
+
+def unary(body, dtype="float", opset=20):
+    return parse(f"g ({dtype}[n, 16] x) => ({dtype}[n, 16] y) {{ {body} }}", opset, 9)
+
+
+def verdict(original, repaired, **options):
+    return onnxfix.verify(original, repaired, device="cpu", **options).verdict
+
+
+@pytest.mark.parametrize(("model", "inputs"), mutations.BUNDLED, ids=lambda path: path.stem)
+def test_planted_faults_are_caught(model, inputs):
+    verdicts = [verdict for *_, verdict in mutations.trials(model, inputs, most=2)]
+    assert len(verdicts) >= 3 and set(verdicts) == {"failed"}
+
+
+def test_gelus_tanh_form_is_told_from_gelu():
+    assert verdict(unary("y = Gelu(x)"), unary('y = Gelu<approximate = "tanh">(x)')) == "failed"
+
+
+def test_the_tolerance_follows_the_type_and_the_users_word():
+    def scaled(factor, dtype):
+        return unary(f"k = Constant<value = float {{{factor}}}>() c = CastLike(k, x) y = Mul(x, c)", dtype)
+
+    assert verdict(scaled(1, "float16"), scaled(1.001, "float16")) == "passed"
+    assert verdict(scaled(1, "float16"), scaled(1.05, "float16")) == "failed"
+    assert verdict(scaled(1, "float"), scaled(1.001, "float")) == "failed"
+    assert verdict(scaled(1, "float"), scaled(1.001, "float"), rtol=0.002) == "passed"
+    assert verdict(scaled(1, "float16"), scaled(1.001, "float16"), atol=0) == "failed"
+
+
+def test_a_masks_huge_values_do_not_hide_an_error():
+    want = np.array([-3e38, 1, 2], "f4")
+    assert difference(want + np.array([0, 0.5, 0], "f4"), want).error == pytest.approx(0.25)
+
+
+@pytest.mark.parametrize(
+    "got", [np.array([1, np.nan], "f4"), np.array([1, 2], "f8"), np.array([[1, 2]], "f4"), [np.ones(2, "f4")] * 2]
+)
+def test_no_tolerance_excuses_nan_or_another_type_or_shape(got):
+    assert difference(got, np.array([1, 2], "f4")).error == np.inf
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["y = Sub(x, x)", "a = Exp(x) b = Neg(a) y = Sqrt(b)", "z = Constant<value_ints = [0]>() y = Slice(x, z, z)"],
+    ids=["constant", "nan", "empty"],
+)
+def test_an_output_that_says_nothing_is_inconclusive(body):
+    assert verdict(unary(body), unary(body)) == "inconclusive"
+
+
+def test_a_changed_interface_fails():
+    assert verdict(unary("y = Neg(x)"), parse("g (float[n, 16] x) => (float[n, 16] z) { z = Neg(x) }")) == "failed"
+    assert verdict(unary("y = Neg(x)"), unary("y = Neg(x)", "double")) == "failed"
+
+
+def test_a_result_that_froze_a_dynamic_size_fails():
+    frozen = unary("s = Constant<value_ints = [2, 16]>() a = Reshape(x, s) y = Neg(a)")
+    assert verdict(unary("y = Neg(x)"), frozen) == "failed"
+
+
+def test_random_operators_are_seeded_even_when_nodes_move():
+    noisy = unary("r = RandomNormalLike(x) y = Add(x, r)")
+    assert verdict(noisy, unary("a = Neg(x) b = Neg(a) r = RandomNormalLike(x) y = Add(b, r)")) == "passed"
+    assert verdict(noisy, unary("r = RandomNormalLike(x) y = Sub(x, r)")) == "failed"
+
+
+def chaotic(first):
+    return unary(f"{first} k = Constant<value_float = 3e6>() far = Mul(a, k) y = Sin(far)")
+
+
+def test_a_chaotic_model_is_checked_rewrite_by_rewrite():
+    original = chaotic("a = Sigmoid(x)")
+    right = chaotic("n = Neg(x) e = Exp(n) one = Constant<value_float = 1.0>() d = Add(e, one) a = Reciprocal(d)")
+    passed, failed = (onnxfix.verify(original, other) for other in (right, chaotic("a = HardSigmoid(x)")))
+    assert passed.passed and "one by one" in passed.summary
+    assert (failed.verdict, failed.divergence.tensor) == ("failed", "a")
+
+
+def branching(condition, otherwise):
+    return unary(f"""{condition}
+        y = If(c) <then_branch = t () => (float[n, 16] a) {{ a = Relu(x) }},
+                   else_branch = e () => (float[n, 16] b) {{ b = {otherwise}(x) }}>""")
+
+
+def test_both_branches_run_where_an_input_can_choose():
+    mostly = "m = ReduceMean<keepdims = 0>(x) k = Constant<value_float = -1.5>() c = Greater(m, k)"
+    never = "m = ReduceL2<keepdims = 0>(x) k = Constant<value_float = -1.5>() c = Greater(m, k)"
+    assert verdict(branching(mostly, "Abs"), branching(mostly, "Tanh")) == "failed"
+    assert verdict(branching(mostly, "Abs"), branching(mostly, "Abs")) == "passed"
+    assert verdict(branching(never, "Abs"), branching(never, "Tanh")) == "inconclusive"
+
+
+UNRUNNABLE = parse("g (float[n, 16] x) => (float[n, 16] y) { y = acme.Negate(x) }", acme=1)
+
+
+def test_an_original_that_cannot_run_needs_a_stand_in(tmp_path):
+    right, wrong = unary("y = Neg(x)"), unary("y = Abs(x)")
+    alone = onnxfix.verify(UNRUNNABLE, right)
+    assert alone.verdict == "unverified" and "not a registered function" in alone.summary
+    x = random_feeds(right)["x"]
+    np.savez(tmp_path / "data.npz", x=x.astype("f8"), y=-x)
+    (tmp_path / "test_data_set_0").mkdir()
+    onnx.save_tensor(numpy_helper.from_array(x), tmp_path / "test_data_set_0" / "input_0.pb")
+    onnx.save_tensor(numpy_helper.from_array(-x), tmp_path / "test_data_set_0" / "output_0.pb")
+    for stand_in in ({"reference": right}, {"inputs": tmp_path / "data.npz"}, {"inputs": tmp_path}):
+        assert [verdict(UNRUNNABLE, model, **stand_in) for model in (right, wrong)] == ["passed", "failed"]
+
+
+@pytest.mark.parametrize(
+    "inputs", [{"nothing": np.ones(1)}, {"x": np.ones((2, 3))}, {"x": np.array([["a"] * 16])}, __file__]
+)
+def test_inputs_that_do_not_fit_are_bad_usage(inputs):
+    with pytest.raises(onnxfix.OnnxfixError):
+        verdict(unary("y = Neg(x)"), unary("y = Neg(x)"), inputs=inputs)
+
+
+def test_the_reproducer_is_only_the_faulty_piece(tmp_path):
+    original = FIXTURES / "networks" / "resnet.onnx"
+    mutant = onnx.load(original)
+    faulty = [node for node in mutant.graph.node if node.op_type == "Relu"][3:5]
+    for node in faulty:
+        node.op_type = "Abs"
+    found = onnxfix.verify(original, mutant, save_repro=tmp_path).divergence
+    pieces = [onnx.load(tmp_path / f"{name}.onnx") for name in ("original", "repaired")]
+    assert found.tensor == faulty[0].output[0]
+    assert [[node.op_type for node in piece.graph.node] for piece in pieces] == [["Relu"], ["Abs"]]
+    assert verdict(*pieces, inputs=tmp_path / "inputs.npz") == "failed"
+
+
+ENDLESS = parse("""g (float[2] x) => (float[2] y) { go = Constant<value = bool {1}>()
+    y = Loop("", go, x) <body = b (int64 i, bool c, float[2] a) => (bool d, float[2] e) {
+        d = Identity(c) e = Neg(a) }> }""")
+
+
+def test_a_hang_is_an_outcome():
+    assert "did not finish within 5 s" in onnxfix.verify(ENDLESS, ENDLESS, timeout=5).summary
+
+
+def test_a_crash_and_a_memory_blow_up_are_outcomes_and_the_runner_recovers(tmp_path):
+    greedy = with_weights(
+        parse("g (float[1] x) => (float y) { e = Expand(x, s) c = Cos(e) y = ReduceSum<keepdims = 0>(c) }"), s=[1 << 28]
+    )
+    feeds = [{"x": np.ones(1, "f4")}]
+    with Runner(memory=300 << 20) as runner:
+        with pytest.raises(RunFailure, match="more than 300 MiB"):
+            runner.run(saved(greedy, tmp_path / "greedy.onnx"), feeds)
+        assert runner.version
+        runner._process.send_signal(signal.SIGSEGV)
+        with pytest.raises(RunFailure, match=r"died \(SIGSEGV"):
+            runner.registry()
+        assert runner.registry()["kernels"]
+
+
+def test_without_onnx_runtime_repair_works_and_says_that_it_is_unverified(tmp_path, monkeypatch):
+    venv.create(tmp_path / "bare")
+    monkeypatch.setattr(machines, "Environment", lambda *_: Environment(tmp_path / "bare" / "bin" / "python"))
+    result = onnxfix.repair(FIXTURES / "cases" / "baked_memcpy.onnx")
+    assert result.ok and result.verification.verdict == "unverified" and "not installed" in result.verification.summary
+
+
+def test_the_way_around_an_optimizer_bug_is_the_narrowest():
+    assert '["Pad_Fusion"]' in optimizers.way_around(lambda level, disabled: "Pad_Fusion" in disabled)
+    assert "ORT_ENABLE_BASIC" in optimizers.way_around(lambda level, disabled: level == "basic")
+    assert "ORT_DISABLE_ALL" in optimizers.way_around(lambda level, disabled: False)
