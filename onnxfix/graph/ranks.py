@@ -10,15 +10,20 @@ _KEEP_THE_RANK = frozenset("CumProd CumSum DFT Pad Resize Slice Split Tile TopK 
 
 def output_rank(node: ir.Node) -> int | None:
     """The rank that every output of a standard node has, whatever the values of its inputs."""
-    given = rank(node.inputs[0]) if node.inputs and not node.domain else None
-    if given is None:
+    if node.domain or not node.inputs:
         return None
-    is_reduction = node.op_type.startswith("Reduce")
-    if node.op_type in _KEEP_THE_RANK or (is_reduction and attribute(node, "keepdims", 1)):
+    op, given, listed = node.op_type, rank(node.inputs[0]), _length(node.inputs[1]) if len(node.inputs) > 1 else None
+    if op == "Reshape":
+        return listed
+    if op in _KEEP_THE_RANK or (op.startswith("Reduce") and attribute(node, "keepdims", 1)):
         return given
-    axes = dims(node.inputs[1]) if len(node.inputs) > 1 else None
-    if axes is None or len(axes) != 1 or not isinstance(axes[0], int) or axes[0] == 0:
+    if given is None or not listed:
         return None
-    if node.op_type == "Unsqueeze":
-        return given + axes[0]
-    return given - axes[0] if (is_reduction or node.op_type == "Squeeze") and axes[0] <= given else None
+    if op == "Unsqueeze":
+        return given + listed
+    return given - listed if (op == "Squeeze" or op.startswith("Reduce")) and listed <= given else None
+
+
+def _length(vector: ir.Value | None) -> int | None:
+    shape = dims(vector) or ()
+    return shape[0] if len(shape) == 1 and isinstance(shape[0], int) else None

@@ -25,6 +25,7 @@ class Cost(NamedTuple):
     unmet: int = 0  # effects, summed over the runtimes where they keep the target from being met
     harmed: int = 0  # runtimes that end up worse than they began
     unusable: int = 0  # runtimes where the model fails or is wrong
+    refusing: int = 0  # runtimes that refuse the opset itself, and so report no faults of nodes
     faults: int = 0
     lossy: int = 0
     added: int = 0
@@ -96,7 +97,7 @@ class Planner:
 
     def _cheapest(self, candidates: list[int]) -> int:
         # Opsets that the target loads come first, so that the others are dismissed at a glance.
-        ordered = sorted(candidates, key=lambda opset: next(self._costs(opset))[:4])
+        ordered = sorted(candidates, key=lambda opset: next(self._costs(opset))._replace(distance=0))
         best, lowest = ordered[0], None
         for opset in ordered:
             for cost in self._costs(opset):
@@ -112,6 +113,7 @@ class Planner:
         totals: Counter[str] = Counter(distance=abs(opset - self._start))
         if problem := legality.opset_problem("", opset, target.max_opset):
             worst = dict.fromkeys(problem.runtimes & target.runtimes, problem.effect)
+            totals["refusing"] = len(worst)
 
         def cost() -> Cost:
             totals["unmet"] = sum(effect for runtime, effect in worst.items() if target.forbids(effect, runtime))

@@ -4,13 +4,14 @@ import onnx_ir as ir
 
 from onnxfix.graph import Builder, Outputs, attribute, constant, functions, op_name, rank, stored_tensor
 from onnxfix.graph.nodes import release
+from onnxfix.passes.versions.padding import pads_of_every_axis
+from onnxfix.passes.versions.scans import scans
 from onnxfix.rewrite import Unsupported, rewrites
 from onnxfix.rewrite.rules import ANY_OP
 
-_T = ir.DataType
-_NUMPY_CASTS_ALIKE = (_T.FLOAT16, _T.FLOAT, _T.DOUBLE)
 _WORSE_THAN_THE_OPERATOR = {
     "GroupNormalization": "loses the variance when the mean is large",
+    "GroupedMatMul": "copies a weight matrix for every token",
     "LayerNormalization": "loses the variance when the mean is large",
     "Range": "runs a Loop with one iteration for each element",
     "ReduceL2": "takes the root in float32 whatever the type",
@@ -39,7 +40,7 @@ def expand_function_body(op: Builder, node: ir.Node) -> Outputs:
 
 
 def _is_half(value: ir.Value | None) -> bool:
-    return value is not None and value.dtype in (_T.FLOAT16, _T.BFLOAT16)
+    return value is not None and value.dtype in (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 
 def _emit_folded(op: Builder, nodes: list[ir.Node], successors: dict[ir.Value | None, ir.Value]) -> None:
@@ -56,6 +57,8 @@ def _emit_folded(op: Builder, nodes: list[ir.Node], successors: dict[ir.Value | 
             if node.op_type == "Range":
                 _make_scalars(op, node)
             op.adopt([node])
+            if any(rank(value) is None for scan in scans([node]) for value in attribute(scan, "body").outputs):
+                raise Unsupported("its function body is a Scan, which ONNX Runtime runs only for inputs of known rank")
             simpler = _simpler(op, node)
         for old, new in zip(node.outputs, simpler, strict=False):
             old.replace_all_uses_with(new)
@@ -77,10 +80,9 @@ def _simpler(op: Builder, node: ir.Node) -> list[ir.Value]:
         return [op.tensor(tensor)]
     if (known := constant(y)) is not None and node.op_type != "Identity":
         return [op.const(known)]
+    if node.op_type == "Pad" and any(node.inputs[3:]) and rank(x) is not None:
+        # ONNX Runtime overlooks `axes` when it moves a Transpose past a Pad.
+        return list(op.like(node, [x, pads_of_every_axis(op, node), node.inputs[2]]))
     if x is None or node.op_type not in ("Cast", "CastLike", "Identity") or y.dtype is None:
         return []
-    if x.dtype == y.dtype:
-        return [x]
-    if x.const_value is not None and x.graph is None and y.dtype in _NUMPY_CASTS_ALIKE:
-        return [op.const(x.const_value.numpy(), y.dtype)]
-    return [op.Cast(x, to=y.dtype)] if node.op_type == "CastLike" and len(node.attributes) == 0 else []
+    return [] if node.attributes.keys() - {"to"} else [op.cast(x, y.dtype)]

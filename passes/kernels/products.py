@@ -1,11 +1,11 @@
-"""CumProd."""
+"""CumProd and GroupedMatMul."""
 
 import functools
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, constant, inputs, need_dtype, need_rank, options
+from onnxfix.graph import Builder, constant, inputs, need_dim, need_dtype, need_rank, options
 from onnxfix.passes.kernels.normalization import working_type
 from onnxfix.passes.versions.common import INT64, folded, reshaped
 from onnxfix.rewrite import rewrites
@@ -59,3 +59,27 @@ def _products(op: Builder, x: ir.Value, axis: int, exclusive: int, reverse: int)
     )
     start, end = (0, -1) if exclusive != reverse else (1, _PAST_THE_LAST)
     return op.Slice(products, [start], [end], [axis])
+
+
+@rewrites("GroupedMatMul", opset=29)
+def grouped_matmul_by_sorting(op: Builder, node: ir.Node) -> ir.Value:
+    """Sort the tokens by group, multiply each group's tokens by its matrix, and restore their order.
+
+    ONNX's own function body copies a whole weight matrix for every token.
+    """
+    x, weights, selections, bias = inputs(node, 4)
+    transposed, groups = options(node, transB=0).transB, need_dim(weights, 0, "weights")
+    chosen = op.Reshape(op.cast(selections, INT64), [-1])
+
+    def order_of(keys: ir.Value) -> ir.Value:
+        return op.emit("TopK", [keys, op.Shape(keys)], {"largest": 0}, outputs=2)[1]
+
+    order = order_of(chosen)
+    counts = op.ReduceSum(op.cast(op.Equal(chosen, np.arange(groups)[:, None]), INT64), [1], keepdims=0)
+    rows = op.Expand(op.Unsqueeze(op.Range(0, op.Gather(op.Shape(x), 0), 1), [1]), op.Shape(selections))
+    tokens = op.Gather(x, op.Gather(op.Reshape(rows, [-1]), order))
+    shares = op.emit("Split", [tokens, counts], outputs=groups)
+    products = [op.Gemm(share, op.Gather(weights, group), transB=transposed) for group, share in enumerate(shares)]
+    places = reshaped(op, order_of(order), op.Shape(selections), like=selections)
+    y = op.Gather(op.Concat(*products, axis=0), places)
+    return y if bias is None else op.Add(y, op.Gather(bias, selections))

@@ -1,5 +1,7 @@
 """Elementwise arithmetic, Gemm and signal processing."""
 
+import functools
+
 import numpy as np
 import onnx_ir as ir
 
@@ -20,6 +22,14 @@ def _power_of_one_type(op: Builder, node: ir.Node) -> Outputs | None:
     wide = ir.DataType.DOUBLE if base.dtype.bitwidth == 64 or need_dtype(exponent).bitwidth > 16 else ir.DataType.FLOAT
     wide = ir.DataType.FLOAT if exponent.dtype == ir.DataType.FLOAT and base.dtype.bitwidth < 64 else wide
     return op.cast(op.Pow(op.cast(base, wide), op.cast(exponent, wide)), base.dtype)
+
+
+def _extreme_by_comparison(op: Builder, node: ir.Node) -> Outputs | None:
+    """Before opset 12, Max and Min take only floats, whereas sizes are integers."""
+    if not any(value and value.dtype and value.dtype.is_integer() for value in node.inputs):
+        return None
+    beats = op.Greater if node.op_type == "Max" else op.Less
+    return functools.reduce(lambda a, b: op.Where(beats(a, b), a, b), filter(None, node.inputs))
 
 
 def _floored_remainder(op: Builder, node: ir.Node) -> Outputs | None:
@@ -83,6 +93,7 @@ def _hamming_with_fixed_coefficients(op: Builder, node: ir.Node) -> Outputs | No
 
 
 STEPS = [
+    Step("Max Min", 12, down=_extreme_by_comparison),
     Step("Pow", 12, down=_power_of_one_type),
     Step("DFT", 20, down=_dft_axis_to_attribute, up=_dft_axis_to_input),
     Step("BitShift", 28, down=_shift_unsigned_within_range),

@@ -63,9 +63,7 @@ def may_be_empty(x: ir.Value) -> bool:
 
 def reshaped(op: Builder, x: ir.Value, shape: Operand, *, like: ir.Value) -> ir.Value:
     """A Reshape in which a size of 0 means 0. Such a size can only arise if `like` is empty."""
-    if may_be_empty(like):
-        return op.emit("Reshape", [x, shape], {"allowzero": 1}, version=max(op.opset, 14))[0]
-    return op.Reshape(x, shape)
+    return op.emit("Reshape", [x, shape], {"allowzero": may_be_empty(like) or None}, version=max(op.opset, 14))[0]
 
 
 def one_hot(op: Builder, axes: ir.Value, rank: int) -> ir.Value:

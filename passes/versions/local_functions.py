@@ -8,34 +8,35 @@ import onnx_ir as ir
 from onnxfix.graph import all_nodes, label, schemas
 from onnxfix.graph.inlining import FUNCTION_OPSET
 from onnxfix.rewrite import Context, Defect, Stage, repairs
-from onnxfix.targets import ORT, STANDARD, Problem, legality, table
+from onnxfix.targets import ORT, Problem, legality, table
+from onnxfix.targets.tables import newest_schema
 
 _OVERLOADS_SINCE = 10
 
 
 @repairs(Stage.TYPES, order=-1)
 def function_opsets(context: Context) -> Iterator[Defect]:
-    """Bring the local functions to the model's opset.
+    """Read each local function at the opset that it imports, and convert it to the model's.
 
-    ONNX Runtime ignores a function's own opset. If it can load the model that way, that reading is kept, so that the
-    answers stay the same. If it cannot, each function means what its own opset says.
+    ONNX Runtime ignores a function's own opset, and so rejects nodes that are spelled for it. A model that does load
+    is left with the meaning that ONNX Runtime gives it.
     """
     nodes = [node for node in all_nodes(context.model.graph) if FUNCTION_OPSET in node.meta]
-    message = "a local function is written for another opset than the model"
 
     def read_as_written() -> None:
         for node in nodes:
             node.version = node.meta[FUNCTION_OPSET]
 
-    if unreadable := next((node for node in nodes if not _is_valid(node, context.editor.opset)), None):
-        yield Defect(Problem("opset", message, error="This is an invalid model"), label(unreadable), read_as_written)
-    elif nodes:
-        # Every function that remains is stamped with the model's opset at the end.
-        yield Defect(Problem("opset", message, runtimes=frozenset([STANDARD])), label(nodes[0]), mend=lambda: None)
+    if rejected := next((node for node in nodes if not _is_valid(node, context.editor.opset)), None):
+        message = "a local function is written for another opset than the model"
+        yield Defect(
+            Problem("wrong-opset", message, error="This is an invalid model"), label(rejected), read_as_written
+        )
 
 
 def _is_valid(node: ir.Node, opset: int) -> bool:
-    return schemas.standard_schema(node.op_type, opset) is not None and not legality.violation(node, opset)
+    schema = schemas.standard_schema(node.op_type, opset) or newest_schema(node.op_type, opset)
+    return schema is not None and not legality.malformation(node)
 
 
 @repairs(Stage.HEADER, order=-1)

@@ -9,7 +9,8 @@ from onnxfix.passes.versions.common import counted_from_front, folded, listed, o
 from onnxfix.rewrite import Step, Unsupported
 
 
-def _pads_of_every_axis(op: Builder, node: ir.Node) -> ir.Value:
+def pads_of_every_axis(op: Builder, node: ir.Node) -> ir.Value:
+    """The `pads` that a Pad would have without its `axes`."""
     x, pads, _, axes = inputs(node, 4)
     if axes is None:
         return folded(op, pads)
@@ -24,14 +25,14 @@ def _pads_of_every_axis(op: Builder, node: ir.Node) -> ir.Value:
 
 def _pad_without_axes(op: Builder, node: ir.Node) -> Outputs | None:
     x, _, filler, axes = inputs(node, 4)
-    return None if axes is None else op.like(node, [x, _pads_of_every_axis(op, node), filler])
+    return None if axes is None else op.like(node, [x, pads_of_every_axis(op, node), filler])
 
 
 def _wrap_by_gathering(op: Builder, node: ir.Node) -> Outputs | None:
     if attribute(node, "mode") != "wrap":
         return None
     x: ir.Value = inputs(node, 4)[0]
-    y, count, pads = x, need_rank(x), _pads_of_every_axis(op, node)
+    y, count, pads = x, need_rank(x), pads_of_every_axis(op, node)
     known = listed(pads)
     added = op.Div(op.Add(op.Abs(pads), pads), 2)
     cropped = op.Sub(added, pads)  # negative pads take effect first

@@ -28,7 +28,9 @@ def _squeeze_by_attribute(op: Builder, node: ir.Node) -> Outputs:
             raise Unsupported("runtimes disagree on whether a Squeeze of an empty list of axes squeezes all or none")
         return op.Squeeze(x, axes=known or None)
     stays = op.Equal(axis_flags(op, axes, need_rank(x)), 0)
-    return reshaped(op, x, op.Compress(op.Shape(x), stays, axis=0), like=x)
+    # Reshaping the sizes to their own number lets shape inference see the rank.
+    sizes = op.Reshape(op.Compress(op.Shape(x), stays, axis=0), [need_rank(x) - need_dim(axes, 0) or -1])
+    return reshaped(op, x, sizes, like=x)
 
 
 def _unsqueeze_by_attribute(op: Builder, node: ir.Node) -> Outputs:

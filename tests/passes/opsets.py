@@ -1,24 +1,32 @@
-"""Moving a model to an opset of the test's choosing."""
+"""Moving a model to an opset of the test's choosing, by opset steps alone."""
 
 import onnx
 import onnx_ir as ir
 
 from onnxfix.graph import Editor, all_nodes
 from onnxfix.graph.inference import infer_graph, restore_declarations, set_declarations_aside
-from onnxfix.rewrite.catalog import built_in
+from onnxfix.rewrite.catalog import Catalog, built_in
 from onnxfix.rewrite.planner import Planner
 from onnxfix.targets import Target
 
 
-def moved(proto, opset):
-    """No target asks for a higher opset, or one below 11, so this drives the planner directly."""
+def _planner_for(proto):
     model = ir.from_proto(proto)
     for node in all_nodes(model.graph):
         node.version = model.opset_imports[node.domain]
     set_declarations_aside(model.graph)
     infer_graph(model.graph)
-    plan = Planner(model, built_in(), Target.parse("onnx"), {}, allow_lossy=False).plan(opset)
-    assert [outcome.stuck for outcome in plan.outcomes if outcome.stuck] == []
+    return model, Planner(model, Catalog((), built_in().steps), Target.parse("onnx"), {}, allow_lossy=False)
+
+
+def obstacle(proto, opset):
+    return _planner_for(proto)[1].obstacle(opset)
+
+
+def moved(proto, opset):
+    model, planner = _planner_for(proto)
+    assert planner.obstacle(opset) is None, planner.obstacle(opset)
+    plan = planner.plan(opset)
     editor = Editor(model)
     plan.commit(editor)
     editor.tidy()

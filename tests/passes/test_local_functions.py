@@ -117,7 +117,8 @@ def test_a_function_of_another_opset_keeps_the_meaning_that_the_runtime_gave_it(
         '<domain: "local", opset_import: ["": 11]>\nWeights (x) => (y) { y = Softmax <axis = 1> (x) }',
     )
     assert repaired(model, "cpu@1.17") == model
-    assert functions(assert_repairs(model, "onnx")) == ["Weights"]
+    feeds = random_feeds(model)
+    assert_same(run(repaired(model, "onnx@11", allow_lossy=True), feeds), run(model, feeds))
 
 
 def test_a_function_of_a_newer_opset():

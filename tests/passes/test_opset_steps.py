@@ -10,8 +10,8 @@ from onnx.reference import ReferenceEvaluator
 
 from onnxfix.graph import schemas
 from onnxfix.rewrite.catalog import built_in
-from tests.helpers import assert_same, ops, opset, parse, random_feeds, refusal, run
-from tests.passes.opsets import moved
+from tests.helpers import assert_same, ops, opset, parse, random_feeds, run
+from tests.passes.opsets import moved, obstacle
 
 STANDARD_OPS = sorted({schema.name for schema in onnx.defs.get_all_schemas_with_history() if not schema.domain})
 REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split()
@@ -238,4 +238,4 @@ def test_up_from_opset_1(node, expected):
     ],
 )  # fmt: skip
 def test_refusal(start, end, text, words):
-    assert words in refusal(model_of(text, start), f"onnx@{end}")
+    assert words in obstacle(model_of(text, start), end)
