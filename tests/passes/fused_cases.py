@@ -73,9 +73,9 @@ class Case:
             if isinstance(x, Weight)
         ]
         outputs = [onnx.ValueInfoProto(name=name) for name in results if name]
-        if self.op == "MultiHeadAttention":  # nothing ties the type of its last output to an input
-            for info in outputs:
-                info.type.tensor_type.elem_type = inputs[0].type.tensor_type.elem_type
+        if self.op == "MultiHeadAttention" or (self.op == "Attention" and not self.domain):
+            kind = inputs[0].type.tensor_type.elem_type  # inference leaves their caches and scores open
+            outputs[1:] = [helper.make_tensor_value_info(info.name, kind, [None] * 4) for info in outputs[1:]]
         graph = helper.make_graph([node], "fused", inputs, outputs, weights)
         imports = [helper.make_opsetid(*entry) for entry in ({self.domain: 1} | {"": self.opset}).items()]
         return helper.make_model(graph, opset_imports=imports, ir_version=8)
