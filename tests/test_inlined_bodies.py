@@ -8,12 +8,18 @@ from tests.helpers import NEWEST, OLD, parse
 
 @pytest.mark.parametrize(
     ("version", "opset", "kind", "layer"),
-    [(NEWEST, 24, "float", "Swish"), (NEWEST, 25, "float", "Swish"), (OLD, 18, "float16", "Softmax")],
+    [
+        (NEWEST, 24, "float", "Swish"),
+        (NEWEST, 25, "float", "Swish"),
+        (OLD, 18, "float16", "Softmax"),
+        (OLD, 17, "float16", "MeanVarianceNormalization <axes = [0]>"),
+        (OLD, 18, "float16", "MeanVarianceNormalization <axes = [0]>"),
+    ],
 )
 def test_a_function_body_counts_only_where_the_release_can_inline_it(release, tmp_path, version, opset, kind, layer):
     onnx.save(parse(f"g ({kind}[2] x) => ({kind}[2] y) {{ y = {layer} (x) }}", opset), path := tmp_path / "m.onnx")
     if onnxfix.check(path, target=f"cpu@{version}").ok:
         release(version).place(path, "cpu")
     else:
-        with pytest.raises(RunFailure, match="Could not find an implementation"):
+        with pytest.raises(RunFailure, match=r"Could not find an implementation|Type Error"):
             release(version).place(path, "cpu")

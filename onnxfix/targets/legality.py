@@ -12,7 +12,7 @@ from onnxfix.errors import Unsupported
 from onnxfix.graph import Builder, all_nodes, functions, op_name, schemas, stored_tensor, subgraphs, type_name
 from onnxfix.graph.nodes import release
 from onnxfix.targets.quirks import QUIRKS
-from onnxfix.targets.tables import RELEASES, Schema, Table, newest_schema, table
+from onnxfix.targets.tables import RELEASES, Release, Schema, Table, newest_schema, table
 from onnxfix.targets.target import ORT, STANDARD, Effect, Problem, Runtime
 
 _FOLDED = "onnxfix.folded"
@@ -21,7 +21,6 @@ _NEVER_FOLDED = frozenset(
     "RandomNormal RandomNormalLike RandomUniform RandomUniformLike".split()
 )
 _SAME_TYPE_VARIADICS = frozenset(["Concat", "Einsum", "Max", "Mean", "Min", "SequenceConstruct", "Split", "Sum"])
-_BODIES_WITH_AXES_ATTRIBUTE = frozenset(["LogSoftmax", "MeanVarianceNormalization", "Softmax"])
 _DEEPEST_INLINING = 4
 
 
@@ -155,8 +154,11 @@ def _causes(signature: Signature, known: Table) -> Iterator[tuple[str, tuple[str
 
 
 def _is_misinlined(signature: Signature, known: Table) -> bool:
-    """Inlining comes before float16 is widened, and 1.16 inlines the body of opset 13 into a model of any opset."""
-    return known.version.startswith("1.16.") and signature.op in _BODIES_WITH_AXES_ATTRIBUTE and signature.opset >= 18
+    """Inlining comes before float16 is widened, and these bodies do not load."""
+    is_oldest = known is table(Release(1, 16))  # it inlines the body of opset 13 into a model of any opset
+    if signature.op == "MeanVarianceNormalization":  # its epsilon is always a float32
+        return is_oldest or signature.opset >= 18
+    return signature.op in ("LogSoftmax", "Softmax") and is_oldest and signature.opset >= 18
 
 
 def _invalid(signature: Signature, reason: str) -> tuple[str, str, Effect, str]:

@@ -28,7 +28,7 @@ _GROUPS = {
     "MaxRoiPool": "its windows differ from region to region; RoiAlign, which succeeded it, runs on CUDA",
     "MelWeightMatrix": "its sizes are only known at run time; with constant inputs, it is computed once at load",
     "Optional OptionalGetElement OptionalHasElement": "no other operator handles optional values",
-    "SplitToSequence": "no other operator makes a sequence whose length is only known at run time",
+    "SplitToSequence": "onnxfix cannot build the sequence from other operators",
     _ml(_TREES): "walking trees with tensor operators would visit every leaf for every row",
     _ml(_CLASSIC_MODELS): "ONNX Runtime keeps ai.onnx.ml on the CPU, and onnxfix does not translate it",
     _ml(_LOOKUPS): "maps and lookups by key exist only on the CPU",
