@@ -16,13 +16,15 @@ from onnxfix.targets.tables import Parameter, Schema, newest_schema
 _T = ir.DataType
 KEEPS_EVERY_VALUE = "onnxfix.keeps_every_value"  # in the `meta` of a narrowing Cast whose input is known to fit
 
-# These only move, pick or compare elements, so any type that holds the elements will do.
-_PICKING = frozenset(
-    """ArgMax ArgMin CenterCropPad Clip Compress Concat ConstantOfShape DepthToSpace Equal Expand EyeLike Flatten
-    Gather GatherElements GatherND Greater GreaterOrEqual Identity Less LessOrEqual Max MaxPool Min NonZero OneHot Pad
-    ReduceMax ReduceMin Relu Reshape ReverseSequence ScatterElements ScatterND Shape Sign Size Slice SpaceToDepth Split
-    Squeeze TensorScatter Tile TopK Transpose Trilu Unique Unsqueeze Where""".split()
+# These only move elements or test them for equality, so any type that keeps the elements apart will do.
+_MOVING = frozenset(
+    """CenterCropPad Compress Concat ConstantOfShape DepthToSpace Equal Expand EyeLike Flatten Gather GatherElements
+    GatherND Identity NonZero OneHot Pad Reshape ReverseSequence ScatterElements ScatterND Shape Size Slice SpaceToDepth
+    Split Squeeze TensorScatter Tile Transpose Trilu Unsqueeze Where""".split()
 )
+# These also order them, so the type has to hold their values.
+_EXTREMES = frozenset("Clip Max MaxPool Min ReduceMax ReduceMin Relu".split())
+_ORDERING = _EXTREMES | frozenset("ArgMax ArgMin Greater GreaterOrEqual Less LessOrEqual Sign TopK Unique".split())
 # The low bits of these results depend only on the low bits of the operands, and the Cast back keeps just those.
 _BITWISE = frozenset("BitwiseAnd BitwiseNot BitwiseOr BitwiseXor".split())
 _MODULAR = frozenset("Add CumProd CumSum Einsum MatMul Mul Neg ReduceProd ReduceSum ReduceSumSquare Sub".split())
@@ -139,7 +141,7 @@ def _only_picks(node: ir.Node) -> bool:
         return attribute(node, "mode", "nearest") == "nearest" and not attribute(node, "extrapolation_value")
     if op_name(node) == "Pad" and attribute(node, "value"):
         return False
-    return op_name(node) in _PICKING and attribute(node, "reduction", "none") in ("none", "min", "max")
+    return op_name(node) in _MOVING | _ORDERING and attribute(node, "reduction", "none") in ("none", "min", "max")
 
 
 def _for_floats(node: ir.Node, group: _Group, has_double: bool) -> list[_Choice]:
@@ -153,7 +155,12 @@ def _for_floats(node: ir.Node, group: _Group, has_double: bool) -> list[_Choice]
 def _for_picking(node: ir.Node, group: _Group) -> list[_Choice]:
     # An integer power must not pass through floats on account of its exponent.
     stand_ins = _STAND_INS if _only_picks(node) else (_T.INT32, _T.INT64)
+    if op_name(node) in _EXTREMES and group.dtype in (_T.UINT32, _T.UINT64):
+        # The CPU's vectorized int64 maximum can misorder values of 2^31 and more.
+        stand_ins = tuple(dtype for dtype in stand_ins if dtype != _T.INT64)
     exact = [_Choice(dtype) for dtype in stand_ins if _all_fit(group, dtype)]
+    if group.dtype == _T.UINT64 and op_name(node) in _MOVING and attribute(node, "reduction", "none") == "none":
+        exact.append(_Choice(_T.INT64))  # the same bits
     if group.dtype not in (_T.INT64, _T.UINT64):
         return exact
     narrowed = [dtype for dtype in (_T.INT64, _T.DOUBLE, _T.INT32, _T.FLOAT) if dtype in stand_ins]
@@ -206,7 +213,7 @@ def _restored(op: Builder, node: ir.Node, result: ir.Value, dtype: ir.DataType) 
         result = _with_empty_set_of(op, node, result, dtype)
     # Saturation would turn an infinity into the largest number.
     narrow = op.Cast(result, to=dtype, saturate=0 if dtype in FLOAT8 else None)
-    if (cast := narrow.producer()) and _only_picks(node) and dtype not in HALVES:
+    if (cast := narrow.producer()) and _only_picks(node) and dtype not in (*HALVES, _T.UINT64):
         cast.meta[KEEPS_EVERY_VALUE] = True
     return narrow
 

@@ -69,6 +69,8 @@ def test_integer_division_still_truncates(on_old_release):
         ("Clip", [extremes(np.int32), np.int32(2), np.int32(2**31 - 2)], {}),
         ("ArgMax", [extremes(np.uint16)], {}),
         ("Where", [np.arange(7) % 2 == 0, extremes(np.uint32), np.uint32(5)], {}),
+        ("Where", [np.arange(7) % 2 == 0, extremes(np.uint64), np.uint64(5)], {}),
+        ("ReduceMax", [extremes(np.uint32)[np.arange(12).reshape(3, 2, 2) * 3 % 7]], {"axes": [1]}),
         ("Tile", [np.array([True, False]), np.int64([2])], {}),
         ("TopK", [extremes(np.uint32), np.int64([3])], {}),
         ("Pad", [extremes(np.int16), np.int64([1, 2]), np.int16(-9)], {}),
