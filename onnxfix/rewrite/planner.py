@@ -26,6 +26,7 @@ class Cost(NamedTuple):
     harmed: int = 0  # runtimes that end up worse than they began
     unusable: int = 0  # runtimes where the model fails or is wrong
     refusing: int = 0  # runtimes that refuse the opset itself, and so report no faults of nodes
+    overshoot: int = 0  # how far the opset has risen, if some refuse it
     faults: int = 0
     lossy: int = 0
     added: int = 0
@@ -113,7 +114,7 @@ class Planner:
         totals: Counter[str] = Counter(distance=abs(opset - self._start))
         if problem := legality.opset_problem("", opset, target.max_opset):
             worst = dict.fromkeys(problem.runtimes & target.runtimes, problem.effect)
-            totals["refusing"] = len(worst)
+            totals.update(refusing=len(worst), overshoot=bool(worst) * max(0, opset - self._start))
 
         def cost() -> Cost:
             totals["unmet"] = sum(effect for runtime, effect in worst.items() if target.forbids(effect, runtime))

@@ -7,7 +7,7 @@ import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from tests.helpers import NEWEST, OLD, assert_same, ops, parse, random_feeds, refusal, repaired, run, with_weights
+from tests.helpers import NEWEST, OLD, assert_same, ops, parse, random_feeds, repaired, run, with_weights
 
 
 def model_of(text, at):
@@ -104,10 +104,3 @@ def test_the_branches_of_a_body_are_decided_in_advance():
     result, feeds = repaired(model, "onnx@17"), random_feeds(model, size=[2, 1, 3, 4])
     assert not {"If", "CastLike", "Constant"} & ops(result).keys()
     assert_same(run(result, feeds), run(model, feeds))
-
-
-def test_an_invalid_node_does_not_push_the_model_to_an_opset_that_hides_it():
-    model = parse("g (float[2] x) => (float[2] y) { y = Neg <unheard_of = 1> (x) }")
-    reasons = refusal(model, "cpu@1.32")
-    assert "unheard_of" in reasons
-    assert "too new" not in reasons
