@@ -11,6 +11,8 @@ from tests.helpers import NEWEST, OLD, parse
     [
         (NEWEST, 24, "float", "Swish"),
         (NEWEST, 25, "float", "Swish"),
+        (OLD, 14, "int64", "Relu"),
+        (OLD, 20, "float16", "MeanVarianceNormalization <axes = [0]>"),
         (OLD, 18, "float16", "Softmax"),
         (OLD, 17, "float16", "MeanVarianceNormalization <axes = [0]>"),
         (OLD, 18, "float16", "MeanVarianceNormalization <axes = [0]>"),

@@ -157,7 +157,7 @@ def _is_misinlined(signature: Signature, known: Table) -> bool:
     """Inlining comes before float16 is widened, and these bodies do not load."""
     is_oldest = known is table(Release(1, 16))  # it inlines the body of opset 13 into a model of any opset
     if signature.op == "MeanVarianceNormalization":  # its epsilon is always a float32
-        return is_oldest or signature.opset >= 18
+        return is_oldest or _can_inline(signature.op, signature.opset)
     return signature.op in ("LogSoftmax", "Softmax") and is_oldest and signature.opset >= 18
 
 
@@ -250,21 +250,26 @@ def _can_fold(node: ir.Node) -> bool:
 
 
 @cache
-def _has_outdated_body(op: str, opset: int) -> bool:
-    """ONNX Runtime rejects a fixed body once an operator in it has a newer version, as Swish's CastLike has at 25."""
+def _can_inline(op: str, opset: int) -> bool:
+    """It takes a body written for this opset or an earlier one: Relu has none before 18.
+
+    A fixed body is rejected once an operator in it has a newer version, as Swish's CastLike has at 25.
+    """
     schema = schemas.onnx_schema(op, opset)
-    if schema is None or not schema.has_function:
+    if schema is None:
         return False
+    if schema.has_context_dependent_function:
+        return bool(min(schema.context_dependent_function_opset_versions) <= opset)
     written_for = max((version for version in schema.function_opset_versions if version <= opset), default=None)
     if written_for is None:
-        return True
+        return False
     body = onnx.FunctionProto.FromString(schema.get_function_with_opset_version(written_for))
-    return any(schemas.since(step.op_type, written_for) != schemas.since(step.op_type, opset) for step in body.node)
+    return all(schemas.since(step.op_type, written_for) == schemas.since(step.op_type, opset) for step in body.node)
 
 
 def _once_inlined(node: ir.Node, opset: int, missing: Problem, depth: int) -> list[Problem]:
     """ONNX Runtime replaces a node that has no kernel at all by its function body, so the body is what counts."""
-    if not functions.has_body(op_name(node), opset) or _has_outdated_body(op_name(node), opset):
+    if not _can_inline(op_name(node), opset):
         return [missing]
     op = Builder(opset)
     try:

@@ -3,6 +3,7 @@
 Those of the CPU and of placement were measured in every release. Those of a running CUDA kernel follow from its source.
 """
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import attribute, constant, dims, type_name
@@ -33,9 +34,9 @@ def _reduces_empty_axis(node: ir.Node) -> bool:
     if 0 not in shape:
         return False
     axes = attribute(node, "axes", []) if given is None else constant(given)
-    if axes is not None and len(axes) == 0:
+    if axes is not None and np.size(axes) == 0:
         return not attribute(node, "noop_with_empty_axes")
-    return axes is None or any(shape[axis % len(shape)] == 0 for axis in axes)
+    return axes is None or any(shape[axis % len(shape)] == 0 for axis in np.ravel(axes))
 
 
 def _reduced_type(node: ir.Node) -> str | None:
@@ -164,14 +165,6 @@ QUIRKS = [
         runtimes("cuda"),
         lambda node: attribute(node, "training_mode"),
         "Training mode does not support BN opset 14 (or higher) yet",
-    ),
-    Quirk(
-        "Cast",
-        "CUDA casts nothing to strings",
-        Effect.STRANDED,
-        runtimes("cuda"),
-        lambda node: attribute(node, "to") == ir.DataType.STRING,
-        _NO_KERNEL_FITS,
     ),
     Quirk(
         "Expand",
