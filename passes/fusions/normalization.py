@@ -14,11 +14,10 @@ _BERT_EPSILON = 1e-12
 def unfuse_skip_layer_norm(op: Builder, node: ir.Node) -> Outputs:
     """Write it as Add, then LayerNormalization."""
     x, skip, gamma, beta, bias = inputs(node, 5)
+    _refuse_statistics(node, 1, 2)
     total = op.Add(plus(op, x, bias), skip)
-    given = {"axis": -1, "epsilon": options(node, epsilon=_BERT_EPSILON).epsilon}
-    if wants(node, 1) or wants(node, 2):
-        return *op.emit("LayerNormalization", [total, gamma, beta], given, outputs=3), total
-    return op.LayerNormalization(total, gamma, beta, **given), None, None, total
+    epsilon = options(node, epsilon=_BERT_EPSILON).epsilon
+    return op.LayerNormalization(total, gamma, beta, axis=-1, epsilon=epsilon), None, None, total
 
 
 @rewrites("com.microsoft::SkipSimplifiedLayerNormalization", opset=23)

@@ -138,7 +138,6 @@ def normalizations():
         yield Case(op, [floats(3, 8), floats(3, 8), gamma, *shift])
     yield Case("SimplifiedLayerNormalization", [x, gamma], domain="")
     yield Case("SimplifiedLayerNormalization", [x, weight(3, 8)], {"axis": 1, "epsilon": 0.1}, domain="")
-    yield Case("SkipLayerNormalization", [x, floats(2, 3, 8), gamma, beta], outputs="xxx")
     ids, segments, mask = ints([4, 0, 2], [1, 3, 3]), ints([0, 1, 1], [0, 0, 1]), ints([1, 1, 0], [1, 0, 1])
     full = [ids, segments, weight(5, 8), weight(6, 8), weight(2, 8), gamma, beta]
     yield Case("EmbedLayerNormalization", [*full, mask], {"epsilon": 0.1}, "xxx")
