@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, attribute, attributes, dims, inputs, need_dtype, need_rank, options, rank
-from onnxfix.passes.quantized.scaling import FLOAT, dequantize, is_single, quantize
+from onnxfix.graph import Builder, attribute, attributes, inputs, need_dtype, need_rank, options, rank
+from onnxfix.passes.quantized.scaling import FLOAT, dequantize, quantize
 from onnxfix.rewrite import Unsupported, rewrites
 
 
@@ -81,18 +81,18 @@ def _with_channels_first(op: Builder, x: ir.Value, compute: Callable[[ir.Value],
 
 @rewrites("com.microsoft::QGemm", opset=13)
 def unfuse_quantized_gemm(op: Builder, node: ir.Node) -> ir.Value:
-    """Write it as Gemm between DequantizeLinear and QuantizeLinear, which ONNX Runtime fuses again."""
+    """Write it as MatMulInteger, then the bias and the scales.
+
+    A float Gemm would not do: on x86 CPUs without VNNI the integer kernels saturate, and the answers would change.
+    """
     a, a_scale, a_zero, b, b_scale, b_zero, bias, y_scale, y_zero = inputs(node, 9)
     given = options(node, alpha=1.0, transA=0, transB=0)
     if (y_scale is None) != (y_zero is None):
         raise Unsupported("its output has only one of a scale and a zero point")
-    if bias is not None:
-        # The bias is added to the integer sums, so alpha scales it too.
-        bias_scale = op.Mul(a_scale if given.alpha == 1 else op.Mul(a_scale, given.alpha), b_scale)
-        if is_single(b_scale) or (dims(bias) is not None and dims(bias) == dims(b_scale)):
-            bias = dequantize(op, bias, bias_scale, None, axis=0)
-        else:
-            bias = op.Mul(op.cast(bias, FLOAT), bias_scale)
-    weight = dequantize(op, b, b_scale, b_zero, axis=0 if given.transB else 1)
-    y = op.Gemm(dequantize(op, a, a_scale, a_zero), weight, bias, **attributes(node))
-    return y if y_scale is None else quantize(op, y, y_scale, y_zero)
+    a, b = (op.Transpose(x, perm=[1, 0]) if flip else x for x, flip in ((a, given.transA), (b, given.transB)))
+    sums = op.MatMulInteger(a, b, a_zero, b_zero)
+    sums = op.Cast(sums if bias is None else op.Add(sums, bias), to=FLOAT)
+    scale = op.Mul(a_scale if given.alpha == 1 else op.Mul(a_scale, given.alpha), b_scale)
+    if y_scale is None:
+        return op.Mul(sums, scale)
+    return quantize(op, op.Mul(sums, op.Div(scale, y_scale)), op.const(1, FLOAT), y_zero)

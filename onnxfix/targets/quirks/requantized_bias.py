@@ -1,5 +1,7 @@
 """From 1.21 the optimizer quantizes the float bias of a quantized layer to int32, which CUDA cannot dequantize."""
 
+import itertools
+
 import onnx_ir as ir
 
 from onnxfix.graph import dims, op_name, rank, stored_tensor
@@ -51,7 +53,7 @@ def _is_fixed(value: ir.Value | None) -> bool:
 
 def _becomes_gemm(product: ir.Node | None) -> bool:
     """Whether this is a MatMul that the optimizer fuses with the Add after it."""
-    if product is None or op_name(product) != "MatMul" or len(product.inputs) != 2 or rank(product.inputs[1]) != 2:
+    if product is None or op_name(product) != "MatMul" or len(product.inputs) < 2 or rank(product.inputs[1]) != 2:
         return False
     shape = dims(product.inputs[0]) or ()
     return len(shape) == 2 or (len(shape) > 2 and all(isinstance(size, int) for size in shape))
@@ -61,7 +63,7 @@ def bias_to_quantize(node: ir.Node) -> ir.Value | None:
     """The layer's bias, if it is at risk. An int32 one counts: once it is a float, it is quantized again."""
     layer, bias = node, node.inputs[2] if len(node.inputs) > 2 else None
     if node.op_type == "Add":
-        for product, other in (node.inputs, node.inputs[::-1]):
+        for product, other in itertools.permutations(node.inputs[:2]):
             if product and (source := product.producer()) and _becomes_gemm(source):
                 layer, bias = source, other
     return bias if rank(bias) == 1 and _reads_dequantized(layer) and _is_fixed(bias) else None
