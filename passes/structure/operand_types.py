@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -45,22 +46,20 @@ def cast_mismatched_types(context: Context) -> Iterator[Defect]:
 
 
 def _defects(editor: Editor, graph: ir.Graph, *, is_stale: bool) -> Iterator[Defect]:
-    """Each mend changes the types after it, so they are inferred again as the walk goes on."""
+    """A mend changes the types after it, so from the first one on they are inferred again as the walk goes."""
     for node in list(graph):
         if is_stale:
             infer_node(node)
-        for defect in _node_defects(editor, node, is_stale):
+        bodies = subgraphs(node)
+        inner = (defect for body in bodies for defect in _defects(editor, body, is_stale=is_stale))
+        for defect in chain(inner, branch_defects(editor, node)) if bodies else _operand_defects(editor, node):
             is_stale = True
             yield defect
+        if is_stale and bodies:
+            infer_node(node)
 
 
-def _node_defects(editor: Editor, node: ir.Node, is_stale: bool) -> Iterator[Defect]:
-    if bodies := subgraphs(node):
-        for body in bodies:
-            yield from _defects(editor, body, is_stale=is_stale)
-        yield from branch_defects(editor, node)
-        infer_node(node)
-        return
+def _operand_defects(editor: Editor, node: ir.Node) -> Iterator[Defect]:
     op, opset = op_name(node), node.version or 1
     reason = legality.violation(node, opset)
     schema = reason and (schemas.standard_schema(op, opset) or newest_schema(op, opset))
