@@ -24,7 +24,7 @@ from onnxfix.graph.nodes import (
     subgraphs,
 )
 
-_FIRST_IR_WITH_PLAIN_INITIALIZERS = 4
+FIRST_IR_WITH_PLAIN_INITIALIZERS = 4
 _QUANTIZATION_ANNOTATION = "quant_parameter_tensor_names"  # where onnx-ir keeps it
 
 
@@ -152,7 +152,7 @@ class Editor:
     def _place_constant(self, value: ir.Value, before: ir.Node, stem: str) -> None:
         graph, tensor = before.graph, value.const_value
         assert isinstance(graph, ir.Graph) and tensor is not None
-        if self.model.ir_version < _FIRST_IR_WITH_PLAIN_INITIALIZERS:
+        if self.model.ir_version < FIRST_IR_WITH_PLAIN_INITIALIZERS:
             node = ir.Node("", "Constant", [], [ir.AttrTensor("value", tensor)], version=self.opset)
             node.name, (placed,) = self.fresh_name(f"{stem}_Constant"), node.outputs
             placed.name, placed.type, placed.shape = self.fresh_name(f"{stem}_constant"), value.type, value.shape

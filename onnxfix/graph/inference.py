@@ -271,6 +271,9 @@ def anonymous_proto(node: ir.Node) -> tuple[onnx.NodeProto, dict[str, onnx.TypeP
 
 
 def _infer(schema: OpSchema, node: ir.Node) -> tuple[list[Annotation], str | None]:
+    if schema.deprecated:  # onnx refuses to infer these; whether they are legal is for the target to say
+        keeps_shape = node.op_type in ("GroupNormalization", "Scatter") and len(node.outputs) == 1 and node.inputs
+        return [Annotation.of(node.inputs[0])] if keeps_shape else _types_alone(node), None
     if any(value is not None and type_name(value) is None for value in node.inputs):
         return _types_alone(node), None
     proto, types = anonymous_proto(node)

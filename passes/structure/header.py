@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from onnxfix.graph import all_nodes, op_name, schemas
 from onnxfix.graph.nodes import all_values
+from onnxfix.passes.structure.spelling import GUESSED_IMPORTS
 from onnxfix.rewrite import Context, Defect, Stage, repairs
 from onnxfix.targets import EVERYWHERE, STANDARD, Effect, Problem, Runtime, legality, table
 
@@ -42,6 +43,8 @@ def opset_imports(context: Context) -> Iterator[Defect]:
     if context.editor.changed:
         for domain in model.opset_imports.keys() - used:
             _stamp(model, domain, None)
+    for domain in model.meta.get(GUESSED_IMPORTS, ()):
+        model.opset_imports.pop(domain, None)
 
 
 def _stamp(model: ir.Model, domain: str, version: int | None) -> None:

@@ -6,6 +6,7 @@ from functools import partial
 import onnx_ir as ir
 
 from onnxfix.graph import is_used, marks
+from onnxfix.graph.editor import FIRST_IR_WITH_PLAIN_INITIALIZERS
 from onnxfix.graph.nodes import model_graphs
 from onnxfix.graph.values import dims
 from onnxfix.passes.structure.stand_ins import rounds_to
@@ -13,7 +14,6 @@ from onnxfix.rewrite import Context, Defect, Stage, repairs
 from onnxfix.targets import ORT, STANDARD, Effect, Problem
 
 _FIRST_IR_WITH_IMPORTS = 3
-_FIRST_IR_WITH_PLAIN_INITIALIZERS = 4
 _SAVED_BY_ORT = "com.microsoft.nchwc"  # a saved model imports this domain whether or not it uses it
 _STANDARD = frozenset([STANDARD])
 
@@ -47,7 +47,7 @@ def drop_phantom_inputs(context: Context) -> Iterator[Defect]:
     required input that nothing reads: the model loads, then fails to run.
     """
     model, phantoms = context.model, set[ir.Value]()
-    if model.ir_version < _FIRST_IR_WITH_PLAIN_INITIALIZERS and _SAVED_BY_ORT in model.opset_imports:
+    if model.ir_version < FIRST_IR_WITH_PLAIN_INITIALIZERS and _SAVED_BY_ORT in model.opset_imports:
         for value in model.graph.inputs:
             if not (value.is_initializer() or is_used(value)):
                 yield Defect(_PHANTOM, value.name or "", partial(phantoms.add, value))
@@ -62,7 +62,7 @@ def freeze_initializers(context: Context) -> Iterator[Defect]:
     repair changes the interface, it is made only with `--freeze-initializers`.
     """
     model, frozen = context.model, set[ir.Value]()
-    if model.ir_version < _FIRST_IR_WITH_PLAIN_INITIALIZERS:
+    if model.ir_version < FIRST_IR_WITH_PLAIN_INITIALIZERS:
         return
     problem = _OVERRIDABLE if context.freeze_initializers else _OVERRIDABLE.within(ORT)
     for value in model.graph.inputs:
@@ -102,14 +102,14 @@ def complete_header(context: Context) -> Iterator[Defect]:
     model = context.model
     if model.ir_version < _FIRST_IR_WITH_IMPORTS:
         problem = Problem("ir-version", "the IR version is missing or too old", error="Missing model IR version")
-        version = _FIRST_IR_WITH_IMPORTS if model.ir_version else _FIRST_IR_WITH_PLAIN_INITIALIZERS
+        version = _FIRST_IR_WITH_IMPORTS if model.ir_version else FIRST_IR_WITH_PLAIN_INITIALIZERS
         yield Defect(problem.within(_STANDARD) if model.ir_version else problem, "", partial(_stamp, model, version))
     bodies = {function.graph for function in model.functions.values()}
     for graph in model_graphs(model):
         if not graph.name and graph not in bodies:
             problem = Problem("names", "a graph has no name", runtimes=_STANDARD)
             yield Defect(problem, mend=partial(setattr, graph, "name", "graph"))
-    if model.ir_version < _FIRST_IR_WITH_PLAIN_INITIALIZERS:
+    if model.ir_version < FIRST_IR_WITH_PLAIN_INITIALIZERS:
         problem = Problem("ir-version", "IR 3 has no initializers that are not inputs", runtimes=_STANDARD)
         for name, value in model.graph.initializers.items():
             if not value.is_graph_input():
@@ -119,7 +119,7 @@ def complete_header(context: Context) -> Iterator[Defect]:
 def _stamp(model: ir.Model, version: int) -> None:
     model.ir_version = version
     for value in model.graph.initializers.values():
-        value.meta[marks.FROZEN_INPUT] = version < _FIRST_IR_WITH_PLAIN_INITIALIZERS
+        value.meta[marks.FROZEN_INPUT] = version < FIRST_IR_WITH_PLAIN_INITIALIZERS
 
 
 def _unlist(graph: ir.Graph, dropped: set[ir.Value]) -> None:

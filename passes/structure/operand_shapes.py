@@ -33,12 +33,13 @@ def reshape_operands(context: Context) -> Iterator[Defect]:
         op, mend = op_name(node), partial(_reshape_input, context.editor, node)
         if _has_flat_signal(node):
             yield Defect(_REAL_SIGNAL, label(node), partial(mend, 0, [0, 0, 1]))
-        wrong = [(position, (), [1]) for position in _VECTORS.get(op, ())]
-        wrong += [(position, (1,), []) for position in _SCALARS.get(op, ()) if inference_error(node)]
-        for position, found, needed in wrong:
-            if position < len(node.inputs) and dims(node.inputs[position]) == found:
-                message = f"{op} needs a {'vector' if needed else 'scalar'} as its input {position}"
-                yield Defect(Problem("operand-rank", message), label(node), partial(mend, position, needed))
+        for position, value in enumerate(node.inputs) if op in _VECTORS or op in _SCALARS else ():
+            if position in _VECTORS.get(op, ()) and dims(value) == ():
+                problem = Problem("operand-rank", f"{op} needs a vector as its input {position}")
+                yield Defect(problem, label(node), partial(mend, position, [1]))
+            elif position in _SCALARS.get(op, ()) and dims(value) == (1,) and inference_error(node):
+                problem = Problem("operand-rank", f"{op} needs a scalar as its input {position}")
+                yield Defect(problem, label(node), partial(mend, position, []))
 
 
 @repairs(Stage.TYPES, order=5)

@@ -12,6 +12,8 @@ from onnxfix.rewrite import Context, Defect, Stage, repairs
 from onnxfix.targets import EVERYWHERE, ORT, STANDARD, Effect, Problem, legality
 from onnxfix.targets.tables import newest_schema
 
+GUESSED_IMPORTS = "onnxfix.guessed_imports"  # set[str] on the model: assumed for the diagnosis, not to be written
+
 # The opsets at which an operator changed its meaning but not its spelling.
 _SILENT_CHANGES = {"Softmax": 13, "LogSoftmax": 13, "Hardmax": 13, "RoiAlign": 16, "DFT": 20, "GroupNormalization": 21}
 _OLDEST_GUESS = 7
@@ -41,11 +43,14 @@ def add_missing_imports(context: Context) -> Iterator[Defect]:
         fitting = stated or _fitting_opsets(nodes) or [_PREFERRED.get(domain, 1)]
         version = min(fitting, key=lambda opset: abs(opset - _PREFERRED.get(domain, 1)))
         model.opset_imports[domain] = version  # whether or not the target minds: no node can be judged without it
+        loss, guessed = _doubt(nodes, min(fitting), max(fitting)), model.meta.setdefault(GUESSED_IMPORTS, set())
+        if loss:
+            guessed.add(domain)
         yield Defect(
             _missing_import(nodes[0], had_imports),
             label(nodes[0]),
-            mend=lambda: None,
-            loss=_doubt(nodes, min(fitting), max(fitting)),
+            mend=partial(guessed.discard, domain),
+            loss=loss,
             description=f"Imported {domain or 'the default domain'} at version {version}.",
         )
     for function in model.functions.values():
@@ -99,6 +104,8 @@ def _function_imports(function: ir.Function, model: ir.Model) -> Iterator[Defect
             problem = Problem("wrong-opset", message, error="No opset registered for domain")
             yield Defect(problem, function.name, mend, description=description)
         elif any(schemas.since(op, own) != schemas.since(op, version) for op in set(map(op_name, nodes))):
+            if not domain and not all(_is_spelled_for(node, version) for node in nodes):
+                continue  # it can only mean its own opset, as which `function_opsets` reads it
             message = f"a function imports version {own}, and the model {version}"
             problem = Problem("wrong-opset", message, runtimes=frozenset([STANDARD]))
             loss = _doubt(nodes, *sorted((own, version)))
