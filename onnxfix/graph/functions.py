@@ -8,8 +8,8 @@ import onnx_ir as ir
 from onnxfix.errors import OnnxfixError, Unsupported
 from onnxfix.graph import schemas
 from onnxfix.graph.builder import Builder
-from onnxfix.graph.inference import anonymous_proto
-from onnxfix.graph.nodes import all_nodes, op_name
+from onnxfix.graph.inference import anonymous_proto, set_declarations_aside
+from onnxfix.graph.nodes import all_nodes, all_values, inputs, op_name, subgraphs
 
 
 def instantiate(
@@ -62,6 +62,12 @@ def standard_body(node: ir.Node) -> tuple[list[ir.Node], list[ir.Value | None]]:
     formals, computed = list(proto.output), {name for inner in proto.node for name in inner.output}
     proto.ClearField("output")
     proto.output.extend(name for name in formals if name in computed)
+    # A graph attribute may read values from around the node; the body gets them as further inputs.
+    captured = _captured(node)
+    if any(not value.name or value.name in (*proto.input, *computed) for value in captured):
+        raise Unsupported("its subgraph reads a value whose name the function body uses too")
+    arguments = [*inputs(node, len(proto.input)), *captured]
+    proto.input.extend(value.name or "" for value in captured)
     defaults = {
         name: ir.serde.deserialize_attribute(formal.default_value)
         for name, formal in schema.attributes.items()
@@ -69,13 +75,21 @@ def standard_body(node: ir.Node) -> tuple[list[ir.Node], list[ir.Value | None]]:
     }
     try:
         function = ir.serde.deserialize_function(proto)
-        nodes, results = instantiate(function, node.inputs, defaults | dict(node.attributes))
+        nodes, results = instantiate(function, arguments, defaults | dict(node.attributes))
     except (ir.serde.SerdeError, OnnxfixError) as error:
         raise Unsupported("ONNX's function body is malformed for these attributes and inputs") from error
     for inner in all_nodes(nodes):
         inner.version = function.opset_imports.get(inner.domain, schema.since_version)
+    for graph in (graph for inner in nodes for graph in subgraphs(inner)):
+        set_declarations_aside(graph)  # ONNX Runtime needs the shapes that a Loop's body declares
     by_name = dict(zip(proto.output, results, strict=True))
     return nodes, [by_name.get(name) for name in formals]
+
+
+def _captured(node: ir.Node) -> list[ir.Value]:
+    own = {value for graph in subgraphs(node) for value in all_values(graph)}
+    read = (value for graph in subgraphs(node) for inner in all_nodes(graph) for value in inner.inputs)
+    return list(dict.fromkeys(value for value in read if value is not None and value not in own))
 
 
 def _body_of(schema: schemas.OpSchema, node: ir.Node) -> onnx.FunctionProto:

@@ -49,7 +49,7 @@ def _split_by_attribute(op: Builder, node: ir.Node) -> Outputs:
     if (known := listed(sizes)) is not None:
         return op.like(node, [x], split=known or None)
     bounds = op.Concat([0], op.CumSum(sizes, op.const(0)), axis=0)
-    edges = [op.Gather(bounds, [position]) for position in range(len(node.outputs) + 1)]
+    edges = op.emit("Split", [bounds], outputs=len(node.outputs) + 1)
     axis = attribute(node, "axis", 0)
     return [op.Slice(x, edges[position], edges[position + 1], [axis]) for position in range(len(node.outputs))]
 
