@@ -45,13 +45,18 @@ def pad_every_axis(context: Context) -> Iterator[Defect]:
     Where it expects to save a Transpose, the optimizer of every release moves one across the Pad and permutes the
     pads as if they were for all axes.
     """
-    pads = [pad for pad in nodes_of(context, "Pad") if any(pad.inputs[3:])]
     transposed: set[ir.Value | None] = set()
-    for node in all_nodes(context.model.graph) if pads else ():
-        is_passed_on = node.op_type not in _HOLDS_TRANSPOSE_BACK and not transposed.isdisjoint(node.inputs)
-        if is_passed_on or node.op_type == "Transpose":
+    behind: list[ir.Node] = []  # the Pads that a Transpose can reach
+    between = 0  # how many of them have another Transpose after them, to cancel it
+    for node in all_nodes(context.model.graph):
+        if node.op_type == "Transpose":
             transposed.update(node.outputs)
-    for pad in [pad for pad in pads if pad.inputs[0] in transposed and rank(pad.inputs[0]) is not None]:
+            between = len(behind)
+        elif node.op_type not in _HOLDS_TRANSPOSE_BACK and not transposed.isdisjoint(node.inputs):
+            transposed.update(node.outputs)
+            if op_name(node) == "Pad" and any(node.inputs[3:]) and rank(node.inputs[0]) is not None:
+                behind.append(node)
+    for pad in behind[:between]:
         yield Defect(_IGNORED_AXES, label(pad), partial(_drop_axes, context.editor, pad))
 
 

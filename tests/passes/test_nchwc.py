@@ -14,6 +14,7 @@ BLOCKS = {
     "shared weight": "c = Conv (a, square) d = Tanh (c) b = Conv (d, square)",
     "depthwise": "c = Conv <group = C> (a, depthwise, vector) b = Clip (c, low, high)",
     "gate": "c = Sigmoid (a) d = Tanh (a) b = Mul (d, c)",
+    "swish": "c = Sigmoid (a) b = Mul (a, c)",
     "hard swish": "c = HardSigmoid <alpha = 0.3> (a) b = Mul (a, c)",
     "batch norm": "c = Relu (a) b = BatchNormalization <epsilon = 0.01> (c, vector, vector, vector, variance)",
     "broadcast": "c = GlobalAveragePool (a) b = Add (a, c)",
