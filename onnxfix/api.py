@@ -28,14 +28,13 @@ class _Product:
     given: files.ModelLike
 
     def as_given(self) -> Any:
-        if self.repaired is None and isinstance(self.given, onnx.ModelProto):
-            return copy.deepcopy(self.given)
-        model = (files.read(self.repaired) if self.repaired else self.source).load()
+        if isinstance(self.given, onnx.ModelProto):
+            return in_memory(self.repaired) if self.repaired else copy.deepcopy(self.given)
         if is_graphsurgeon(self.given):
             import onnx_graphsurgeon as gs
 
-            return gs.import_onnx(in_memory(model))
-        return in_memory(model) if isinstance(self.given, onnx.ModelProto) else model
+            return gs.import_onnx(in_memory(self.repaired or self.source.load()))
+        return (files.read(self.repaired) if self.repaired else self.source).load()
 
     def save(self, path: PathLike) -> Path:
         out = files.destination(path, self.source)

@@ -180,3 +180,10 @@ def test_the_way_around_an_optimizer_bug_is_the_narrowest():
     assert '["Pad_Fusion"]' in optimizers.way_around(lambda level, disabled: "Pad_Fusion" in disabled)
     assert "ORT_ENABLE_BASIC" in optimizers.way_around(lambda level, disabled: level == "basic")
     assert "ORT_DISABLE_ALL" in optimizers.way_around(lambda level, disabled: False)
+
+
+def test_an_exact_rewrite_of_a_product_that_saturates_on_x86_passes():
+    weights = np.random.default_rng(0).integers(-127, 128, (64, 64), "i1")
+    model = with_weights(parse("g (uint8[n, 64] x) => (int32[n, 64] y) { y = MatMulInteger(x, w) }", 13), w=weights)
+    result = onnxfix.repair(model, target="cuda@1.17")
+    assert result.changed and result.verification.passed

@@ -104,6 +104,8 @@ def columns(reports: Sequence[Report]) -> list[Column]:
 def closing(report: Report) -> str:
     target = ", ".join(report.target)
     wrote = f" Wrote {report.output}." if report.output else ""
+    if report.ok and any(finding.effect != "hint" for finding in report.remaining):
+        wrote = f" That target tolerates the problems listed above.{wrote}"
     if report.command == "verify" and report.outcome in ("ok", "mismatch"):
         verdict = report.verification.verdict if report.verification else "unverified"
         return {"passed": "The outputs match.", "failed": "The models differ."}.get(

@@ -61,10 +61,16 @@ class Runner(Child):
         *,
         level: str = "all",
         disabled: Sequence[str] = (),
+        exact_integers: bool = False,
     ) -> list[list[Any] | RunFailure]:
         """The outputs for each feed, or why that feed failed. Raises if the session cannot be created."""
         self._require_real_device(provider)
-        arguments = {"provider": provider, "level": level, "disabled": tuple(disabled)}
+        arguments = {
+            "provider": provider,
+            "level": level,
+            "disabled": tuple(disabled),
+            "exact_integers": exact_integers,
+        }
         results = self.call("run", model=str(model), feeds=[dict(feed) for feed in feeds], **arguments)
         return [RunFailure(result) if isinstance(result, str) else result for result in results]
 

@@ -78,6 +78,7 @@ def _session(
     severity: int = ERRORS_ONLY,
     save_as: str | None = None,
     disabled: tuple[str, ...] = (),
+    exact_integers: bool = False,
 ) -> Any:
     import onnxruntime as ort
 
@@ -85,6 +86,8 @@ def _session(
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, f"ORT_{LEVELS[level]}")
     options.log_severity_level = severity
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if exact_integers:  # else fused uint8 x int8 kernels saturate on x86 processors without VNNI
+        options.add_session_config_entry("session.x64quantprecision", "1")
     ort.set_default_logger_severity(severity)
     if save_as:
         options.optimized_model_filepath = save_as
@@ -149,12 +152,14 @@ def _accepted(session: Any, feed: Feed) -> Feed:
     return {name: value for name, value in feed.items() if name in names}
 
 
-def run(model: str, feeds: list[Feed], provider: str, level: str, disabled: tuple[str, ...]) -> list[Any]:
+def run(
+    model: str, feeds: list[Feed], provider: str, level: str, disabled: tuple[str, ...], exact_integers: bool
+) -> list[Any]:
     """For each feed, the outputs or the error message."""
     import onnxruntime as ort
 
     ort.set_seed(0)  # random kernels read it while the session is created
-    session = _session(model, provider, level, disabled=disabled)
+    session = _session(model, provider, level, disabled=disabled, exact_integers=exact_integers)
     results: list[Any] = []
     for feed in feeds:
         try:

@@ -1,9 +1,10 @@
 """Decides whether one run of the result matches the reference."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from onnxfix.options import VerifyOptions
 from onnxfix.runtime import RunFailure, Runner, outputs_of
@@ -43,16 +44,19 @@ class Judge:
 
     @cached_property
     def pieces(self) -> Pieces | None:
-        return Pieces(self.reference.subject, self.result) if self.reference.subject else None
+        return Pieces(self.reference, self.result) if self.reference.subject else None
 
-    def run(self, runner: Runner, provider: str, level: str, slack: float = 1, **more: Any) -> Judgement:
+    def run(
+        self, runner: Runner, provider: str, level: str, slack: float = 1, disabled: Sequence[str] = ()
+    ) -> Judgement:
         """Run the result and judge it. Raises RunFailure if it does not run.
 
         `slack` widens the tolerance for runs whose kernels are not the reference's.
         """
-        runs = [
-            outputs_of(r) for r in runner.run(self.result.path, self.reference.feeds, provider, level=level, **more)
-        ]
+        attempts = runner.run(
+            self.result.path, self.reference.feeds, provider, level=level, disabled=disabled, exact_integers=True
+        )
+        runs = list(map(outputs_of, attempts))
         share = self._tolerance.share
         tolerance = replace(self._tolerance, share=min(share * slack, max(5 * share, _CHAOTIC)))
         pairs = [
@@ -82,12 +86,10 @@ class Judge:
 
         worst = max(misses, key=lambda miss: miss.difference.error)
         culprit, checked_locally = None, False
-        if self.pieces and self.reference.runner:
+        if self.pieces:
             with contextlib.suppress(RunFailure):
                 for index in dict.fromkeys([worst.feed, *(miss.feed for miss in misses)]):
-                    feed = self.reference.feeds[index]
-                    culprit = self.pieces.first_culprit(self.reference.runner, runner, feed, tolerance, provider, level)
-                    if culprit:
+                    if culprit := self.pieces.first_culprit(index, runner, provider, level, tolerance):
                         break
                 checked_locally = self.pieces.covers_outputs
         if may_be_chaos and checked_locally and not culprit:

@@ -1,6 +1,7 @@
 """Checks each rewrite on its own, on tensors captured from the original, so that no error can travel or grow."""
 
 from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +18,11 @@ from onnxfix.runtime import RunFailure, Runner, outputs_of
 from onnxfix.verification import changes
 from onnxfix.verification.compare import Tolerance, difference, jitter
 from onnxfix.verification.inputs import Feed, is_numpy_type
+from onnxfix.verification.reference import Reference
 from onnxfix.verification.subject import Subject
 
 NOISE_FACTOR = 4
-_CAPTURED = "captured:"
+_MOST_EXCUSED = 100  # times the tolerance, however sensitive a tensor is
 
 
 @dataclass(frozen=True)
@@ -33,9 +35,12 @@ class Culprit:
 class Pieces:
     """The result's changed nodes, cut loose at every tensor that both models have."""
 
-    def __init__(self, original: Subject, result: Subject) -> None:
-        self._original, self._result = original, result
-        before, after = original.model.graph, result.model.graph
+    def __init__(self, reference: Reference, result: Subject) -> None:
+        assert reference.subject
+        self._reference, self._original, self._result = reference, reference.subject, result
+        self._stand_ins: dict[str, str] = {}  # a tensor's name -> the input that replaces it in the pieces
+        self._expectation = cache(self._run_original)
+        before, after = self._original.model.graph, result.model.graph
         shared = {value.name for node in after for value in node.outputs}
         self._cuts = {
             value.name: value.type
@@ -49,30 +54,39 @@ class Pieces:
         self.covers_outputs = all(value.name in self._cuts for value in affected if value.is_graph_output())
 
     def first_culprit(
-        self, reference: Runner, runner: Runner, feed: Feed, tolerance: Tolerance, provider: str, level: str
+        self, feed: int, runner: Runner, provider: str, level: str, tolerance: Tolerance
     ) -> Culprit | None:
         """The first tensor that differs beyond the tolerance and beyond its own sensitivity to rounding."""
         if not self.tensors:
             return None
-        theirs, ours = self._cut(self._original), self._cut(self._result)
-        wanted = {value.name or "" for model in (theirs, ours) for value in model.graph.inputs}
-        names = sorted(name.removeprefix(_CAPTURED) for name in wanted if name.startswith(_CAPTURED))
-        captured = self._original.capture(reference, names, [feed])[0]
-        if len(captured) < len(names):
-            raise RunFailure("the original does not run with its tensors exposed")
-        local_feed = feed | {_CAPTURED + name: captured[name] for name in names}
-        rng = np.random.default_rng(0)
-        shaken = {name: jitter(array, rng) for name, array in local_feed.items()}
-        expected, noisy = reference.run(self._original.write(theirs), [local_feed, shaken], level="none")
-        (actual,) = runner.run(self._result.write(ours), [local_feed], provider, level=level)
-        expected, actual = outputs_of(expected), outputs_of(actual)
-        for index, name in enumerate(self.tensors):
-            if not tolerance.accepts(actual[index], expected[index]):
-                found = difference(actual[index], expected[index], tolerance.steps)
-                noise = difference(noisy[index], expected[index]).error if isinstance(noisy, list) else 0.0
-                if tolerance.is_users or not found.error <= NOISE_FACTOR * min(noise, tolerance.share * 100):
+        local_feed, expected, noise = self._expectation(feed)
+        actual = outputs_of(runner.run(self._paths[1], [local_feed], provider, level=level, exact_integers=True)[0])
+        for name, got, want, sensitivity in zip(self.tensors, actual, expected, noise, strict=True):
+            if not tolerance.accepts(got, want):
+                found = difference(got, want, tolerance.steps)
+                excused = NOISE_FACTOR * min(sensitivity, _MOST_EXCUSED * tolerance.share)
+                if tolerance.is_users or found.error > excused:
                     return Culprit(name, found.detail, local_feed)
         return None
+
+    @cached_property
+    def _paths(self) -> list[Path]:
+        return [subject.write(self._cut(subject)) for subject in (self._original, self._result)]
+
+    def _run_original(self, index: int) -> tuple[Feed, list[Any], list[float]]:
+        """The pieces' inputs for one of the reference's feeds, their outputs, and how rounding moves each."""
+        runner, feed, path = self._reference.runner, self._reference.feeds[index], self._paths[0]
+        assert runner
+        captured = self._original.capture(runner, sorted(self._stand_ins), [feed])[0]
+        if len(captured) < len(self._stand_ins):
+            raise RunFailure("the original does not run with its tensors exposed")
+        local_feed = feed | {stand_in: captured[name] for name, stand_in in self._stand_ins.items()}
+        rng = np.random.default_rng(0)
+        shaken = {name: jitter(array, rng) for name, array in local_feed.items()}
+        calm, noisy = runner.run(path, [local_feed, shaken], level="none")
+        expected = outputs_of(calm)
+        moved = noisy if isinstance(noisy, list) else expected
+        return local_feed, expected, [difference(a, b).error for a, b in zip(moved, expected, strict=True)]
 
     def save_repro(self, culprit: Culprit, folder: Path) -> None:
         """Write `original.onnx`, `repaired.onnx` and `inputs.npz`, which `onnxfix verify` takes as they are."""
@@ -106,7 +120,8 @@ class Pieces:
                 continue
             for value in changes.reads(node):
                 if value.name in self._cuts:
-                    stand_ins.setdefault(value, ir.Value(name=f"{_CAPTURED}{value.name}", type=self._cuts[value.name]))
+                    name = self._stand_ins.setdefault(value.name, f"{value.name} (captured)")
+                    stand_ins.setdefault(value, ir.Value(name=name, type=self._cuts[value.name]))
                 else:
                     needed.add(value)
         release(unneeded)

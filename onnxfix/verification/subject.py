@@ -17,6 +17,7 @@ from onnxfix.graph.inference import infer_graph, restore_declarations, set_decla
 from onnxfix.graph.inlining import InlinedFunctions
 from onnxfix.graph.nodes import SMALL, all_values
 from onnxfix.runtime import Runner
+from onnxfix.verification import saturation
 from onnxfix.verification.compare import jitter
 from onnxfix.verification.inputs import Feed
 
@@ -38,11 +39,14 @@ class Subject:
         return any(map(_is_random, all_nodes(self.model.graph)))
 
     @cached_property
-    def path(self) -> Path:
-        """The very file where possible; else a copy, whose random operators are seeded."""
-        if self.is_random:
-            return self.write(self.fresh_model())
+    def file(self) -> Path:
+        """The model as it is: the very file, where ONNX Runtime can open that."""
         return self.source.runnable_path or files.write_temporary(self.source.load(), self._new_path())
+
+    @cached_property
+    def path(self) -> Path:
+        """The model to take numbers from: a copy, if the file's own would depend on chance or on the processor."""
+        return self.write(self.fresh_model()) if self.is_random or saturation.threatens(self.model.graph) else self.file
 
     def fresh_model(self) -> ir.Model:
         model = self.source.load()
@@ -66,6 +70,7 @@ class Subject:
         return model
 
     def write(self, model: ir.Model) -> Path:
+        saturation.avoid(model.graph)
         restore_declarations(model.graph)
         return files.write_temporary(model, self._new_path())
 

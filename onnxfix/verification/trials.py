@@ -37,7 +37,12 @@ class Trials:
     def on_cpu(self, machine: Machine) -> None:
         """Optimizations off decide whether the rewrites are right; on, whether the deployed session is."""
         if self.judge is None:
-            self._only_load(machine)
+            if self._loads(machine):
+                self.notes.append(f"The result loads on the CPU (ORT {machine.version}).")
+            return
+        if self.result.path != self.result.file and not self._loads(machine):
+            text = f"does not load on the CPU (ORT {machine.version})"
+            self.claims.append(Claim("matched-cpu", machine.version, False, text))
             return
         slack = 1 if machine.runner is self.judge.reference.runner else _OTHER_KERNELS
         plain = self._run(machine.runner, "cpu", "none", slack)
@@ -83,10 +88,10 @@ class Trials:
             self._surprise(machine.runtime("cuda"), Effect.STRANDED, f"CUDA leaves {stranded} on the CPU")
         return after
 
-    def _run(self, runner: Runner, provider: str, level: str, slack: float, **more: object) -> Judgement | RunFailure:
+    def _run(self, runner: Runner, provider: str, level: str, slack: float) -> Judgement | RunFailure:
         assert self.judge
         try:
-            return self.judge.run(runner, provider, level, slack, **more)
+            return self.judge.run(runner, provider, level, slack)
         except RunFailure as failure:
             return failure
 
@@ -120,17 +125,17 @@ class Trials:
             else:
                 self._surprise(runtime, Effect.FAILS, f"the model does not run on {place}", outcome)
 
-    def _only_load(self, machine: Machine) -> None:
+    def _loads(self, machine: Machine) -> bool:
         def failure(level: str) -> RunFailure | None:
             try:
-                machine.runner.place(self.result.path, "cpu", level=level)
+                machine.runner.place(self.result.file, "cpu", level=level)
             except RunFailure as error:
                 return error
             return None
 
         if (optimized := failure("all")) is None:
-            self.notes.append(f"The result loads on the CPU (ORT {machine.version}).")
-        elif failure("none") is None:
+            return True
+        if failure("none") is None:
             self._blame_optimizer(machine, "cpu", optimized)
         elif self.foreseen(machine.runtime("cpu")) < Effect.FAILS:
             # No kernel is missing, so the model itself is at fault, in every release.
@@ -139,12 +144,13 @@ class Trials:
                 kinds.recognise(str(optimized)) or "quirk", message, Effect.FAILS, EVERYWHERE, str(optimized)
             )
             self.surprises.append(Occurrence(problem, "", reason=_UNFORESEEN))
+        return False
 
     def _blame_optimizer(self, machine: Machine, provider: str, outcome: Judgement | RunFailure) -> None:
         def works(level: str, disabled: list[str]) -> bool:
             try:
                 if self.judge is None:
-                    return machine.runner.run(self.result.path, [], provider, level=level, disabled=disabled) == []
+                    return machine.runner.run(self.result.file, [], provider, level=level, disabled=disabled) == []
                 return self.judge.run(machine.runner, provider, level, _OTHER_KERNELS, disabled=disabled).matches
             except RunFailure:
                 return False
@@ -179,13 +185,13 @@ class Trials:
         assert self.judge
         with contextlib.suppress(RunFailure):
             if profile:
-                seconds = machine.runner.latency(subject.path, self.judge.reference.feeds[0], "cuda")
+                seconds = machine.runner.latency(subject.file, self.judge.reference.feeds[0], "cuda")
                 return replace(profile, latency_ms=1000 * seconds)
         return profile
 
 
 def _profile(machine: Machine, subject: Subject) -> CudaProfile:
-    placement = machine.runner.place(subject.path, "cuda")
+    placement = machine.runner.place(subject.file, "cuda")
     return CudaProfile(placement.stranded, placement.copies)
 
 

@@ -90,7 +90,7 @@ class _Verifier:
         if STANDARD not in self.pair.target.runtimes:
             return []
         try:
-            onnx.checker.check_model(self.result.path, full_check=True)
+            onnx.checker.check_model(self.result.file, full_check=True)
         except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
             if self.foreseen(STANDARD) < Effect.FAILS:
                 message, said = "onnx.checker rejects the model", " ".join(str(error).split())
@@ -182,7 +182,7 @@ class _Verifier:
         return None
 
     def _foreseen(self, runtime: Runtime) -> Effect:
-        log = Job.run(self.result.path, RepairOptions(target=str(runtime))).log
+        log = Job.run(self.result.file, RepairOptions(target=str(runtime))).log
         return max((o.problem.effect for o in log.before if runtime in o.problem.runtimes), default=Effect.HINT)
 
     def _conclusion(self, trials: Trials, found: Reference | str) -> Verification:
