@@ -1,10 +1,9 @@
 """TensorScatter."""
 
-import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, inputs, need_rank, options
-from onnxfix.passes.versions.common import folded, size_of
+from onnxfix.passes.versions.common import PAST_THE_LAST, folded, size_of
 from onnxfix.rewrite import Unsupported, rewrites
 
 
@@ -19,7 +18,7 @@ def tensor_scatter_by_elements(op: Builder, node: ir.Node) -> ir.Value:
     axis = given.axis % count
     length = size_of(op, update, axis)
     if starts is None:
-        return op.Concat(update, op.Slice(cache, length, [np.iinfo(np.int64).max], [axis]), axis=axis)
+        return op.Concat(update, op.Slice(cache, length, [PAST_THE_LAST], [axis]), axis=axis)
 
     def along(vector: ir.Value, position: int) -> ir.Value:
         return op.Unsqueeze(vector, [other for other in range(count) if other != position])

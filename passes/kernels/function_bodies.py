@@ -10,6 +10,7 @@ from onnxfix.rewrite import Unsupported, rewrites
 from onnxfix.rewrite.rules import ANY_OP
 
 _WORSE_THAN_THE_OPERATOR = {
+    "DynamicQuantizeLinear": "keeps the CPU from fusing it with the integer product after it",
     "GroupNormalization": "loses the variance when the mean is large",
     "GroupedMatMul": "copies a weight matrix for every token",
     "LayerNormalization": "loses the variance when the mean is large",
@@ -35,7 +36,11 @@ def expand_function_body(op: Builder, node: ir.Node) -> Outputs:
         raise Unsupported("ONNX's function body does not match the operator for these types and attributes")
     nodes, outputs = functions.standard_body(node)
     successors: dict[ir.Value | None, ir.Value] = {}
-    _emit_folded(op, nodes, successors)
+    try:
+        _emit_folded(op, nodes, successors)
+    except Unsupported:
+        release(nodes)
+        raise
     return [successors.get(value, value) for value in outputs]
 
 

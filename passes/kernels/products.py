@@ -7,10 +7,8 @@ import onnx_ir as ir
 
 from onnxfix.graph import Builder, constant, inputs, need_dim, need_dtype, need_rank, options
 from onnxfix.passes.kernels.normalization import working_type
-from onnxfix.passes.versions.common import INT64, folded, reshaped
+from onnxfix.passes.versions.common import INT64, PAST_THE_LAST, folded, reshaped
 from onnxfix.rewrite import rewrites
-
-_PAST_THE_LAST = np.iinfo(np.int64).max
 
 
 @rewrites("CumProd", opset=26)
@@ -57,7 +55,7 @@ def _products(op: Builder, x: ir.Value, axis: int, exclusive: int, reverse: int)
     _, products = op.emit(
         "Scan", [op.Squeeze(ones, [axis]), factors], {"body": body, "num_scan_inputs": 1, **settings}, outputs=2
     )
-    start, end = (0, -1) if exclusive != reverse else (1, _PAST_THE_LAST)
+    start, end = (0, -1) if exclusive != reverse else (1, PAST_THE_LAST)
     return op.Slice(products, [start], [end], [axis])
 
 

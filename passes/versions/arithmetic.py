@@ -19,8 +19,8 @@ def _power_of_one_type(op: Builder, node: ir.Node) -> Outputs | None:
     known = listed(exponent)
     if known is not None and np.array(known).astype(base.dtype.numpy()).tolist() == known:
         return op.Pow(base, op.const(need_constant(exponent, "exponent"), base.dtype))
-    wide = ir.DataType.DOUBLE if base.dtype.bitwidth == 64 or need_dtype(exponent).bitwidth > 16 else ir.DataType.FLOAT
-    wide = ir.DataType.FLOAT if exponent.dtype == ir.DataType.FLOAT and base.dtype.bitwidth < 64 else wide
+    fit_float32 = all(dtype == ir.DataType.FLOAT or dtype.bitwidth <= 16 for dtype in map(need_dtype, node.inputs))
+    wide = ir.DataType.FLOAT if fit_float32 else ir.DataType.DOUBLE
     return op.cast(op.Pow(op.cast(base, wide), op.cast(exponent, wide)), base.dtype)
 
 

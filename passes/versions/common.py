@@ -10,6 +10,7 @@ from onnxfix.rewrite import Unsupported
 from onnxfix.rewrite.steps import Conversion
 
 INT64 = ir.DataType.INT64
+BEFORE_THE_FIRST, PAST_THE_LAST = np.iinfo(np.int64).min, np.iinfo(np.int64).max  # open ends of a Slice
 
 
 def refuse(reason: str) -> Conversion:

@@ -53,8 +53,7 @@ def _scatter_without_mean(op: Builder, node: ir.Node) -> Outputs | None:
         return op.like(node, [base, indices, additions], reduction="add")[0]
 
     # A sum can overflow where the mean does not.
-    wide = ir.DataType.DOUBLE if dtype.bitwidth >= 32 or dtype == ir.DataType.BFLOAT16 else ir.DataType.FLOAT
-    wide = ir.DataType.DOUBLE if dtype.is_integer() else wide
+    wide = ir.DataType.FLOAT if dtype == ir.DataType.FLOAT16 else ir.DataType.DOUBLE
     ones = (op.Expand(op.const(1, wide), op.Shape(value)) for value in (data, updates))
     mean = op.Div(summed(op.cast(data, wide), op.cast(updates, wide)), summed(*ones))
     return op.cast(op.Floor(mean) if dtype.is_integer() else mean, dtype)

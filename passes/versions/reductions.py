@@ -1,13 +1,18 @@
 """Reductions, ArgMax and Softmax."""
 
-import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, Outputs, attribute, dims, inputs, need_rank, rank
-from onnxfix.passes.versions.common import attribute_to_input, axis_flags, listed, reshaped, size_of, without
+from onnxfix.passes.versions.common import (
+    BEFORE_THE_FIRST,
+    attribute_to_input,
+    axis_flags,
+    listed,
+    reshaped,
+    size_of,
+    without,
+)
 from onnxfix.rewrite import Step
-
-_BEFORE_THE_FIRST = np.iinfo(np.int64).min
 
 
 def _axes_to_attribute(op: Builder, node: ir.Node) -> Outputs:
@@ -56,7 +61,7 @@ def _first_index_of_reversed(op: Builder, node: ir.Node) -> Outputs | None:
     if not attribute(node, "select_last_index"):
         return without(op, node, "select_last_index")
     (x,), axis = inputs(node, 1), attribute(node, "axis", 0)
-    backwards = op.Slice(x, [-1], [_BEFORE_THE_FIRST], [axis], [-1])
+    backwards = op.Slice(x, [-1], [BEFORE_THE_FIRST], [axis], [-1])
     last = op.Sub(op.Squeeze(size_of(op, x, axis), axes=[0]), 1)
     return op.Sub(last, op.like(node, [backwards], select_last_index=None)[0])
 

@@ -1,12 +1,12 @@
 """Operators that read or rearrange a shape."""
 
-import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, Outputs, attribute, constant, dims, inputs, need_dim, need_rank, rank
 from onnxfix.graph.values import contents
 from onnxfix.passes.versions.common import (
     INT64,
+    PAST_THE_LAST,
     attribute_to_input,
     axis_flags,
     folded,
@@ -17,8 +17,6 @@ from onnxfix.passes.versions.common import (
     without,
 )
 from onnxfix.rewrite import Step, Unsupported
-
-_PAST_THE_LAST = np.iinfo(np.int64).max
 
 
 def _squeeze_by_attribute(op: Builder, node: ir.Node) -> Outputs:
@@ -91,8 +89,8 @@ def _reshape_without_allowzero(op: Builder, node: ir.Node) -> Outputs | None:
 
 
 def _slice_of_whole_shape(op: Builder, node: ir.Node) -> Outputs | None:
-    start, end = attribute(node, "start", 0), attribute(node, "end", _PAST_THE_LAST)
-    if (start, end) == (0, _PAST_THE_LAST):
+    start, end = attribute(node, "start", 0), attribute(node, "end", PAST_THE_LAST)
+    if (start, end) == (0, PAST_THE_LAST):
         return without(op, node, "start", "end")
     return op.Slice(op.Shape(node.inputs[0]), [start], [end])
 
