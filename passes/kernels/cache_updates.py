@@ -3,13 +3,13 @@
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, inputs, need_rank, options
-from onnxfix.passes.versions.common import PAST_THE_LAST, folded, size_of
+from onnxfix.passes.versions.common import folded, size_of
 from onnxfix.rewrite import Unsupported, rewrites
 
 
 @rewrites("TensorScatter", opset=24)
 def tensor_scatter_by_elements(op: Builder, node: ir.Node) -> ir.Value:
-    """Update the cache with ScatterElements, or with Concat where the update goes to the front."""
+    """Update the cache with ScatterElements."""
     cache, update, starts = inputs(node, 3)
     given = options(node, axis=-2, mode="linear")
     if given.mode not in ("linear", "circular"):
@@ -17,13 +17,13 @@ def tensor_scatter_by_elements(op: Builder, node: ir.Node) -> ir.Value:
     count = need_rank(cache, "cache")
     axis = given.axis % count
     length = size_of(op, update, axis)
-    if starts is None:
-        return op.Concat(update, op.Slice(cache, length, [PAST_THE_LAST], [axis]), axis=axis)
 
     def along(vector: ir.Value, position: int) -> ir.Value:
         return op.Unsqueeze(vector, [other for other in range(count) if other != position])
 
-    positions = op.Add(along(starts, 0), folded(op, along(op.Range(0, op.Squeeze(length, [0]), 1), axis)))
+    positions = folded(op, along(op.Range(0, op.Squeeze(length, [0]), 1), axis))
+    if starts is not None:
+        positions = op.Add(along(starts, 0), positions)
     if given.mode == "circular":
         positions = op.Mod(positions, size_of(op, cache, axis))
     return op.ScatterElements(cache, op.Expand(positions, folded(op, op.Shape(update))), update, axis=axis)
