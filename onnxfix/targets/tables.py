@@ -86,6 +86,7 @@ class Table:
         self._content = content
         self._type_sets = [frozenset(types.split()) for types in content["types"]]
         self._schemas: dict[tuple[str, int], Schema | None] = {}
+        self._kernels: dict[tuple[str, str], list[Kernel]] = {}
 
     def knows(self, op: str) -> bool:
         return op in self._content["schemas"]
@@ -98,7 +99,10 @@ class Table:
         return self._schemas[op, opset]
 
     def kernels(self, provider: str, op: str) -> list[Kernel]:
-        return [Kernel(first, last, self._types(types)) for first, last, types in self._content[provider].get(op, ())]
+        if (provider, op) not in self._kernels:
+            entries = self._content[provider].get(op, ())
+            self._kernels[provider, op] = [Kernel(first, last, self._types(types)) for first, last, types in entries]
+        return self._kernels[provider, op]
 
     def _types(self, indices: dict[str, int]) -> dict[str, frozenset[str]]:
         return {name: self._type_sets[index] for name, index in indices.items()}
