@@ -18,7 +18,6 @@ DECLARED = "onnxfix.declared"
 _ERROR = "onnxfix.inference_error"
 _BORROWS_SIZES = "onnxfix.borrows_sizes"
 _CACHE_LIMIT = 50_000
-_TRIAL_SIZE = 352  # survives five halvings, and is no size that models are exported with
 _DEEPEST_REFINED_LOOP = 3  # a loop's body is inferred until it is stable, which multiplies with nesting
 
 
@@ -83,7 +82,7 @@ def infer_graph(graph: ir.Graph) -> None:
         _Walk(trust_sizes=False).graph(graph, [])
 
 
-def trial_dims(graph: ir.Graph) -> dict[ir.Value, tuple[Dim, ...] | None]:
+def trial_dims(graph: ir.Graph, trial_size: int) -> dict[ir.Value, tuple[Dim, ...] | None]:
     """The shapes that one size of the dynamic inputs leads to. Empty if no declared size could differ from them."""
     dynamic = {
         value: value.shape for value in graph.inputs if not all(isinstance(size, int) for size in dims(value) or ())
@@ -91,7 +90,7 @@ def trial_dims(graph: ir.Graph) -> dict[ir.Value, tuple[Dim, ...] | None]:
     if not (dynamic and graph.meta.get(_BORROWS_SIZES)):
         return {}
     for value in dynamic:
-        value.shape = ir.Shape([size if isinstance(size, int) else _TRIAL_SIZE for size in dims(value) or ()])
+        value.shape = ir.Shape([size if isinstance(size, int) else trial_size for size in dims(value) or ()])
     _Walk(trust_sizes=False).graph(graph, [])
     found = {value: dims(value) for value in all_values(graph) if value not in dynamic}
     for value, shape in dynamic.items():

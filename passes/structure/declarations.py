@@ -13,6 +13,9 @@ from onnxfix.passes.kernels.type_ranges import ORDINARY
 from onnxfix.rewrite import Context, Defect, Stage, repairs
 from onnxfix.targets import EVERYWHERE, ORT, STANDARD, Effect, Problem
 
+_LARGE_TRIAL = 352  # survives five halvings, and is no size that models are exported with
+_SMALL_TRIALS = (1, 2)
+
 _STANDARD = frozenset([STANDARD])
 _TYPE = Problem(
     "element-type",
@@ -41,7 +44,7 @@ def correct_declarations(context: Context) -> Iterator[Defect]:
     declared sizes that cannot be confirmed are dropped too.
     """
     graph = context.model.graph
-    trial = trial_dims(graph)
+    trial = _refuting_trial(graph)
     interface = {*graph.inputs, *graph.outputs}
     values = [value for value in all_values(graph) if declared(value) and value not in interface]
     for value in values:
@@ -103,6 +106,23 @@ def _conflict(stated: tuple[Dim, ...] | None, actual: tuple[Dim, ...] | None, *,
     known = (int, str) if or_dynamic else int
     pairs = zip(stated, actual, strict=False)
     return len(stated) != len(actual) or any(isinstance(a, int) and isinstance(b, known) and a != b for a, b in pairs)
+
+
+def _refuting_trial(graph: ir.Graph) -> dict[ir.Value, tuple[Dim, ...] | None]:
+    """The shapes that large inputs lead to, where they differ from the declared ones.
+
+    A size that holds for several small inputs is not stale: the model is just not meant for large ones.
+    """
+    large = trial_dims(graph, _LARGE_TRIAL)
+    refuted = {value: shape for value, shape in large.items() if _conflict(_declared_dims(value), shape)}
+    small = [trial_dims(graph, size) for size in _SMALL_TRIALS] if refuted else []
+
+    def holds(value: ir.Value, tried: tuple[Dim, ...] | None) -> bool:
+        stated = _declared_dims(value) or ()
+        pairs = zip(stated, tried or (), strict=False)
+        return len(tried or ()) == len(stated) and all(a == b for a, b in pairs if isinstance(a, int))
+
+    return {value: shape for value, shape in refuted.items() if not all(holds(value, t.get(value)) for t in small)}
 
 
 def _has_stale_shape(value: ir.Value, trial: dict[ir.Value, tuple[Dim, ...] | None]) -> bool:

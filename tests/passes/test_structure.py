@@ -157,6 +157,11 @@ HEALTHY = {
     "true fixed size": """g (float[n, 6] x) => (float[n, 2, 3] y) <int64[3] shape = {0, 2, -1}> {
         y = Reshape (x, shape)
     }""",
+    "sliding window": """g (float[b, 5] cache, float[b, s] update) => (float[b, 5] y)
+        <int64[1] one = {1}, int64[1] end = {99999}> {
+        shape = Shape (update) n = Gather (shape, one) rest = Slice (cache, n, end, one)
+        y = Concat <axis = 1> (update, rest)
+    }""",
     "branch named like its If": """g (bool c, float[4] x) => (float[4] y) {
         y = If (c) <then_branch = a () => (float[4] y) { y = Abs (x) },
                     else_branch = b () => (float[4] y) { y = Neg (x) }>
