@@ -82,7 +82,7 @@ def test_the_page_in_a_browser(cli, tmp_path, hostile, browser_page):
 
     assert len(requests) == 1 and page.title() == "onnxfix: 3 models" and not page.locator("img").count()
     assert models() == ["a,b.onnx", "bert.onnx", "gpt.onnx"]
-    assert "6 nodes on the CPU → ok" in page.locator("#matrix tbody tr").nth(2).inner_text()
+    assert page.locator("#matrix tbody tr").nth(2).get_by_title("6 nodes on the CPU → ok").inner_text() == "6→✓"
     heading = page.get_by_role("button", name="cuda 1.16-1.17")
     heading.click()
     assert models() == ["bert.onnx", "gpt.onnx", "a,b.onnx"]

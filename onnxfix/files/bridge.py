@@ -12,7 +12,7 @@ import onnx
 import onnx_ir as ir
 
 from onnxfix.errors import OnnxfixError
-from onnxfix.files import naming, protos
+from onnxfix.files import hidden, naming, protos
 from onnxfix.files.tensors import SparseTensor
 from onnxfix.graph import all_graphs, all_nodes, marks
 
@@ -67,6 +67,8 @@ def to_ir(proto: onnx.ModelProto, held: Tensors) -> ir.Model:
 
     _map_tensors(model, unstub)
     model.meta[marks.RENAMED] = renamed
+    model.meta[marks.MISSPELLINGS] = list(hidden.misspellings(proto, scopes))
+    model.meta[marks.OUTER_TYPES] = list(hidden.outer_types(proto, scopes))
     if proto.training_info:
         model.meta[_TRAINING] = [info.SerializeToString() for info in proto.training_info]
         model.meta[marks.PINNED_NAMES] = _names_in_training(proto)

@@ -15,6 +15,8 @@ class Redefinition(NamedTuple):
 # On the model.
 PINNED_NAMES = "onnxfix.pinned_names"  # set[str]: values that its training graphs refer to
 FILE_FAULTS = "onnxfix.file_faults"  # list[tuple[str, str]]: (what, where); saving anew cures each
+MISSPELLINGS = "onnxfix.misspellings"  # list[str]: what only onnx.checker refuses; saving anew cures each
+OUTER_TYPES = "onnxfix.outer_types"  # list[tuple[str, int]]: element types that subgraphs declare for outer values
 RENAMED = "onnxfix.renamed"  # list[Redefinition]
 
 # On a tensor.

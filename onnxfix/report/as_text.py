@@ -12,9 +12,10 @@ from onnxfix.report import wording
 from onnxfix.report.report import Report
 
 _LABEL_WIDTH = 12
+_UNLIMITED = 10_000
 _COLOURS = {
     **dict.fromkeys(["ok", "fixed", "repaired"], "green"),
-    **dict.fromkeys(["stranded", "repairable", "left", "hint", "not verified"], "yellow"),
+    **dict.fromkeys(["stranded", "repairable", "left", "hint", "warnings", "not verified"], "yellow"),
     **dict.fromkeys(["wrong", "fails", "remains", "problems remain", "mismatch", "error"], "red"),
 }
 
@@ -51,7 +52,8 @@ def show_summary(reports: Sequence[Report], console: Console) -> None:
             detail = report.verification.summary
         verdict = report.verification.verdict if report.verification else "-"
         table.add_row(_text(report.source), _text(report.outcome, _COLOURS[report.outcome]), verdict, _text(detail))
-    console.print(table)
+    # In a log or pipe, each model stays on one line.
+    (console if console.is_terminal else Console(file=console.file, width=_UNLIMITED)).print(table)
     tally = ", ".join(f"{number} {outcome}" for outcome, number in Counter(r.outcome for r in reports).most_common())
     console.print()
     console.print(_text(f"{wording.count(len(reports), 'model')}: {tally}", "bold"), soft_wrap=True)

@@ -48,7 +48,8 @@ class Report:
         if self.exit_code in (BAD_INPUT, MISMATCH):
             return "error" if self.error is not None else "mismatch"
         if self.ok:
-            return "repaired" if self.changed else "ok"
+            tolerated = any(finding.effect != "hint" for finding in self.remaining)
+            return "repaired" if self.changed else "warnings" if tolerated else "ok"
         blockers = [finding for finding in self.remaining if finding.blocking]
         if not blockers:
             return "not verified"

@@ -106,7 +106,7 @@ def closing(report: Report) -> str:
     wrote = f" Wrote {report.output}." if report.output else ""
     if report.ok and any(finding.effect != "hint" for finding in report.remaining):
         wrote = f" That target tolerates the problems listed above.{wrote}"
-    if report.command == "verify" and report.outcome in ("ok", "mismatch"):
+    if report.command == "verify" and report.outcome in ("ok", "warnings", "mismatch"):
         verdict = report.verification.verdict if report.verification else "unverified"
         return {"passed": "The outputs match.", "failed": "The models differ."}.get(
             verdict, "Nothing was shown either way."
@@ -115,6 +115,7 @@ def closing(report: Report) -> str:
         "error": report.error or "",
         "mismatch": "Verification found a difference. Nothing was written.",
         "ok": f"The model meets the target {target} as it is.{wrote}",
+        "warnings": f"The model meets the target {target}.{wrote}",
         "repaired": f"The result meets the target {target}.{wrote}",
         "not verified": f"The result is not verified.{wrote}",
         "repairable": f"The model does not meet the target {target}; `onnxfix repair` can make it.",

@@ -5,7 +5,7 @@ from functools import partial
 
 import onnx_ir as ir
 
-from onnxfix.graph import all_graphs, consumers, dims, type_name
+from onnxfix.graph import all_graphs, consumers, dims, marks, type_name
 from onnxfix.graph.inference import Declaration, declare, declared, trial_dims
 from onnxfix.graph.nodes import all_values
 from onnxfix.graph.values import Dim, shape_dims
@@ -72,6 +72,19 @@ def correct_declarations(context: Context) -> Iterator[Defect]:
             is_known = value.type is not None and (value.shape is not None or not isinstance(value.type, ir.TensorType))
             mend = partial(declare, value, Declaration(kind or value.type, value.shape)) if is_known else None
             yield Defect(_UNDECLARED, value.name or "", mend, reason="it cannot be inferred")
+
+
+@repairs(Stage.TYPES, order=4)
+def drop_outer_declarations(context: Context) -> Iterator[Defect]:
+    """Drop a subgraph's wrong declaration of a value from outside it.
+
+    A conversion to float16 that does not descend into If and Loop bodies leaves these behind.
+    """
+    if stated := context.model.meta.get(marks.OUTER_TYPES):
+        actual = {value.name: value.dtype for value in all_values(context.model.graph)}
+        for name, dtype in stated:
+            if actual.get(name) not in (None, dtype):
+                yield Defect(_TYPE, name, mend=lambda: None)  # the IR has no place for them
 
 
 def _are_numbers(*kinds: ir.TypeProtocol | None) -> bool:

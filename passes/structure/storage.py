@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from onnxfix.graph import all_nodes, label, marks, op_name, stored_tensor
 from onnxfix.graph.nodes import SMALL
 from onnxfix.rewrite import Context, Defect, Stage, repairs
-from onnxfix.targets import Problem
+from onnxfix.targets import STANDARD, Problem
 
 _EXTERNAL = Problem(
     "storage",
@@ -28,6 +28,16 @@ def rewrite_storage(context: Context) -> Iterator[Defect]:
     """Write the weights to a data file beside the model."""
     for fault, where in context.model.meta.get(marks.FILE_FAULTS, ()):
         yield Defect(Problem("storage", fault), where, mend=lambda: None)
+
+
+@repairs(Stage.STRUCTURE)
+def respell_for_checker(context: Context) -> Iterator[Defect]:
+    """Write the file in the one spelling that `onnx.checker` accepts.
+
+    ONNX Runtime also reads `ai.onnx` as a node's domain, and takes the last of two metadata entries with one key.
+    """
+    for fault in context.model.meta.get(marks.MISSPELLINGS, ()):
+        yield Defect(Problem("storage", fault, runtimes=frozenset([STANDARD])), mend=lambda: None)
 
 
 @repairs(Stage.TYPES)
