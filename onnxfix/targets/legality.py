@@ -192,7 +192,7 @@ def _violation(schema: Schema, signature: Signature) -> str | None:
         ("input", schema.inputs, signature.inputs),
         ("output", schema.outputs, signature.outputs),
     ):
-        if any(name != "" for name in types[len(parameters) :]) and not (parameters and parameters[-1].variadic):
+        if len(types) > len(parameters) and not (parameters and parameters[-1].variadic):  # omitted ones count too
             return f"has more than {len(parameters)} {role}s"
         for position, parameter in enumerate(parameters):
             if not (parameter.optional or parameter.variadic) and types[position : position + 1] in ((), ("",)):

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from onnxfix.graph import Builder, attribute, constant, dims
 from onnxfix.passes.kernels.terms import Term, const, count_to, operands
 from onnxfix.rewrite import rewrites
-from onnxfix.targets.quirks.standard import emptied_axes
+from onnxfix.targets.quirks.standard import emptied_axes, sums_no_products
 
 # For each reduction: what it makes of a single element, and of none.
 _REDUCTIONS: dict[str, tuple[Callable[[Term], Term], float]] = {
@@ -64,3 +64,11 @@ def slice_before_expand(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     if axes := emptied_axes(node):
         x, shape = operands(op, node, 2)
         yield x.Slice([0] * len(axes), [0] * len(axes), axes).Expand(shape).value
+
+
+@rewrites("MatMul", opset=18)
+def zeros_for_empty_product(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
+    """Replace a MatMul over an empty inner axis by zeros."""
+    if sums_no_products(node):
+        left, right = operands(op, node, 2)
+        yield left.like(0).Expand([*left.sizes[:-1], right.size(1)]).value

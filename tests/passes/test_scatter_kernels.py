@@ -80,3 +80,18 @@ def test_reductions_over_nothing(kind):
     for axes in (None, Fixed([1]), Fixed([-1]), [-2, 0]):
         for keepdims in (0, 1):
             Node(f"Reduce{kind}", floats(2, 0, 3), axes, keepdims=keepdims, dynamic=[2]).check("reduce-nothing")
+
+
+@pytest.mark.parametrize(
+    ("op_type", "extreme"),
+    [
+        ("ReduceMax", np.False_),
+        ("ReduceMin", np.True_),
+        ("ReduceMax", np.int8(-128)),
+        ("ReduceMin", np.int64(2**63 - 1)),
+    ],
+)
+def test_the_extreme_of_nothing_is_the_limit_of_the_type(op_type, extreme):
+    node = Node(op_type, np.zeros((2, 0), extreme.dtype), Fixed([1]), opset=20)
+    node.check("reduce-nothing", np.full((2, 1), extreme))
+    assert not onnxfix.check(node.model, target="cpu@1.26").ok

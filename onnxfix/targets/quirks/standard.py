@@ -67,6 +67,12 @@ def emptied_axes(expand: ir.Node) -> list[int]:
     return [-1 - position for position, pair in enumerate(pairs) if pair == (1, 0)]
 
 
+def sums_no_products(matmul: ir.Node) -> bool:
+    """Whether a batch of rows without elements meets a single matrix."""
+    left, right = (dims(value) or () for value in matmul.inputs)
+    return len(left) > 2 and len(right) == 2 and left[-1] == 0
+
+
 def _is_complex(node: ir.Node) -> bool:
     return (dims(node.inputs[0]) or ())[2:] == (2,)
 
@@ -95,6 +101,20 @@ QUIRKS = [
         runtimes("cpu", last="1.20") | runtimes("cuda"),
         _reduces_empty_axis,
         "Can't reduce on dim with value of 0",
+    ),
+    Quirk(
+        "ReduceMax ReduceMin",
+        "the extreme of no booleans is not implemented",
+        Effect.FAILS,
+        runtimes("cpu"),
+        lambda node: type_name(node.inputs[0]) == "bool" and _reduces_empty_axis(node),
+    ),
+    Quirk(
+        "ReduceMax ReduceMin",
+        "the extreme of no integers is not the limit of their type",
+        Effect.WRONG,
+        runtimes("cpu", last="1.26"),
+        lambda node: "int" in (type_name(node.inputs[0]) or "") and _reduces_empty_axis(node),
     ),
     Quirk(
         "ArgMax ArgMin",
@@ -180,6 +200,14 @@ QUIRKS = [
         runtimes(last="1.19"),
         lambda node: (dims(node.inputs[0]) or ())[1 - attribute(node, "transA", 0) :][:1] == (0,),
         "K_ > 0",
+    ),
+    Quirk(
+        "MatMul",
+        "the optimizer cannot merge a bias into a batched MatMul whose inner axis is empty",
+        Effect.FAILS,
+        runtimes(first="1.21", last="1.31"),
+        sums_no_products,
+        "The input tensor cannot be reshaped to the requested shape",
     ),
     Quirk(
         "DFT",

@@ -25,3 +25,10 @@ def test_a_function_body_counts_only_where_the_release_can_inline_it(release, tm
     else:
         with pytest.raises(RunFailure, match=r"Could not find an implementation|Type Error"):
             release(version).place(path, "cpu")
+
+
+def test_an_omitted_input_beyond_the_last_one_counts(release, tmp_path):
+    onnx.save(parse('g (float[2] x) => (float[2] y) { y = Relu (x, "") }'), path := tmp_path / "m.onnx")
+    with pytest.raises(RunFailure, match="input size 2"):
+        release(NEWEST).place(path, "cpu")
+    assert not onnxfix.check(path, target=f"cpu@{NEWEST}").ok
