@@ -9,6 +9,10 @@ class MismatchError(OnnxfixError):
     """Verification found a difference, so the result is not written."""
 
 
+class DamagedFunction(OnnxfixError):
+    """A local function cannot be inlined, so nothing can be said about the nodes in and behind it."""
+
+
 class Unsupported(Exception):
     """Raised inside a pass: this node cannot be rewritten, and the message says why."""
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from onnxfix.errors import Unsupported
+from onnxfix.errors import DamagedFunction, Unsupported
 from onnxfix.findings import Fix, Occurrence, SketchNode
 from onnxfix.graph import all_nodes, label, op_name, origin, schemas, stored_tensor
 from onnxfix.graph.inference import infer_graph, restore_declarations, set_declarations_aside
@@ -50,7 +50,10 @@ class _Pipeline:
     def run(self) -> Log:
         self._stage(Stage.STRUCTURE)
         self._type_model()
-        functions = InlinedFunctions(self.editor)
+        try:
+            functions = InlinedFunctions(self.editor)
+        except DamagedFunction as damage:
+            return self._beyond_repair(str(damage))
         infer_graph(self.model.graph)
         self._stage(Stage.TYPES)
         self._stage(Stage.PATTERNS)
@@ -216,8 +219,17 @@ class _Pipeline:
 
     def _abandoned(self, illegal: list[tuple[ir.Node | None, Problem]]) -> Log:
         obstacle = self._planner(illegal, self.allow_lossy).obstacle(self.editor.opset)
-        reason = f"the repaired nodes fit no single opset: {obstacle}"
-        remaining = [occurrence._replace(reason=reason) for occurrence in self.before]
+        return self._unchanged(f"the repaired nodes fit no single opset: {obstacle}")
+
+    def _beyond_repair(self, damage: str) -> Log:
+        if not any(occurrence.problem.kind == "damaged" for occurrence in self.before):
+            self.before.append(Occurrence(Problem("damaged", "a function is damaged"), ""))
+        return self._unchanged(damage)
+
+    def _unchanged(self, reason: str) -> Log:
+        """Give up every repair. What had no repair anyway keeps its own reason."""
+        own = {(o.problem, o.where): o.reason for found in self.unmended.values() for o in found}
+        remaining = [o._replace(reason=own.get((o.problem, o.where), reason)) for o in self.before]
         return Log(False, self.before, [], remaining, {}, self.block_size)
 
 

@@ -79,7 +79,7 @@ def test_check_changes_nothing_and_takes_files_and_folders(cli, tmp_path):
     code, out, _ = cli("check", tmp_path / "fused.onnx")
     assert code == 1 and "No attribute with name:'activation'is defined" in out and "repairable" in out
     code, out, _ = cli("check", tmp_path, GPT, "--format", "json")
-    assert code == 2 and [model["exit_code"] for model in json.loads(out)["models"]] == [1, 2, 0]
+    assert code == 2 and [model["exit_code"] for model in json.loads(out)["models"]] == [2, 1, 0]
     assert snapshot(tmp_path) == before
 
 

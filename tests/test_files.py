@@ -188,7 +188,11 @@ def test_sparse_tensors_stay_sparse():
         else:
             model.graph.node[0].attribute.append(helper.make_attribute("sparse_value", sparse))
     result = onnxfix.repair(model)
-    assert result.changed and result.verification.passed and result.model.graph == model.graph
+    assert result.changed and result.verification.passed
+    assert (
+        result.model.graph.sparse_initializer == model.graph.sparse_initializer and not result.model.graph.initializer
+    )
+    assert result.model.graph.node[0].attribute == model.graph.node[0].attribute
 
 
 def test_zipmap_keeps_its_type():

@@ -49,7 +49,7 @@ def test_the_release_overrules_the_tables(release, monkeypatch):
 
 def test_an_unknown_optimizer_bug_gets_its_session_option(release):
     release(OLD)
-    model = CASES / "pad_averagepool_fusion.onnx"
+    model = FIXTURES / "passes" / "shield-pad-from-pooling" / "negative-maximum.onnxtxt"
     known = [name for finding in onnxfix.check(model, "cpu@1.17").remaining for name in finding.fix.passes]
     result = onnxfix.repair(model, target="cpu@1.17", skip=known, prove=True)
     (finding,) = result.remaining

@@ -56,7 +56,9 @@ def test_names_stay_plain_text_in_the_terminal_and_whole_in_json(cli, hostile, m
 def test_github_annotations_cannot_be_forged(cli, hostile):
     code, out, _ = cli("check", hostile, GPT, "--format", "github")
     lines = out.splitlines()
-    assert code == 1 and all(line.startswith(("::error file=", "::warning file=", "::notice file=", "onnxfix: ")) for line in lines)
+    assert code == 1 and all(
+        line.startswith(("::error file=", "::warning file=", "::notice file=", "onnxfix: ")) for line in lines
+    )
     assert "a%2Cb.onnx,title=onnxfix%3A unknown-operator::" in lines[0] and "%25" in lines[0]
     assert any(line.startswith("::warning") and "ScatterND" in line and "%0Arepair: " in line for line in lines)
 

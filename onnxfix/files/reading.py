@@ -202,6 +202,7 @@ def _source(
 
 def _stub_weights(proto: onnx.ModelProto, held: bridge.Tensors, finder: DataFinder, file: DataFile | None) -> None:
     scopes, already_held = protos.scopes(proto), len(held)
+    soundness.check_attributes(scopes)
     training = [graph for info in proto.training_info for graph in (info.initialization, info.algorithm)]
     for tensor in (*protos.sparse_parts(scopes), *protos.tensors(list(training))):
         soundness.check_tensor(tensor)

@@ -55,6 +55,12 @@ def check_tensor(tensor: onnx.TensorProto, raw_bytes: int | None = None) -> None
         )
 
 
+def check_attributes(scopes: list[protos.Scope]) -> None:
+    for attribute in protos.attributes(scopes):
+        if not (attribute.type or attribute.ref_attr_name):
+            raise OnnxfixError(f"the attribute {attribute.name!r} has no type: the file is damaged. Export it again")
+
+
 def check_size(model: onnx.ModelProto) -> None:
     """Functions that call each other can stand for more nodes than any memory holds."""
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}

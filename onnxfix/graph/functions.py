@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import onnx
 import onnx_ir as ir
 
-from onnxfix.errors import OnnxfixError, Unsupported
+from onnxfix.errors import DamagedFunction, Unsupported
 from onnxfix.graph import schemas
 from onnxfix.graph.builder import Builder
 from onnxfix.graph.inference import anonymous_proto, set_declarations_aside
@@ -19,7 +19,7 @@ def instantiate(
     try:
         body = function.graph.clone()
     except (KeyError, RuntimeError, ValueError) as error:
-        raise OnnxfixError(f"the function {function.name} reads a value that it does not define first") from error
+        raise DamagedFunction(f"the function {function.name} reads a value that it does not define first") from error
     actual = {name: found for name, found in function.attributes.items() if found.value is not None} | dict(given)
     bound = {formal: arguments[i] if i < len(arguments) else None for i, formal in enumerate(body.inputs)}
     outputs = [bound.get(value, value) for value in body.outputs]
@@ -76,7 +76,7 @@ def standard_body(node: ir.Node) -> tuple[list[ir.Node], list[ir.Value | None]]:
     try:
         function = ir.serde.deserialize_function(proto)
         nodes, results = instantiate(function, arguments, defaults | dict(node.attributes))
-    except (ir.serde.SerdeError, OnnxfixError) as error:
+    except (ir.serde.SerdeError, DamagedFunction) as error:
         raise Unsupported("ONNX's function body is malformed for these attributes and inputs") from error
     for inner in all_nodes(nodes):
         inner.version = function.opset_imports.get(inner.domain, schema.since_version)

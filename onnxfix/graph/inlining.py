@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from onnxfix.errors import OnnxfixError
+from onnxfix.errors import DamagedFunction
 from onnxfix.graph import schemas
 from onnxfix.graph.builder import Builder
 from onnxfix.graph.editor import Editor
 from onnxfix.graph.functions import instantiate
 from onnxfix.graph.inference import set_declarations_aside
-from onnxfix.graph.nodes import ORIGIN, all_nodes, attribute_key, consumers, is_used, label, op_name, release, subgraphs
+from onnxfix.graph.nodes import ORIGIN, all_nodes, attribute_key, consumers, is_used, op_name, release, subgraphs
 
 FUNCTION_OPSET = "onnxfix.function_opset"  # on an inlined node whose function imports another version of its operator
 
@@ -155,7 +155,7 @@ def _own_outputs(op: Builder, call: ir.Node, results: list[ir.Value | None]) -> 
     for position, old in enumerate(call.outputs):
         new = results[position] if position < len(results) and old.name != "" else None
         if new is None and is_used(old):
-            raise OnnxfixError(f"the function {call.op_type} does not compute its output {position} for {label(call)}")
+            raise DamagedFunction(f"the function {call.op_type} does not compute its output {position}")
         outputs.append(op.Identity(new) if new is not None and (new in call.inputs or new in outputs) else new)
     return outputs
 

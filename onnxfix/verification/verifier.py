@@ -9,7 +9,7 @@ from pathlib import Path
 import onnx
 
 from onnxfix import files
-from onnxfix.errors import MALFORMED, OnnxfixError
+from onnxfix.errors import MALFORMED, DamagedFunction, OnnxfixError
 from onnxfix.findings import Occurrence
 from onnxfix.graph import all_nodes, type_name
 from onnxfix.job import Job
@@ -47,6 +47,8 @@ def verify(pair: Pair, options: VerifyOptions, machines: Machines) -> tuple[Veri
             verifier = _Verifier(pair, options, machines, Path(scratch))
             verification, surprises = verifier.run()
             return verification, surprises + verifier.checker_objections()
+        except DamagedFunction as damage:
+            return Verification("unverified", f"unverified: {damage}"), []
         except MALFORMED as error:
             return Verification("unverified", f"unverified: onnxfix cannot make sense of the model ({error!r})"), []
 

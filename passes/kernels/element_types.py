@@ -154,10 +154,10 @@ def _for_floats(node: ir.Node, group: _Group, has_double: bool) -> list[_Choice]
 
 def _for_picking(node: ir.Node, group: _Group) -> list[_Choice]:
     # An integer power must not pass through floats on account of its exponent.
-    stand_ins = _STAND_INS if _only_picks(node) else (_T.INT32, _T.INT64)
+    stand_ins = list(_STAND_INS) if _only_picks(node) else [_T.INT32, _T.INT64]
     if op_name(node) in _EXTREMES and group.dtype in (_T.UINT32, _T.UINT64):
         # The CPU's vectorized int64 maximum can misorder values of 2^31 and more.
-        stand_ins = tuple(dtype for dtype in stand_ins if dtype != _T.INT64)
+        stand_ins.remove(_T.INT64)
     exact = [_Choice(dtype) for dtype in stand_ins if _all_fit(group, dtype)]
     if group.dtype == _T.UINT64 and op_name(node) in _MOVING and attribute(node, "reduction", "none") == "none":
         exact.append(_Choice(_T.INT64))  # the same bits

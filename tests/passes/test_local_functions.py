@@ -132,8 +132,9 @@ def test_a_function_of_a_newer_opset():
 
 def test_a_call_for_an_output_that_its_function_lacks():
     model = with_functions("(float[n] x) => (float[n] z) { y, z = local.Double (x) }", DOUBLE)
-    with pytest.raises(onnxfix.OnnxfixError, match="does not compute its output 1"):
-        onnxfix.check(model)
+    result = onnxfix.repair(model)
+    assert result.exit_code == 1 and not result.changed and result.verification.verdict == "unverified"
+    assert [finding.reason for finding in result.remaining] == ["Double has 1 inputs and 1 outputs"]
 
 
 def test_calls_in_branches_and_branches_in_functions():

@@ -82,7 +82,7 @@ def test_every_magnitude_keeps_its_precision(name, function, dtype):
     np.testing.assert_allclose(y, expected, rtol=8 * np.finfo(y.dtype).eps)
 
 
-@pytest.mark.parametrize(("exclusive", "reverse"), itertools.product([0, 1], repeat=2))
+@pytest.mark.parametrize(("exclusive", "reverse"), list(itertools.product([0, 1], repeat=2)))
 @pytest.mark.parametrize("x", [[[0, 1e30, 1e30], [2, -3, 4]], [[], []]], ids=["huge-after-zero", "empty"])
 def test_cumprod(exclusive, reverse, x):
     text = f"""(float[n, m] x) => (float[n, m] y) <int64 axis = {{1}}>

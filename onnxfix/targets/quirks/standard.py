@@ -207,7 +207,6 @@ QUIRKS = [
         Effect.FAILS,
         runtimes(first="1.21", last="1.31"),
         sums_no_products,
-        "The input tensor cannot be reshaped to the requested shape",
     ),
     Quirk(
         "DFT",
