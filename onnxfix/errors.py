@@ -18,4 +18,4 @@ class Unsupported(Exception):
 
 
 # What code raises when a damaged model holds values that no schema rules out, such as an axis beyond the rank.
-MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+MALFORMED = (ArithmeticError, AssertionError, AttributeError, LookupError, MemoryError, TypeError, ValueError)

@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from onnxfix import files, pipeline
 from onnxfix.errors import MALFORMED, OnnxfixError
+from onnxfix.files.bridge import quiet
 from onnxfix.graph import Editor
 from onnxfix.options import RepairOptions
 from onnxfix.rewrite import Context
@@ -28,7 +29,7 @@ class Job:
     def run(cls, model: files.ModelLike, options: RepairOptions) -> "Job":
         target = Target.parse(options.target)
         catalog = catalog_for(options)
-        with _without_garbage_collection():
+        with _without_garbage_collection(), quiet():
             source = files.read(model, options.data_root)
             working = source.load()
             context = Context(Editor(working), target, options.block_size, options.freeze_initializers)

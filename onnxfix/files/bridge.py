@@ -53,7 +53,7 @@ def to_ir(proto: onnx.ModelProto, held: Tensors) -> ir.Model:
             opset.domain = ""
     renamed = naming.separate_duplicates(scopes)
     try:
-        with _quiet():
+        with quiet():
             model = ir.serde.deserialize_model(proto)
     except (ir.serde.SerdeError, KeyError, ValueError) as error:
         raise OnnxfixError(f"it is damaged: {_root_cause(error)}") from error
@@ -94,7 +94,7 @@ def to_proto(model: ir.Model, keep_out: Callable[[ir.TensorProtocol], bool]) -> 
 
     _map_tensors(model, stub)
     try:
-        with _quiet():
+        with quiet():
             proto = ir.serde.serialize_model(model)
     except ir.serde.SerdeError as error:
         raise OnnxfixError(f"the model cannot be serialized: {_root_cause(error)}") from error
@@ -182,7 +182,7 @@ def _names_in_training(proto: onnx.ModelProto) -> set[str]:
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """onnx-ir logs each fault of an invalid model; the passes report them instead."""
     logger = logging.getLogger("onnx_ir")
     level = logger.level

@@ -7,13 +7,15 @@ from functools import cached_property
 import onnx_ir as ir
 
 from onnxfix.errors import MALFORMED, Unsupported
-from onnxfix.graph import Builder, Draft, Editor, op_name, schemas, subgraphs
+from onnxfix.graph import Builder, Draft, Editor, dims, op_name, schemas, subgraphs
 from onnxfix.graph.nodes import release
 from onnxfix.rewrite.catalog import Catalog
 from onnxfix.rewrite.rules import ANY_OP, Pass
 from onnxfix.targets import Effect, Problem, Runtime, Target, legality
 
 _LONGEST_CHAIN = 6
+_LARGEST_ATTRIBUTE, _LONGEST_AXIS = 2**24, 2**31 - 1
+_UNBOUNDED_ATTRIBUTES = ("starts", "ends", "seed")
 
 Trail = tuple[tuple[str, str], ...]  # the (pass, operator) pairs that led to a node
 
@@ -168,7 +170,7 @@ class Legalizer:
                 for n in draft.nodes
             ]
             return Outcome(node, draft=draft, parts=parts)
-        if reason := legality.malformation(node):
+        if reason := legality.malformation(node) or _excess(node):
             raise Unsupported(f"it {reason}")
         offers = []
         for draft in self._drafts(rewrite, node):
@@ -202,6 +204,19 @@ class Legalizer:
         if draft:
             self._drafted += draft.nodes
         return draft
+
+
+def _excess(node: ir.Node) -> str | None:
+    """Passes build tables from sizes, so an absurd size in a damaged model would exhaust the memory."""
+    for name, found in node.attributes.items():
+        if found.type in (ir.AttributeType.INT, ir.AttributeType.INTS) and name not in _UNBOUNDED_ATTRIBUTES:
+            numbers = found.value if found.type == ir.AttributeType.INTS else [found.value]
+            if any(abs(number) > _LARGEST_ATTRIBUTE for number in numbers):
+                return f"has a {name} beyond {_LARGEST_ATTRIBUTE:,}, which is onnxfix's limit"
+    sizes = (size for value in (*node.inputs, *node.outputs) for size in dims(value) or () if isinstance(size, int))
+    if max(sizes, default=0) > _LONGEST_AXIS:
+        return f"has an axis longer than {_LONGEST_AXIS:,}, which is onnxfix's limit"
+    return None
 
 
 def _obstacle(outcome: Outcome) -> str:
