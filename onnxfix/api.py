@@ -25,11 +25,11 @@ from onnxfix.verification.verdict import Verification
 class _Product:
     source: files.Source
     repaired: ir.Model | None  # None if nothing changed
-    given: files.ModelLike
+    given: files.ModelLike  # a copy, if it is to be the result
 
     def as_given(self) -> Any:
         if isinstance(self.given, onnx.ModelProto):
-            return in_memory(self.repaired) if self.repaired else copy.deepcopy(self.given)
+            return in_memory(self.repaired) if self.repaired else self.given
         if is_graphsurgeon(self.given):
             import onnx_graphsurgeon as gs
 
@@ -84,7 +84,8 @@ def repair(
     with Machines() as machines:
         report = commands.repair_in_memory(job, verification, machines)
     content = {option.name: getattr(report, option.name) for option in fields(Report)}
-    return Result(**content, _product=_Product(job.source, job.repaired, model))
+    kept = copy.deepcopy(model) if isinstance(model, onnx.ModelProto) and not job.repaired else model
+    return Result(**content, _product=_Product(job.source, job.repaired, kept))
 
 
 def check(model: files.ModelLike, target: str | Sequence[str] = "portable", **options: Any) -> Report:

@@ -31,7 +31,7 @@ def repair_to_file(
     if job.repaired is None and job.source.is_at(path):
         return _report_on(job, None, checks, machines), []
     with files.stage(job.source, job.repaired, path) as staged:
-        report = _report_on(job, staged.path if job.repaired else None, checks, machines)
+        report = _report_on(job, staged.path, checks, machines)
         if report.exit_code == MISMATCH:
             return report, []
         return replace(report, output=str(path)), staged.publish()
@@ -42,7 +42,7 @@ def check(job: Job, checks: VerifyOptions, machines: Machines) -> Report:
     log, target = job.log, job.target
     verification, surprises = None, list[Occurrence]()
     if checks.prove or checks.python:
-        pair = verifier.Pair(job.source, job.source, target, block_size=log.block_size)
+        pair = verifier.Pair(job.source, job.source, target, block_size=log.block_size, listed=log.before)
         verification, surprises = verifier.verify(pair, checks, machines)
     return Report(
         command="check",
@@ -68,7 +68,7 @@ def verify(
     block_size = None
     if any(node.domain == "com.microsoft.nchwc" for node in all_nodes(before.load().graph)):
         block_size = Job.run(original, options).log.block_size
-    pair = verifier.Pair(before, after, target, block_size=block_size)
+    pair = verifier.Pair(before, after, target, block_size=block_size, data_root=options.data_root)
     verification, surprises = verifier.verify(pair, checks, machines)
     return Report(
         command="verify",
@@ -87,7 +87,9 @@ def _report_on(job: Job, written: Path | None, checks: VerifyOptions | None, mac
     surprises: Sequence[Occurrence] = ()
     if checks:
         result = files.read(written) if written else job.source
-        pair = verifier.Pair(job.source, result, target, log.authors, log.block_size)
+        pair = verifier.Pair(
+            job.source, result, target, log.authors, log.block_size, log.remaining, log.fixed, job.data_root
+        )
         verification, surprises = verifier.verify(pair, checks, machines)
     remaining = [*log.remaining, *surprises]
     return Report(

@@ -11,7 +11,7 @@ from onnxfix import files, pipeline
 from onnxfix.errors import MALFORMED, OnnxfixError
 from onnxfix.files.bridge import quiet
 from onnxfix.graph import Editor
-from onnxfix.options import RepairOptions
+from onnxfix.options import PathLike, RepairOptions
 from onnxfix.rewrite import Context
 from onnxfix.rewrite.catalog import Catalog, built_in
 from onnxfix.rewrite.foreign import as_passes
@@ -24,6 +24,7 @@ class Job:
     target: Target
     log: pipeline.Log
     repaired: ir.Model | None  # None if nothing changed
+    data_root: PathLike | None
 
     @classmethod
     def run(cls, model: files.ModelLike, options: RepairOptions) -> "Job":
@@ -39,7 +40,7 @@ class Job:
                 raise OnnxfixError(
                     f"{source.name} is damaged in a way unknown to onnxfix, or onnxfix has a bug: {error!r}"
                 ) from error
-        return cls(source, target, log, working if log.changed else None)
+        return cls(source, target, log, working if log.changed else None, options.data_root)
 
 
 def catalog_for(options: RepairOptions) -> Catalog:

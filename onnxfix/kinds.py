@@ -58,9 +58,17 @@ KINDS = {
         (r"Cannot parse data from external tensors", r"External data path", r"exceeds maximum protobuf size"),
     ),
     "unreadable": Kind(
-        "The file is not a whole ONNX model. This command tells what it is instead: a Git LFS pointer or a cut "
-        "download, say.",
-        (r"Protobuf parsing failed", r"Error parsing message", r"does not have a graph", r"No graph was found"),
+        "The file is not a whole ONNX model. This command tells what it is instead: a Git LFS pointer, a cut "
+        "download or a missing data file, say.",
+        (
+            r"Protobuf parsing failed",
+            r"Error parsing message",
+            r"does not have a graph",
+            r"No graph was found",
+            r"GetFileLength for .* failed",
+            r"cannot get file size",
+            r"are out of bounds or can not be read in full",
+        ),
         _CHECK,
     ),
     "names": Kind(
@@ -94,7 +102,8 @@ KINDS = {
         "The file declares shapes that its graph no longer has, as after its inputs were resized or made dynamic.",
         (
             r"Shape mismatch attempting to re-use buffer",
-            r"Error merging shape info",
+            r"(Error merging|Can't merge) shape info",
+            r"Mismatch between number of (inferred and declared|source and target) dimensions",
             r"Expected shape from model of .* does not match",
             r"Inferred shape and existing shape differ",
             r"Shape of initializer .* does not match",
@@ -113,6 +122,7 @@ KINDS = {
             r"Missing opset in the model",
             r"No opset (import|registered) for domain",
             r"has (input|output) size \d+ not in range",
+            r"Invalid (input|output) count for op",
             r"Unrecognized attribute",
             r"Required attribute .* is missing",
             r"is marked single but has an empty string",
@@ -174,7 +184,7 @@ KINDS = {
 
 def recognise(message: str) -> str | None:
     """The kind of failure behind a message, however a terminal has wrapped it."""
-    text = " ".join(message.split())
+    text = " ".join(re.sub(r"\\(?=['\"])", "", message).split())
     for name, kind in KINDS.items():
         if any(re.search(sign, text, re.IGNORECASE) for sign in kind.signs):
             return name

@@ -2,8 +2,9 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
 from typing import Any
 
 from onnxfix.errors import OnnxfixError
@@ -28,6 +29,7 @@ class RepairOptions:
     skip: Sequence[str] = ()
 
     def __post_init__(self) -> None:
+        _require(self, target=Collection, skip=Collection, passes=Iterable, data_root=str | os.PathLike | None)
         if self.block_size not in (None, *BLOCK_SIZES):
             raise OnnxfixError(f"the block size is 8 or 16, not {self.block_size}")
 
@@ -49,12 +51,24 @@ class VerifyOptions:
     progress: Callable[[str], None] = lambda message: None
 
     def __post_init__(self) -> None:
+        _require(
+            self, shapes=Mapping, seed=Integral, atol=Real | None, rtol=Real | None, timeout=Real, progress=Callable
+        )
+        parts = self.inputs if isinstance(self.inputs, list | tuple) else [self.inputs]
+        if self.inputs is not None and not all(isinstance(part, str | os.PathLike | Mapping) for part in parts):
+            raise OnnxfixError("inputs is a path, a dict of arrays by input name, or a list of those")
         if self.device not in DEVICES:
             raise OnnxfixError(f"the device is auto, cuda or cpu, not {self.device!r}")
         for name in ("atol", "rtol", "seed", "timeout"):
             number = getattr(self, name)
             if number is not None and not 0 <= number < math.inf:
                 raise OnnxfixError(f"{name} cannot be {number}")
+
+
+def _require(options: object, **kinds: Any) -> None:
+    for name, kind in kinds.items():
+        if not isinstance(given := getattr(options, name), kind):
+            raise OnnxfixError(f"{name} cannot be {given!r}")
 
 
 def split(given: Mapping[str, Any]) -> tuple[RepairOptions, VerifyOptions]:

@@ -46,9 +46,12 @@ class _Pipeline:
         self.fixed: list[Occurrence] = []
         self.unmended: dict[Stage, list[Occurrence]] = {}
         self.block_size: int | None = None
+        self.veto: str | None = None  # why the file has to stay as it is
 
     def run(self) -> Log:
         self._stage(Stage.STRUCTURE)
+        if self.veto:
+            return self._unchanged(self.veto)
         self._type_model()
         try:
             functions = InlinedFunctions(self.editor)
@@ -132,6 +135,8 @@ class _Pipeline:
             defect.mend()
         except Unsupported as refusal:
             self.unmended[model_pass.stage].append(Occurrence(defect.problem, defect.where, reason=str(refusal)))
+            if defect.is_forced:
+                self.veto = f"nothing can be repaired while {defect.problem.message}"
             return False
         self.editor.changed = True
         fix = Fix(defect.description or model_pass.summary, (model_pass.name,), defect.loss)

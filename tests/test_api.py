@@ -194,3 +194,45 @@ def test_a_chain_of_many_nodes_needs_no_recursion():
     model.graph.node.extend(nodes)
     result = repaired(model, "cuda@1.17")
     assert run(result, {"v0": np.array([1, np.nan], "f4")})[0].tolist() == [False, True]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"target": None}, {"skip": None}, {"passes": None}, {"shapes": None}, {"seed": 1.5}, {"inputs": (np.ones(3),)}],
+    ids=lambda options: next(iter(options)),
+)
+def test_an_option_of_the_wrong_type_is_refused(options):
+    with pytest.raises(onnxfix.OnnxfixError, match=next(iter(options))):
+        onnxfix.repair(FUSED, **options)
+
+
+def test_a_skipped_model_pass_still_reports_its_problem():
+    result = onnxfix.repair(dense(11), target="cpu@1.17", verify=False, skip=["ir-version"])
+    assert not result.changed and [finding.reason for finding in result.remaining] == ["the pass ir-version is skipped"]
+
+
+@pytest.mark.parametrize(
+    "rewrite",
+    [
+        lambda op, node: op.Cast(node.inputs[0], to=7),
+        lambda op, node: op.Relu(node.outputs[0]),
+        lambda op, node: op.MatMul(node.inputs[0], np.ones((3, 3), "f4")),
+    ],
+    ids=["type", "cycle", "shape"],
+)
+def test_a_pass_that_breaks_the_model_is_not_ok(rewrite):
+    model = parse("g (float[n, 4] x) => (float[n, 4] y) { y = acme.Smooth(x) }", acme=1)
+    assert not onnxfix.repair(model, "cuda@1.17", passes=[onnxfix.rewrites("acme::Smooth", opset=17)(rewrite)]).ok
+
+
+def test_check_reports_what_a_rule_would_repair():
+    model = parse("g (float[n, 4] x) => (float[n, 4] y) { y = acme.Smooth(x) }", acme=1)
+    rule = RewriteRule(lambda op, x: op.Smooth(x, _domain="acme"), lambda op, x: op.Relu(x))
+    assert onnxfix.check(model, "cpu", passes=[rule]).outcome == "repairable"
+    assert onnxfix.repair(model, "cpu", passes=[rule]).ok
+
+
+def test_later_edits_to_the_given_model_do_not_reach_the_result():
+    result = onnxfix.repair(model := dense(8), verify=False)
+    model.graph.name = "edited"
+    assert result.model == dense(8)

@@ -188,3 +188,35 @@ def test_a_dask_cluster_finishes_although_a_worker_is_killed_midway(tmp_path):
     assert int(killed.read_text()) in workers
     assert outcomes(reports) == {f"{name}.onnx": "repaired" for name in names}
     assert {onnx.load(tmp_path / "out" / f"{name}.onnx").graph.node[0].op_type for name in names} == {"Neg"}
+
+
+@pytest.mark.parametrize("fate", ["leaves", "fails"])
+def test_an_earlier_result_keeps_its_weights(fate, tmp_path):
+    root, out, feeds = tmp_path / "zoo", tmp_path / "out", random_feeds(dense())
+    model = saved(dense(), root / "m.onnx", save_as_external_data=True, location="m.onnx.data")
+    saved(dense(8), root / "other.onnx")
+    redone(root, out)
+    (root / "m.onnx.data").write_bytes(bytes(2 * 64 * 64 * 4))
+    if fate == "leaves":
+        model.unlink()
+    else:
+        model.write_text("damaged")
+        shutil.rmtree(out / ".onnxfix")
+    redone(root, out)
+    assert_same(run(out / "m.onnx", feeds), run(dense(), feeds))
+
+
+def test_the_output_may_not_be_a_part_of_the_input(zoo, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "a").symlink_to(zoo / "a")
+    before = snapshot(zoo / "a")
+    for out in (zoo / "a", tmp_path / "out"):
+        with pytest.raises(onnxfix.OnnxfixError, match="a part of the input"):
+            redone(zoo, out)
+    assert snapshot(zoo / "a") == before
+
+
+def test_a_missing_python_is_one_message(zoo, tmp_path):
+    with pytest.raises(onnxfix.OnnxfixError, match="no such interpreter"):
+        onnxfix.repair_many(zoo, tmp_path / "out", python=tmp_path / "nothing")
+    assert not (tmp_path / "out").exists()

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx_ir
 import pytest
 from onnx import helper, numpy_helper
 
@@ -369,3 +370,43 @@ def test_a_kill_at_any_step_leaves_a_whole_model(earlier_out, renames):
     assert done.returncode == (0 if finished else -signal.SIGKILL)
     assert_same(run(source, FEEDS), EXPECTED)
     assert_same(run(out, FEEDS), EXPECTED if finished else run(dense(8, seed=1), FEEDS))
+
+
+@pytest.mark.parametrize(("name", "words"), [("", "is empty"), ("model.ort", "ORT format")])
+def test_an_unusable_name_for_the_result_is_refused(name, words, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result, before = onnxfix.repair(saved(dense(), tmp_path / "m.onnx"), verify=False), snapshot(tmp_path)
+    with pytest.raises(onnxfix.OnnxfixError, match=words):
+        result.save(name)
+    assert snapshot(tmp_path) == before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other file systems refuse such names")
+def test_a_name_that_is_not_utf8(cli, tmp_path):
+    source = saved(dense(), tmp_path / "m.onnx", save_as_external_data=True)
+    out = tmp_path / os.fsdecode(b"caf\xe9.onnx")
+    assert cli("repair", source, out, "--require-verified").code == 0 and onnxfix.verify(source, out).passed
+
+
+def test_the_text_syntax_is_refused_where_it_would_lose_something(tmp_path):
+    model = dense()
+    model.graph.node[0].doc_string = "kept"
+    result = onnxfix.repair(model, verify=False)
+    with pytest.raises(onnxfix.OnnxfixError, match="doc strings"):
+        result.save(tmp_path / "m.onnxtxt")
+    assert onnx.load(result.save(tmp_path / "m.textproto")).graph.node[0].doc_string == "kept"
+
+
+def test_hard_linked_data_meets_the_standard(tmp_path):
+    source = saved(dense(), tmp_path / "m.onnx", save_as_external_data=True, location="w.bin")
+    os.link(tmp_path / "w.bin", tmp_path / "twin.bin")
+    assert onnxfix.repair(source, target="onnx").ok
+
+
+def test_the_data_of_an_ir_model_is_protected_and_checked(tmp_path):
+    model = onnx_ir.load(saved(dense(), tmp_path / "m.onnx", save_as_external_data=True, location="w.bin"))
+    with pytest.raises(onnxfix.OnnxfixError, match="holds the weights"):
+        onnxfix.repair(model, verify=False).save(tmp_path / "w.bin")
+    (tmp_path / "w.bin").unlink()
+    with pytest.raises(onnxfix.OnnxfixError, match=r"w\.bin is missing"):
+        onnxfix.check(model)

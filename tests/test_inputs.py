@@ -1,6 +1,7 @@
 """Generated inputs fit their use, with no flags."""
 
 import numpy as np
+import pytest
 
 import onnxfix
 from onnxfix import files
@@ -55,3 +56,9 @@ def test_shapes_and_the_seed_override():
     assert {feed["input_ids"].shape[1] for feed in feeds(bert, {"seq": 11})} == {11}
     first, again, other = (feeds(bert, seed=seed)[0]["input_ids"] for seed in (1, 1, 2))
     assert np.array_equal(first, again) and not np.array_equal(first, other)
+
+
+@pytest.mark.parametrize("name", ["unfuse-group-query-attention/one-token", "decompose-group-norm/per-group"])
+def test_a_right_repair_passes_on_generated_inputs(name):
+    result = onnxfix.repair(FIXTURES / "passes" / f"{name}.onnxtxt", target=["onnx", "cpu@1.17"])
+    assert result.changed and result.verification.passed

@@ -2,13 +2,16 @@
 
 import json
 
+import onnx
 import pytest
 
 import onnxfix
+from onnxfix import commands
+from onnxfix.options import RepairOptions, VerifyOptions
 from onnxfix.runtime import Environment, RunFailure, Runner, null_device
 from onnxfix.targets import legality
-from onnxfix.verification.machines import Machine
-from tests.helpers import FIXTURES, NEWEST, OLD, assert_same, load_case
+from onnxfix.verification.machines import Machine, Machines
+from tests.helpers import FIXTURES, NEWEST, OLD, assert_same, load_case, ops, parse, saved
 
 CASES = FIXTURES / "cases"
 SCATTER, GPT = CASES / "scatternd_opset16.onnx", FIXTURES / "networks" / "gpt.onnx"
@@ -52,8 +55,8 @@ def test_an_unknown_optimizer_bug_gets_its_session_option(release):
     model = FIXTURES / "passes" / "shield-pad-from-pooling" / "negative-maximum.onnxtxt"
     known = [name for finding in onnxfix.check(model, "cpu@1.17").remaining for name in finding.fix.passes]
     result = onnxfix.repair(model, target="cpu@1.17", skip=known, prove=True)
-    (finding,) = result.remaining
-    assert result.exit_code == 1 and "works with optimizations off" in finding.message
+    (finding,) = [finding for finding in result.remaining if "works with optimizations off" in finding.message]
+    assert result.exit_code == 1 and finding.blocking
     assert 'disabled_optimizers=["Pad_Fusion"]' in finding.reason
 
 
@@ -115,3 +118,22 @@ def test_repairs_give_the_right_answers_on_a_real_gpu(gpu, tmp_path, name):
     assert result.ok and claims(result.verification)["matched-cuda", gpu.version]
     assert result.verification.cuda_after.stranded == {} and result.verification.cuda_after.latency_ms > 0
     assert_same(gpu.run(result.save(tmp_path / "out.onnx"), [feeds], "cuda")[0], expected, 5e-4)
+
+
+def test_a_release_that_refuses_the_second_model_is_no_match(release):
+    release(OLD)
+    old, new = (parse("g (float[n] x) => (float[n] y) { y = Neg(x) }", 13, version) for version in (8, 11))
+    with Machines() as machines:
+        report = commands.verify(old, new, RepairOptions(target=f"cpu@{OLD}"), VerifyOptions(prove=True), machines)
+    assert report.exit_code == 1 and report.remaining[0].kind == "ir-version"
+
+
+def test_shape_arithmetic_that_is_fused_after_placement_is_not_stranded(release, tmp_path):
+    constants = ", ".join(f"int64 i{i} = {{{i}}}" for i in range(3))
+    sizes = " ".join(f"s{i} = Gather(s, i{i}) u{i} = Unsqueeze(s{i}, first)" for i in range(3))
+    model = parse(
+        f"g (float[a, b, c] x) => (float[] y) <{constants}, int64[1] first = {{0}}, int64[3] order = {{0, 2, 1}}>"
+        f"{{ r = Relu(x) t = Shape(r) s = Gather(t, order) {sizes} to = Concat<axis = 0>(u2, u1, u0) y = Reshape(r, to) }}"
+    )
+    placement = release(NEWEST).place(saved(model, tmp_path / "m.onnx"), "cuda", save_as=tmp_path / "optimized.onnx")
+    assert "Split" in ops(onnx.load(tmp_path / "optimized.onnx")) and placement.stranded == {}

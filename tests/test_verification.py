@@ -187,3 +187,47 @@ def test_an_exact_rewrite_of_a_product_that_saturates_on_x86_passes():
     model = with_weights(parse("g (uint8[n, 64] x) => (int32[n, 64] y) { y = MatMulInteger(x, w) }", 13), w=weights)
     result = onnxfix.repair(model, target="cuda@1.17")
     assert result.changed and result.verification.passed
+
+
+@pytest.mark.parametrize("target", ["portable", "cuda@1.17"])
+@pytest.mark.parametrize("noise", ["Neg", "RandomNormalLike"])
+def test_a_result_that_does_not_load_fails_whatever_the_target(target, noise):
+    original, broken = (unary(f"r = {noise}(x) y = Add(x, {name})") for name in ("r", "lost"))
+    assert verdict(original, broken, target=target) == "failed"
+
+
+def test_a_returned_initializer_is_compared():
+    text = "g (float[n] x) => (float[n] y, int64[2] w) <int64[2] w = {%s}> { y = Neg(x) }"
+    assert verdict(parse(text % "1, 2"), parse(text % "7, 9")) == "failed"
+
+
+def test_a_dropped_input_fails():
+    text = "g (float[n] x%s) => (float[n] y) { y = Neg(x) }"
+    assert verdict(parse(text % ", float[n] unread"), parse(text % "")) == "failed"
+
+
+def test_an_output_that_ignores_the_inputs_is_inconclusive():
+    text = "g (float[2] x) => (float[2] y) <float[2] w = {1, 2}> { r = %s(x) t = Sub(r, r) y = Add(t, w) }"
+    assert verdict(parse(text % "Relu"), parse(text % "Tanh")) == "inconclusive"
+
+
+def test_the_reproducer_overwrites_nothing(tmp_path):
+    original, repaired = saved(unary("y = Relu(x)"), tmp_path / "original.onnx"), unary("y = Abs(x)")
+    before = original.read_bytes()
+    divergence = onnxfix.verify(original, repaired, save_repro=tmp_path).divergence
+    assert divergence.repro == str(tmp_path / "2") and original.read_bytes() == before
+
+
+def test_an_original_that_the_release_gets_wrong_is_no_reference():
+    model = parse(
+        "g (float[1, 1, 9] x) => (float[1, 1, n] y)"
+        '{ y = MaxPool<kernel_shape = [2], dilations = [3], auto_pad = "SAME_UPPER">(x) }'
+    )
+    result = onnxfix.repair(model, target="cpu")
+    assert result.changed and result.ok and result.verification.verdict == "unverified"
+    assert "the original is no reference" in result.verification.summary
+
+
+def test_a_tight_tolerance_is_not_blamed_on_the_optimizer():
+    result = onnxfix.repair(FIXTURES / "networks" / "resnet.onnx", target="cpu", atol=0)
+    assert result.ok and result.verification.passed

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from onnxfix import folders, hub
 from onnxfix.batch import cluster, local
 from onnxfix.batch.state import State, settings_digest, stamp
-from onnxfix.batch.task import Outcome, Task
+from onnxfix.batch.task import Task
 from onnxfix.errors import OnnxfixError
 from onnxfix.options import DEFAULT_TIME_LIMIT, PathLike, VerifyOptions, split, verification_of
 from onnxfix.report import Report
@@ -45,11 +45,15 @@ def repair_many(
 
         catalog_for(wanted)
     source = (hub.fetch_folder(str(in_dir)) if hub.is_address(in_dir) else Path(in_dir)).absolute()
-    out = Path(out_dir).absolute()
+    out = Path(os.path.abspath(out_dir))  # noqa: PTH100, since links are to stay
     if not source.is_dir():
         raise OnnxfixError(f"{in_dir} is not a folder. For one model, use `onnxfix repair`")
-    if source.resolve().is_relative_to(out.resolve()):
-        raise OnnxfixError(f"{out_dir} holds the input. Choose another folder for the results")
+    _refuse_overlap(source, out)
+    if checks and not scheduler and (checks.python or checks.device == "cuda"):
+        from onnxfix.verification.machines import Machines
+
+        with Machines() as machines:  # again, one message
+            machines.require(checks)
     state = State(source, out, settings_digest(wanted, checks))
     tasks = [
         Task(name.as_posix(), source / name, out / name, wanted, checks, time_limit, _size(source / name))
@@ -66,12 +70,40 @@ def repair_many(
                 state.record(task, outcome, stamps[task.name])
             outcomes[task.name] = outcome
             on_progress(outcome.report, len(outcomes), len(tasks))
-        # A model that failed this time keeps its earlier output, and so the data files that it needs.
-        if all(outcome.written for outcome in outcomes.values()):
-            for outdated in earlier - {path for outcome in outcomes.values() for path in outcome.written}:
-                outdated.unlink(missing_ok=True)
-        failures = list(_copy_other_files(source, out, list(outcomes.values()), earlier))
+        written = {path for outcome in outcomes.values() for path in outcome.written}
+        needed = written | _needed_by_other_models(out, written)
+        for outdated in earlier - needed:
+            outdated.unlink(missing_ok=True)
+        read = {Path(os.path.normpath(path)) for outcome in outcomes.values() for path in outcome.read}
+        failures = list(_copy_other_files(source, out, read, needed))
     return [outcomes[task.name].report for task in tasks] + failures
+
+
+def _refuse_overlap(source: Path, out: Path) -> None:
+    def entry(path: Path) -> Path:
+        return path.parent.resolve() / path.name
+
+    advice = "Choose another folder for the results"
+    if source.resolve().is_relative_to(out.resolve()):
+        raise OnnxfixError(f"{out} holds the input. {advice}")
+    is_foreign = out.is_dir() and not (out / folders.STATE_FOLDER).exists() and any(out.iterdir())
+    if is_foreign and out.resolve().is_relative_to(source.resolve()):
+        raise OnnxfixError(f"{out} is a part of the input. {advice}")
+    names = list(folders.walk(source, without=out))
+    inputs = {place for name in names for place in (entry(source / name), Path(os.path.realpath(source / name)))}
+    if clash := next((out / name for name in names if entry(out / name) in inputs), None):
+        raise OnnxfixError(f"a link makes {clash} a part of the input. {advice}")
+
+
+def _needed_by_other_models(out: Path, written: set[Path]) -> set[Path]:
+    """The earlier results of models that have failed or left the input stay whole, with their data files."""
+    needed = {out / name for name in folders.walk(out) if folders.is_model(name)} - written
+    for model in list(needed):
+        from onnxfix.files.reading import data_locations  # imports onnx, which most runs do not need here
+
+        with contextlib.suppress(OnnxfixError, OSError):
+            needed |= {Path(os.path.normpath(model.parent / location)) for location in data_locations(model)}
+    return needed
 
 
 def _cores() -> int:
@@ -104,13 +136,11 @@ def _owning(out: Path) -> Iterator[None]:
         raise OnnxfixError(f"cannot write to {out}: {error.strerror}") from error
 
 
-def _copy_other_files(source: Path, out: Path, outcomes: list[Outcome], earlier: set[Path]) -> Iterator[Report]:
+def _copy_other_files(source: Path, out: Path, read: set[Path], needed: set[Path]) -> Iterator[Report]:
     """Yields a report for each file that cannot be copied. A model's data files are its own task's business."""
-    read = {Path(os.path.normpath(path)) for outcome in outcomes for path in outcome.read}
-    written = earlier | {path for outcome in outcomes for path in outcome.written}
     for name in folders.walk(source, without=out):
         original, copy = source / name, out / name
-        if folders.is_model(name) or Path(os.path.normpath(original)) in read or copy in written:
+        if folders.is_model(name) or Path(os.path.normpath(original)) in read or copy in needed:
             continue
         try:
             if stamp(copy) is None or stamp(original) != stamp(copy):

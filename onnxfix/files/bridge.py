@@ -68,6 +68,7 @@ def to_ir(proto: onnx.ModelProto, held: Tensors) -> ir.Model:
     _map_tensors(model, unstub)
     model.meta[marks.RENAMED] = renamed
     model.meta[marks.MISSPELLINGS] = list(hidden.misspellings(proto, scopes))
+    model.meta[marks.REPETITIONS] = list(hidden.repetitions(proto, scopes))
     model.meta[marks.OUTER_TYPES] = list(hidden.outer_types(proto, scopes))
     if proto.training_info:
         model.meta[_TRAINING] = [info.SerializeToString() for info in proto.training_info]

@@ -1,6 +1,7 @@
 """Faults of a file that vanish on the way into the IR, where no pass could find them."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import onnx
 
@@ -12,6 +13,21 @@ def misspellings(model: onnx.ModelProto, scopes: list[Scope]) -> Iterator[str]:
         yield 'a node spells the default domain as "ai.onnx"'
     if len({entry.key for entry in model.metadata_props}) < len(model.metadata_props):
         yield "the metadata has one key twice"
+
+
+def repetitions(model: onnx.ModelProto, scopes: list[Scope]) -> Iterator[tuple[str, bool]]:
+    """What is defined twice, and whether the two differ. The IR keeps the last."""
+    groups: list[tuple[str, list[Any]]] = [("function", list(model.functions))]
+    groups += [
+        ("attribute", list(node.attribute)) for scope in scopes for node in scope.node if len(node.attribute) > 1
+    ]
+    for noun, definitions in groups:
+        seen: dict[object, Any] = {}
+        for definition in definitions:
+            key = (definition.domain, definition.name, definition.overload) if noun == "function" else definition.name
+            if key in seen:
+                yield f"the {noun} {definition.name}", seen[key] != definition
+            seen[key] = definition
 
 
 def outer_types(model: onnx.ModelProto, scopes: list[Scope]) -> Iterator[tuple[str, int]]:

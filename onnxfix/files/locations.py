@@ -43,6 +43,18 @@ class DataFinder:
         tensor.meta[EXTERNAL] = True
         return tensor
 
+    def adopt(self, tensors: list[ir.TensorProtocol]) -> list[ir.TensorProtocol]:
+        """The same tensors, with onnx-ir's external ones checked and tracked as those of a file are."""
+        external = {index: t for index, t in enumerate(tensors) if isinstance(t, ir.ExternalTensor)}
+        # onnx-ir gives no folder to the tensors inside functions.
+        usual = next((tensor.base_dir for tensor in external.values() if tensor.base_dir), ".")
+        finders = {
+            t.base_dir: DataFinder(Path(t.base_dir or usual, "model"), self._data_root) for t in external.values()
+        }
+        found = {i: finders[t.base_dir].tensor(ir.serde.serialize_tensor(t)) for i, t in external.items()}
+        self.files |= {str(file.path): file for finder in finders.values() for file in finder.files.values()}
+        return [found.get(index, tensor) for index, tensor in enumerate(tensors)]
+
     def _find(self, location: str, tensor_name: str) -> DataFile:
         if not location or "\0" in location:
             raise OnnxfixError(f"the external tensor {tensor_name!r} names no data file. Export the model again")

@@ -58,7 +58,9 @@ class Source:
     @property
     def runnable_path(self) -> Path | None:
         """The file, if ONNX Runtime can open it as it lies."""
-        return self.file.path if self.file and self.format == BINARY and not self.faults else None
+        if self.file is None or self.format != BINARY or self.faults:
+            return None
+        return self.file.path if str(self.file.path).isprintable() else None  # it takes only UTF-8 paths
 
 
 def format_of(path: Path) -> str:
@@ -68,14 +70,16 @@ def format_of(path: Path) -> str:
 def read(model: ModelLike, data_root: str | os.PathLike[str] | None = None) -> Source:
     root = Path(data_root) if data_root else None
     if hub.is_address(model):
-        model = hub.fetch_model(str(model), _data_locations)
+        model = hub.fetch_model(str(model), data_locations)
     if isinstance(model, str | os.PathLike):
         return _read_file(Path(model), root)
     held: bridge.Tensors = []
+    finder = DataFinder(None, root)
     if isinstance(model, ir.Model):
         proto, held = bridge.to_proto(
             model, lambda t: isinstance(t, ir.ExternalTensor) or t.nbytes > LEFT_ON_DISK_BYTES
         )
+        held = finder.adopt(held)
     elif isinstance(model, onnx.ModelProto):
         proto = onnx.ModelProto()
         proto.CopyFrom(model)
@@ -85,7 +89,7 @@ def read(model: ModelLike, data_root: str | os.PathLike[str] | None = None) -> S
         raise OnnxfixError(
             f"expected a path, onnx.ModelProto, onnx_ir.Model or onnx_graphsurgeon.Graph, not {type(model).__name__}"
         )
-    return _source("the model", proto, held, DataFinder(None, root))
+    return _source("the model", proto, held, finder)
 
 
 def is_graphsurgeon(model: object) -> bool:
@@ -106,7 +110,7 @@ def _export(graph: Any) -> onnx.ModelProto:
     return proto
 
 
-def _data_locations(path: Path) -> set[str]:
+def data_locations(path: Path) -> set[str]:
     if sniffing.what_it_is(path) or format_of(path) != BINARY:
         return set()
     tensors = protos.tensors(protos.scopes(_parse_binary(path, DataFile.at(path))))

@@ -28,6 +28,10 @@ class DataFile:
         status = path.stat()
         return cls(path.absolute(), status.st_size, status.st_mtime_ns)
 
+    @property
+    def is_linked(self) -> bool:
+        return self.path.is_symlink() or self.path.stat().st_nlink > 1
+
     def open(self) -> IO[bytes]:
         try:
             file = self.path.open("rb")

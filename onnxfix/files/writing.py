@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import onnx
 import onnx_ir as ir
@@ -51,6 +51,10 @@ class Staged:
 def destination(out: str | os.PathLike[str], source: Source) -> Path:
     """The file to write: `out`, or the source's name inside it if it is a folder."""
     path = Path(out)
+    if not os.fspath(out):
+        raise OnnxfixError("the name for the result is empty")
+    if path.suffix.lower() == ".ort":
+        raise OnnxfixError(f"cannot write {path}: onnxfix writes ONNX, not the ORT format. Name the result .onnx")
     with _as_user_error(path):
         if path.is_dir() or os.fspath(out).endswith(("/", os.sep)):
             path /= source.file.path.name if source.file else "model.onnx"
@@ -140,11 +144,23 @@ def _write(model: ir.Model, staged: Staged, *, external: bool, durable: bool = T
     pieces = with_weights(proto.SerializeToString(), marker, [tensor for _, tensor in stubs])
     if (form := format_of(staged.path)) != BINARY:
         whole = onnx.ModelProto.FromString(b"".join(p if isinstance(p, bytes) else p.tobytes() for p in pieces))
+        if form == "onnxtxt" and (lost := _beyond_the_text_syntax(whole)):
+            raise OnnxfixError(f"cannot write {staged.destination}: its format has no {lost}. Use .onnx or .textproto")
         with warnings.catch_warnings(action="ignore"):
             pieces = [onnx.serialization.registry.get(form).serialize_proto(whole)]
     with _create(staged.path, durable) as sink:
         for piece in pieces:
             _put(piece, sink)
+
+
+def _beyond_the_text_syntax(model: onnx.ModelProto) -> str | None:
+    scopes = protos.scopes(model)
+    graphs = [scope for scope in scopes if isinstance(scope, onnx.GraphProto)]
+    infos = [info for graph in graphs for info in (*graph.input, *graph.output, *graph.value_info)]
+    parts: list[Any] = [*graphs, *infos, *protos.tensors(scopes), *(node for scope in scopes for node in scope.node)]
+    if model.training_info or any(True for _ in protos.sparse_parts(scopes)):
+        return "sparse tensors or training graphs"
+    return "doc strings or metadata in a graph" if any(p.doc_string or p.metadata_props for p in parts) else None
 
 
 def with_weights(serialized: bytes, marker: bytes, tensors: bridge.Tensors) -> list[wire.Piece]:
@@ -177,7 +193,8 @@ def _write_data_file(stubs: list[tuple[onnx.TensorProto, ir.TensorProtocol]], st
             offsets.append(sink.tell())
             _put(tensor, sink)
     # An existing file may serve the source, a sibling or an earlier result, all of which must stay whole.
-    names = (f"{staged.path.name}{f'.{n}' if n else ''}.data" for n in itertools.count())
+    stem = staged.path.name.encode(errors="replace").decode().replace("?", "_")  # a location is UTF-8
+    names = (f"{stem}{f'.{n}' if n else ''}.data" for n in itertools.count())
     location = next(name for name in names if _is_free_for(scratch, staged.destination.parent / name))
     scratch.replace(scratch.with_name(location))
     for (stub, tensor), offset in zip(stubs, offsets, strict=True):

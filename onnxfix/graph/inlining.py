@@ -1,6 +1,6 @@
 """A model's local functions are repaired inline, where their types and constants are known."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -10,8 +10,18 @@ from onnxfix.graph import schemas
 from onnxfix.graph.builder import Builder
 from onnxfix.graph.editor import Editor
 from onnxfix.graph.functions import instantiate
-from onnxfix.graph.inference import set_declarations_aside
-from onnxfix.graph.nodes import ORIGIN, all_nodes, attribute_key, consumers, is_used, op_name, release, subgraphs
+from onnxfix.graph.inference import declared, set_declarations_aside
+from onnxfix.graph.nodes import (
+    ORIGIN,
+    all_nodes,
+    all_values,
+    attribute_key,
+    consumers,
+    is_used,
+    op_name,
+    release,
+    subgraphs,
+)
 
 FUNCTION_OPSET = "onnxfix.function_opset"  # on an inlined node whose function imports another version of its operator
 
@@ -21,7 +31,7 @@ class _Call:
     node: ir.Node  # out of the graph, but still reading its inputs, so that it follows their replacement
     body: list[ir.Node]
     outputs: list[ir.Value | None]
-    wiring: Hashable = None
+    wiring: object = None
 
 
 class InlinedFunctions:
@@ -160,8 +170,8 @@ def _own_outputs(op: Builder, call: ir.Node, results: list[ir.Value | None]) -> 
     return outputs
 
 
-def _wiring(call: _Call) -> Hashable:
-    """The body's operators, attributes and connections, with values numbered by their place."""
+def _wiring(call: _Call) -> object:
+    """The body's operators, attributes, declarations and connections, with values numbered by their place."""
     nodes = list(all_nodes(call.body))
     scopes = [graph for node in nodes for graph in subgraphs(node)]
     defined = [
@@ -170,4 +180,6 @@ def _wiring(call: _Call) -> Hashable:
         *(value for node in nodes for value in node.outputs),
     ]
     places = {value: place for place, value in enumerate(defined)}
-    return tuple((node, op_name(node), attribute_key(node), tuple(map(places.get, node.inputs))) for node in nodes)
+    inner = [value for graph in scopes for value in all_values(graph)]
+    connections = [(node, op_name(node), attribute_key(node), tuple(map(places.get, node.inputs))) for node in nodes]
+    return connections, list(map(declared, inner))

@@ -17,6 +17,7 @@ PINNED_NAMES = "onnxfix.pinned_names"  # set[str]: values that its training grap
 FILE_FAULTS = "onnxfix.file_faults"  # list[tuple[str, str]]: (what, where); saving anew cures each
 MISSPELLINGS = "onnxfix.misspellings"  # list[str]: what only onnx.checker refuses; saving anew cures each
 OUTER_TYPES = "onnxfix.outer_types"  # list[tuple[str, int]]: element types that subgraphs declare for outer values
+REPETITIONS = "onnxfix.repetitions"  # list[tuple[str, bool]]: what was defined twice, and whether differently
 RENAMED = "onnxfix.renamed"  # list[Redefinition]
 
 # On a tensor.

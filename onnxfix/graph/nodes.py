@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxfix.errors import Unsupported
@@ -59,7 +60,9 @@ def options(node: ir.Node, **defaults: Any) -> SimpleNamespace:
     """The named attributes or their defaults. Refuses any other attribute, so that none is silently ignored."""
     if unknown := sorted(node.attributes.keys() - defaults.keys()):
         raise Unsupported(f"onnxfix does not know its attribute {unknown[0]}")
-    return SimpleNamespace(**{name: attribute(node, name, default) for name, default in defaults.items()})
+    # An attribute is a float32, and so is its default, even for a float64 tensor.
+    stored = {name: float(np.float32(value)) if isinstance(value, float) else value for name, value in defaults.items()}
+    return SimpleNamespace(**{name: attribute(node, name, default) for name, default in stored.items()})
 
 
 def attribute_key(node: ir.Node) -> Hashable:

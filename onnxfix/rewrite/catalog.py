@@ -4,11 +4,11 @@ import importlib
 import pkgutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 import onnxfix.passes
 from onnxfix.errors import OnnxfixError
-from onnxfix.rewrite.rules import ANY_OP, ModelPass, Pass, Stage
+from onnxfix.rewrite.rules import ANY_OP, Context, Defect, ModelPass, Pass, Stage
 from onnxfix.rewrite.steps import Step, Steps
 
 
@@ -21,7 +21,13 @@ class Catalog:
         passes = (*extra, *self.passes)
         if unknown := sorted(set(skip) - {found.name for found in passes}):
             raise OnnxfixError(f"there is no pass named {unknown[0]!r}; `onnxfix explain` lists them")
-        return replace(self, passes=tuple(found for found in passes if found.name not in skip))
+        # The tables find what a node's pass would have repaired, but a model pass is its own detector.
+        detectors = [
+            replace(found, find=partial(_unmended, found))
+            for found in self.passes
+            if found.name in skip and isinstance(found, ModelPass) and found.stage != Stage.TIDY
+        ]
+        return replace(self, passes=(*(found for found in passes if found.name not in skip), *detectors))
 
     def for_op(self, op: str) -> list[Pass]:
         """The passes written for this operator, then the general ones."""
@@ -39,6 +45,11 @@ class Catalog:
                 for op in found.ops:
                     index.setdefault(op, []).append(found)
         return index
+
+
+def _unmended(skipped: ModelPass, context: Context) -> Iterator[Defect]:
+    for defect in skipped.find(context):
+        yield replace(defect, mend=None, reason=f"the pass {skipped.name} is skipped") if defect.mend else defect
 
 
 @cache

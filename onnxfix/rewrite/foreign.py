@@ -9,7 +9,7 @@ import onnx_ir as ir
 from onnxfix.errors import OnnxfixError
 from onnxfix.graph import Builder, Editor, all_nodes, is_used, label, stored_tensor
 from onnxfix.rewrite.rules import Context, Defect, ModelPass, Pass, Stage
-from onnxfix.targets import Effect, Problem
+from onnxfix.targets import Effect, Problem, legality
 
 _AFTER_THE_BUILT_IN = 1000
 
@@ -31,7 +31,7 @@ def as_passes(given: Any) -> list[Pass | ModelPass]:
 
 def _matches(rule: Any, name: str, context: Context) -> Iterator[Defect]:
     """One sweep over the nodes that exist, so that a rule that matches its own output cannot loop."""
-    nodes = list(all_nodes(context.model.graph))
+    nodes, hint = list(all_nodes(context.model.graph)), Problem("user-rule", f"the rule {name} matches", Effect.HINT)
     for node in nodes:
         if node.op_type == "Constant":  # where patterns look for constants
             node.outputs[0].const_value = stored_tensor(node.outputs[0])
@@ -39,8 +39,11 @@ def _matches(rule: Any, name: str, context: Context) -> Iterator[Defect]:
         rule.graph_pre_visitor()
     for node in nodes:
         if node.graph is not None and (delta := rule.try_rewrite(context.model, node.graph, node)):
-            problem = Problem("user-rule", f"the rule {name} matches", Effect.HINT)
-            yield Defect(problem, label(node), mend=partial(_apply, context.editor, delta, node))
+            opset = context.editor.opset
+            cured = (problem for matched in delta.match.nodes for problem in legality.problems(matched, opset))
+            first, *others = [*filter(context.target.minds, cured)] or [hint]
+            yield Defect(first, label(node), mend=partial(_apply, context.editor, delta, node))
+            yield from (Defect(problem, label(node), mend=lambda: None) for problem in others)
     if rule.graph_post_visitor:
         rule.graph_post_visitor()
 

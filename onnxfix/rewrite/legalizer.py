@@ -7,7 +7,7 @@ from functools import cached_property
 import onnx_ir as ir
 
 from onnxfix.errors import MALFORMED, Unsupported
-from onnxfix.graph import Builder, Draft, Editor, dims, op_name, schemas, subgraphs
+from onnxfix.graph import Builder, Draft, Editor, dims, op_name, schemas, subgraphs, type_name
 from onnxfix.graph.nodes import release
 from onnxfix.rewrite.catalog import Catalog
 from onnxfix.rewrite.rules import ANY_OP, Pass
@@ -189,6 +189,8 @@ class Legalizer:
             for outputs in results if isinstance(results, Iterator) else [results]:
                 draft = op.draft(node, outputs)
                 self._drafted += draft.nodes
+                if flaw := _flaw(node, draft):
+                    raise Unsupported(f"the replacement by {rewrite.name} {flaw}")
                 if self._allow_lossy or not draft.loss:
                     yield draft
         except MALFORMED as error:
@@ -197,10 +199,14 @@ class Legalizer:
             release(op.take())
 
     def _step(self, node: ir.Node, opset: int) -> Draft | None:
+        op, written_for = op_name(node), node.version or opset
+        crosses = not node.domain and schemas.since(op, written_for) != schemas.since(op, opset)
+        if crosses and (reason := legality.malformation(node)):  # a step would ignore what it does not expect
+            raise Unsupported(f"{op} {reason}")
         try:
             draft = self._catalog.steps.carry(node, opset)
         except MALFORMED as error:
-            raise Unsupported(f"the opset steps cannot make sense of {op_name(node)} ({error!r})") from error
+            raise Unsupported(f"the opset steps cannot make sense of {op} ({error!r})") from error
         if draft:
             self._drafted += draft.nodes
         return draft
@@ -216,6 +222,15 @@ def _excess(node: ir.Node) -> str | None:
     sizes = (size for value in (*node.inputs, *node.outputs) for size in dims(value) or () if isinstance(size, int))
     if max(sizes, default=0) > _LONGEST_AXIS:
         return f"has an axis longer than {_LONGEST_AXIS:,}, which is onnxfix's limit"
+    return None
+
+
+def _flaw(node: ir.Node, draft: Draft) -> str | None:
+    if any(value in node.outputs for new in draft.nodes for value in new.inputs):
+        return "reads the node's own output"
+    for old, new in zip(node.outputs, draft.outputs, strict=True):
+        if new is not None and (was := type_name(old)) and type_name(new) not in (None, was):
+            return f"gives {type_name(new)} for {was}"
     return None
 
 

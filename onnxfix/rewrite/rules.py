@@ -79,6 +79,7 @@ class Defect:
     reason: str | None = None
     loss: str | None = None
     description: str | None = None  # what `mend` does, where the pass's summary is not precise enough
+    is_forced: bool = False  # reading the file has mended it, so if that is refused, nothing may be written anew
     needs_block_size: int | None = None  # the original is right only on a CPU with this NCHWc block size
 
 

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+FUSED_FROM_GATHERS = ("Split", "Squeeze")  # after placement, so the log does not list them as chosen
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 LEVELS = {"none": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
 VERBOSE, ERRORS_ONLY = 0, 3
@@ -133,7 +134,10 @@ def _stranded(log: list[str]) -> dict[str, int]:
             provider = heading[1]
         elif provider == PROVIDERS["cpu"] and (node := re.search(r"\]\s+(\w+) \((.*)\)", line)):
             on_cpu.append((node[1], node[2]))
-    return dict(collections.Counter(op for op, name in on_cpu if name not in chosen or (op, name) in no_kernel))
+    unwilling = [op for op, name in on_cpu if name not in chosen and op not in FUSED_FROM_GATHERS]
+    return dict(
+        collections.Counter(unwilling) | collections.Counter(op for op, name in on_cpu if (op, name) in no_kernel)
+    )
 
 
 def place(model: str, provider: str, level: str, save_as: str | None) -> dict[str, Any]:

@@ -24,13 +24,16 @@ class Fingerprints:
 
     def of(self, node: ir.Node) -> Hashable:
         version = schemas.since(op_name(node), node.version or 1) if self._with_versions else None
-        operands = tuple(value and (value.name, self._content(value.const_value)) for value in node.inputs)
+        operands = tuple(value and self._value(value) for value in node.inputs)
         attributes = frozenset((name, self._content(found.value)) for name, found in node.attributes.items())
         return op_name(node), version, operands, attributes, tuple(value.name for value in node.outputs)
 
+    def _value(self, value: ir.Value) -> Hashable:
+        return value.name, self._content(value.const_value)
+
     def _content(self, item: Any) -> Hashable:
         if isinstance(item, ir.Graph):
-            return tuple(map(self.of, item)), tuple(value.name for value in (*item.inputs, *item.outputs))
+            return tuple(map(self.of, item)), tuple(map(self._value, (*item.inputs, *item.outputs)))
         if isinstance(item, tuple | list):
             return tuple(map(self._content, item))
         if hasattr(item, "tobytes"):

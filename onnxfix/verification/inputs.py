@@ -199,6 +199,8 @@ class _Draw:
         return self.rng.standard_normal(shape, np.float32) * self.recipe.scale + self.recipe.shift
 
     def _integers(self, name: str, role: Role, dtype: ir.DataType, shape: tuple[int, ...]) -> Array:
+        if role.below_total is not None:
+            return np.full(shape, self.past + self.length - role.below_total)
         if name in ("sr", "sample_rate", "sampling_rate"):
             return np.full(shape, 16000)
         if "position" in name and shape:

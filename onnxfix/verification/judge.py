@@ -31,6 +31,7 @@ class Judgement:
     tolerance: float | None
     detail: str = ""  # how it differs, or how it was compared if not directly
     culprit: Culprit | None = None
+    ran: bool = True
 
 
 class Judge:
@@ -91,7 +92,7 @@ class Judge:
                 for index in dict.fromkeys([worst.feed, *(miss.feed for miss in misses)]):
                     if culprit := self.pieces.first_culprit(index, runner, provider, level, tolerance):
                         break
-                checked_locally = self.pieces.covers_outputs
+                checked_locally = self.pieces.account_for({miss.output for miss in misses})
         if may_be_chaos and checked_locally and not culprit:
             count = len(self.pieces.tensors) if self.pieces else 0
             detail = f"the model amplifies rounding errors, so its {count} rewritten tensors were compared one by one"

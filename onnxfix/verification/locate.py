@@ -1,5 +1,7 @@
 """Checks each rewrite on its own, on tensors captured from the original, so that no error can travel or grow."""
 
+import itertools
+import os
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -22,6 +24,7 @@ from onnxfix.verification.reference import Reference
 from onnxfix.verification.subject import Subject
 
 NOISE_FACTOR = 4
+_REPRO_FILES = ("original.onnx", "repaired.onnx", "inputs.npz")
 _MOST_EXCUSED = 100  # times the tolerance, however sensitive a tensor is
 
 
@@ -49,9 +52,16 @@ class Pieces:
             if value.name and value.name in shared and stored_tensor(value) is None
             if isinstance(value.type, ir.TensorType) and is_numpy_type(value.type.dtype)
         }
-        affected = changes.downstream(after, changes.changed_nodes(after, before), lambda v: v.name in self._cuts)
+        self._changed = changes.changed_nodes(after, before)
+        affected = changes.downstream(after, self._changed, lambda v: v.name in self._cuts)
         self.tensors = [value.name or "" for value in affected if value.name in self._cuts and is_used(value)]
-        self.covers_outputs = all(value.name in self._cuts for value in affected if value.is_graph_output())
+        self._cover_outputs = all(value.name in self._cuts for value in affected if value.is_graph_output())
+
+    def account_for(self, outputs: set[int]) -> bool:
+        """Whether these outputs can differ only by way of the pieces."""
+        graph = self._result.model.graph
+        reached = set(changes.downstream(graph, self._changed))
+        return self._cover_outputs and all(graph.outputs[position] in reached for position in outputs)
 
     def first_culprit(
         self, feed: int, runner: Runner, provider: str, level: str, tolerance: Tolerance
@@ -88,8 +98,10 @@ class Pieces:
         moved = noisy if isinstance(noisy, list) else expected
         return local_feed, expected, [difference(a, b).error for a, b in zip(moved, expected, strict=True)]
 
-    def save_repro(self, culprit: Culprit, folder: Path) -> None:
-        """Write `original.onnx`, `repaired.onnx` and `inputs.npz`, which `onnxfix verify` takes as they are."""
+    def save_repro(self, culprit: Culprit, parent: Path) -> Path:
+        """Write the files for `onnxfix verify`: into a numbered subfolder, if their names are taken."""
+        folders = itertools.chain([parent], (parent / str(number) for number in itertools.count(2)))
+        folder = next(place for place in folders if not any(os.path.lexists(place / name) for name in _REPRO_FILES))
         protos = {
             name: _only(culprit.tensor, self._cut(subject))
             for name, subject in (("original", self._original), ("repaired", self._result))
@@ -105,6 +117,7 @@ class Pieces:
             np.savez(folder / "inputs.npz", **arrays)
         except OSError as error:
             raise OnnxfixError(f"cannot write the reproducer to {folder}: {error.strerror}") from error
+        return folder
 
     def _cut(self, subject: Subject) -> ir.Model:
         model = subject.fresh_model()

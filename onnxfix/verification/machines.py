@@ -85,6 +85,12 @@ class Machines(contextlib.ExitStack):
                 raise OnnxfixError(f"{options.python} cannot run ONNX Runtime: {failure}") from failure
             return None
 
+    def require(self, options: VerifyOptions) -> None:
+        """Raise if `--python` or `--device cuda` cannot be had."""
+        machine = self.at_hand(options)
+        if options.device == "cuda" and not options.prove and not (machine and isinstance(machine.gpu, str)):
+            raise OnnxfixError(f"--device cuda: {machine.gpu if machine else 'ONNX Runtime is not installed'}")
+
     def release(self, version: str, options: VerifyOptions) -> Machine:
         return self._start(install_release(version, options.progress), options)
 
@@ -94,6 +100,8 @@ class Machines(contextlib.ExitStack):
     def _start(self, environment: Environment, options: VerifyOptions) -> Machine:
         if environment not in self._started:
             self._started[environment] = Machine(self.enter_context(Runner(environment, memory=self._memory)))
+            with contextlib.suppress(RunFailure):  # importing is not what the user's time limit is for
+                _ = self._started[environment].version
         self._started[environment].runner.timeout = options.timeout
         return self._started[environment]
 

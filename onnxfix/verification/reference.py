@@ -26,6 +26,12 @@ class Reference:
     runner: Runner | None = None
     untaken: frozenset[tuple[str, bool]] = frozenset()  # (condition, value) of changed branches that never ran
 
+    def tells_something(self, output: int) -> bool:
+        """Whether an output has varied values, and follows the inputs where those varied."""
+        first, *others = samples = [run[output] for run in self.outputs]
+        ignores_inputs = _any_differs(self.feeds[0], self.feeds[1:]) and not _any_differs(first, others)
+        return is_informative(samples) and not ignores_inputs
+
     @cached_property
     def noise(self) -> list[float]:
         """For each output, how far rounding errors in the inputs and weights move it."""
@@ -89,6 +95,10 @@ def _attempt(subject: Subject, runner: Runner, feeds: list[Feed], failures: list
     runs = runner.run(subject.path, feeds, level="none")
     failures += [run for run in runs if isinstance(run, RunFailure)]
     return [Sample(feed, run) for feed, run in zip(feeds, runs, strict=True) if isinstance(run, list)]
+
+
+def _any_differs(first: Any, others: Sequence[Any]) -> bool:
+    return any(difference(other, first).error for other in others)
 
 
 def _says_something(sample: Sample) -> bool:

@@ -16,6 +16,7 @@ _ANY_INPUT_CARRIERS = frozenset(["Add", "Concat"])
 _SHAPE_KEEPERS = frozenset(["Cast", "Identity", "Neg", "Relu", "QuantizeLinear", "DequantizeLinear"])
 _NEEDS_POSITIVE = {"Div": 1, "Mod": 1, "Reciprocal": 0, "Sqrt": 0, "Log": 0, "Loop": 0, "TopK": 1, "Tile": 1}
 _EMBEDDING_TABLES = {0: 2, 1: 4, 8: 3}  # EmbedLayerNormalization: which input indexes which
+_TOKEN_COUNTS = {5: 1, 6: 0}  # GroupQueryAttention: seqlens_k and total_sequence_length
 _FARTHEST = 12
 
 
@@ -26,6 +27,7 @@ class Role:
     distinct: bool = False
     positive: bool = False
     is_mask: bool = False
+    below_total: int | None = None  # it is the number of tokens, cached and new, less this
     sizes: dict[int, int] = field(default_factory=dict)  # axis -> the size that a weight demands
 
 
@@ -42,6 +44,8 @@ def role_of(value: ir.Value) -> Role:
             _bound(role, node.inputs[0], range(first, first + depth) if whole and isinstance(depth, int) else [])
         elif op.endswith("EmbedLayerNormalization") and position in _EMBEDDING_TABLES:
             _bound(role, node.inputs[_EMBEDDING_TABLES[position]], [0])
+        elif op == "GroupQueryAttention" and position in _TOKEN_COUNTS and node.inputs[position] is value:
+            role.below_total = _TOKEN_COUNTS[position]
         role.distinct |= op.startswith("Scatter") and position == 1
         role.positive |= _NEEDS_POSITIVE.get(op) == position
         role.is_mask |= (op, position) in (("EmbedLayerNormalization", 7), ("MultiHeadAttention", 4))

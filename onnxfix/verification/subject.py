@@ -41,7 +41,11 @@ class Subject:
     @cached_property
     def file(self) -> Path:
         """The model as it is: the very file, where ONNX Runtime can open that."""
-        return self.source.runnable_path or files.write_temporary(self.source.load(), self._new_path())
+        return self.source.runnable_path or self.copy
+
+    @cached_property
+    def copy(self) -> Path:
+        return files.write_temporary(self.source.load(), self._new_path())
 
     @cached_property
     def path(self) -> Path:

@@ -18,7 +18,7 @@ from onnxfix.verification.verdict import Claim, ClaimKind, CudaProfile
 
 NULL_DEVICE = "null device"
 _OTHER_KERNELS = 20  # fused, older and GPU kernels round differently from the reference's
-_UNFORESEEN = "the real release shows this, and onnxfix's tables did not foresee it"
+_UNFORESEEN = "only the run in the real release showed this"
 
 
 @dataclass
@@ -27,7 +27,7 @@ class Trials:
     result: Subject
     judge: Judge | None  # None without a reference
     target: Target
-    foreseen: Callable[[Runtime], Effect]  # what the tables say of the result
+    foreseen: Callable[[Runtime], Effect]  # the worst that is known of the result already
     claims: list[Claim] = field(default_factory=list)
     surprises: list[Occurrence] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -37,17 +37,19 @@ class Trials:
     def on_cpu(self, machine: Machine) -> None:
         """Optimizations off decide whether the rewrites are right; on, whether the deployed session is."""
         if self.judge is None:
-            if self._loads(machine):
+            if failure := self._load_failure(machine):
+                message = f"ORT {machine.version} refuses to load the model"
+                self._surprise(machine.runtime("cpu"), Effect.FAILS, message, failure)
+            else:
                 self.notes.append(f"The result loads on the CPU (ORT {machine.version}).")
             return
-        if self.result.path != self.result.file and not self._loads(machine):
-            text = f"does not load on the CPU (ORT {machine.version})"
-            self.claims.append(Claim("matched-cpu", machine.version, False, text))
+        if self.result.path != self.result.file and (failure := self._load_failure(machine)):
+            self._record("matched-cpu", machine, failure)
             return
         slack = 1 if machine.runner is self.judge.reference.runner else _OTHER_KERNELS
         plain = self._run(machine.runner, "cpu", "none", slack)
         optimized = plain if _differs(plain) else self._run(machine.runner, "cpu", "all", _OTHER_KERNELS)
-        if _matches(plain) and not _matches(optimized):
+        if _matches(plain) and not _matches(optimized) and not _only_rounds_differently(optimized):
             self._blame_optimizer(machine, "cpu", optimized)
         self._record("matched-cpu", machine, optimized if isinstance(plain, RunFailure) else plain)
 
@@ -121,11 +123,13 @@ class Trials:
         else:
             self.claims.append(Claim(kind, machine.version, False, f"does not run on {place} ({where}): {cause}", gpu))
             if is_reference:
-                self.mismatch = self.mismatch or Judgement(False, math.inf, None, cause)
+                self.mismatch = self.mismatch or Judgement(False, math.inf, None, cause, ran=False)
             else:
                 self._surprise(runtime, Effect.FAILS, f"the model does not run on {place}", outcome)
 
-    def _loads(self, machine: Machine) -> bool:
+    def _load_failure(self, machine: Machine) -> RunFailure | None:
+        """Why the file itself does not load on the CPU, unless only the optimizer is at fault."""
+
         def failure(level: str) -> RunFailure | None:
             try:
                 machine.runner.place(self.result.file, "cpu", level=level)
@@ -133,18 +137,10 @@ class Trials:
                 return error
             return None
 
-        if (optimized := failure("all")) is None:
-            return True
-        if failure("none") is None:
+        if (optimized := failure("all")) and failure("none") is None:
             self._blame_optimizer(machine, "cpu", optimized)
-        elif self.foreseen(machine.runtime("cpu")) < Effect.FAILS:
-            # No kernel is missing, so the model itself is at fault, in every release.
-            message = f"ORT {machine.version} refuses to load the model"
-            problem = Problem(
-                kinds.recognise(str(optimized)) or "quirk", message, Effect.FAILS, EVERYWHERE, str(optimized)
-            )
-            self.surprises.append(Occurrence(problem, "", reason=_UNFORESEEN))
-        return False
+            return None
+        return optimized
 
     def _blame_optimizer(self, machine: Machine, provider: str, outcome: Judgement | RunFailure) -> None:
         def works(level: str, disabled: list[str]) -> bool:
@@ -167,9 +163,12 @@ class Trials:
             self.notes.append(f"{message} ({error}). On that release, {advice}.")
 
     def _surprise(self, runtime: Runtime, effect: Effect, message: str, failure: RunFailure | None = None) -> None:
-        if runtime in self.target.runtimes and self.foreseen(runtime) < effect:
+        is_target = runtime in self.target.runtimes
+        # Where the CPU of another release fails with no kernel missing, the model itself is at fault.
+        if (is_target or runtime.provider == "cpu") and self.foreseen(runtime) < effect:
             kind = kinds.recognise(str(failure)) if failure else "no-cuda-kernel"
-            problem = Problem(kind or "quirk", message, effect, frozenset([runtime]), str(failure or ""))
+            affected = frozenset([runtime]) if is_target else EVERYWHERE
+            problem = Problem(kind or "quirk", message, effect, affected, str(failure or ""))
             self.surprises.append(Occurrence(problem, "", reason=_UNFORESEEN))
 
     def _compare_on_gpu(self, machine: Machine) -> None:
@@ -197,6 +196,11 @@ def _profile(machine: Machine, subject: Subject) -> CudaProfile:
 
 def _matches(outcome: Judgement | RunFailure) -> bool:
     return isinstance(outcome, Judgement) and outcome.matches
+
+
+def _only_rounds_differently(outcome: Judgement | RunFailure) -> bool:
+    """It misses the user's tolerance, but not onnxfix's own."""
+    return isinstance(outcome, Judgement) and outcome.error <= (outcome.tolerance or 0)
 
 
 def _differs(outcome: Judgement | RunFailure) -> bool:

@@ -1,7 +1,7 @@
 """One verification from start to end: find a reference, try each release, and give a verdict."""
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
@@ -11,14 +11,14 @@ import onnx
 from onnxfix import files
 from onnxfix.errors import MALFORMED, DamagedFunction, OnnxfixError
 from onnxfix.findings import Occurrence
-from onnxfix.graph import all_nodes, type_name
+from onnxfix.graph import all_nodes, is_used, type_name
+from onnxfix.graph.editor import FIRST_IR_WITH_PLAIN_INITIALIZERS
 from onnxfix.job import Job
-from onnxfix.options import RepairOptions, VerifyOptions
+from onnxfix.options import PathLike, RepairOptions, VerifyOptions
 from onnxfix.runtime import RunFailure, Unavailable
 from onnxfix.targets import RELEASES, STANDARD, Effect, Problem, Runtime, Target, table
 from onnxfix.verification import changes, datasets, inputs, reference
-from onnxfix.verification.compare import is_informative
-from onnxfix.verification.judge import Judge
+from onnxfix.verification.judge import Judge, Judgement
 from onnxfix.verification.machines import Machine, Machines
 from onnxfix.verification.reference import Reference
 from onnxfix.verification.subject import Subject
@@ -26,6 +26,7 @@ from onnxfix.verification.trials import NULL_DEVICE, Trials
 from onnxfix.verification.verdict import Claim, Divergence, Verdict, Verification
 
 _NO_RUNTIME = "ONNX Runtime is not installed. Install onnxfix with its [cpu] or [gpu] extra, or pass --prove"
+_WRONG_UNOPTIMIZED = ("quirk", "names", "stale-shape")  # kinds of problem that can reach the reference
 _STAND_INS = "Pass --reference MODEL, or --inputs with the expected outputs"
 
 
@@ -38,6 +39,9 @@ class Pair:
     target: Target
     authors: Mapping[str, str] = field(default_factory=dict)
     block_size: int | None = None  # of an original in the NCHWc layout, if known
+    listed: Sequence[Occurrence] = ()  # the result's problems that the report holds already
+    fixed: Sequence[Occurrence] = ()
+    data_root: PathLike | None = None
 
 
 def verify(pair: Pair, options: VerifyOptions, machines: Machines) -> tuple[Verification, list[Occurrence]]:
@@ -58,7 +62,11 @@ class _Verifier:
         self.pair, self.options, self.machines = pair, options, machines
         self.original = Subject(pair.original, scratch)
         self.result = self.original if pair.result is pair.original else Subject(pair.result, scratch)
-        self.standard = self.original if options.reference is None else Subject(files.read(options.reference), scratch)
+        self.standard = (
+            self.original
+            if options.reference is None
+            else Subject(files.read(options.reference, pair.data_root), scratch)
+        )
         self.foreseen = cache(self._foreseen)
 
     def run(self) -> tuple[Verification, list[Occurrence]]:
@@ -92,7 +100,9 @@ class _Verifier:
         if STANDARD not in self.pair.target.runtimes:
             return []
         try:
-            onnx.checker.check_model(self.result.file, full_check=True)
+            # The checker refuses data files that are links, which says nothing about the model.
+            is_linked = any(data.is_linked for data in self.result.source.data_files.values())
+            onnx.checker.check_model(self.result.copy if is_linked else self.result.file, full_check=True)
         except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
             if self.foreseen(STANDARD) < Effect.FAILS:
                 message, said = "onnx.checker rejects the model", " ".join(str(error).split())
@@ -135,6 +145,11 @@ class _Verifier:
             return f"the outputs were {[v.name for v in before.outputs]}, and are {[v.name for v in after.outputs]}"
         if len(self.standard.model.graph.outputs) != len(after.outputs):
             raise OnnxfixError("the --reference model has another number of outputs")
+        kept = {value.name for value in after.inputs}
+        may_be_phantoms = self.original.model.ir_version < FIRST_IR_WITH_PLAIN_INITIALIZERS
+        for value in before.inputs:
+            if not (value.name in kept or value.is_initializer() or (may_be_phantoms and not is_used(value))):
+                return f"the input {value.name} is gone"
         types = {value.name: type_name(value) for value in before.inputs}
         for value in after.inputs:
             if not value.is_initializer() and types.get(value.name, "absent") not in (None, type_name(value)):
@@ -184,12 +199,32 @@ class _Verifier:
         return None
 
     def _foreseen(self, runtime: Runtime) -> Effect:
-        log = Job.run(self.result.file, RepairOptions(target=str(runtime))).log
-        return max((o.problem.effect for o in log.before if runtime in o.problem.runtimes), default=Effect.HINT)
+        """The worst that is no news on a runtime: what the report lists, or what does not concern the target."""
+        target, known = self.pair.target, [occurrence.problem for occurrence in self.pair.listed]
+        if runtime not in target.runtimes:
+            log = Job.run(self.result.file, RepairOptions(target=str(runtime))).log
+            known += [occurrence.problem for occurrence in log.before if not target.minds(occurrence.problem)]
+        return max((problem.effect for problem in known if runtime in problem.runtimes), default=Effect.HINT)
+
+    def _miscomputed(self, mismatch: Judgement, found: Reference | str) -> str | None:
+        """Why a difference was to be expected: the repair works around a fault of the reference's own release."""
+        if isinstance(found, str) or found.subject is not self.original or found.runner is None:
+            return None
+        runtime = Machine(found.runner).runtime("cpu")
+        author = mismatch.culprit and self.pair.authors.get(mismatch.culprit.tensor)
+        for problem, _, fix, _ in self.pair.fixed if mismatch.ran else ():
+            is_wrong = problem.effect == Effect.WRONG and runtime in problem.runtimes
+            if is_wrong and problem.kind in _WRONG_UNOPTIMIZED and fix and (not author or author in fix.passes):
+                return (
+                    f"the original is no reference, since ORT {found.runner.version} gets it wrong ({problem.message})"
+                )
+        return None
 
     def _conclusion(self, trials: Trials, found: Reference | str) -> Verification:
         verdict: Verdict = "passed"
         texts = [claim.text for claim in trials.claims]
+        if trials.mismatch and (flaw := self._miscomputed(trials.mismatch, found)):
+            return Verification("unverified", f"unverified: {flaw}. {_STAND_INS}", notes=tuple(trials.notes))
         if trials.mismatch:
             verdict = "failed"
         elif isinstance(found, str):
@@ -209,7 +244,7 @@ class _Verifier:
     def _doubt(self, found: Reference) -> str | None:
         """Why a match would also have been a match for a wrong model."""
         graph = self.result.model.graph
-        mute = [v for i, v in enumerate(graph.outputs) if not is_informative([run[i] for run in found.outputs])]
+        mute = [v for i, v in enumerate(graph.outputs) if not found.tells_something(i)]
         if 0 < len(mute) < len(graph.outputs) and found.subject:  # such an output matters only if a change feeds it
             affected = set(changes.downstream(graph, changes.changed_nodes(graph, found.subject.model.graph)))
             mute = [value for value in mute if value in affected]
@@ -225,6 +260,6 @@ class _Verifier:
             return None
         culprit, folder = trials.mismatch.culprit, self.options.save_repro
         if folder:
-            trials.judge.pieces.save_repro(culprit, Path(folder))
+            folder = trials.judge.pieces.save_repro(culprit, Path(folder))
         author = self.pair.authors.get(culprit.tensor)
         return Divergence(culprit.tensor, author, culprit.detail, str(folder) if folder else None)

@@ -1,14 +1,29 @@
-"""CumProd and GroupedMatMul."""
+"""ReduceProd, CumProd and GroupedMatMul."""
 
 import functools
+from collections.abc import Iterator
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, constant, inputs, need_dim, need_dtype, need_rank, options
+from onnxfix.graph import Builder, constant, dims, inputs, need_dim, need_dtype, need_rank, options
 from onnxfix.passes.kernels.normalization import working_type
 from onnxfix.passes.versions.common import INT64, PAST_THE_LAST, folded, reshaped
 from onnxfix.rewrite import rewrites
+
+_MOST_FACTORS = 16
+
+
+@rewrites("ReduceProd", opset=17)
+def multiply_out(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
+    """Multiply the few slices of a short axis one by one, as in the product of a shape, which is exact for integers."""
+    (x,), given = inputs(node, 1), options(node, axes=None, keepdims=1)
+    axes, shape = given.axes or list(range(len(dims(x) or ()))), dims(x) or ()
+    sizes = [shape[axis] for axis in axes] if shape else [None]
+    if need_dtype(x).is_integer() and all(isinstance(size, int) and 0 < size <= _MOST_FACTORS for size in sizes):
+        for axis in axes:
+            x = functools.reduce(op.Mul, [op.Slice(x, [at], [at + 1], [axis]) for at in range(need_dim(x, axis))])
+        yield x if given.keepdims else op.Squeeze(x, axes)
 
 
 @rewrites("CumProd", opset=26)

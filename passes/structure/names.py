@@ -63,6 +63,17 @@ def rename_duplicate_values(context: Context) -> Iterator[Defect]:
             value.name = unaccepted.get(value.name, value.name)
 
 
+@repairs(Stage.STRUCTURE)
+def drop_repeated_definitions(context: Context) -> Iterator[Defect]:
+    """Keep the last of two functions, or of a node's attributes, that have one name.
+
+    Merging models leaves such functions. Where the two differ, the choice is a guess and needs `--allow-lossy`.
+    """
+    for what, differs in context.model.meta.get(marks.REPETITIONS, ()):
+        loss = "the definitions differ, and the last one is taken" if differs else None
+        yield Defect(Problem("names", f"{what} is defined twice"), mend=lambda: None, loss=loss, is_forced=True)
+
+
 @repairs(Stage.STRUCTURE, order=1)
 def rename_shadowing_values(context: Context) -> Iterator[Defect]:
     """Rename the value inside the subgraph, so that it no longer hides the outer one.

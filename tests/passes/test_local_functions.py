@@ -1,5 +1,6 @@
 """Local functions and subgraphs, through repairs and opset moves."""
 
+import numpy as np
 import onnx
 import pytest
 
@@ -178,3 +179,14 @@ def test_scatter_stays_on_the_gpu_wherever_it_is(where, release, tmp_path):
     assert opset(result) == 15
     onnx.save(result, tmp_path / "model.onnx")
     assert release(OLD).place(tmp_path / "model.onnx", "cuda").stranded == {}
+
+
+def test_a_corrected_declaration_in_a_functions_subgraph_is_written():
+    function = """<domain: "local", opset_import: ["": 17]>
+    Pick (x, c) => (y) {
+      y = If (c) <then_branch = a () => (float[n] p) <float16[n] t> { t = Neg (x) p = Abs (t) },
+                  else_branch = b () => (float[n] q) { q = Relu (x) }>
+    }"""
+    model = with_functions("(float[n] x, bool c) => (float[n] y) { y = local.Pick (x, c) }", function)
+    x = np.array([-1, 2], "f4")
+    assert_same(run(repaired(model, "cpu"), {"x": x, "c": np.array(True)}), [np.abs(x)])

@@ -67,3 +67,9 @@ def test_a_model_that_cannot_come_down_does_not_go_up():
     result = onnxfix.repair(model, target="onnx@11", verify=False)
     assert not result.ok
     assert opset(result.model) == 17
+
+
+@pytest.mark.parametrize("node", ["Unsqueeze<axes = 0>(x)", "ReduceSum<axes = 0>(x)", "Squeeze<axis = 0>(x)"])
+def test_a_malformed_node_is_not_cured_by_moving_the_opset(node):
+    result = onnxfix.repair(parse(f"g (float[1, 3, 1] x) => (float[] y) {{ y = {node} }}", 13), verify=False)
+    assert not result.ok and not result.changed

@@ -33,8 +33,7 @@ def _is_padded_unevenly(axis: WindowAxis) -> bool:
 
 def _skips_the_start(axis: WindowAxis) -> bool:
     """ONNX Runtime splits a negative padding between both ends, where the standard has none."""
-    smallest: int = min(map(axis.same_total, axis.sizes))
-    return axis.is_same and smallest < -1 - (axis.auto_pad == "SAME_LOWER")
+    return axis.is_same and bool(min(map(axis.same_total, axis.sizes)) < -1 - (axis.auto_pad == "SAME_LOWER"))
 
 
 def _crops_unevenly(node: ir.Node) -> bool:
