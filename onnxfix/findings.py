@@ -78,7 +78,7 @@ def group(occurrences: Iterable[Occurrence], target: Target) -> tuple[Finding, .
 
 def _first_unaffected(problem: Problem, target: Target) -> str | None:
     providers = {runtime.provider for runtime in problem.runtimes & target.runtimes}
-    if "onnx" in providers:
+    if "onnx" in providers or problem.is_observed:
         return None
     last = max(runtime.release for runtime in problem.runtimes if runtime.provider in providers)
     return next((str(release) for release in RELEASES if release > last), None)

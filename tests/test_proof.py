@@ -126,6 +126,7 @@ def test_a_release_that_refuses_the_second_model_is_no_match(release):
     with Machines() as machines:
         report = commands.verify(old, new, RepairOptions(target=f"cpu@{OLD}"), VerifyOptions(prove=True), machines)
     assert report.exit_code == 1 and report.remaining[0].kind == "ir-version"
+    assert report.remaining[0].error.startswith("Unsupported model IR version") and not report.remaining[0].upgrade
 
 
 def test_shape_arithmetic_that_is_fused_after_placement_is_not_stranded(release, tmp_path):
@@ -133,7 +134,7 @@ def test_shape_arithmetic_that_is_fused_after_placement_is_not_stranded(release,
     sizes = " ".join(f"s{i} = Gather(s, i{i}) u{i} = Unsqueeze(s{i}, first)" for i in range(3))
     model = parse(
         f"g (float[a, b, c] x) => (float[] y) <{constants}, int64[1] first = {{0}}, int64[3] order = {{0, 2, 1}}>"
-        f"{{ r = Relu(x) t = Shape(r) s = Gather(t, order) {sizes} to = Concat<axis = 0>(u2, u1, u0) y = Reshape(r, to) }}"
+        f"{{ t = Shape(x) s = Gather(t, order) {sizes} to = Concat<axis = 0>(u2, u1, u0) y = Reshape(x, to) }}"
     )
     placement = release(NEWEST).place(saved(model, tmp_path / "m.onnx"), "cuda", save_as=tmp_path / "optimized.onnx")
     assert "Split" in ops(onnx.load(tmp_path / "optimized.onnx")) and placement.stranded == {}

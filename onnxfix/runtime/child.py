@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import time
@@ -19,11 +20,18 @@ _POLL_SECONDS = 0.05
 _LAUNCH = "import runpy, sys; sys.path = list(filter(None, sys.path)); runpy.run_path(sys.argv[1], run_name='__main__')"
 
 
+# What ONNX Runtime puts before the cause: a status code, the file's name, and a place in its source with a signature.
+_BOILERPLATE = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:"
+    r"|\S+\.(cc|cpp|h):\d+ [\w:<>,*& ]*::[\w~]+(<\w+>)?\([^()]*\)( const)?( \[with [^]]*\])? "
+)
+
+
 class RunFailure(Exception):
     """A call raised, or its process crashed, hung or outgrew its memory."""
 
     def __init__(self, message: str) -> None:
-        super().__init__(" ".join(message.split()))
+        super().__init__(_BOILERPLATE.sub("", " ".join(message.split())))
 
 
 class Child:

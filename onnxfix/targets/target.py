@@ -69,6 +69,7 @@ class Problem:
     effect: Effect = Effect.FAILS
     runtimes: frozenset[Runtime] = EVERYWHERE
     error: str = ""  # what ONNX Runtime would say
+    is_observed: bool = False  # in a run of one release, so nothing is known about the others
 
     def within(self, chosen: frozenset[Runtime]) -> "Problem":
         return replace(self, runtimes=self.runtimes & chosen)

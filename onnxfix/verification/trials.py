@@ -155,7 +155,9 @@ class Trials:
         effect, error = (
             (Effect.WRONG, outcome.detail) if isinstance(outcome, Judgement) else (Effect.FAILS, str(outcome))
         )
-        problem = Problem("optimizer-bug", message, effect, frozenset([machine.runtime(provider)]), error)
+        problem = Problem(
+            "optimizer-bug", message, effect, frozenset([machine.runtime(provider)]), error, is_observed=True
+        )
         advice = optimizers.way_around(works)
         if self.target.minds(problem):
             self.surprises.append(Occurrence(problem, "", reason=f"onnxfix knows no respelling; {advice}"))
@@ -168,7 +170,7 @@ class Trials:
         if (is_target or runtime.provider == "cpu") and self.foreseen(runtime) < effect:
             kind = kinds.recognise(str(failure)) if failure else "no-cuda-kernel"
             affected = frozenset([runtime]) if is_target else EVERYWHERE
-            problem = Problem(kind or "quirk", message, effect, affected, str(failure or ""))
+            problem = Problem(kind or "quirk", message, effect, affected, str(failure or ""), is_observed=True)
             self.surprises.append(Occurrence(problem, "", reason=_UNFORESEEN))
 
     def _compare_on_gpu(self, machine: Machine) -> None:
