@@ -231,3 +231,17 @@ def test_an_original_that_the_release_gets_wrong_is_no_reference():
 def test_a_tight_tolerance_is_not_blamed_on_the_optimizer():
     result = onnxfix.repair(FIXTURES / "networks" / "resnet.onnx", target="cpu", atol=0)
     assert result.ok and result.verification.passed
+
+
+def test_a_dequantized_lstm_in_a_chaotic_model_is_inconclusive():
+    rng = np.random.default_rng(0)
+    model = parse(
+        """g (float[t, n, 8] x) => (float[t, 1, n, 4] y) <float k = {3e6}, float[1] s = {0.1}, uint8[1] z = {128}> {
+            h = com.microsoft.DynamicQuantizeLSTM<hidden_size = 4>(x, w, r, "", "", "", "", "", s, z, s, z)
+            far = Mul(h, k) y = Sin(far) }""",
+        com_microsoft=1,
+    )
+    with_weights(model, w=rng.integers(0, 256, (1, 8, 16), np.uint8), r=rng.integers(0, 256, (1, 4, 16), np.uint8))
+    result = onnxfix.repair(model, target="onnx", allow_lossy=True)
+    assert result.ok and result.verification.verdict == "inconclusive"
+    assert "h is no longer quantized" in result.verification.summary

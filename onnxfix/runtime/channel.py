@@ -30,7 +30,9 @@ class _Unpickler(pickle.Unpickler):
 
 
 def send(stream: IO[bytes], message: object) -> None:
-    _Pickler(stream, protocol=4).dump(message)
+    pickler = _Pickler(stream, protocol=4)
+    pickler.fast = True  # the memo would keep a second copy of every array alive, on both sides
+    pickler.dump(message)
     stream.flush()
 
 

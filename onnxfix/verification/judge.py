@@ -32,6 +32,7 @@ class Judgement:
     detail: str = ""  # how it differs, or how it was compared if not directly
     culprit: Culprit | None = None
     ran: bool = True
+    doubt: str | None = None  # why a difference proves nothing
 
 
 class Judge:
@@ -74,28 +75,39 @@ class Judge:
     def _on_closer_look(
         self, misses: list[_Miss], error: float, tolerance: Tolerance, runner: Runner, provider: str, level: str
     ) -> Judgement:
-        share, may_be_chaos = tolerance.share, False
+        share, calm = tolerance.share, None
         if not tolerance.is_users:
             with contextlib.suppress(RunFailure):
                 allowed = [NOISE_FACTOR * noise for noise in self.reference.noise]
                 calm = [limit <= max(_CHAOTIC, 5 * self._tolerance.share) for limit in allowed]
                 share = max([share, *(limit for limit, is_calm in zip(allowed, calm, strict=True) if is_calm)])
                 misses = [m for m in misses if not (calm[m.output] and m.difference.error <= allowed[m.output])]
-                may_be_chaos = all(not calm[miss.output] or miss.difference.discrete for miss in misses)
             if not misses:
                 return Judgement(True, error, share, "within the model's own rounding noise")
 
         worst = max(misses, key=lambda miss: miss.difference.error)
-        culprit, checked_locally = None, False
-        if self.pieces:
-            with contextlib.suppress(RunFailure):
-                for index in dict.fromkeys([worst.feed, *(miss.feed for miss in misses)]):
-                    if culprit := self.pieces.first_culprit(index, runner, provider, level, tolerance):
-                        break
-                checked_locally = self.pieces.account_for({miss.output for miss in misses})
-        if may_be_chaos and checked_locally and not culprit:
-            count = len(self.pieces.tensors) if self.pieces else 0
-            detail = f"the model amplifies rounding errors, so its {count} rewritten tensors were compared one by one"
-            return Judgement(True, error, tolerance.share, detail)
         name = self.result.model.graph.outputs[worst.output].name
-        return Judgement(False, error, share, f"{name} {worst.difference.detail}", culprit)
+        mismatch = Judgement(False, error, share, f"{name} {worst.difference.detail}")
+        if self.pieces is None:
+            return mismatch
+        # Rounding can explain a miss in a chaotic output, and one in a shape or an integer.
+        steady = [miss for miss in misses if calm is None or calm[miss.output]]
+        is_explicable = calm is not None and all(miss.difference.discrete for miss in steady)
+        is_explicable = is_explicable and self.pieces.account_for({miss.output for miss in misses})
+        try:
+            feeds = dict.fromkeys([worst.feed, *(miss.feed for miss in misses)])
+            found = (self.pieces.first_culprit(feed, runner, provider, level, tolerance) for feed in feeds)
+            culprit = next(filter(None, found), None)
+        except RunFailure as failure:
+            if steady or not is_explicable:
+                return mismatch
+            doubt = f"the model amplifies rounding errors, and its rewrites could not be run one by one ({failure})"
+            return replace(mismatch, doubt=doubt)
+        if not is_explicable or (culprit and not culprit.is_dequantized):
+            return replace(mismatch, culprit=culprit)
+        if culprit:
+            doubt = f"{culprit.tensor} is no longer quantized and {culprit.detail}, which the model amplifies"
+            return replace(mismatch, doubt=doubt)
+        count = len(self.pieces.tensors)
+        detail = f"the model amplifies rounding errors, so its {count} rewritten tensors were compared one by one"
+        return Judgement(True, error, tolerance.share, detail)

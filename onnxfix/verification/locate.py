@@ -1,9 +1,11 @@
 """Checks each rewrite on its own, on tensors captured from the original, so that no error can travel or grow."""
 
+import contextlib
 import itertools
 import os
+import pickle
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +28,10 @@ from onnxfix.verification.subject import Subject
 NOISE_FACTOR = 4
 _REPRO_FILES = ("original.onnx", "repaired.onnx", "inputs.npz")
 _MOST_EXCUSED = 100  # times the tolerance, however sensitive a tensor is
+# These round to 8 bits inside, where no input can reproduce it, so a float twin has no tolerance to meet.
+_QUANTIZING_INSIDE = ("DynamicQuantizeLSTM", "QAttention")
+
+_Expectation = tuple[Feed, list[Any], list[float]]
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,7 @@ class Culprit:
     tensor: str
     detail: str
     feed: Feed
+    is_dequantized: bool = False  # it may differ only by the original's own rounding; no other tensor differs
 
 
 class Pieces:
@@ -42,7 +49,7 @@ class Pieces:
         assert reference.subject
         self._reference, self._original, self._result = reference, reference.subject, result
         self._stand_ins: dict[str, str] = {}  # a tensor's name -> the input that replaces it in the pieces
-        self._expectation = cache(self._run_original)
+        self._stored: dict[int, Path] = {}
         before, after = self._original.model.graph, result.model.graph
         shared = {value.name for node in after for value in node.outputs}
         self._cuts = {
@@ -52,6 +59,7 @@ class Pieces:
             if value.name and value.name in shared and stored_tensor(value) is None
             if isinstance(value.type, ir.TensorType) and is_numpy_type(value.type.dtype)
         }
+        self._dequantized = _rounded_inside(before) - _rounded_inside(after)
         self._changed = changes.changed_nodes(after, before)
         affected = changes.downstream(after, self._changed, lambda v: v.name in self._cuts)
         self.tensors = [value.name or "" for value in affected if value.name in self._cuts and is_used(value)]
@@ -71,19 +79,35 @@ class Pieces:
             return None
         local_feed, expected, noise = self._expectation(feed)
         actual = outputs_of(runner.run(self._paths[1], [local_feed], provider, level=level, exact_integers=True)[0])
+        suspect = None
         for name, got, want, sensitivity in zip(self.tensors, actual, expected, noise, strict=True):
             if not tolerance.accepts(got, want):
                 found = difference(got, want, tolerance.steps)
                 excused = NOISE_FACTOR * min(sensitivity, _MOST_EXCUSED * tolerance.share)
                 if tolerance.is_users or found.error > excused:
-                    return Culprit(name, found.detail, local_feed)
-        return None
+                    if name not in self._dequantized:
+                        return Culprit(name, found.detail, local_feed)
+                    suspect = suspect or Culprit(name, found.detail, local_feed, is_dequantized=True)
+        return suspect
 
     @cached_property
     def _paths(self) -> list[Path]:
         return [subject.write(self._cut(subject)) for subject in (self._original, self._result)]
 
-    def _run_original(self, index: int) -> tuple[Feed, list[Any], list[float]]:
+    def _expectation(self, feed: int) -> _Expectation:
+        """Kept on disk between uses, since a large model's tensors take gigabytes for each feed."""
+        if feed in self._stored:
+            with self._stored[feed].open("rb") as source:
+                stored: _Expectation = pickle.load(source)
+            return stored
+        made, path = self._run_original(feed), self._paths[0].with_suffix(f".{feed}.pickle")
+        with contextlib.suppress(OSError), path.open("wb") as sink:  # on a full disk, it is made again
+            pickle.dump(made, sink, pickle.HIGHEST_PROTOCOL)
+            sink.flush()
+            self._stored[feed] = path
+        return made
+
+    def _run_original(self, index: int) -> _Expectation:
         """The pieces' inputs for one of the reference's feeds, their outputs, and how rounding moves each."""
         runner, feed, path = self._reference.runner, self._reference.feeds[index], self._paths[0]
         assert runner
@@ -92,9 +116,9 @@ class Pieces:
             raise RunFailure("the original does not run with its tensors exposed")
         local_feed = feed | {stand_in: captured[name] for name, stand_in in self._stand_ins.items()}
         rng = np.random.default_rng(0)
-        shaken = {name: jitter(array, rng) for name, array in local_feed.items()}
-        calm, noisy = runner.run(path, [local_feed, shaken], level="none")
-        expected = outputs_of(calm)
+        # Apart, since the tensors of one run can take gigabytes.
+        (noisy,) = runner.run(path, [{name: jitter(array, rng) for name, array in local_feed.items()}], level="none")
+        expected = outputs_of(runner.run(path, [local_feed], level="none")[0])
         moved = noisy if isinstance(noisy, list) else expected
         return local_feed, expected, [difference(a, b).error for a, b in zip(moved, expected, strict=True)]
 
@@ -151,6 +175,10 @@ class Pieces:
             value.type = value.type or self._cuts[value.name or ""]
             declare(value, None)
         return model
+
+
+def _rounded_inside(graph: ir.Graph) -> set[str | None]:
+    return {value.name for node in graph if node.op_type in _QUANTIZING_INSIDE for value in node.outputs}
 
 
 def _only(tensor: str, pieces: ir.Model) -> onnx.ModelProto:

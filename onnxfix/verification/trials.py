@@ -32,6 +32,7 @@ class Trials:
     surprises: list[Occurrence] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     mismatch: Judgement | None = None
+    is_undecided: bool = False  # outputs differed in a way that a right result's could
     cuda: tuple[CudaProfile | None, CudaProfile | None] = (None, None)
 
     def on_cpu(self, machine: Machine) -> None:
@@ -49,7 +50,7 @@ class Trials:
         slack = 1 if machine.runner is self.judge.reference.runner else _OTHER_KERNELS
         plain = self._run(machine.runner, "cpu", "none", slack)
         optimized = plain if _differs(plain) else self._run(machine.runner, "cpu", "all", _OTHER_KERNELS)
-        if _matches(plain) and not _matches(optimized) and not _only_rounds_differently(optimized):
+        if _matches(plain) and _is_broken(optimized):
             self._blame_optimizer(machine, "cpu", optimized)
         self._record("matched-cpu", machine, optimized if isinstance(plain, RunFailure) else plain)
 
@@ -62,7 +63,7 @@ class Trials:
             self.claims.append(Claim("matched-cuda", machine.version, None, text, gpu))
         else:
             outcome = self._run(machine.runner, "cuda", "all", _OTHER_KERNELS)
-            if not _matches(outcome) and _matches(plain := self._run(machine.runner, "cuda", "none", _OTHER_KERNELS)):
+            if _is_broken(outcome) and _matches(plain := self._run(machine.runner, "cuda", "none", _OTHER_KERNELS)):
                 self._blame_optimizer(machine, "cuda", outcome)
                 outcome = plain
             self._record("matched-cuda", machine, outcome, gpu)
@@ -107,6 +108,11 @@ class Trials:
             remarks = filter(None, [where, None if error is None else f"max error {error:.0e}".replace("0e+00", "0")])
             text = f"outputs match on {place} ({', '.join(remarks)}{'; ' * bool(outcome.detail)}{outcome.detail})"
             self.claims.append(Claim(kind, machine.version, True, text, gpu, error, outcome.tolerance))
+            return
+        if isinstance(outcome, Judgement) and outcome.doubt:
+            text = f"not comparable on {place} ({where}): {outcome.doubt}"
+            self.claims.append(Claim(kind, machine.version, None, text, gpu))
+            self.is_undecided = True
             return
         cause = outcome.detail if isinstance(outcome, Judgement) else str(outcome)
         # A fault that the report already lists is no news, unless the original ran where the result does not.
@@ -200,9 +206,11 @@ def _matches(outcome: Judgement | RunFailure) -> bool:
     return isinstance(outcome, Judgement) and outcome.matches
 
 
-def _only_rounds_differently(outcome: Judgement | RunFailure) -> bool:
-    """It misses the user's tolerance, but not onnxfix's own."""
-    return isinstance(outcome, Judgement) and outcome.error <= (outcome.tolerance or 0)
+def _is_broken(outcome: Judgement | RunFailure) -> bool:
+    """Beyond doubt, and not just by a tolerance of the user's that is tighter than onnxfix's own."""
+    if isinstance(outcome, RunFailure):
+        return True
+    return not (outcome.matches or outcome.doubt) and outcome.error > (outcome.tolerance or 0)
 
 
 def _differs(outcome: Judgement | RunFailure) -> bool:

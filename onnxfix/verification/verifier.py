@@ -229,6 +229,8 @@ class _Verifier:
             verdict = "failed"
         elif isinstance(found, str):
             verdict, texts = "unverified", [f"unverified: {found}", *texts]
+        elif trials.is_undecided:
+            verdict, texts = "inconclusive", ["inconclusive, so judge the outputs yourself", *texts]
         elif not any(claim.holds and claim.kind != "placed-cuda" for claim in trials.claims):
             verdict, texts = "unverified", ["unverified", *texts]
         elif doubt := self._doubt(found):
@@ -238,7 +240,12 @@ class _Verifier:
             trials.notes.append(f"Compared with {stand_in}, not with the original.")
         divergence = self._divergence(trials)
         return Verification(
-            verdict, "; ".join(texts), tuple(trials.claims), divergence, *trials.cuda, tuple(trials.notes)
+            verdict,
+            "; ".join(dict.fromkeys(texts)),
+            tuple(trials.claims),
+            divergence,
+            *trials.cuda,
+            tuple(trials.notes),
         )
 
     def _doubt(self, found: Reference) -> str | None:
