@@ -56,5 +56,8 @@ def _without_garbage_collection() -> Iterator[None]:
     try:
         yield
     finally:
+        if not gc.get_freeze_count():  # this makes the graph old at once, without a walk for each generation
+            gc.freeze()
+            gc.unfreeze()
         if was_enabled:
             gc.enable()

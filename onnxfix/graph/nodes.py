@@ -98,7 +98,7 @@ def wants(node: ir.Node, position: int) -> bool:
 
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
     found: list[ir.Graph] = []
-    for candidate in node.attributes.values():
+    for candidate in node.attributes.data.values():  # the plain dict; this is the hottest loop
         if candidate.type == ir.AttributeType.GRAPH and candidate.value is not None:
             found.append(candidate.value)
         elif candidate.type == ir.AttributeType.GRAPHS and candidate.value is not None:
@@ -110,9 +110,8 @@ def all_nodes(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:
     """Each node, then the nodes of its subgraphs."""
     for node in nodes:
         yield node
-        if node.attributes:
-            for graph in subgraphs(node):
-                yield from all_nodes(graph)
+        for graph in subgraphs(node):
+            yield from all_nodes(graph)
 
 
 def all_graphs(graph: ir.Graph) -> Iterator[ir.Graph]:

@@ -15,6 +15,7 @@ Array = NDArray[Any]
 Dim = int | str | None  # a size, the name of a dynamic size, or unknown
 
 CONTENTS = "onnxfix.contents"
+_TYPE_NAMES = {dtype: dtype.name.lower() for dtype in ir.DataType}
 _CONSTANT_ATTRIBUTES = {
     "value_float": np.float32,
     "value_floats": np.float32,
@@ -38,7 +39,7 @@ def rank(value: ir.Value | None) -> int | None:
 def type_name(value: ir.Value | None) -> str | None:
     """The type as the tables spell it: `float16`, `seq(tensor(int64))`. None for maps and unknown types."""
     kind = None if value is None else value.type
-    return kind.dtype.name.lower() if isinstance(kind, ir.TensorType) else _nested_type_name(kind)
+    return _TYPE_NAMES[kind.dtype] if isinstance(kind, ir.TensorType) else _nested_type_name(kind)
 
 
 def _nested_type_name(kind: object) -> str | None:
@@ -60,7 +61,8 @@ def stored_tensor(value: ir.Value | None) -> ir.TensorProtocol | None:
         return None
     ((name, found),) = node.attributes.items()
     if found.type == ir.AttributeType.TENSOR:
-        return found.as_tensor()
+        tensor: ir.TensorProtocol = found.value  # as_tensor() checks a protocol, which is slow
+        return tensor
     return ir.Tensor(np.array(found.value, _CONSTANT_ATTRIBUTES[name])) if name in _CONSTANT_ATTRIBUTES else None
 
 

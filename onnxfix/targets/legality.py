@@ -1,7 +1,7 @@
 """The one legality check: what goes wrong with a node, and where, according to the releases' own tables."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -10,7 +10,8 @@ import onnx_ir as ir
 
 from onnxfix.errors import Unsupported
 from onnxfix.graph import Builder, all_nodes, functions, op_name, schemas, stored_tensor, subgraphs, type_name
-from onnxfix.graph.nodes import release
+from onnxfix.graph.nodes import attribute_key, release
+from onnxfix.graph.values import value_key
 from onnxfix.targets.quirks import QUIRKS
 from onnxfix.targets.tables import RELEASES, Release, Schema, Table, newest_schema, table
 from onnxfix.targets.target import ORT, STANDARD, Effect, Problem, Runtime
@@ -22,6 +23,8 @@ _NEVER_FOLDED = frozenset(
 )
 _SAME_TYPE_VARIADICS = frozenset(["Concat", "Einsum", "Max", "Mean", "Min", "SequenceConstruct", "Split", "Sum"])
 _DEEPEST_INLINING = 4
+_CACHE_LIMIT = 5_000
+_bodies: dict[Hashable, list[Problem]] = {}  # networks repeat their layers
 
 
 class Signature(NamedTuple):
@@ -271,6 +274,22 @@ def _once_inlined(node: ir.Node, opset: int, missing: Problem, depth: int) -> li
     """ONNX Runtime replaces a node that has no kernel at all by its function body, so the body is what counts."""
     if not _can_inline(op_name(node), opset):
         return [missing]
+    operands = tuple((value_key(value), _provenance(value)) for value in node.inputs)
+    key = Signature.of(node, opset), node.version, attribute_key(node), operands, missing, depth
+    if key not in _bodies:
+        if len(_bodies) > _CACHE_LIMIT:
+            _bodies.clear()
+        _bodies[key] = _problems_of_body(node, opset, missing, depth)
+    return _bodies[key]
+
+
+def _provenance(value: ir.Value | None) -> tuple[bool, bool, bool]:
+    """Whether it is stored, computed, and computed at load."""
+    producer = value.producer() if value else None
+    return stored_tensor(value) is not None, producer is not None, producer is not None and _is_folded(producer)
+
+
+def _problems_of_body(node: ir.Node, opset: int, missing: Problem, depth: int) -> list[Problem]:
     op = Builder(opset)
     try:
         functions.expand(op, node)

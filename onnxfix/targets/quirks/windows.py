@@ -38,7 +38,7 @@ def _skips_the_start(axis: WindowAxis) -> bool:
 
 def _crops_unevenly(node: ir.Node) -> bool:
     pads = attribute(node, "pads", [])
-    return pads[: len(pads) // 2] != pads[len(pads) // 2 :] or attribute(node, "auto_pad", "").startswith("SAME")
+    return pads[: len(pads) // 2] != pads[len(pads) // 2 :] or str(attribute(node, "auto_pad")).startswith("SAME")
 
 
 QUIRKS = [
