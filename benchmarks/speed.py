@@ -5,6 +5,7 @@ usage: python -m benchmarks.speed weights | nodes | huge | rivals MODEL... | bat
 `rivals` needs onnxslim, onnxsim and polygraphy installed.
 """
 
+import contextlib
 import os
 import shutil
 import statistics
@@ -12,12 +13,15 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 ONNXFIX = [sys.executable, "-m", "onnxfix"]
 TINY = Path(__file__).parent.parent / "fixtures" / "cases" / "ir_version_too_new.onnx"
 REPEATS = 3
+TURNS = 30
 SLOW = 1.2
 
 
@@ -126,31 +130,36 @@ def batch(folder, out, zoo):
     print(f"speed-up: {one.seconds / two.seconds:.2f} (bar 1.5)")
 
 
+def fastest_runs(paths, feed):
+    """Seconds for each model's fastest run on one thread. They take turns, so that noise hits both."""
+    import onnxruntime as ort
+
+    options = ort.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    sessions = [ort.InferenceSession(path, options, providers=["CPUExecutionProvider"]) for path in paths]
+    turns = [[min(timeit.repeat(partial(s.run, None, feed), number=1)) for s in sessions] for _ in range(TURNS)]
+    return map(min, zip(*turns, strict=True))
+
+
 def latency(folder, out, zoo):
     import onnxfix
     from onnxfix import files
-    from onnxfix.runtime import RunFailure, Runner
     from onnxfix.verification import inputs
 
     ratios = {}
-    with Runner() as runner:
-        for path in sorted(Path(zoo).rglob("*.onnx")):
-            result = onnxfix.repair(path, verify=False)
-            if result.remaining and any("--block-size" in (finding.reason or "") for finding in result.remaining):
-                result = onnxfix.repair(path, verify=False, block_size=8)
-            repaired = result.save(out / path.name)
-            generator = inputs.Generator(files.read(path).load(), {}, seed=0)
-            for recipe in (inputs.Recipe(2, 16), inputs.Recipe(1, 16)):
-                feed = generator.feed(recipe)
-                try:
-                    runs = [[runner.latency(model, feed) for model in (path, repaired)] for _ in range(REPEATS)]
-                except RunFailure:
-                    continue
-                before, after = map(min, zip(*runs, strict=True))
+    for path in sorted(Path(zoo).rglob("*.onnx")):
+        result = onnxfix.repair(path, verify=False)
+        if any("--block-size" in (finding.reason or "") for finding in result.remaining):
+            result = onnxfix.repair(path, verify=False, block_size=8)
+        repaired = result.save(out / path.name)
+        generator = inputs.Generator(files.read(path).load(), {}, seed=0)
+        for recipe in (inputs.Recipe(2, 16), inputs.Recipe(1, 16)):
+            with contextlib.suppress(Exception):  # ONNX Runtime's errors have no common base
+                before, after = fastest_runs([path, repaired], generator.feed(recipe))
                 ratios[path.name] = after / before
                 break
-            else:
-                print(f"  {path.name}: the original does not run on the CPU")
+        else:
+            print(f"  {path.name}: does not run on this CPU")
     for name, ratio in ratios.items():
         if ratio > SLOW:
             print(f"  {name}: {ratio:.2f}")
