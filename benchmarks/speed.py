@@ -33,9 +33,9 @@ class Cost(NamedTuple):
         return f"{self.seconds:.2f} s, {self.mib:.0f} MiB"
 
 
-def once(command):
+def once(command, cwd=None):
     start = time.perf_counter()
-    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    process = subprocess.Popen(list(map(str, command)), cwd=cwd, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode not in ((0, 1) if "onnxfix" in command else (0,)):
@@ -51,7 +51,7 @@ def side_by_side(commands, outputs):
             shutil.rmtree(outputs, ignore_errors=True)
             outputs.mkdir()
             os.sync()
-            costs[name].append(once(command))
+            costs[name].append(once(command, outputs))  # some tools leave files where they run
     medians = {name: Cost(*map(statistics.median, zip(*runs, strict=True))) for name, runs in costs.items()}
     for name, cost in medians.items():
         print(f"  {name:28} {cost}")
@@ -171,7 +171,7 @@ def main(what="", *arguments):
     if measure is None:
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as folder:
-        measure(Path(folder), Path(folder) / "out", *arguments)
+        measure(Path(folder), Path(folder) / "out", *(Path(path).absolute() for path in arguments))
 
 
 if __name__ == "__main__":

@@ -15,7 +15,8 @@ INTRODUCTION = """\
 # Passes
 
 `python docs/generate.py` writes this page from the code. `onnxfix explain PASS` prints one entry, and `--skip PASS`
-turns a pass off. A pass that names operators is tried only on a node that the target rejects.
+turns a pass off, so that what it would repair remains a finding.
+A pass that names operators is tried only on a node that the target rejects.
 """
 
 

@@ -178,7 +178,8 @@ def _parse_text(path: Path, form: str) -> onnx.ModelProto:
         with warnings.catch_warnings(action="ignore"):  # onnx calls its own text format experimental
             proto: onnx.ModelProto = onnx.serialization.registry.get(form).deserialize_proto(text, onnx.ModelProto())
     except Exception as error:  # each parser has its own
-        detail = " ".join(str(error).split())[:200]
+        said = error.args[0].decode(errors="replace") if error.args and isinstance(error.args[0], bytes) else str(error)
+        detail = " ".join(said.split())[:200]
         raise OnnxfixError(f"{path} is not a model in the {form} format that its name promises: {detail}") from error
     return proto
 

@@ -30,7 +30,9 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def status(state: Status) -> str:
+def status(state: Status, runtime: str) -> str:
+    if state.effect == "stranded" and runtime.startswith("cpu"):  # the only nodes that are out of place there
+        return count(state.stranded, "copy node")
     return _EFFECTS.get(state.effect) or f"{count(state.stranded, 'node')} on the CPU"
 
 

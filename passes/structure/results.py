@@ -5,10 +5,10 @@ from functools import partial
 
 import onnx_ir as ir
 
-from onnxfix.graph import Editor, attribute, label, op_name, subgraphs, type_name
+from onnxfix.graph import Builder, Editor, attribute, label, op_name, subgraphs, type_name
 from onnxfix.graph.inference import Declaration, declare, declared
 from onnxfix.graph.nodes import ORIGIN, Origin
-from onnxfix.passes.kernels.type_ranges import FLOATS, ORDINARY, display_name, holds
+from onnxfix.passes.kernels.type_ranges import FLOATS, INTEGERS, ORDINARY, display_name, holds
 from onnxfix.passes.structure.stand_ins import promoted, same_kind
 from onnxfix.rewrite import Defect
 from onnxfix.targets import Problem
@@ -44,6 +44,10 @@ def branch_defects(editor: Editor, node: ir.Node) -> Iterator[Defect]:
         yield Defect(Problem("damaged", f"{node.op_type} does not fit its subgraph", error=_INFERENCE), label(node),
                      reason=reason)  # fmt: skip
         return
+    count = _element_type(node.inputs[0]) if op_name(node) == "Loop" and node.inputs else None
+    if count in INTEGERS and count != ir.DataType.INT64:
+        problem = Problem("element-type", f"Loop counts in {display_name(count)}, not int64", error="Type Error")
+        yield Defect(problem, label(node), partial(_widen_count, editor, node))
     for body, position, needed in _needed_types(node, bodies):
         if (actual := _element_type(body.outputs[position])) and actual != needed:
             message = f"a subgraph of {node.op_type} returns {display_name(actual)} for {display_name(needed)}"
@@ -51,6 +55,13 @@ def branch_defects(editor: Editor, node: ir.Node) -> Iterator[Defect]:
             loss = None if is_exact else "it guesses that the result was meant to be converted"
             mend = partial(_cast_result, editor, body, position, needed)
             yield Defect(Problem("element-type", message, error=_INFERENCE), label(node), mend, loss=loss)
+
+
+def _widen_count(editor: Editor, loop: ir.Node) -> None:
+    op = Builder(editor.opset)
+    count = op.Cast(loop.inputs[0], to=ir.DataType.INT64)
+    editor.insert(op.take(), before=loop)
+    editor.set_input(loop, 0, count)
 
 
 def _element_type(value: ir.Value | None) -> ir.DataType | None:

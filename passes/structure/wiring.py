@@ -10,7 +10,7 @@ from onnxfix.graph import Editor, all_nodes, label
 from onnxfix.graph.nodes import model_graphs
 from onnxfix.passes.structure.scopes import nested_graphs
 from onnxfix.rewrite import Context, Defect, Stage, repairs
-from onnxfix.targets import EVERYWHERE, ORT, STANDARD, Problem
+from onnxfix.targets import EVERYWHERE, ORT, STANDARD, Problem, legality
 
 _OUTER_OUTPUT = Problem(
     "wiring", "a subgraph returns an outer value", error="is an outer scope value being returned directly"
@@ -32,6 +32,7 @@ _SURPLUS = Problem(
     runtimes=ORT,
     error="Number of actual parameters cannot exceed number of formal parameters",
 )
+_BROKEN_SPARE = Problem("wrong-opset", "a function that nothing calls is invalid", error="Invalid input count for op")
 _LONGEST_LISTED_CYCLE = 8
 
 
@@ -89,6 +90,22 @@ def name_missing_values(context: Context) -> Iterator[Defect]:
                 yield Defect(_SURPLUS, label(node), reason=reason)
         for value in filter(_is_undefined, graph.outputs):
             yield Defect(_UNPRODUCED, value.name or "", reason="no node has an output of that name")
+
+
+@repairs(Stage.STRUCTURE, order=6)
+def drop_broken_unused_functions(context: Context) -> Iterator[Defect]:
+    """Remove a function that nothing calls and that holds an invalid node. It can keep the model from loading."""
+    model = context.model
+    called = {node.op_identifier() for graph in model_graphs(model) for node in graph} if model.functions else set()
+    for identifier, function in list(model.functions.items()):
+        nodes = () if identifier in called else all_nodes(function)
+        if any(_is_malformed(node, function.opset_imports.get(node.domain, 1)) for node in nodes):
+            yield Defect(_BROKEN_SPARE, function.name, partial(model.functions.pop, identifier))
+
+
+def _is_malformed(node: ir.Node, version: int) -> bool:
+    node.version = version
+    return legality.malformation(node) is not None
 
 
 def _is_undefined(value: ir.Value) -> bool:
