@@ -8,6 +8,8 @@ import onnx_ir as ir
 from onnxfix.graph.nodes import attribute
 from onnxfix.graph.values import dims
 
+_LONGEST_STRIDE = 2**16  # far beyond real ones; a damaged model's must not make the search endless
+
 
 @dataclass(frozen=True)
 class WindowAxis:
@@ -41,7 +43,7 @@ class WindowAxis:
     def sizes(self) -> range:
         """The size, or one for each way in which an unknown size can meet the stride."""
         first = self.extent if self.size is None else self.size
-        return range(first, first + (self.stride if self.size is None else 1))
+        return range(first, first + (min(self.stride, _LONGEST_STRIDE) if self.size is None else 1))
 
     def pads_at(self, size: int) -> tuple[int, int]:
         return self.split(max(self.same_total(size), 0)) if self.is_same else self.pads
