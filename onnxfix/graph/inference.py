@@ -9,7 +9,7 @@ from typing import NamedTuple
 import onnx
 import onnx_ir as ir
 
-from onnxfix.graph import arithmetic, contrib, ranks
+from onnxfix.graph import arithmetic, contrib, doubts, ranks
 from onnxfix.graph.nodes import all_graphs, all_nodes, all_values, attribute, attribute_key, op_name, subgraphs
 from onnxfix.graph.schemas import OpSchema, onnx_schema
 from onnxfix.graph.values import CONTENTS, Dim, contents, dims, shape_dims, stored_tensor, type_name, value_key
@@ -132,8 +132,20 @@ class _Walk:
 
     def node(self, node: ir.Node) -> None:
         annotations = self._outputs(node)
+        first = annotations[0].dims if annotations and not node.domain else None
+        disputed = doubts.disputed_axes(node, first) if first else []
+        is_unsteady = bool(disputed) or doubts.is_sized_by_data(node)
+        is_misinferred = bool(disputed) or (is_unsteady and doubts.reads(node, doubts.MISINFERRED))
         for position, value in enumerate(node.outputs):
-            self._annotate(value, annotations[position] if position < len(annotations) else _UNKNOWN)
+            kind, shape = annotations[position] if position < len(annotations) else _UNKNOWN
+            if disputed and shape:
+                shape = tuple(None if axis in disputed else size for axis, size in enumerate(shape))
+            if is_unsteady:
+                value.meta[doubts.UNSTEADY] = True
+            # Once all its sizes are known again, as behind a Reshape or a global pool, the doubt has ended.
+            if is_misinferred and not all(isinstance(size, int) for size in (shape if shape is not None else [None])):
+                value.meta[doubts.MISINFERRED] = True
+            self._annotate(value, Annotation(kind, shape))
         if node.outputs and node.inputs:
             known = arithmetic.evaluate(node) if self.evaluates else None
             if known is not None or CONTENTS in node.outputs[0].meta:
@@ -163,15 +175,17 @@ class _Walk:
         if declaration := declared(value):
             kind = kind or declaration.type
             if declaration.shape is not None:
-                shape = self._fill(shape, shape_dims(declaration.shape))
+                shape = self._fill(shape, shape_dims(declaration.shape), may_borrow=doubts.UNSTEADY not in value.meta)
         value.type, value.shape = kind, None if shape is None else ir.Shape(shape, frozen=True)
 
-    def _fill(self, inferred: tuple[Dim, ...] | None, stated: tuple[Dim, ...]) -> tuple[Dim, ...]:
+    def _fill(self, inferred: tuple[Dim, ...] | None, stated: tuple[Dim, ...], *, may_borrow: bool) -> tuple[Dim, ...]:
         if inferred is None:
             inferred = (None,) * len(stated)
         pairs = list(zip(inferred, stated, strict=False))
         if len(inferred) != len(stated) or any(isinstance(b, int) and a not in (None, b) for a, b in pairs):
             self.met_stale_size = True
+            return inferred
+        if not may_borrow:
             return inferred
         self.borrowed_size |= any(a is None and isinstance(b, int) for a, b in pairs)
         # A declared name is no evidence: exporters give one name to sizes that differ.
@@ -196,6 +210,8 @@ class _Walk:
 
     def _loop(self, body: ir.Graph, carried: list[Annotation]) -> list[Annotation]:
         counters = [Annotation(ir.TensorType(dtype), None) for dtype in (ir.DataType.INT64, ir.DataType.BOOL)]
+        for value in body.inputs[2:]:  # it may grow from one iteration to the next
+            value.meta[doubts.UNSTEADY] = True
         self.loop_depth += 1
         if self.loop_depth > _DEEPEST_REFINED_LOOP:
             carried = [Annotation(annotation.type, None) for annotation in carried]

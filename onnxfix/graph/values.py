@@ -15,6 +15,7 @@ Array = NDArray[Any]
 Dim = int | str | None  # a size, the name of a dynamic size, or unknown
 
 CONTENTS = "onnxfix.contents"
+_PLACEHOLDERS = ("", "*", "-1", "?", "None")
 _TYPE_NAMES = {dtype: dtype.name.lower() for dtype in ir.DataType}
 _CONSTANT_ATTRIBUTES = {
     "value_float": np.float32,
@@ -29,7 +30,12 @@ def dims(value: ir.Value | None) -> tuple[Dim, ...] | None:
 
 
 def shape_dims(shape: ir.Shape) -> tuple[Dim, ...]:
-    return tuple((dim if dim >= 0 else None) if isinstance(dim, int) else dim.value or None for dim in shape)
+    return tuple((dim if dim >= 0 else None) if isinstance(dim, int) else _name_of(dim) for dim in shape)
+
+
+def _name_of(dim: ir.SymbolicDim) -> str | None:
+    """Equal names promise equal sizes, but these only say that a size is dynamic."""
+    return None if dim.value in _PLACEHOLDERS else dim.value
 
 
 def rank(value: ir.Value | None) -> int | None:

@@ -7,7 +7,7 @@ from functools import cached_property
 import onnx_ir as ir
 
 from onnxfix.errors import MALFORMED, Unsupported
-from onnxfix.graph import Builder, Draft, Editor, dims, op_name, schemas, subgraphs, type_name
+from onnxfix.graph import Builder, Draft, Editor, dims, doubts, op_name, schemas, subgraphs, type_name
 from onnxfix.graph.nodes import release
 from onnxfix.rewrite.catalog import Catalog
 from onnxfix.rewrite.rules import ANY_OP, Pass
@@ -228,6 +228,8 @@ def _excess(node: ir.Node) -> str | None:
 def _flaw(node: ir.Node, draft: Draft) -> str | None:
     if any(value in node.outputs for new in draft.nodes for value in new.inputs):
         return "reads the node's own output"
+    if any(doubts.asks_for_size(new, doubts.MISINFERRED) for new in draft.nodes):
+        return "needs a size that ONNX Runtime infers wrongly, behind a Resize, an STFT or a pool with ceil_mode"
     for old, new in zip(node.outputs, draft.outputs, strict=True):
         if new is not None and (was := type_name(old)) and type_name(new) not in (None, was):
             return f"gives {type_name(new)} for {was}"

@@ -14,7 +14,7 @@ from onnxfix.graph.nodes import attribute_key, release
 from onnxfix.graph.values import value_key
 from onnxfix.targets.quirks import QUIRKS
 from onnxfix.targets.tables import RELEASES, Release, Schema, Table, newest_schema, table
-from onnxfix.targets.target import ORT, STANDARD, Effect, Problem, Runtime
+from onnxfix.targets.target import ORT, STANDARD, Effect, Problem, Runtime, runtimes
 
 _FOLDED = "onnxfix.folded"
 _NEVER_FOLDED = frozenset(
@@ -248,8 +248,9 @@ def _can_fold(node: ir.Node) -> bool:
         return False
     signature = Signature.of(node, node.version or 1)
     is_plain = all(name is not None and "(" not in name for name in signature.outputs)
-    # A float16 node upstream may lack the CPU kernel that folding needs.
-    return is_plain and (node.op_type == "Cast" or "float16" not in signature.inputs)
+    # A float16 node upstream may lack the CPU kernel that folding needs in some release.
+    has_kernel = Runtime("cpu", RELEASES[-1]) in _folding_runtimes(signature)
+    return is_plain and has_kernel and (node.op_type == "Cast" or "float16" not in signature.inputs)
 
 
 @cache
@@ -299,6 +300,9 @@ def _problems_of_body(node: ir.Node, opset: int, missing: Problem, depth: int) -
     inner = [p.within(missing.runtimes) for step in all_nodes(body) for p in problems(step, opset, depth + 1)]
     release(body)
     failing = frozenset().union(*(p.runtimes for p in inner if p.effect > Effect.STRANDED))
+    schema = schemas.onnx_schema(op_name(node), opset)
+    if schema and schema.has_function and schema.since_version not in schema.function_opset_versions:
+        failing |= missing.runtimes & runtimes(last="1.16")  # it looks only for a body of the operator's own version
     stranded = _stranded_on(inner) - failing
     message = f"{op_name(node)} is inlined into operators that have no CUDA kernel"
     return [missing.within(failing), Problem("no-cuda-kernel", message, Effect.STRANDED, stranded)]

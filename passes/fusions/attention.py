@@ -49,12 +49,16 @@ def decompose_attention(op: Builder, node: ir.Node) -> Outputs:
         bias = plus(op, heads.penalty(op, functools.reduce(op.Or, hidden), -math.inf, query), bias)
     raw = heads.scores(op, query, key, given.scale)
     capped = heads.capped(op, raw, given.softcap)
-    biased = plus(op, capped, bias)
-    weights = op.cast(op.Softmax(op.cast(biased, ir.DataType(given.softmax_precision or dtype)), axis=-1), dtype)
+    # A float16 mask often holds the lowest number, to which nothing negative can be added.
+    is_near_overflow = mask is not None and mask.dtype == dtype == ir.DataType.FLOAT16
+    wide = ir.DataType.FLOAT if is_near_overflow else dtype
+    biased = plus(op, op.cast(capped, wide), bias and op.cast(bias, wide))
+    precision = wide if is_near_overflow else ir.DataType(given.softmax_precision or dtype)
+    weights = op.cast(op.Softmax(op.cast(biased, precision), axis=-1), dtype)
     if bias is not None and (mask is not None or lengths is not None or given.left_window_size >= 0):
         weights = op.Where(_sees_a_key(op, bias), weights, 0.0)
     y = op.MatMul(weights, heads.for_each_head(op, op.cast(value, dtype), query))
-    stages = dict(enumerate([raw, capped, biased, weights]))
+    stages = dict(enumerate([raw, capped, op.cast(biased, dtype), weights]))
     return heads.merge_heads(op, y) if is_flat else y, key, value, stages.get(given.qk_matmul_output_mode)
 
 

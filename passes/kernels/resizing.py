@@ -49,6 +49,9 @@ def resize_by_gather(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
         raise Unsupported(f"onnxfix cannot resize {x.dtype.name.lower()} in mode {given.mode!r}")
     y: Term = x if given.mode == "nearest" else x.widened()
     for stretch in _by_scales(x, axes, scales) if sizes is None else _by_sizes(x, axes, sizes, given):
+        if given.antialias and given.mode != "nearest":  # the kernel then skips an axis that keeps its size
+            is_kept = const(op, stretch.new).Equal(const(op, stretch.old))
+            stretch = stretch._replace(scale=is_kept.Where(1.0, stretch.scale))
         position = _positions(stretch, given.coordinate_transformation_mode)
         if given.mode == "nearest":
             y = y.Gather(clamped(_nearest(position, given.nearest_mode).to(_INT64), stretch.old - 1), axis=stretch.axis)
@@ -75,7 +78,9 @@ def _by_sizes(x: Term, axes: list[int], sizes: Term, given: SimpleNamespace) -> 
     if given.keep_aspect_ratio_policy == "stretch":
         known, shape = contents(sizes.value), dims(x.value) or ()
         for position, axis in enumerate(axes):
-            if known is None or shape[axis] is None or known[position] != shape[axis]:
+            # Exporters copy the batch and the channels, but may give one name to a height and a width that differ.
+            is_comparable = isinstance(shape[axis], int) or (shape[axis] is not None and axis < 2)
+            if known is None or not is_comparable or known[position] != shape[axis]:
                 yield _Stretch(axis, x.size(axis), asked[axis], ratios[axis])
         return
     extreme = {"not_larger": "Min", "not_smaller": "Max"}[given.keep_aspect_ratio_policy]

@@ -11,7 +11,8 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, constant, dims, inputs, need_dtype, need_rank
+from onnxfix.graph import Builder, dims, inputs, need_dtype, need_rank
+from onnxfix.graph.values import contents
 from onnxfix.rewrite import Unsupported
 
 Size: TypeAlias = "int | Term"  # a Term here is an int64 scalar
@@ -85,10 +86,11 @@ class Term:
 
     def element(self, position: int) -> Size:
         """One element of an integer tensor, which is a number if the tensor is constant."""
-        known = constant(self.value)
-        if known is not None:
+        known = contents(self.value)
+        if known is not None and not isinstance(known.flat[position], str | None):
             return int(known.flat[position])
-        return self.Reshape([-1]).Gather(np.int64(position)).to(ir.DataType.INT64)
+        # The optimizer would fuse Gathers or Slices into a Split, and copy the tensor between devices for it.
+        return self.Reshape([-1]).GatherElements(np.array([position])).Reshape([]).to(ir.DataType.INT64)
 
     def to(self, dtype: ir.DataType) -> "Term":
         return Term(self.op, self.op.cast(self.value, dtype))

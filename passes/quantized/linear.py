@@ -124,8 +124,9 @@ def decompose_dynamic_quantize(op: Builder, node: ir.Node) -> Outputs:
     (x,) = inputs(node, 1)
     if any(op_name(reader) in _INTEGER_PRODUCTS for reader in node.outputs[0].consumers()):
         op.lossy(LEAVES_INTEGER_KERNELS)
-    lowest = op.Min(op.ReduceMin(x, keepdims=0), 0.0)
-    span = op.Sub(op.Max(op.ReduceMax(x, keepdims=0), 0.0), lowest)
+    with_zero = op.Concat(op.Reshape(x, [-1]), [0.0], axis=0)  # the range includes 0, and so is never empty
+    lowest = op.ReduceMin(with_zero, keepdims=0)
+    span = op.Sub(op.ReduceMax(with_zero, keepdims=0), lowest)
     scale = op.Where(op.Greater(span, 0.0), op.Div(span, 255.0), 1.0)
     zero_point = op.QuantizeLinear(op.Neg(lowest), scale)
     return op.QuantizeLinear(x, scale, zero_point), scale, zero_point

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Editor, all_nodes, consumers
+from onnxfix.graph import Builder, Editor, all_nodes, consumers, rank
 from onnxfix.rewrite import Context
 
 ELIMINATED = ("Identity", "Dropout")  # gone by the time that a fusion looks
@@ -35,9 +35,9 @@ def chain(node: ir.Node, transparent: Sequence[str]) -> list[ir.Node]:
     return found[1:] or found
 
 
-def shield(editor: Editor, node: ir.Node) -> None:
+def shield(editor: Editor, node: ir.Node, position: int = 0) -> None:
     """An Identity would be eliminated first. A Concat of one tensor stays, and has kernels for every type."""
-    op = Builder(editor.opset)
-    copy = op.Concat(node.inputs[0], axis=0)
+    op, x = Builder(editor.opset), node.inputs[position]
+    copy = op.Reshape(op.Concat(op.Reshape(x, [1]), axis=0), []) if rank(x) == 0 else op.Concat(x, axis=0)
     editor.insert(op.take(), before=node)
-    editor.set_input(node, 0, copy)
+    editor.set_input(node, position, copy)

@@ -5,7 +5,7 @@ from functools import partial
 
 import onnx_ir as ir
 
-from onnxfix.graph import all_graphs, consumers, dims, marks, type_name
+from onnxfix.graph import all_graphs, all_nodes, consumers, dims, doubts, marks, origin, type_name
 from onnxfix.graph.inference import Declaration, declare, declared, trial_dims
 from onnxfix.graph.nodes import all_values
 from onnxfix.graph.values import Dim, shape_dims
@@ -85,6 +85,21 @@ def drop_outer_declarations(context: Context) -> Iterator[Defect]:
         for name, dtype in stated:
             if actual.get(name) not in (None, dtype):
                 yield Defect(_TYPE, name, mend=lambda: None)  # the IR has no place for them
+
+
+@repairs(Stage.TIDY, order=2)
+def forget_example_sizes(context: Context) -> Iterator[Defect]:
+    """Drop the declared sizes that depend on the data, if a rewrite asks for one: ONNX Runtime would believe them."""
+    graph = context.model.graph
+    if any(origin(node) and doubts.asks_for_size(node, doubts.UNSTEADY) for node in all_nodes(graph)):
+        outputs = set(graph.outputs)
+        for value in all_values(graph):
+            declaration, stated = declared(value), _declared_dims(value)
+            if declaration and stated and doubts.UNSTEADY in value.meta and value not in outputs:
+                pairs = zip(stated, dims(value) or [None] * len(stated), strict=False)
+                sizes = [None if isinstance(size, int) and size != actual else size for size, actual in pairs]
+                declare(value, declaration._replace(shape=ir.Shape(sizes)))
+    yield from ()
 
 
 def _are_numbers(*kinds: ir.TypeProtocol | None) -> bool:

@@ -1,4 +1,4 @@
-"""Pads that the optimizer of some releases gets wrong. Every range was measured release by release."""
+"""Pads, and a Resize, that the optimizer of some releases gets wrong. Every range was measured release by release."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -11,6 +11,7 @@ from onnxfix.graph.nodes import release
 from onnxfix.graph.values import contents
 from onnxfix.passes.structure.chains import ELIMINATED, FUSED_AGAIN, chain, nodes_of, shield
 from onnxfix.passes.versions.padding import pads_of_every_axis
+from onnxfix.passes.versions.sampling import operands_of_every_axis
 from onnxfix.rewrite import Context, Defect, Stage, repairs
 from onnxfix.targets import ORT, Effect, Problem, runtimes
 
@@ -18,7 +19,7 @@ _NEVER_NEGATIVE = frozenset("Abs Exp HardSigmoid Relu Sigmoid Softmax Softplus".
 _HOLDS_TRANSPOSE_BACK = frozenset("Conv ConvTranspose Einsum Expand Flatten Gather Gemm MatMul Reshape".split())
 _IGNORED_AXES = Problem(
     "optimizer-bug",
-    "the optimizer may move a Transpose across a Pad without regard to its axes",
+    "the optimizer may move a Transpose across a Pad or Resize without regard to its axes",
     runtimes=ORT,
     error="indices element out of data bounds",
 )
@@ -39,14 +40,14 @@ def shield_pad_from_pooling(context: Context) -> Iterator[Defect]:
 
 
 @repairs(Stage.PATTERNS)
-def pad_every_axis(context: Context) -> Iterator[Defect]:
-    """List the padding of every axis, in place of the Pad's `axes`.
+def list_every_axis(context: Context) -> Iterator[Defect]:
+    """List the pads, scales or sizes of every axis, in place of `axes`.
 
-    Where it expects to save a Transpose, the optimizer of every release moves one across the Pad and permutes the
-    pads as if they were for all axes.
+    Where it expects to save a Transpose, the optimizer of every release moves one across a Pad or Resize, and permutes
+    those as if they were for all axes.
     """
     transposed: set[ir.Value | None] = set()
-    behind: list[ir.Node] = []  # the Pads that a Transpose can reach
+    behind: list[ir.Node] = []  # the Pads and Resizes that a Transpose can reach
     between = 0  # how many of them have another Transpose after them, to cancel it
     for node in all_nodes(context.model.graph):
         if node.op_type == "Transpose":
@@ -54,10 +55,16 @@ def pad_every_axis(context: Context) -> Iterator[Defect]:
             between = len(behind)
         elif node.op_type not in _HOLDS_TRANSPOSE_BACK and not transposed.isdisjoint(node.inputs):
             transposed.update(node.outputs)
-            if op_name(node) == "Pad" and any(node.inputs[3:]) and rank(node.inputs[0]) is not None:
+            if _names_axes(node) and rank(node.inputs[0]) is not None:
                 behind.append(node)
-    for pad in behind[:between]:
-        yield Defect(_IGNORED_AXES, label(pad), partial(_drop_axes, context.editor, pad))
+    for node in behind[:between]:
+        yield Defect(_IGNORED_AXES, label(node), partial(_drop_axes, context.editor, node))
+
+
+def _names_axes(node: ir.Node) -> bool:
+    if op_name(node) == "Resize":  # with a kept aspect ratio, the other axes cannot be listed
+        return bool(attribute(node, "axes")) and attribute(node, "keep_aspect_ratio_policy", "stretch") == "stretch"
+    return op_name(node) == "Pad" and any(node.inputs[3:])
 
 
 def _zero_padding(pad: ir.Node) -> list[int | None] | None:
@@ -113,10 +120,14 @@ def _may_be_negative(value: ir.Value | None) -> bool:
     return activation not in _NEVER_NEGATIVE
 
 
-def _drop_axes(editor: Editor, pad: ir.Node) -> None:
-    op = Builder(pad.version or editor.opset)
-    x, _, filler, _ = inputs(pad, 4)
+def _drop_axes(editor: Editor, node: ir.Node) -> None:
+    op = Builder(node.version or editor.opset)
+    x, _, filler, _ = inputs(node, 4)
     try:
-        editor.replace(pad, op.draft(pad, op.like(pad, [x, pads_of_every_axis(op, pad), filler])))
+        if node.op_type == "Pad":
+            results = op.like(node, [x, pads_of_every_axis(op, node), filler])
+        else:
+            results = op.like(node, operands_of_every_axis(op, node), axes=None)
+        editor.replace(node, op.draft(node, results))
     finally:
         release(op.take())

@@ -62,15 +62,24 @@ def _resized_axes(node: ir.Node) -> list[int]:
 
 
 def _resize_every_axis(op: Builder, node: ir.Node) -> Outputs | None:
-    x, roi, scales, sizes = (None if position and is_absent(v) else v for position, v in enumerate(inputs(node, 4)))
-    assert x is not None
     if attribute(node, "antialias") and attribute(node, "mode", "nearest") != "nearest":
         raise Unsupported("Resize has no antialias before opset 18")
     new = ("antialias", "axes", "keep_aspect_ratio_policy")
-    if sizes is not None and attribute(node, "keep_aspect_ratio_policy", "stretch") != "stretch":
-        scales, sizes = op.const(_scales_that_keep_the_ratio(node)), None
-    elif not attribute(node, "axes"):
+    if not (_keeps_the_ratio(node) or attribute(node, "axes")):
         return without(op, node, *new)
+    return op.like(node, operands_of_every_axis(op, node), **dict.fromkeys(new))
+
+
+def _keeps_the_ratio(node: ir.Node) -> bool:
+    return not is_absent(inputs(node, 4)[3]) and attribute(node, "keep_aspect_ratio_policy", "stretch") != "stretch"
+
+
+def operands_of_every_axis(op: Builder, node: ir.Node) -> list[ir.Value | None]:
+    """The inputs of a Resize that has neither `axes` nor a kept aspect ratio, and does the same."""
+    x, *given = inputs(node, 4)
+    roi, scales, sizes = (None if is_absent(value) else value for value in given)
+    if _keeps_the_ratio(node):
+        scales, sizes = op.const(_scales_that_keep_the_ratio(node)), None
     count, axes = need_rank(x), _resized_axes(node)
 
     def spread(given: ir.Value, others: ir.Value, halves: int = 1) -> ir.Value:
@@ -83,7 +92,7 @@ def _resize_every_axis(op: Builder, node: ir.Node) -> Outputs | None:
     roi = roi and spread(roi, op.const([0] * count + [1] * count, roi.dtype), halves=2)
     scales = scales and spread(scales, op.const([1.0] * count))
     sizes = sizes and spread(sizes, folded(op, op.Shape(x)))
-    return op.like(node, [x, roi, scales, sizes], **dict.fromkeys(new))
+    return [x, roi, scales, sizes]
 
 
 def _scales_that_keep_the_ratio(node: ir.Node) -> Array:

@@ -113,7 +113,7 @@ def test_narrowing_needs_the_flag(on_old_release, graph, loss):
 
 
 def test_an_int64_that_was_a_mask_narrows_exactly():
-    model = parse("g (bool[n] mask) => (int64[1] y) { wide = Cast <to = 7> (mask)  y = ArgMax (wide) }", opset=11)
+    model = parse("g (bool[3] mask) => (int64[1] y) { wide = Cast <to = 7> (mask)  y = ArgMax (wide) }", opset=11)
     fixed = repaired(model, OLD_TARGET)
     assert ops(fixed)["Cast"] == 1
     assert run(fixed, {"mask": np.array([False, True, True])})[0] == [1]

@@ -19,7 +19,11 @@ def _interpolated_axes(node: ir.Node) -> set[int]:
         return {axis for axis, factor in zip(axes, factors.flat, strict=False) if factor != 1}
     asked = contents(sizes)
     pairs = zip(axes, [] if asked is None else asked.ravel().tolist(), strict=False)
-    return {axis for axis, size in pairs if {type(size), type(shape[axis])} == {int} and size != shape[axis]}
+    fixed = {axis: size for axis, size in pairs if isinstance(size, int)}
+    changed = {axis for axis, size in fixed.items() if isinstance(shape[axis], int) and size != shape[axis]}
+    # A fixed size for a dynamic second axis, beside a fixed last axis that stays: those are the channels.
+    is_height = len(shape) == 4 and 1 in fixed and not isinstance(shape[1], int) and fixed.get(3, -1) == shape[3]
+    return changed | ({1} if is_height else set())
 
 
 def _has_negative_axes(node: ir.Node) -> bool:
@@ -29,6 +33,14 @@ def _has_negative_axes(node: ir.Node) -> bool:
 def _is_channels_last(node: ir.Node) -> bool:
     changed = _interpolated_axes(node)
     return rank(node.inputs[0]) == 4 and 1 in changed and changed <= {1, 2}
+
+
+def _is_cubic_behind_channels_last(node: ir.Node) -> bool:
+    producer = node.inputs[0].producer() if node.inputs[0] else None
+    is_moved = producer is not None and producer.op_type == "Transpose" and attribute(producer, "perm") == [0, 3, 1, 2]
+    is_draft = node.graph is None  # its readers are not known yet
+    cancels = is_draft or any(reader.op_type == "Transpose" for reader in node.outputs[0].consumers())
+    return attribute(node, "mode") == "cubic" and is_moved and cancels
 
 
 def _resizes_other_axes(node: ir.Node) -> bool:
@@ -110,6 +122,14 @@ QUIRKS = [
         Effect.FAILS,
         runtimes("cpu"),  # from 1.22 on it takes one that only grows
         lambda node: attribute(node, "mode") == "cubic" and _is_channels_last(node),
+        "with the corresponding outermost 2 scale values being 1 in the Resize operator",
+    ),
+    Quirk(
+        "Resize",
+        "the optimizer cancels the Transposes around a cubic Resize, which takes no channels-last image",
+        Effect.FAILS,
+        runtimes("cpu"),  # from 1.22 on it takes one that only grows
+        _is_cubic_behind_channels_last,
         "with the corresponding outermost 2 scale values being 1 in the Resize operator",
     ),
     Quirk(

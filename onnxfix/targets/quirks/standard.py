@@ -3,6 +3,8 @@
 Those of the CPU and of placement were measured in every release. Those of a running CUDA kernel follow from its source.
 """
 
+import itertools
+
 import numpy as np
 import onnx_ir as ir
 
@@ -71,6 +73,24 @@ def sums_no_products(matmul: ir.Node) -> bool:
     """Whether a batch of rows without elements meets a single matrix."""
     left, right = (dims(value) or () for value in matmul.inputs)
     return len(left) > 2 and len(right) == 2 and left[-1] == 0
+
+
+def _broadcasts_weights(norm: ir.Node) -> bool:
+    """Whether a scale or bias is known to have another size than the normalized axes."""
+    shape = dims(norm.inputs[0])
+    normalized = shape[attribute(norm, "axis", -1) :] if shape else (None,) * -attribute(norm, "axis", -1)
+    for weight in filter(None, map(dims, norm.inputs[1:])) if normalized else ():
+        pairs = itertools.zip_longest(reversed(weight), reversed(normalized), fillvalue=1)
+        if any(ours != theirs and (theirs == 1 or (ours == 1 and isinstance(theirs, int))) for ours, theirs in pairs):
+            return True
+    return False
+
+
+def _broadcasts_beyond_rows(norm: ir.Node) -> bool:
+    """All but the form of adaptive layer normalization: weights of one shape, with three axes like the input."""
+    x, scale, *bias = (dims(value) or () for value in norm.inputs if value is not None)
+    is_adaptive = len(x) == len(scale) == 3 and scale[-1] != 1 and attribute(norm, "axis", -1) in (-1, 2)
+    return _broadcasts_weights(norm) and not (is_adaptive and bias in ([], [scale]))
 
 
 def _is_complex(node: ir.Node) -> bool:
@@ -185,6 +205,21 @@ QUIRKS = [
         runtimes("cuda"),
         lambda node: attribute(node, "training_mode"),
         "Training mode does not support BN opset 14 (or higher) yet",
+    ),
+    Quirk(
+        "LayerNormalization",
+        "a normalization cannot broadcast its scale or bias",
+        Effect.FAILS,
+        runtimes(last="1.20"),
+        _broadcasts_weights,
+        "Size of scale and bias (if provided) must match this",
+    ),
+    Quirk(
+        "LayerNormalization RMSNormalization",
+        "a normalization cannot broadcast its scale or bias",
+        Effect.FAILS,
+        runtimes(first="1.21", last="1.23"),
+        _broadcasts_beyond_rows,
     ),
     Quirk(
         "Expand",

@@ -1,0 +1,53 @@
+"""The sizes that neither onnx's inference nor a file's declarations can be trusted on. Rewrites bake sizes in."""
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfix.graph.nodes import attribute
+from onnxfix.graph.values import Dim, constant, dims
+from onnxfix.graph.windows import window_axes
+
+UNSTEADY = "onnxfix.unsteady"  # on a value whose sizes may differ from the declared ones in a model that runs
+MISINFERRED = "onnxfix.misinferred"  # on one for which ONNX Runtime infers a size that its kernels do not give
+_SIZED_BY_DATA = frozenset("Compress Loop NonMaxSuppression NonZero SequenceAt Unique".split())
+_POOLS = ("AveragePool", "LpPool", "MaxPool")
+
+
+def is_sized_by_data(node: ir.Node) -> bool:
+    """An exporter declares the size that its one example led to."""
+    if node.op_type in _SIZED_BY_DATA:
+        return True
+    if node.op_type == "TopK" and len(node.inputs) > 1 and constant(node.inputs[1]) is None:
+        return True
+    return reads(node, UNSTEADY)
+
+
+def reads(node: ir.Node, mark: str) -> bool:
+    return any(value is not None and mark in value.meta for value in node.inputs)
+
+
+def asks_for_size(node: ir.Node, mark: str) -> bool:
+    """ONNX Runtime answers that at load, from what it has inferred or been told."""
+    return node.op_type in ("Shape", "Size") and reads(node, mark)
+
+
+def disputed_axes(node: ir.Node, inferred: tuple[Dim, ...]) -> list[int]:
+    """The axes of the output on which onnx and a release of ONNX Runtime disagree."""
+    if node.op_type in _POOLS and attribute(node, "ceil_mode") and (node.version or 1) < 22:
+        windows = enumerate(window_axes(node), start=2)
+        return [axis for axis, window in windows if window.size is not None and window.may_start_in_padding]
+    if node.op_type == "STFT" and "onesided" not in node.attributes:  # inference forgets that the default is 1
+        return [2]
+    if node.op_type not in ("Resize", "Upsample"):
+        return []
+    # The kernel multiplies in float32: 10 times 0.7 is 7 there, and 6 in onnx.
+    given = node.inputs[1:2] if len(node.inputs) == 2 else node.inputs[2:3]
+    scales, before = constant(given[0]) if given else None, dims(node.inputs[0])
+    if scales is None or before is None or len(before) != len(inferred):
+        return []
+    axes = [axis % len(before) for axis in attribute(node, "axes") or range(len(before))]
+    return [
+        axis
+        for axis, scale in zip(axes, scales.flat, strict=False)
+        if isinstance(size := before[axis], int) and np.trunc(np.float32(scale) * np.float32(size)) != inferred[axis]
+    ]
