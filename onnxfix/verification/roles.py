@@ -79,7 +79,7 @@ def _demanded_sizes(value: ir.Value, depth: int = 0) -> Iterator[tuple[int, int]
     for node, position in value.uses():
         weight = stored_tensor(node.inputs[1]) if position == 0 and len(node.inputs) > 1 else None
         shape = weight.shape.numpy() if weight is not None else ()
-        if node.op_type in _SHAPE_KEEPERS and position == 0 and depth < _FARTHEST:
+        if node.op_type in _SHAPE_KEEPERS and position == 0 and node.outputs and depth < _FARTHEST:
             yield from _demanded_sizes(node.outputs[0], depth + 1)
         elif node.op_type in ("Conv", "FusedConv") and len(shape) > 2:
             yield 1, shape[1] * attribute(node, "group", 1)
