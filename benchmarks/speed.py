@@ -130,15 +130,15 @@ def batch(folder, out, zoo):
     print(f"speed-up: {one.seconds / two.seconds:.2f} (bar 1.5)")
 
 
-def fastest_runs(paths, feed):
-    """Seconds for each model's fastest run on one thread. They take turns, so that noise hits both."""
+def slowdown(paths, feed):
+    """The second model's latency over the first's, on one thread: a ratio per turn, as the machine's pace drifts."""
     import onnxruntime as ort
 
     options = ort.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     sessions = [ort.InferenceSession(path, options, providers=["CPUExecutionProvider"]) for path in paths]
     turns = [[min(timeit.repeat(partial(s.run, None, feed), number=1)) for s in sessions] for _ in range(TURNS)]
-    return map(min, zip(*turns, strict=True))
+    return statistics.median(after / before for before, after in turns)
 
 
 def latency(folder, out, zoo):
@@ -155,8 +155,7 @@ def latency(folder, out, zoo):
         generator = inputs.Generator(files.read(path).load(), {}, seed=0)
         for recipe in (inputs.Recipe(2, 16), inputs.Recipe(1, 16)):
             with contextlib.suppress(Exception):  # ONNX Runtime's errors have no common base
-                before, after = fastest_runs([path, repaired], generator.feed(recipe))
-                ratios[path.name] = after / before
+                ratios[path.name] = slowdown([path, repaired], generator.feed(recipe))
                 break
         else:
             print(f"  {path.name}: does not run on this CPU")
