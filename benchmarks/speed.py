@@ -33,12 +33,12 @@ class Cost(NamedTuple):
         return f"{self.seconds:.2f} s, {self.mib:.0f} MiB"
 
 
-def once(command, cwd=None):
+def once(command, cwd, accepted):
     start = time.perf_counter()
     process = subprocess.Popen(list(map(str, command)), cwd=cwd, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode not in ((0, 1) if "onnxfix" in command else (0,)):
+    if process.returncode not in accepted:
         raise RuntimeError(f"{command} exited with {process.returncode}")
     return Cost(time.perf_counter() - start, usage.ru_maxrss / 1024)
 
@@ -51,7 +51,8 @@ def side_by_side(commands, outputs):
             shutil.rmtree(outputs, ignore_errors=True)
             outputs.mkdir()
             os.sync()
-            costs[name].append(once(command, outputs))  # some tools leave files where they run
+            accepted = (0, 1) if "onnxfix" in command else (0,)  # 1: findings remain
+            costs[name].append(once(command, outputs, accepted))  # some tools leave files where they run
     medians = {name: Cost(*map(statistics.median, zip(*runs, strict=True))) for name, runs in costs.items()}
     for name, cost in medians.items():
         print(f"  {name:28} {cost}")
@@ -101,12 +102,9 @@ def nodes(folder, out):
 
 
 def huge(folder, out):
-    make("wide", big := folder / "big.onnx", 40)
-    print(
-        "2.5 GiB of external weights, repaired and verified:",
-        once([*ONNXFIX, "repair", "--require-verified", big, out / "m.onnx"]),
-    )
-    subprocess.run([*ONNXFIX, "verify", "--require-verified", big, out / "m.onnx"], check=True)
+    make("wide", big := folder / "big.onnx", 33)  # the fewest layers that protobuf cannot hold
+    cost = once([*ONNXFIX, "repair", "--require-verified", big, out / "m.onnx"], folder, accepted=(0,))
+    print(f"2.06 GiB of external weights, repaired and verified: {cost}")
 
 
 def rivals(folder, out, *models):
