@@ -20,6 +20,7 @@ from onnxfix.graph.nodes import (
 from onnxfix.graph.values import (
     constant,
     dims,
+    may_be_empty,
     need_constant,
     need_dim,
     need_dtype,
@@ -45,6 +46,7 @@ __all__ = [
     "inputs",
     "is_used",
     "label",
+    "may_be_empty",
     "need_constant",
     "need_dim",
     "need_dtype",

@@ -42,6 +42,11 @@ def rank(value: ir.Value | None) -> int | None:
     return None if value is None or value.shape is None else len(value.shape)
 
 
+def may_be_empty(value: ir.Value | None) -> bool:
+    shape = dims(value)
+    return shape is None or not all(isinstance(size, int) and size > 0 for size in shape)
+
+
 def type_name(value: ir.Value | None) -> str | None:
     """The type as the tables spell it: `float16`, `seq(tensor(int64))`. None for maps and unknown types."""
     kind = None if value is None else value.type

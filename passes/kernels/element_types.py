@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Outputs, attribute, dims, inputs, op_name, schemas, subgraphs
+from onnxfix.graph import Builder, Outputs, attribute, inputs, may_be_empty, op_name, schemas, subgraphs
 from onnxfix.passes.kernels.type_ranges import FLOAT8, FLOATS, HALVES, INTEGERS, display_name, fits, holds
 from onnxfix.rewrite import Unsupported, rewrites
 from onnxfix.rewrite.rules import ANY_OP
@@ -220,9 +220,7 @@ def _restored(op: Builder, node: ir.Node, result: ir.Value, dtype: ir.DataType) 
 
 def _with_empty_set_of(op: Builder, node: ir.Node, result: ir.Value, dtype: ir.DataType) -> ir.Value:
     """Reducing no elements gives the extreme of the type, which has to be that of the original type."""
-    shape = dims(node.inputs[0])
-    is_never_empty = shape is not None and all(isinstance(size, int) and size > 0 for size in shape)
-    if is_never_empty or result.dtype is None or not holds(result.dtype, dtype):
+    if not may_be_empty(node.inputs[0]) or result.dtype is None or not holds(result.dtype, dtype):
         return result
     lowest, highest = (0, 1) if dtype == _T.BOOL else (dtype.min, dtype.max)
     return op.Max(result, lowest) if op_name(node) == "ReduceMax" else op.Min(result, highest)

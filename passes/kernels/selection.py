@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, dims, options
+from onnxfix.graph import Builder, may_be_empty, options
 from onnxfix.passes.kernels.terms import TO_THE_END, Term, at_least, check_axis, count_to, operands
 from onnxfix.rewrite import Unsupported, rewrites
 
@@ -23,7 +23,7 @@ def find_extreme(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
 
     def by_top_k(y: Term) -> Term:
         order = {"axis": given.axis, "largest": node.op_type == "ArgMax"}
-        if all(isinstance(size, int) and size for size in dims(y.value) or [None]):
+        if not may_be_empty(y.value):
             found = Term(op, op.emit("TopK", [y.value, [1]], order, outputs=2)[1])
         else:  # without rows, the CPU's TopK divides by zero and kills its process, so an empty axis gets one
             shape = y.Shape()

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Operand, Outputs, attribute, constant, dims, need_dim, need_rank
+from onnxfix.graph import Builder, Operand, Outputs, attribute, constant, dims, may_be_empty, need_dim, need_rank
 from onnxfix.rewrite import Unsupported
 from onnxfix.rewrite.steps import Conversion
 
@@ -55,11 +55,6 @@ def size_of(op: Builder, x: ir.Value, axis: int) -> ir.Value:
     if shape and isinstance(size := shape[axis], int):
         return op.const([size])
     return op.Gather(op.Shape(x), [axis])
-
-
-def may_be_empty(x: ir.Value) -> bool:
-    shape = dims(x)
-    return shape is None or not all(isinstance(size, int) and size > 0 for size in shape)
 
 
 def reshaped(op: Builder, x: ir.Value, shape: Operand, *, like: ir.Value) -> ir.Value:

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Outputs, attribute, constant, dims, inputs, need_dim, need_rank, rank
+from onnxfix.graph import Builder, Outputs, attribute, constant, dims, inputs, may_be_empty, need_dim, need_rank, rank
 from onnxfix.graph.values import contents
 from onnxfix.passes.versions.common import (
     INT64,
@@ -11,7 +11,6 @@ from onnxfix.passes.versions.common import (
     axis_flags,
     folded,
     listed,
-    may_be_empty,
     reshaped,
     size_of,
     without,
