@@ -99,7 +99,8 @@ def test_arg_max_becomes_top_k_where_the_model_cannot_reach_opset_11():
         opset=13,
     )
     result, feeds = repaired(model, "cuda@1.17"), {"x": floats(3, 8), "axes": np.array([0])}
-    assert ops(result)["TopK"] == ops(result)["ReduceSum"] == 1 and "ArgMax" not in ops(result)
+    guard_against_no_rows = dict.fromkeys(["Shape", "Equal", "Cast", "Sub", "Concat", "Pad", "Slice"], 1)
+    assert ops(result) == {"TopK": 1, "ReduceSum": 1, **guard_against_no_rows}
     np.testing.assert_array_equal(run(result, feeds)[0], run(model, feeds)[0])
 
 
