@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, constant, options
-from onnxfix.passes.kernels.terms import Term, const, operands
+from onnxfix.graph.terms import Term, const, operands
 from onnxfix.rewrite import Unsupported, rewrites
 
 _INT64, _UINT64 = ir.DataType.INT64, ir.DataType.UINT64

@@ -5,8 +5,8 @@ import math
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, attribute, need_dim, need_dtype, options
+from onnxfix.graph.terms import TO_THE_END, Size, Term, const, count_to, operands
 from onnxfix.graph.windows import WindowAxis
-from onnxfix.passes.kernels.terms import TO_THE_END, Size, Term, const, count_to, operands
 from onnxfix.passes.kernels.windows import flat, need_window, padded, stated_pads
 from onnxfix.rewrite import Unsupported, rewrites
 

@@ -5,7 +5,7 @@ import math
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, need_dtype, options
-from onnxfix.passes.kernels.terms import Term, operands
+from onnxfix.graph.terms import Term, operands
 from onnxfix.rewrite import rewrites
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, attribute, constant, dims
-from onnxfix.passes.kernels.terms import Term, const, count_to, operands
+from onnxfix.graph.terms import Term, const, count_to, operands
 from onnxfix.rewrite import rewrites
 from onnxfix.targets.quirks.standard import emptied_axes, sums_no_products
 

@@ -4,8 +4,8 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, need_constant, need_dim, options
+from onnxfix.graph.terms import Term, check_axis, count_to, operands
 from onnxfix.graph.values import Array
-from onnxfix.passes.kernels.terms import Term, check_axis, count_to, operands
 from onnxfix.rewrite import Unsupported, rewrites
 
 _LARGEST_MATRIX = 4096 * 4098  # entries: a one-sided transform of 4096 samples, or 64 MiB in float32

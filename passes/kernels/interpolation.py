@@ -1,6 +1,6 @@
 """Weights of the interpolation filters, by a tap's distance from the sampled point."""
 
-from onnxfix.passes.kernels.terms import Term
+from onnxfix.graph.terms import Term
 
 RADII = {"linear": 1, "cubic": 2}
 

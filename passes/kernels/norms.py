@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, Outputs, options
-from onnxfix.passes.kernels.terms import Term, operands
+from onnxfix.graph.terms import Term, operands
 from onnxfix.passes.kernels.windows import sum_along
 from onnxfix.rewrite import Unsupported, rewrites
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, constant, need_dim, options
-from onnxfix.passes.kernels.terms import TO_THE_END, Size, Term, at_least, clamped, const, count_to, operands
+from onnxfix.graph.terms import TO_THE_END, Size, Term, at_least, clamped, const, count_to, operands
 from onnxfix.rewrite import Unsupported, rewrites
 
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, Outputs, attribute, wants
+from onnxfix.graph.terms import Size, Term, const, count_to, operands
 from onnxfix.graph.windows import WindowAxis
 from onnxfix.passes.kernels.norms import power, root
-from onnxfix.passes.kernels.terms import Size, Term, const, count_to, operands
 from onnxfix.passes.kernels.windows import Pads, flat, floor_pads, need_window, padded, stated_pads, window_means
 from onnxfix.rewrite import Unsupported, rewrites
 

@@ -8,9 +8,9 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, constant, dims, options
+from onnxfix.graph.terms import Size, Term, check_axis, clamped, const, count_to, operands
 from onnxfix.graph.values import contents
 from onnxfix.passes.kernels.interpolation import RADII, filter_weight
-from onnxfix.passes.kernels.terms import Size, Term, check_axis, clamped, const, count_to, operands
 from onnxfix.rewrite import Unsupported, rewrites
 
 _FLOAT, _INT64 = ir.DataType.FLOAT, ir.DataType.INT64

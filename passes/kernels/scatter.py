@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, attribute, constant, need_dim
-from onnxfix.passes.kernels.terms import TO_THE_END, Size, Term, check_axis, const, count_to, operands
+from onnxfix.graph.terms import TO_THE_END, Size, Term, check_axis, const, count_to, operands
 from onnxfix.rewrite import Unsupported, rewrites
 
 _LARGEST_MAP = 2**22  # rows; the map is stored in the model

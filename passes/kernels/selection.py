@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, may_be_empty, options
-from onnxfix.passes.kernels.terms import TO_THE_END, Term, at_least, check_axis, count_to, operands
+from onnxfix.graph.terms import TO_THE_END, Term, at_least, check_axis, count_to, operands
 from onnxfix.rewrite import Unsupported, rewrites
 
 _INT64 = ir.DataType.INT64

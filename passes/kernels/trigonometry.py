@@ -9,7 +9,7 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from onnxfix.graph import Builder
-from onnxfix.passes.kernels.terms import Term, operands
+from onnxfix.graph.terms import Term, operands
 from onnxfix.rewrite import rewrites
 
 _HUGE = 2.0**28  # beyond it, x * x + 1 rounds to x * x even in float64

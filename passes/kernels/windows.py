@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from onnxfix.graph.terms import TO_THE_END, Size, Term, at_least
 from onnxfix.graph.windows import WindowAxis, window_axes
-from onnxfix.passes.kernels.terms import TO_THE_END, Size, Term, at_least
 from onnxfix.rewrite import Unsupported
 
 Pads = list[tuple[Size, Size]]  # before and behind each spatial axis

@@ -11,9 +11,10 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, dims, inputs, need_dtype, need_rank
-from onnxfix.graph.values import contents
-from onnxfix.rewrite import Unsupported
+from onnxfix.errors import Unsupported
+from onnxfix.graph.builder import Builder
+from onnxfix.graph.nodes import inputs
+from onnxfix.graph.values import contents, dims, need_dtype, need_rank
 
 Size: TypeAlias = "int | Term"  # a Term here is an int64 scalar
 TO_THE_END = 2**63 - 1
