@@ -3,15 +3,13 @@
 import contextlib
 import glob
 import posixpath
-import re
 from collections.abc import Callable, Iterator
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from onnxfix import folders
 from onnxfix.errors import OnnxfixError
 
-_ADDRESS = re.compile(r"hf://(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>[^/]+))?(?:/(?P<path>.*?))?/*")
 _OTHER_FRAMEWORKS = "*.safetensors *pytorch_model*.bin *.pt *.pth *.ckpt *.h5 *.msgpack *.ot *.gguf *.tflite".split()
 
 
@@ -22,7 +20,7 @@ def is_address(given: object) -> bool:
 def fetch_model(address: str, data_locations: Callable[[Path], set[str]]) -> Path:
     """Download one model and the data files that it names."""
     with _repository(address) as (hub, repo, path):
-        listed = hub.list_repo_files(**repo)
+        listed = _files_of(hub, repo)
         inside = [
             name for name in listed if name.startswith(f"{path}/" if path else "") and folders.is_model(Path(name))
         ]
@@ -45,17 +43,42 @@ def fetch_folder(address: str) -> Path:
         return Path(hub.snapshot_download(allow_patterns=wanted, ignore_patterns=_OTHER_FRAMEWORKS, **repo)) / path
 
 
+def blob_folders(folder: Path) -> list[Path]:
+    """Where the links in a folder of the cache lead: to its repository's blobs, or to those that all share."""
+    for snapshots in folder.parents:
+        if snapshots.name == "snapshots" and "--" in snapshots.parent.name:
+            return [snapshots.parent / "blobs", snapshots.parent.parent / "blobs"]
+    return []
+
+
+def _files_of(hub: Any, repo: dict[str, Any]) -> list[str]:
+    """The repository's files or, if the Hub does not answer, those that are cached."""
+    try:
+        return list(hub.list_repo_files(**repo))
+    except Exception as unanswered:
+        try:
+            cached = Path(hub.snapshot_download(local_files_only=True, ignore_patterns="*", **repo))
+        except FileNotFoundError:
+            raise unanswered from None
+        return [name.as_posix() for name in folders.walk(cached)]
+
+
 @contextlib.contextmanager
 def _repository(address: str) -> Iterator[tuple[Any, dict[str, Any], str]]:
-    match = _ADDRESS.fullmatch(address)
-    if not match or ".." in (match["path"] or "").split("/"):
-        raise OnnxfixError(f"{address} is not of the form hf://owner/repo[@revision][/path]")
     try:
         import huggingface_hub
+        from huggingface_hub import parse_hf_uri
     except ImportError as error:
-        raise OnnxfixError("hf:// needs huggingface_hub. Install onnxfix with its [hub] extra") from error
+        raise OnnxfixError("hf:// needs a recent huggingface_hub. Install onnxfix with its [hub] extra") from error
+    malformed = f"{address} is not of the form hf://owner/repo[@revision][/path]"
     try:
-        yield huggingface_hub, {"repo_id": match["repo"], "revision": match["revision"]}, match["path"] or ""
+        uri = parse_hf_uri(address.rstrip("/"))
+    except ValueError as error:
+        raise OnnxfixError(malformed) from error
+    if uri.is_bucket or ".." in PureWindowsPath(uri.path_in_repo).parts:
+        raise OnnxfixError(malformed)
+    try:
+        yield huggingface_hub, {"repo_id": uri.id, "repo_type": uri.type, "revision": uri.revision}, uri.path_in_repo
     except OnnxfixError:
         raise
     except Exception as error:  # its HTTP library's errors share no base class with its own

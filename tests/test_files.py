@@ -20,7 +20,8 @@ from onnx import helper, numpy_helper
 
 import onnxfix
 from onnxfix.files import writing
-from tests.helpers import assert_same, dense, parse, random_feeds, repaired, run, saved, snapshot
+from onnxfix.runtime import RunFailure
+from tests.helpers import OLD, assert_same, dense, parse, random_feeds, repaired, run, saved, snapshot
 
 FEEDS = random_feeds(dense())
 EXPECTED = run(dense(), FEEDS)
@@ -410,3 +411,28 @@ def test_the_data_of_an_ir_model_is_protected_and_checked(tmp_path):
     (tmp_path / "w.bin").unlink()
     with pytest.raises(onnxfix.OnnxfixError, match=r"w\.bin is missing"):
         onnxfix.check(model)
+
+
+def with_data_key(folder, key, value):
+    path = saved(dense(8), folder / "m.onnx", save_as_external_data=True, location="data")
+    model = onnx.load(path, load_external_data=False)
+    model.graph.initializer[0].external_data.add(key=key, value=value)
+    path.write_bytes(model.SerializeToString())
+    return path
+
+
+@pytest.mark.parametrize(("key", "value"), [("basepath", "/elsewhere"), ("checksum", ""), ("prepacked_0", "k|0;4;0")])
+def test_a_data_key_that_a_release_refuses_is_dropped(tmp_path, release, key, value):
+    path = with_data_key(tmp_path, key, value)
+    with pytest.raises(RunFailure, match="model format error"):
+        release(OLD).place(path, "cpu")
+    result = onnxfix.repair(path, target=f"cpu@{OLD}", verify=False)
+    result.save(tmp_path / "out.onnx")
+    feeds = random_feeds(dense(8))
+    assert result.changed and result.ok
+    assert_same(release(OLD).run(tmp_path / "out.onnx", [feeds])[0], run(dense(8), feeds))
+
+
+def test_an_unknown_data_key_is_not_ignored(tmp_path):
+    with pytest.raises(onnxfix.OnnxfixError, match="unknown key 'compression'"):
+        onnxfix.check(with_data_key(tmp_path, "compression", "zstd"))

@@ -6,6 +6,7 @@ import tracemalloc
 import numpy as np
 import onnx
 import onnx_ir as ir
+import pytest
 from google.protobuf.message import DecodeError
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -95,3 +96,24 @@ def test_memory_follows_the_graph_not_the_weights(tmp_path):
     tracemalloc.stop()
     assert peak < source.stat().st_size / 4
     assert onnx.load(out).graph.initializer == model.graph.initializer
+
+
+START, END = b"\xa3\x06", b"\xa4\x06"  # of a group with the number 100
+
+
+def test_groups_are_skipped_as_protobuf_skips_them():
+    looks_like_weights = b"".join(wire.delimited(wire.RAW_DATA, [bytes(5000)]))
+    group = START + START + END + looks_like_weights + END
+    tensor = numpy_helper.from_array(np.arange(2000), "w").SerializeToString() + group
+    serialized = group + b"".join(wire.delimited(7, [group, *wire.delimited(5, [tensor])]))
+    skeleton = reading.without_weights(serialized)
+    assert not onnx.ModelProto.FromString(skeleton).graph.initializer[0].raw_data
+    assert put_back(skeleton, serialized) == onnx.ModelProto.FromString(serialized)
+
+
+@pytest.mark.parametrize("broken", [START, END, START + b"\xac\x06", START * 200 + END * 200], ids=range(4))
+def test_groups_are_refused_as_protobuf_refuses_them(broken):
+    with pytest.raises(DecodeError):
+        onnx.ModelProto.FromString(broken)
+    with pytest.raises(wire.WireError):
+        reading.without_weights(broken)

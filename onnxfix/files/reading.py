@@ -38,7 +38,7 @@ class Source:
     file: DataFile | None = None
     format: str = BINARY
     data_files: dict[str, DataFile] = field(default_factory=dict)
-    faults: list[tuple[str, str]] = field(default_factory=list)
+    faults: list[marks.FileFault] = field(default_factory=list)
 
     def load(self) -> ir.Model:
         try:
@@ -199,9 +199,9 @@ def _source(
         _stub_weights(proto, held, finder, file)
     except OnnxfixError as error:
         raise OnnxfixError(f"{name}: {error}") from error
-    faults = [(f"a data location {why}", location) for location, why in finder.awkward.items()]
+    faults = sorted(finder.faults)
     if file and form == BINARY and file.size > PROTOBUF_LIMIT:
-        faults.append(("the file is larger than protobuf's limit of 2 GiB", ""))
+        faults.append(marks.FileFault("the file is larger than protobuf's limit of 2 GiB", ""))
     return Source(name, proto.SerializeToString(), lambda: [_view(t) for t in held], file, form, finder.files, faults)
 
 

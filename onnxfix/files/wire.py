@@ -11,7 +11,7 @@ Piece = bytes | ir.TensorProtocol  # a tensor stands for its raw bytes
 
 RAW_DATA = 9
 DEEPEST = 100  # protobuf's own limit on nested messages
-_VARINT, _FIXED64, _LENGTH_DELIMITED, _FIXED32 = 0, 1, 2, 5
+_VARINT, _FIXED64, _LENGTH_DELIMITED, _START_GROUP, _END_GROUP, _FIXED32 = range(6)
 
 # The fields of onnx.proto that lead from a model to its dense tensors.
 _ROUTES = {
@@ -39,8 +39,10 @@ class Field(NamedTuple):
 
 
 def fields(buffer: Buffer, start: int, end: int) -> Iterator[Field]:
-    while start < end:
-        tag, position = _read_varint(buffer, start, end)
+    """A group, which ONNX does not use and protobuf keeps as unknown, is one field with all that it holds."""
+    position, groups = start, list[int]()
+    while position < end or groups:
+        tag, position = _read_varint(buffer, position, end)
         kind, payload = tag & 7, None
         if kind == _VARINT:
             _, position = _read_varint(buffer, position, end)
@@ -49,12 +51,17 @@ def fields(buffer: Buffer, start: int, end: int) -> Iterator[Field]:
             position = payload + length
         elif kind in (_FIXED64, _FIXED32):
             position += 8 if kind == _FIXED64 else 4
+        elif kind == _START_GROUP and len(groups) < DEEPEST:
+            groups.append(tag >> 3)
+        elif kind == _END_GROUP and groups[-1:] == [tag >> 3]:
+            groups.pop()
         else:
-            raise WireError(f"unknown wire type at byte {start}")
+            raise WireError(f"unexpected wire type in the field at byte {start}")
         if position > end:
             raise Truncated(f"{position - end:,} more bytes were expected")
-        yield Field(tag >> 3, start, payload, position)
-        start = position
+        if not groups:
+            yield Field(tag >> 3, start, payload, position)
+            start = position
 
 
 def edit_tensors(

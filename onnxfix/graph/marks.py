@@ -12,9 +12,18 @@ class Redefinition(NamedTuple):
     aliases: tuple[str, ...] = ()  # the new names of the other definitions
 
 
+class FileFault(NamedTuple):
+    """A way of storing weights that the ONNX Runtime releases from `first` to `last` refuse."""
+
+    message: str
+    where: str
+    first: str = "0.0"
+    last: str = "999.0"
+
+
 # On the model.
 PINNED_NAMES = "onnxfix.pinned_names"  # set[str]: values that its training graphs refer to
-FILE_FAULTS = "onnxfix.file_faults"  # list[tuple[str, str]]: (what, where); saving anew cures each
+FILE_FAULTS = "onnxfix.file_faults"  # list[FileFault]: saving anew cures each
 MISSPELLINGS = "onnxfix.misspellings"  # list[str]: what only onnx.checker refuses; saving anew cures each
 OUTER_TYPES = "onnxfix.outer_types"  # list[tuple[str, int]]: element types that subgraphs declare for outer values
 REPETITIONS = "onnxfix.repetitions"  # list[tuple[str, bool]]: what was defined twice, and whether differently

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from onnxfix.graph import all_nodes, label, marks, op_name, stored_tensor
 from onnxfix.graph.nodes import SMALL
 from onnxfix.rewrite import Context, Defect, Stage, repairs
-from onnxfix.targets import STANDARD, Problem
+from onnxfix.targets import EVERYWHERE, ORT, STANDARD, Problem, runtimes
 
 _EXTERNAL = Problem(
     "storage",
@@ -26,8 +26,9 @@ _SHAPE_INPUTS_FROM = dict.fromkeys(
 @repairs(Stage.STRUCTURE)
 def rewrite_storage(context: Context) -> Iterator[Defect]:
     """Write the weights to a data file beside the model."""
-    for fault, where in context.model.meta.get(marks.FILE_FAULTS, ()):
-        yield Defect(Problem("storage", fault), where, mend=lambda: None)
+    for fault in context.model.meta.get(marks.FILE_FAULTS, ()):
+        tolerant = ORT - runtimes(first=fault.first, last=fault.last)
+        yield Defect(Problem("storage", fault.message, runtimes=EVERYWHERE - tolerant), fault.where, mend=lambda: None)
 
 
 @repairs(Stage.STRUCTURE)
