@@ -10,7 +10,7 @@ import onnx_ir as ir
 from onnxfix import files, pipeline
 from onnxfix.errors import MALFORMED, OnnxfixError
 from onnxfix.files.bridge import quiet
-from onnxfix.graph import Editor
+from onnxfix.graph import Editor, schemas
 from onnxfix.options import PathLike, RepairOptions
 from onnxfix.rewrite import Context
 from onnxfix.rewrite.catalog import Catalog, built_in
@@ -33,6 +33,7 @@ class Job:
         with _without_garbage_collection(), quiet():
             source = files.read(model, options.data_root)
             working = source.load()
+            schemas.require_opset(working.opset_imports.get("", 1), source.name)
             context = Context(Editor(working), target, options.block_size, options.freeze_initializers)
             try:
                 log = pipeline.run(context, catalog, allow_lossy=options.allow_lossy)

@@ -5,13 +5,24 @@ from typing import Any
 
 import onnx
 
-from onnxfix.targets.tables import Parameter, Schema, short_type
+from onnxfix.errors import OnnxfixError
+from onnxfix.targets.tables import RELEASES, Parameter, Schema, short_type, table
 
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
 NEWEST_IR = onnx.IR_VERSION
 _LARGEST_VERSION = 2**31 - 1
 
 OpSchema = Any  # onnx.defs.OpSchema, whose type stubs lack half of it
+
+
+def require_opset(opset: int, model: str) -> None:
+    """An older onnx would read the nodes as older versions. An opset that no release knows is a finding instead."""
+    if NEWEST_OPSET < opset <= table(RELEASES[-1]).newest_opsets[""]:
+        raise OnnxfixError(
+            f"{model} imports opset {opset}, but the installed onnx {onnx.__version__} knows none beyond "
+            f"{NEWEST_OPSET}. Run `pip install --upgrade onnx`, or give onnxfix an environment of its own with "
+            "`uv tool install` or `pipx install`"
+        )
 
 
 @cache

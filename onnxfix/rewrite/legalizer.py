@@ -110,7 +110,7 @@ class Legalizer:
 
     def settle(self, node: ir.Node, trail: Trail = ()) -> Outcome:
         plain = best = self._carried(node, trail)
-        if plain.is_perfect or len(trail) >= _LONGEST_CHAIN:
+        if plain.is_perfect or len(trail) >= _LONGEST_CHAIN or not self._catalog.steps.understand(node):
             return plain
         op, reasons = op_name(node), []
         for rewrite in self._catalog.for_op(op):

@@ -10,6 +10,7 @@ from onnx.reference import ReferenceEvaluator
 
 from onnxfix.graph import schemas
 from onnxfix.rewrite.catalog import built_in
+from onnxfix.targets import RELEASES, table
 from tests.helpers import assert_same, ops, opset, parse, random_feeds, run
 from tests.passes.opsets import moved, obstacle
 
@@ -35,9 +36,10 @@ def by_reference(model, feeds):
 
 
 def test_every_operator_version_has_a_step():
-    """A new onnx fails this until someone has read what its new versions mean."""
-    steps = built_in().steps
-    assert [(op, v) for op in STANDARD_OPS for v in schemas.versions(op)[1:] if not steps.covers(op, v)] == []
+    """The table of a new release fails this until someone has read what the versions of its opsets mean."""
+    steps, newest = built_in().steps, table(RELEASES[-1]).newest_opsets[""]
+    versions = [(op, version) for op in STANDARD_OPS for version in schemas.versions(op)[1:] if version <= newest]
+    assert [pair for pair in versions if not steps.covers(*pair)] == []
 
 
 def test_every_step_is_for_a_version_that_exists():
