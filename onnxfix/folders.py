@@ -1,5 +1,7 @@
-"""Finds the models, and the files beside them, in a tree."""
+"""Finds the models and the files beside them in a tree, and makes room for new ones."""
 
+import os
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -40,3 +42,12 @@ def models_in(root: Path, without: Path | None = None) -> list[Path]:
     if models := sorted(filter(is_model, walk(root, without))):
         return models
     raise OnnxfixError(f"there is no .onnx file in {root}")
+
+
+def folder_beside(out: Path) -> tempfile.TemporaryDirectory[str]:
+    """A hidden folder from which a file can be renamed to `out`. Raises `OSError` if `out` cannot be written."""
+    # Renaming would replace a read-only file without asking, and root may write to any.
+    if out.is_file() and not out.is_symlink() and not (out.stat().st_mode & 0o222 and os.access(out, os.W_OK)):
+        raise PermissionError(None, "it is read-only")
+    nearest = next(folder for folder in out.absolute().parents if folder.exists())
+    return tempfile.TemporaryDirectory(prefix=STAGING_PREFIX, dir=nearest, ignore_cleanup_errors=True)

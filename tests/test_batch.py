@@ -1,10 +1,13 @@
+import errno
 import json
 import os
 import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 import onnx
 import pytest
@@ -220,3 +223,30 @@ def test_a_missing_python_is_one_message(zoo, tmp_path):
     with pytest.raises(onnxfix.OnnxfixError, match="no such interpreter"):
         onnxfix.repair_many(zoo, tmp_path / "out", python=tmp_path / "nothing")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_killed_worker_leaves_no_temporary_files(tmp_path, monkeypatch):
+    @onnxfix.rewrites("acme::Crash", opset=13)
+    def litter(op, node):
+        (tmp_path / "litter").write_text(tempfile.mkdtemp())
+        os._exit(1)
+
+    trapped(tmp_path / "in", ["Crash"])
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    earlier = tmp_path / "out" / ".onnxfix-scratch" / "of-a-killed-run"
+    earlier.mkdir(parents=True)
+    seen = []
+    options = {"verify": False, "passes": [litter], "on_progress": lambda *_: seen.append(earlier.exists())}
+    onnxfix.repair_many(tmp_path / "in", tmp_path / "out", **options)
+    assert seen == [False] and not Path((tmp_path / "litter").read_text()).exists()
+
+
+def test_a_full_disk_leaves_a_true_summary(cli, zoo, tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(shutil, "copy2", full)
+    monkeypatch.setattr(state.State, "record", full)
+    code, text, _ = cli("batch", zoo, tmp_path / "out", "--no-verify", "--jobs", 1, "--report", tmp_path / "r.html")
+    assert code == 2 and "2 models: 1 repaired, 1 ok; 1 other file not copied" in text
+    assert "3 models" not in (tmp_path / "r.html").read_text()

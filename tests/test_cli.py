@@ -124,5 +124,38 @@ def imported_by(*arguments):
 
 
 def test_help_imports_no_onnx_and_no_command_imports_the_runtime(tmp_path):
-    assert not imported_by("--help") & {"onnx", "onnx_ir", "numpy"}
+    for arguments in (["--help"], ["repair", "--help"], ["targets"], ["explain", "Unsupported model IR version: 11"]):
+        assert not imported_by(*arguments) & {"onnx", "onnx_ir", "numpy"}
     assert imported_by("repair", FUSED, tmp_path / "out.onnx") & {"onnx_ir", "onnxruntime", "onnxscript"} == {"onnx_ir"}
+
+
+@pytest.mark.parametrize("command", ["repair", "check", "verify", "batch"])
+def test_a_bare_command_prints_its_usage(cli, command):
+    code, _, err = cli(command)
+    assert code == 2 and "Usage:" in err and "Missing argument" in err
+
+
+@pytest.mark.parametrize("page", ["file/report.html", "read-only.html"])
+def test_an_unwritable_report_is_refused_before_anything_is_written(cli, tmp_path, page):
+    (tmp_path / "file").touch()
+    (tmp_path / "read-only.html").touch(0o444)
+    code, _, err = cli("repair", FUSED, tmp_path / "out.onnx", "--report", tmp_path / page)
+    assert code == 2 and "cannot write" in err
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["file", "read-only.html"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_a_report_that_fails_late_does_not_deny_the_model(cli, tmp_path):
+    (tmp_path / "r.html").symlink_to("/dev/full")
+    code, _, err = cli("repair", FUSED, tmp_path / "out.onnx", "--no-verify", "--report", tmp_path / "r.html")
+    assert code == 0 and "cannot write" in err and (tmp_path / "out.onnx").exists()
+
+
+def test_a_read_only_output_stays(cli, tmp_path):
+    (tmp_path / "out.onnx").touch(0o444)
+    code, _, err = cli("repair", FUSED, tmp_path / "out.onnx")
+    assert code == 2 and "read-only" in err and (tmp_path / "out.onnx").read_bytes() == b""
+
+
+def test_choices_take_any_case(cli):
+    assert json.loads(cli("check", FUSED, "--format", "JSON", "--device", "CPU").out)["exit_code"] == 1

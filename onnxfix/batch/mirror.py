@@ -3,6 +3,8 @@
 import contextlib
 import os
 import shutil
+import stat
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +19,8 @@ from onnxfix.batch.task import Task
 from onnxfix.errors import OnnxfixError
 from onnxfix.options import DEFAULT_TIME_LIMIT, PathLike, VerifyOptions, split, verification_of
 from onnxfix.report import Report
+
+_SCRATCH = f"{folders.STAGING_PREFIX}scratch"
 
 
 def repair_many(
@@ -55,8 +59,10 @@ def repair_many(
         with Machines() as machines:  # again, one message
             machines.require(checks)
     state = State(source, out, settings_digest(wanted, checks))
+    # Where a rerun finds what a killed run left, if ONNX Runtime can open that path.
+    scratch = out / _SCRATCH if str(out).isprintable() else None
     tasks = [
-        Task(name.as_posix(), source / name, out / name, wanted, checks, time_limit, _size(source / name))
+        Task(name.as_posix(), source / name, out / name, wanted, checks, time_limit, _size(source / name), scratch)
         for name in folders.models_in(source, without=out)
     ]
 
@@ -67,7 +73,8 @@ def repair_many(
         pending = [task for task in tasks if task.name not in outcomes]
         for task, outcome in cluster.run(pending, scheduler) if scheduler else local.run(pending, jobs or _cores()):
             if outcome.report.error is None:
-                state.record(task, outcome, stamps[task.name])
+                with contextlib.suppress(OSError):  # a full disk: without its record, the model is only done again
+                    state.record(task, outcome, stamps[task.name])
             outcomes[task.name] = outcome
             on_progress(outcome.report, len(outcomes), len(tasks))
         written = {path for outcome in outcomes.values() for path in outcome.written}
@@ -122,18 +129,24 @@ def _owning(out: Path) -> Iterator[None]:
     try:
         (out / folders.STATE_FOLDER).mkdir(parents=True, exist_ok=True)
         with FileLock(out / folders.STATE_FOLDER / "lock", timeout=0):
+            _clear_leftovers(out)
             try:
+                (out / _SCRATCH).mkdir(exist_ok=True)
                 yield
             finally:
-                for leftover in list(out.rglob(f"{folders.STAGING_PREFIX}*")):
-                    if leftover.is_dir():
-                        shutil.rmtree(leftover, ignore_errors=True)
-                    else:
-                        leftover.unlink(missing_ok=True)
+                _clear_leftovers(out)
     except Timeout as error:
         raise OnnxfixError(f"another onnxfix is writing to {out}") from error
     except OSError as error:
         raise OnnxfixError(f"cannot write to {out}: {error.strerror}") from error
+
+
+def _clear_leftovers(out: Path) -> None:
+    for leftover in list(out.rglob(f"{folders.STAGING_PREFIX}*")):
+        if leftover.is_dir():
+            shutil.rmtree(leftover, ignore_errors=True)
+        else:
+            leftover.unlink(missing_ok=True)
 
 
 def _copy_other_files(source: Path, out: Path, read: set[Path], needed: set[Path]) -> Iterator[Report]:
@@ -145,8 +158,9 @@ def _copy_other_files(source: Path, out: Path, read: set[Path], needed: set[Path
         try:
             if stamp(copy) is None or stamp(original) != stamp(copy):
                 copy.parent.mkdir(parents=True, exist_ok=True)
-                aside = copy.with_name(f"{folders.STAGING_PREFIX}copy")
-                shutil.copy2(original, aside)
-                aside.replace(copy)
+                with tempfile.TemporaryDirectory(prefix=folders.STAGING_PREFIX, dir=copy.parent) as folder:
+                    aside = Path(shutil.copy2(original, folder))
+                    aside.chmod(aside.stat().st_mode | stat.S_IWUSR)  # else Windows could not replace it next time
+                    aside.replace(copy)
         except OSError as error:
             yield Report(command="repair", source=name.as_posix(), error=f"cannot copy it: {error.strerror or error}")

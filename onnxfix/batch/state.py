@@ -13,7 +13,7 @@ import cloudpickle
 from onnxfix._version import __version__
 from onnxfix.batch.task import Outcome, Task
 from onnxfix.errors import OnnxfixError
-from onnxfix.folders import STATE_FOLDER, walk
+from onnxfix.folders import STAGING_PREFIX, STATE_FOLDER, walk
 from onnxfix.options import RepairOptions, VerifyOptions
 from onnxfix.report import as_json
 from onnxfix.targets import Target
@@ -89,7 +89,7 @@ class State:
         }
         path = self._path(task)
         path.parent.mkdir(exist_ok=True)
-        aside = path.with_suffix(".new")
+        aside = path.with_name(f"{STAGING_PREFIX}record")
         aside.write_text(json.dumps(content))
         aside.replace(path)
 
@@ -106,4 +106,7 @@ class State:
 
 
 def _stamps(root: Path, paths: Iterable[Path]) -> Stamps:
-    return {Path(os.path.relpath(path, root)).as_posix(): stamp(path) for path in paths}
+    def name(path: Path) -> Path:  # no relative path leads to another Windows drive
+        return Path(os.path.relpath(path, root)) if path.drive == root.drive else path
+
+    return {name(path).as_posix(): stamp(path) for path in paths}

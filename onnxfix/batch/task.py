@@ -30,6 +30,7 @@ class Task:
     checks: VerifyOptions | None
     time_limit: float
     size: int  # bytes, with the data files that are named after the model
+    scratch: Path | None = None  # for temporary files, in place of the system's folder
 
     @property
     def memory(self) -> int:

@@ -3,6 +3,7 @@
 import pickle
 import runpy
 import sys
+import tempfile
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -28,6 +29,7 @@ def handle(pickled: bytes, import_path: list[str]) -> "Outcome":
     from onnxfix.job import Job
 
     task: Task = pickle.loads(pickled)
+    tempfile.tempdir = str(task.scratch) if task.scratch else None
     try:
         job = Job.run(task.source, task.options)
         report, written = commands.repair_to_file(job, task.out, task.checks, _machines())

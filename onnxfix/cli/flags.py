@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from onnxfix import folders
 from onnxfix.errors import OnnxfixError
 
 
@@ -26,8 +27,8 @@ def _repair(*names: str, help: str, metavar: str | None = None) -> Any:
     return typer.Option(*names, help=help, metavar=metavar, rich_help_panel="Repair", show_default=False)
 
 
-def _verify(*names: str, help: str, metavar: str | None = None) -> Any:
-    return typer.Option(*names, help=help, metavar=metavar, rich_help_panel="Verification", show_default=False)
+def _verify(*names: str, help: str, **settings: Any) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel="Verification", show_default=False, **settings)
 
 
 Target = Annotated[
@@ -56,7 +57,9 @@ Seed = Annotated[int, _verify(help="The seed of generated inputs.")]
 Atol = Annotated[float | None, _verify(help="An absolute tolerance, in place of onnxfix's own.")]
 Rtol = Annotated[float | None, _verify(help="A relative tolerance, in place of onnxfix's own.")]
 Reference = Annotated[str | None, _verify(metavar="MODEL", help="Stands in for an original that cannot run.")]
-DeviceFlag = Annotated[Device, _verify(help="auto uses a GPU if there is one; cuda insists on it.")]
+DeviceFlag = Annotated[
+    Device, _verify(help="auto uses a GPU if there is one; cuda insists on it.", case_sensitive=False)
+]
 Prove = Annotated[bool, _verify("--prove", help="Install the target's real releases and test in them.")]
 Python = Annotated[str | None, _verify(metavar="PATH", help="Prove in this environment instead.")]
 RequireVerified = Annotated[bool, _verify("--require-verified", help="Exit 1 unless verification passes.")]
@@ -65,13 +68,19 @@ Timeout = Annotated[float, _verify(metavar="SECONDS", help="The limit for each c
 
 
 def _html_file(page: Path | None) -> Path | None:
-    """The suffix keeps a slip of the hand from overwriting a model."""
-    if page and (page.suffix.lower() not in (".html", ".htm") or page.is_dir()):
-        raise OnnxfixError(f"--report takes the name of an .html file, not {page}")
+    """The suffix keeps a slip of the hand from overwriting a model. The place is tried before any work is done."""
+    if page is None:
+        return None
+    try:
+        if page.suffix.lower() not in (".html", ".htm") or page.is_dir():
+            raise OnnxfixError(f"--report takes the name of an .html file, not {page}")
+        folders.folder_beside(page).cleanup()
+    except OSError as error:
+        raise OnnxfixError(f"cannot write {page}: {error.strerror}") from error
     return page
 
 
-FormatFlag = Annotated[Format, typer.Option("--format", help="github annotates a CI run.")]
+FormatFlag = Annotated[Format, typer.Option("--format", case_sensitive=False, help="github annotates a CI run.")]
 ReportFlag = Annotated[
     Path | None, typer.Option("--report", metavar="OUT.html", callback=_html_file, help="Also write a web page.")
 ]

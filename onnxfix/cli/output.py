@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -10,7 +11,6 @@ from rich.console import Console
 from rich.text import Text
 
 from onnxfix.cli.flags import Format
-from onnxfix.errors import OnnxfixError
 from onnxfix.report import Report, as_github, as_json, as_text, wording
 from onnxfix.report.report import worst_exit_code
 
@@ -78,5 +78,5 @@ def _write_page(reports: Sequence[Report], page: Path) -> None:
     try:
         page.parent.mkdir(parents=True, exist_ok=True)
         page.write_text(as_html.page(reports), encoding="utf-8")
-    except OSError as error:
-        raise OnnxfixError(f"cannot write {page}: {error.strerror}") from error
+    except OSError as error:  # a full disk, say. Exit 2 would deny that the models have been written
+        print(f"onnxfix: cannot write {wording.printable(str(page))}: {error.strerror}", file=sys.stderr)

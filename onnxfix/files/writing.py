@@ -5,7 +5,6 @@ import filecmp
 import itertools
 import os
 import shutil
-import tempfile
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ import onnx_ir as ir
 from onnxfix.errors import OnnxfixError
 from onnxfix.files import bridge, protos, wire
 from onnxfix.files.reading import BINARY, PROTOBUF_LIMIT, Source, format_of
-from onnxfix.folders import STAGING_PREFIX
+from onnxfix.folders import STAGING_PREFIX, folder_beside
 
 _INLINE_BYTES = 1024  # smaller tensors stay in the model file, where shape inference can read them
 _ALIGNED_BYTES, _ALIGNMENT = 1 << 20, 1 << 16  # ONNX Runtime maps large tensors that begin on such a boundary
@@ -68,13 +67,11 @@ def destination(out: str | os.PathLike[str], source: Source) -> Path:
 @contextlib.contextmanager
 def stage(source: Source, model: ir.Model | None, out: Path) -> Iterator[Staged]:
     """Write `model`, or with None a copy of the source, aside from `out`. Whatever is not published is removed."""
-    with _as_user_error(out):
-        nearest = next(folder for folder in out.absolute().parents if folder.exists())
-        with tempfile.TemporaryDirectory(prefix=STAGING_PREFIX, dir=nearest) as folder:
-            staged = Staged(Path(folder) / out.name, out)
-            if model is not None or not _copy(source, staged):
-                _write(model or source.load(), staged, external=bool(source.data_files))
-            yield staged
+    with _as_user_error(out), folder_beside(out) as folder:
+        staged = Staged(Path(folder) / out.name, out)
+        if model is not None or not _copy(source, staged):
+            _write(model or source.load(), staged, external=bool(source.data_files))
+        yield staged
 
 
 def write_temporary(model: ir.Model, path: Path) -> Path:

@@ -1,6 +1,5 @@
 """Reports as one self-contained page."""
 
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -25,7 +24,6 @@ def page(reports: Sequence[Report]) -> str:
     )
     return environment.get_template("page.html").render(
         reports=reports,
-        tally=Counter(report.outcome for report in reports).most_common(),
         version=__version__,
         wording=wording,
         drawing=drawing,

@@ -1,6 +1,5 @@
 """Reports for a terminal. Every string goes in as `Text`, so that rich reads no markup in a model's names."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from rich.console import Console
@@ -54,9 +53,10 @@ def show_summary(reports: Sequence[Report], console: Console) -> None:
         table.add_row(_text(report.source), _text(report.outcome, _COLOURS[report.outcome]), verdict, _text(detail))
     # In a log or pipe, each model stays on one line.
     (console if console.is_terminal else Console(file=console.file, width=_UNLIMITED)).print(table)
-    tally = ", ".join(f"{number} {outcome}" for outcome, number in Counter(r.outcome for r in reports).most_common())
+    tally = ", ".join(f"{number} {outcome}" for outcome, number in wording.tally(reports))
+    total = wording.count(len(wording.models(reports)), "model")
     console.print()
-    console.print(_text(f"{wording.count(len(reports), 'model')}: {tally}", "bold"), soft_wrap=True)
+    console.print(_text(f"{total}: {tally}{wording.uncopied(reports)}", "bold"), soft_wrap=True)
 
 
 def _matrix(report: Report, console: Console) -> None:

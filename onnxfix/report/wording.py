@@ -1,9 +1,12 @@
 """The phrases and tables that every output format shares."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
+from onnxfix import folders
 from onnxfix.findings import Finding, Status
 from onnxfix.report.report import Report
 from onnxfix.targets import STANDARD, Release, Runtime, spans
@@ -28,6 +31,20 @@ def printable(text: str) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def models(reports: Sequence[Report]) -> list[Report]:
+    """A batch also reports each file beside the models that it could not copy."""
+    return [report for report in reports if report.command != "repair" or folders.is_model(Path(report.source))]
+
+
+def tally(reports: Sequence[Report]) -> list[tuple[str, int]]:
+    return Counter(report.outcome for report in models(reports)).most_common()
+
+
+def uncopied(reports: Sequence[Report]) -> str:
+    number = len(reports) - len(models(reports))
+    return f"; {count(number, 'other file')} not copied" if number else ""
 
 
 def status(state: Status, runtime: str) -> str:

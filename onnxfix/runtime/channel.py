@@ -45,7 +45,7 @@ def serve(*calls: Callable[..., Any]) -> None:
     by_name = {call.__name__: call for call in calls}
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever else prints must not end up among the replies
-    threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
     with contextlib.suppress(EOFError, BrokenPipeError, KeyboardInterrupt):
         while True:
             name, arguments = receive(sys.stdin.buffer)
@@ -56,8 +56,15 @@ def serve(*calls: Callable[..., Any]) -> None:
             send(replies, reply)
 
 
-def _exit_with_parent(parent: int) -> None:
+def _exit_with_parent() -> None:
     """A killed parent cannot stop a child that is busy."""
-    while os.getppid() == parent:
-        time.sleep(0.2)
+    if sys.platform == "win32":  # getppid never changes there, and may name a virtual environment's launcher
+        import _winapi
+
+        parent = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, int(os.environ["ONNXFIX_PARENT"]))
+        _winapi.WaitForSingleObject(parent, _winapi.INFINITE)
+    else:
+        parent = os.getppid()
+        while os.getppid() == parent:
+            time.sleep(0.2)
     os._exit(1)

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -85,7 +86,7 @@ class Child:
         return value
 
     def _start(self) -> subprocess.Popen[bytes]:
-        pipe, variables = subprocess.PIPE, {**os.environ, **self._variables}
+        pipe, variables = subprocess.PIPE, {**os.environ, **self._variables, "ONNXFIX_PARENT": str(os.getpid())}
         try:
             return subprocess.Popen(self._command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=variables)
         except OSError as error:
@@ -95,7 +96,9 @@ class Child:
         if time.monotonic() > deadline:
             raise RunFailure(f"{self._name} did not finish within {self.timeout:g} s")
         with contextlib.suppress(psutil.Error):
-            if psutil.Process(process.pid).memory_info().rss > self._memory:
+            # On Windows a virtual environment's python.exe only launches the real one.
+            members = [psutil.Process(process.pid), *(_family(process) if sys.platform == "win32" else ())]
+            if max(member.memory_info().rss for member in members) > self._memory:
                 raise RunFailure(f"{self._name} needed more than {self._memory >> 20} MiB of memory")
 
 
@@ -111,4 +114,6 @@ def _cause_of_death(process: subprocess.Popen[bytes]) -> str:
         status = process.wait(timeout=5)
     except subprocess.TimeoutExpired:
         return "it sent an unreadable reply"
-    return signal.Signals(-status).name if status < 0 else f"exit status {status}"
+    if status < 0:
+        return signal.Signals(-status).name
+    return f"exit status {status:#x}" if status > 255 else f"exit status {status}"  # Windows names crashes in hex
