@@ -24,6 +24,7 @@ class Fix:
     loss: str | None = None  # how the numbers change, if they do
     before: tuple[SketchNode, ...] = field(default=(), compare=False, repr=False)
     after: tuple[SketchNode, ...] = field(default=(), compare=False, repr=False)
+    caveat: str | None = None  # the unusual inputs, such as NaN, for which the result differs
 
     @property
     def lossy(self) -> bool:

@@ -244,9 +244,9 @@ def _needs_flag(loss: str) -> str:
 
 def _fix_of(outcome: Outcome) -> Fix | None:
     if not (authors := outcome.authors):
-        return None
+        return Fix("Wrote it for the other opset.", caveat=outcome.caveat) if outcome.caveat else None
     names = tuple(author.name for author in authors)
-    return Fix(authors[0].summary, names, outcome.loss, *_sketches(outcome))
+    return Fix(authors[0].summary, names, outcome.loss, *_sketches(outcome), caveat=outcome.caveat)
 
 
 def _sketches(outcome: Outcome) -> tuple[tuple[SketchNode, ...], tuple[SketchNode, ...]]:

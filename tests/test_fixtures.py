@@ -1,8 +1,10 @@
 """Puts every pass's fixtures through the same checks. `fixtures/README.md` describes their format."""
 
 import ast
+import contextlib
 import re
 
+import numpy as np
 import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
@@ -10,8 +12,10 @@ from onnx.reference import ReferenceEvaluator
 import onnxfix
 from onnxfix.rewrite import ModelPass, Stage
 from onnxfix.rewrite.catalog import built_in
+from onnxfix.runtime import RunFailure, Runner
+from onnxfix.runtime.runner import outputs_of
 from onnxfix.targets import STANDARD, Target
-from tests.helpers import FIXTURES, NEWEST, OLD, assert_same, random_feeds, run
+from tests.helpers import FIXTURES, NEWEST, OLD, assert_same, random_feeds, run, saved
 
 PATHS = sorted(path for path in (FIXTURES / "passes").glob("*/*.onnxtxt") if ".reference" not in path.suffixes)
 TESTED_WITH_FILES = {"rewrite-storage", "inline-shape-tensors"}  # the text format cannot hold their faults
@@ -29,15 +33,22 @@ class Fixture:
     def literal(self, key):
         return ast.literal_eval(self.settings.get(key, "{}"))
 
-    def repair(self, model):
-        return onnxfix.repair(model, target=self.target, verify=False, **self.options)
+    @property
+    def tolerance(self):
+        return float(self.settings.get("tolerance", 1e-5))
+
+    @property
+    def meaning(self):
+        twin = self.path.with_suffix(".reference.onnxtxt")
+        return onnx.parser.parse_model(twin.read_text()) if twin.exists() else self.model
+
+    def repair(self, model, *targets):
+        return onnxfix.repair(model, target=[*self.target, *targets], verify=False, **self.options)
 
     def expected(self, feeds):
-        twin = self.path.with_suffix(".reference.onnxtxt")
-        model = onnx.parser.parse_model(twin.read_text()) if twin.exists() else self.model
         if self.settings.get("oracle") == "onnx":
-            return ReferenceEvaluator(model).run(None, feeds)
-        return run(model, feeds)
+            return ReferenceEvaluator(self.meaning).run(None, feeds)
+        return run(self.meaning, feeds)
 
 
 def each(paths):
@@ -75,7 +86,7 @@ def test_repair(path):
     if onnxfix.check(model, target="onnx").ok or STANDARD in Target.parse(fixture.target).runtimes:
         onnx.checker.check_model(model, full_check=True)
     feeds = random_feeds(model, **fixture.literal("inputs"))
-    assert_same(run(model, feeds), fixture.expected(feeds), float(fixture.settings.get("tolerance", 1e-5)))
+    assert_same(run(model, feeds), fixture.expected(feeds), fixture.tolerance)
 
 
 @each(REFUSED)
@@ -96,10 +107,70 @@ def real_runtimes(path):
 def test_repair_in_the_real_release(path, release, tmp_path):
     fixture = Fixture(path)
     result = fixture.repair(fixture.model)
-    saved = result.save(tmp_path / "repaired.onnx")
+    written = result.save(tmp_path / "repaired.onnx")
     feeds = random_feeds(result.model, **fixture.literal("inputs"))
     for provider, version in real_runtimes(path):
-        assert release(version).place(saved, provider).stranded == {}
+        assert release(version).place(written, provider).stranded == {}
         if provider == "cpu":
-            (outputs,) = release(version).run(saved, [feeds])
-            assert_same(outputs, fixture.expected(feeds), float(fixture.settings.get("tolerance", 1e-5)))
+            (outputs,) = release(version).run(written, [feeds])
+            assert_same(outputs, fixture.expected(feeds), fixture.tolerance)
+
+
+@pytest.fixture(scope="module")
+def installed():
+    """In a process of its own, since an empty tensor makes some kernels kill theirs."""
+    with Runner() as runner:
+        yield runner
+
+
+def empty_batches(model, feeds):
+    """The feeds again for each dynamic leading dimension, with that dimension 0 wherever it occurs."""
+    names = {
+        info.name: [None if d.HasField("dim_value") else d.dim_param for d in info.type.tensor_type.shape.dim]
+        for info in model.graph.input
+    }
+    for batch in sorted({axes[0] for axes in names.values() if axes} - {None}):
+        cuts = {name: [slice(0 if axis == batch else None) for axis in axes] for name, axes in names.items()}
+        yield {name: array[(*cuts[name], ...)] for name, array in feeds.items()}
+
+
+def with_nan(feeds):
+    for name in [name for name, array in feeds.items() if array.dtype.kind == "f" and array.size > 1][:1]:
+        spoilt = feeds[name].copy()
+        spoilt.flat[[0, spoilt.size // 2]] = np.nan
+        yield feeds | {name: spoilt}
+
+
+def assert_same_when_optimized(fixture, model, runner, unusual, installed, folder):
+    """On ordinary inputs, on empty batches, and on the `unusual` ones, as far as the original takes them."""
+    feeds = random_feeds(model, **fixture.literal("inputs"))
+    cases = [(feeds, fixture.expected(feeds))]
+    original = saved(fixture.meaning, folder / "original.onnx")
+    for other in (*(() if "nonempty" in fixture.settings else empty_batches(model, feeds)), *unusual(feeds)):
+        with contextlib.suppress(RunFailure, TypeError, ValueError):
+            by_onnx = fixture.settings.get("oracle") == "onnx"
+            want = fixture.expected(other) if by_onnx else outputs_of(*installed.run(original, [other], level="none"))
+            cases.append((other, want))
+    runs = runner.run(saved(model, folder / "repaired.onnx"), [given for given, _ in cases])
+    for got, (_, want) in zip(runs, cases, strict=True):
+        assert_same(outputs_of(got), want, fixture.tolerance)
+
+
+@each(REPAIRED)
+def test_repair_survives_the_installed_optimizer(path, installed, tmp_path):
+    fixture = Fixture(path)
+    result = fixture.repair(fixture.model)
+    is_announced = any(finding.fix.caveat or finding.fix.loss for finding in result.fixed)
+    unusual = (lambda _: ()) if is_announced else with_nan
+    assert_same_when_optimized(fixture, result.model, installed, unusual, installed, tmp_path)
+
+
+@each(REPAIRED)
+def test_repair_survives_the_old_optimizer(path, release, installed, tmp_path):
+    fixture = Fixture(path)
+    result = fixture.repair(fixture.model, f"cpu@{OLD}", f"cuda@{OLD}")
+    if not result.ok:
+        result = fixture.repair(fixture.model, f"cpu@{OLD}")
+    if not result.ok:
+        pytest.skip(f"{OLD} cannot run it: {result.remaining[0].message}")
+    assert_same_when_optimized(fixture, result.model, release(OLD), lambda _: (), installed, tmp_path)

@@ -43,7 +43,10 @@ def test_every_commands_json_fits_the_schema_and_reads_back(cli, tmp_path, hosti
 def test_a_report_of_format_1_opens_whole():
     stored = json.loads((FIXTURES / "formats" / "report-1.json").read_text())
     jsonschema.validate(stored, SCHEMA)
-    assert as_json.of_one(as_json.to_report(stored)) | {"onnxfix": stored["onnxfix"]} == stored
+    reread = as_json.of_one(as_json.to_report(stored))
+    for finding in reread["fixed"]:
+        assert finding["fix"].pop("caveat") is None  # newer than this report
+    assert reread | {"onnxfix": stored["onnxfix"]} == stored
 
 
 def test_names_stay_plain_text_in_the_terminal_and_whole_in_json(cli, hostile, monkeypatch):

@@ -19,6 +19,7 @@ from onnxfix.graph.nodes import (
 )
 from onnxfix.graph.values import (
     constant,
+    dim,
     dims,
     may_be_empty,
     need_constant,
@@ -26,6 +27,7 @@ from onnxfix.graph.values import (
     need_dtype,
     need_rank,
     rank,
+    same_size,
     stored_tensor,
     type_name,
 )
@@ -42,6 +44,7 @@ __all__ = [
     "attributes",
     "constant",
     "consumers",
+    "dim",
     "dims",
     "inputs",
     "is_used",
@@ -55,6 +58,7 @@ __all__ = [
     "options",
     "origin",
     "rank",
+    "same_size",
     "stored_tensor",
     "subgraphs",
     "type_name",

@@ -1,5 +1,6 @@
 """Writes new nodes aside from the model: `op.Add(op.Conv(x, w, pads=[1, 1, 1, 1]), 1.0)`."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -11,10 +12,19 @@ from onnxfix.errors import Unsupported
 from onnxfix.graph.inference import infer_node
 from onnxfix.graph.nodes import all_nodes, attributes, op_name, release, wants
 from onnxfix.graph.schemas import standard_schema
-from onnxfix.graph.values import Array, contents, stored_tensor
+from onnxfix.graph.values import Array, constant, contents, stored_tensor
 from onnxfix.targets.tables import Schema, newest_schema
 
-Operand = ir.Value | Array | np.generic | float | Sequence[float] | None
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    """A value and the builder that emits what is done to it. `Term` gives it its notation."""
+
+    op: "Builder"
+    value: ir.Value
+
+
+Operand = ir.Value | Bound | Array | np.generic | float | Sequence[float | ir.Value | Bound] | None
 Outputs = ir.Value | Sequence[ir.Value | None]
 
 
@@ -25,6 +35,7 @@ class Draft:
     nodes: list[ir.Node]
     outputs: list[ir.Value | None]
     loss: str | None = None
+    caveat: str | None = None
 
 
 class _Emit(Protocol):
@@ -35,13 +46,15 @@ class Builder:
     """Emits nodes written for one opset, with their types and shapes inferred.
 
     A Python number or list becomes a constant of the type that the operator expects there. A NumPy array keeps its
-    own type. An attribute that is None is left out.
+    own type. A list may mix integers with int64 scalars that are known only at run time. An attribute that is
+    None is left out.
     """
 
     def __init__(self, opset: int) -> None:
         self.opset = opset
         self._nodes: list[ir.Node] = []
         self._loss: str | None = None
+        self._caveat: str | None = None
 
     def __getattr__(self, op_type: str) -> _Emit:
         if not op_type[0].isupper():
@@ -109,6 +122,10 @@ class Builder:
         """Mark this rewrite as changing the numbers beyond rounding, so that it needs `--allow-lossy`."""
         self._loss = why
 
+    def caveat(self, text: str) -> None:
+        """Have the report say for which unusual inputs, such as NaN, this rewrite differs from what it replaces."""
+        self._caveat = text
+
     def adopt(self, nodes: Sequence[ir.Node]) -> None:
         """Take in nodes that were made elsewhere."""
         for node in all_nodes(nodes):
@@ -119,7 +136,7 @@ class Builder:
 
     def take(self) -> list[ir.Node]:
         """The nodes emitted since the last call."""
-        nodes, self._nodes, self._loss = self._nodes, [], None
+        nodes, self._nodes, self._loss, self._caveat = self._nodes, [], None, None
         return nodes
 
     def draft(self, replaced: ir.Node, results: Outputs) -> Draft:
@@ -134,10 +151,11 @@ class Builder:
             if new is not None and (new.producer() not in emitted or new in outputs):
                 new = self.Identity(new)
             outputs.append(new)
-        loss = self._loss
-        return Draft(_needed(self.take(), outputs), outputs, loss)
+        loss, caveat = self._loss, self._caveat
+        return Draft(_needed(self.take(), outputs), outputs, loss, caveat)
 
     def _values(self, schema: Schema | None, operands: Sequence[Operand]) -> list[ir.Value | None]:
+        operands = [self._joined(operand) for operand in operands]
         formals = schema.inputs if schema else ()
         parameters = [
             formals[min(position, len(formals) - 1)] if formals else None for position in range(len(operands))
@@ -152,6 +170,25 @@ class Builder:
                 dtype = bound.get(parameter.type) or only
             values.append(operand if operand is None or isinstance(operand, ir.Value) else self.const(operand, dtype))
         return values
+
+    def _joined(self, operand: Operand) -> Any:
+        """A term as its value, and a list that has values among its integers as one vector."""
+        if isinstance(operand, Bound):
+            return operand.value
+        if not isinstance(operand, list) or not any(isinstance(item, ir.Value | Bound) for item in operand):
+            return operand
+        items = [_as_number(self._joined(item)) for item in operand]
+        vectors = {item: self.Reshape(item, [1]) for item in dict.fromkeys(items) if isinstance(item, ir.Value)}
+        pieces: list[ir.Value] = []
+        for is_computed, group in itertools.groupby(items, vectors.__contains__):
+            run: list[Any] = list(group)
+            pieces += [vectors[item] for item in run] if is_computed else [self.const(run, ir.DataType.INT64)]
+        return self.Concat(*pieces, axis=0) if len(pieces) > 1 else pieces[0]
+
+
+def _as_number(item: ir.Value | int) -> ir.Value | int:
+    known = constant(item) if isinstance(item, ir.Value) else None
+    return item if known is None else int(known.item())
 
 
 def _casts_as_numpy_does(array: Array, dtype: ir.DataType) -> bool:

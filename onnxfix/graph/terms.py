@@ -1,23 +1,22 @@
 """Formulas in Python's own notation: `(1 + x * x).Sqrt()` emits Mul, Add and Sqrt.
 
 Sizes are plain integers where the shape is known, so the same formula serves fixed and dynamic shapes.
-The nodes are written for opset 18 or later.
+The nodes are written for the builder's opset; `along` and `never_empty` need 13 or later.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
 
 from onnxfix.errors import Unsupported
-from onnxfix.graph.builder import Builder
+from onnxfix.graph.builder import Bound, Builder
 from onnxfix.graph.nodes import inputs
-from onnxfix.graph.values import contents, dims, need_dtype, need_rank
+from onnxfix.graph.values import contents, dim, dims, may_be_empty, need_dtype, need_rank
 
 Size: TypeAlias = "int | Term"  # a Term here is an int64 scalar
-TO_THE_END = 2**63 - 1
+TO_THE_END = 2**63 - 1  # an open end of a Slice
 
 
 class _Method(Protocol):
@@ -35,15 +34,8 @@ def _operator(op_type: str, *, reflected: bool = False) -> Callable[["Term", Any
     return apply
 
 
-@dataclass(frozen=True, eq=False)
-class Term:
-    """A value and the builder that emits what is done to it. `x.Gather(at, axis=0)` is `Gather(x, at)`.
-
-    A list operand may mix integers and sizes that are known only at run time.
-    """
-
-    op: Builder
-    value: ir.Value
+class Term(Bound):
+    """`x.Gather(at, axis=0)` is `Gather(x, at)`. Terms and sizes are operands for the builder too."""
 
     __add__, __radd__ = _operator("Add"), _operator("Add", reflected=True)
     __sub__, __rsub__ = _operator("Sub"), _operator("Sub", reflected=True)
@@ -60,13 +52,7 @@ class Term:
         return lambda *operands, **attributes: self.emit(op_type, self, *operands, **attributes)
 
     def emit(self, op_type: str, *operands: Any, **attributes: Any) -> "Term":
-        return Term(self.op, self.op.emit(op_type, [self._operand(operand) for operand in operands], attributes)[0])
-
-    def _operand(self, operand: Any) -> Any:
-        if isinstance(operand, list) and any(isinstance(item, Term) for item in operand):
-            pieces = [item.Reshape([1]) if isinstance(item, Term) else np.array([item], np.int64) for item in operand]
-            operand = self.emit("Concat", *pieces, axis=0) if len(pieces) > 1 else pieces[0]
-        return operand.value if isinstance(operand, Term) else operand
+        return Term(self.op, self.op.emit(op_type, operands, attributes)[0])
 
     @property
     def dtype(self) -> ir.DataType:
@@ -81,8 +67,7 @@ class Term:
         return [self.size(axis) for axis in range(self.rank)]
 
     def size(self, axis: int) -> Size:
-        shape = dims(self.value)
-        known = None if shape is None else shape[axis]
+        known = dim(self.value, axis)
         return known if isinstance(known, int) else self.Shape().Gather(np.int64(axis))
 
     def element(self, position: int) -> Size:
@@ -109,9 +94,36 @@ class Term:
         added = rank - axis % rank - self.rank
         return self.Unsqueeze(list(range(self.rank, self.rank + added))) if added else self
 
-    def shaped(self, sizes: Sequence[Size]) -> "Term":
-        """A Reshape, unless the term is known to have these sizes."""
-        return self if dims(self.value) == tuple(sizes) else self.Reshape(list(sizes))
+    def part(self, start: Size, end: Size, axis: int = -1) -> "Term":
+        """`self[start:end]` along one axis."""
+        return self.Slice([start], [end], [axis])
+
+    def shaped(self, sizes: "Sequence[Size] | Term") -> "Term":
+        """A Reshape that is right for an empty tensor too: 0 means 0, and no size is left to be inferred."""
+        if not isinstance(sizes, Term) and dims(self.value) == tuple(sizes):
+            return self
+        shape = sizes if isinstance(sizes, Term) else list(sizes)
+        is_positive = isinstance(shape, list) and all(isinstance(size, int) and size > 0 for size in shape)
+        settings = {"allowzero": (may_be_empty(self.value) and not is_positive) or None}
+        return Term(self.op, self.op.emit("Reshape", [self, shape], settings, version=max(self.op.opset, 14))[0])
+
+    def regrouped(self, kept: int, sizes: Sequence[Size]) -> "Term":
+        """With its first `kept` axes as they are, and these sizes behind them."""
+        if all(isinstance(size, int) and size > 0 for size in sizes):
+            return self.Reshape([0] * kept + list(sizes))
+        return self.shaped([*map(self.size, range(kept)), *sizes])
+
+    def never_empty(self, compute: Callable[["Term"], "Term"]) -> "Term":
+        """For kernels that fail on an empty tensor: each empty axis gets one position, which the result loses again.
+
+        `compute` keeps the rank, and makes no axis longer.
+        """
+        if not may_be_empty(self.value):
+            return compute(self)
+        shape = self.Shape()
+        missing = shape.Equal(0).to(ir.DataType.INT64)
+        zeros = missing - missing
+        return compute(self.Pad(zeros.Concat(missing, axis=0))).Slice(zeros, shape)
 
 
 def operands(op: Builder, node: ir.Node, count: int) -> list[Any]:
@@ -121,6 +133,10 @@ def operands(op: Builder, node: ir.Node, count: int) -> list[Any]:
 
 def const(op: Builder, elements: Any, dtype: ir.DataType = ir.DataType.INT64) -> Term:
     return elements.to(dtype) if isinstance(elements, Term) else Term(op, op.const(elements, dtype))
+
+
+def size(op: Builder, x: ir.Value, axis: int) -> Size:
+    return Term(op, x).size(axis)
 
 
 def count_to(op: Builder, stop: Size) -> Term:

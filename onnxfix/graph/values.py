@@ -29,6 +29,16 @@ def dims(value: ir.Value | None) -> tuple[Dim, ...] | None:
     return None if value is None or value.shape is None else shape_dims(value.shape)
 
 
+def dim(value: ir.Value | None, axis: int) -> Dim:
+    shape = dims(value)
+    return None if shape is None else shape[axis]
+
+
+def same_size(left: Dim, right: Dim) -> bool:
+    """Whether two sizes are equal in every run."""
+    return left is not None and left == right
+
+
 def shape_dims(shape: ir.Shape) -> tuple[Dim, ...]:
     return tuple((dim if dim >= 0 else None) if isinstance(dim, int) else _name_of(dim) for dim in shape)
 

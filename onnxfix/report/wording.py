@@ -75,6 +75,7 @@ def facts(finding: Finding, command: str) -> list[tuple[str, str]]:
         loss = f" Lossy: {finding.fix.loss}." if finding.fix.lossy else ""
         passes = f" ({', '.join(finding.fix.passes)})" if finding.fix.passes else ""
         lines.append(("repair" if command == "check" else "done", f"{finding.fix.description}{loss}{passes}"))
+        lines.append(("caveat", finding.fix.caveat or ""))
     lines.append(("why not", finding.reason or ""))
     lines.append(("or", f"upgrade: ORT {finding.upgrade} and later need no repair" if finding.upgrade else ""))
     return [(name, text) for name, text in lines if text]

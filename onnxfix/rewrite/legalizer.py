@@ -55,6 +55,11 @@ class Outcome:
     def loss(self) -> str | None:
         return next((outcome.draft.loss for outcome in self.walk() if outcome.draft and outcome.draft.loss), None)
 
+    @property
+    def caveat(self) -> str | None:
+        caveats = (outcome.draft.caveat for outcome in self.walk() if outcome.draft and outcome.draft.caveat)
+        return "; ".join(dict.fromkeys(caveats)) or None
+
     @cached_property
     def size(self) -> int:
         return sum(op_name(leaf.node) not in ("Identity", "Constant") for leaf in self.leaves)

@@ -1,9 +1,10 @@
 """Activations fused with a bias or a gate."""
 
+from collections.abc import Sequence
+
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, inputs, options
-from onnxfix.passes.fusions.sizes import halves
 from onnxfix.rewrite import rewrites
 
 
@@ -29,7 +30,7 @@ def unfuse_quick_gelu(op: Builder, node: ir.Node) -> ir.Value:
 @rewrites("com.microsoft::BiasSplitGelu", opset=20)
 def unfuse_bias_split_gelu(op: Builder, node: ir.Node) -> ir.Value:
     """Write it as Add and Split, then the first half times the Gelu of the second."""
-    linear, gate = halves(op, op.Add(*inputs(node, 2)))
+    linear, gate = _halves(op, op.Add(*inputs(node, 2)))
     return op.Mul(linear, op.Gelu(gate))
 
 
@@ -39,7 +40,7 @@ def unfuse_swiglu(op: Builder, node: ir.Node) -> ir.Value:
     gate, up = inputs(node, 2)
     given = options(node, activation_alpha=1.0, activation_beta=0.0, limit=0.0, round_activation=0)
     if up is None:
-        gate, up = halves(op, gate)
+        gate, up = _halves(op, gate)
     if given.limit > 0:
         gate, up = op.Clip(gate, None, given.limit), op.Clip(up, -given.limit, given.limit)
     return op.Mul(swish(op, gate, alpha=given.activation_alpha), plus(op, up, given.activation_beta or None))
@@ -50,6 +51,10 @@ def unfuse_bias_add(op: Builder, node: ir.Node) -> ir.Value:
     """Write it as two Adds."""
     x, bias, skip = inputs(node, 3)
     return op.Add(op.Add(x, bias), skip)
+
+
+def _halves(op: Builder, x: ir.Value) -> Sequence[ir.Value]:
+    return op.emit("Split", [x], {"axis": -1}, outputs=2, version=13)
 
 
 def plus(op: Builder, x: ir.Value, bias: ir.Value | float | None) -> ir.Value:

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Outputs, inputs, need_dtype, need_rank, options, rank
+from onnxfix.graph import Builder, Outputs, dim, inputs, need_dtype, need_rank, options, rank, same_size
+from onnxfix.graph.terms import Term, size
 from onnxfix.passes.fusions import heads
 from onnxfix.passes.fusions.activations import plus
-from onnxfix.passes.fusions.sizes import dim, same_size, size, vector
 from onnxfix.rewrite import Unsupported, rewrites
 
 _FIRST_OPSET_WITH_SHORT_MASKS = 24
@@ -69,8 +69,8 @@ def _additive(op: Builder, mask: ir.Value, key: ir.Value, *, may_be_short: bool)
     mask = op.cast(mask, dtype)
     if not may_be_short or same_size(dim(mask, -1), dim(key, 2)):
         return mask
-    missing = op.Sub(size(op, key, 2), size(op, mask, -1))
-    return op.Pad(mask, vector(op, *[0] * (2 * need_rank(mask, "mask") - 1), missing), -math.inf)
+    missing = size(op, key, 2) - size(op, mask, -1)
+    return op.Pad(mask, [*[0] * (2 * need_rank(mask, "mask") - 1), missing], -math.inf)
 
 
 def _hidden_keys(
@@ -86,7 +86,7 @@ def _hidden_keys(
     offset = None if past_key is None else size(op, past_key, 2)
     if lengths is not None:
         lengths = heads.per_batch(op, lengths)
-        offset = op.Sub(lengths, size(op, query, 2))
+        offset = Term(op, lengths) - size(op, query, 2)
         yield op.GreaterOrEqual(keys, lengths)
     queries = heads.query_positions(op, query, offset)
     if (ahead := 0 if given.is_causal else given.right_window_size) >= 0:

@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, inputs, need_dtype, options
-from onnxfix.passes.fusions.sizes import END
+from onnxfix.graph.terms import TO_THE_END
 from onnxfix.rewrite import Unsupported, rewrites
 
 
@@ -18,7 +18,11 @@ def replace_experimental(op: Builder, node: ir.Node) -> ir.Value:
         case "Crop":
             given = options(node, border=None, scale=None)
             left, top, right, bottom = given.border
-            ends = [top + given.scale[0], left + given.scale[1]] if given.scale else [-bottom or END, -right or END]
+            ends = (
+                [top + given.scale[0], left + given.scale[1]]
+                if given.scale
+                else [-bottom or TO_THE_END, -right or TO_THE_END]
+            )
             return op.Slice(x, op.const([top, left]), op.const(ends), op.const([2, 3]))
         case "ImageScaler":
             given = options(node, scale=1.0, bias=[0.0])

@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Outputs, inputs, need_dim, need_dtype, options
+from onnxfix.graph import Builder, Outputs, dim, inputs, need_dim, need_dtype, options, same_size
+from onnxfix.graph.terms import Term, size
 from onnxfix.passes.fusions import heads
 from onnxfix.passes.fusions.activations import plus
-from onnxfix.passes.fusions.sizes import dim, part, same_size, size, vector
 from onnxfix.rewrite import Unsupported, rewrites
 
 _DEFAULTS = {
@@ -66,7 +66,7 @@ def unfuse_group_query_attention(op: Builder, node: ir.Node) -> Outputs:
         query, key = (_rotated(op, given, x, cos, sin, positions) for x in (query, key))
     present_key, present_value = _caches(op, (past_key, past_value), (key, value), op.Add(start, new), total)
 
-    key, value = (part(op, cache, 0, total, axis=2) for cache in (present_key, present_value))
+    key, value = (op.Slice(cache, [0], [total], [2]) for cache in (present_key, present_value))
     logits = plus(
         op, heads.capped(op, heads.scores(op, query, key, given.scale or None), given.softcap), attention_bias
     )
@@ -93,7 +93,7 @@ def _rotated(
     op: Builder, given: SimpleNamespace, x: ir.Value, cos: ir.Value, sin: ir.Value, positions: ir.Value
 ) -> ir.Value:
     if not same_size(dim(x, 2), dim(positions, 1)):  # a layer that reads another's cache has no new keys
-        positions = part(op, positions, 0, size(op, x, 2))
+        positions = Term(op, positions).part(0, size(op, x, 2)).value
     width = 2 * need_dim(cos, 1, "cos_cache")
     return op.RotaryEmbedding(x, cos, sin, positions, interleaved=given.rotary_interleaved, rotary_embedding_dim=width)
 
@@ -112,7 +112,7 @@ def _caches(
     slots = op.Unsqueeze(op.Range(0, op.Max(capacity, total), 1), [1])
     kept, is_filled = op.Sub(end, size(op, news[0], 2)), op.Less(slots, end)
     sources = op.Where(op.Less(slots, kept), slots, op.Where(is_filled, op.Add(op.Sub(slots, kept), capacity), 0))
-    sources = op.Expand(sources, vector(op, 1, size(op, news[0], 1), 1, size(op, news[0], 3)))
+    sources = op.Expand(sources, [1, size(op, news[0], 1), 1, size(op, news[0], 3)])
     rows = [
         op.GatherElements(heads.after(op, past, new), sources, axis=2) for past, new in zip(pasts, news, strict=True)
     ]
@@ -131,5 +131,5 @@ def _softmax(op: Builder, given: SimpleNamespace, logits: ir.Value, sink: ir.Val
     if sink is None and given.smooth_softmax != 1:
         return op.Softmax(logits, axis=-1)
     score = op.const(0, need_dtype(logits)) if sink is None else op.Reshape(sink, [-1, 1, 1])
-    column = op.Expand(score, vector(op, *(size(op, logits, axis) for axis in range(3)), 1))
-    return part(op, op.Softmax(op.Concat(logits, column, axis=-1), axis=-1), 0, -1)
+    column = op.Expand(score, [*(size(op, logits, axis) for axis in range(3)), 1])
+    return Term(op, logits).Concat(column, axis=-1).Softmax(axis=-1).part(0, -1).value

@@ -5,9 +5,9 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, need_dtype
+from onnxfix.graph import Builder, dim, need_dtype, same_size
+from onnxfix.graph.terms import Size, Term, const, size
 from onnxfix.passes.fusions.matmul import scaled_product
-from onnxfix.passes.fusions.sizes import dim, same_size, size
 from onnxfix.rewrite import Unsupported
 
 SWAP_HEADS_AND_SEQUENCE = (0, 2, 1, 3)
@@ -20,13 +20,12 @@ def unflatten(op: Builder, x: ir.Value, heads: int | None) -> ir.Value:
     hidden = dim(x, 2)
     if isinstance(hidden, int) and hidden % heads:
         raise Unsupported(f"its hidden size {hidden} does not divide into {heads} heads")
-    return op.Reshape(x, [0, 0, heads, hidden // heads if isinstance(hidden, int) else -1])
+    return Term(op, x).regrouped(2, [heads, size(op, x, 2) // heads]).value
 
 
 def flatten(op: Builder, x: ir.Value) -> ir.Value:
     """From (batch, sequence, heads, head size) to (batch, sequence, hidden)."""
-    heads, width = dim(x, 2), dim(x, 3)
-    return op.Reshape(x, [0, 0, heads * width if isinstance(heads, int) and isinstance(width, int) else -1])
+    return Term(op, x).regrouped(2, [size(op, x, 2) * size(op, x, 3)]).value
 
 
 def split_heads(op: Builder, x: ir.Value, heads: int | None) -> ir.Value:
@@ -51,7 +50,7 @@ def for_each_head(op: Builder, shared: ir.Value, query: ir.Value) -> ir.Value:
         if many % few:
             raise Unsupported(f"its {many} query heads do not divide among {few} key heads")
         return op.Gather(shared, np.arange(many, dtype=np.int64) // (many // few), axis=1)
-    group = op.Div(size(op, query, 1), size(op, shared, 1))
+    group = size(op, query, 1) // size(op, shared, 1)
     return op.Gather(shared, op.Div(indices(op, query, 1), group), axis=1)
 
 
@@ -63,7 +62,7 @@ def scores(op: Builder, query: ir.Value, key: ir.Value, scale: float | None) -> 
     if isinstance(width, int):
         return scaled_product(op, query, key, 1 / math.sqrt(width))
     dtype = need_dtype(query)
-    root = op.Sqrt(op.cast(size(op, query, 3), dtype if dtype == ir.DataType.DOUBLE else ir.DataType.FLOAT))
+    root = op.Sqrt(const(op, size(op, query, 3), dtype if dtype == ir.DataType.DOUBLE else ir.DataType.FLOAT))
     return op.MatMul(op.Div(query, op.cast(root, dtype)), key)
 
 
@@ -76,7 +75,7 @@ def indices(op: Builder, x: ir.Value, axis: int) -> ir.Value:
     return op.Range(0, size(op, x, axis), 1)
 
 
-def query_positions(op: Builder, query: ir.Value, offset: ir.Value | int | None) -> ir.Value:
+def query_positions(op: Builder, query: ir.Value, offset: "ir.Value | Size | None") -> ir.Value:
     """A column to compare with the keys' indices. `offset` is a scalar, or comes from `per_batch`."""
     column = op.Unsqueeze(indices(op, query, 2), [1])
     return column if offset is None else op.Add(column, offset)

@@ -1,14 +1,15 @@
 """ONNX Runtime's Attention, which projects its input itself, and its MultiHeadAttention, which does not."""
 
+import itertools
 from collections.abc import Sequence
 from types import SimpleNamespace
 
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Outputs, inputs, need_dtype, need_rank, options
+from onnxfix.graph import Builder, Outputs, dim, inputs, need_dtype, need_rank, options, same_size
+from onnxfix.graph.terms import TO_THE_END, Size, Term, size
 from onnxfix.passes.fusions import heads
 from onnxfix.passes.fusions.activations import plus
-from onnxfix.passes.fusions.sizes import END, dim, part, same_size, size
 from onnxfix.rewrite import Unsupported, rewrites
 
 _SHARED_OPTIONS = {"num_heads": 0, "unidirectional": 0, "scale": 0.0, "mask_filter_value": -10000.0}
@@ -66,8 +67,8 @@ def _as_heads(
     biases: list[ir.Value | None] = [None] * 3
     if bias is not None:
         hidden = size(op, query, 2)
-        twice = 2 * known if isinstance(known := dim(query, 2), int) else op.Add(hidden, hidden)
-        biases = [part(op, bias, 0, hidden), part(op, bias, hidden, twice), part(op, bias, twice, END)]
+        bounds: list[Size] = [0, hidden, 2 * hidden, TO_THE_END]
+        biases = [Term(op, bias).part(start, end).value for start, end in itertools.pairwise(bounds)]
     # Keys and values that come as heads are a cache of cross attention, and have their biases already.
     return [
         x if need_rank(x) == 4 else heads.split_heads(op, plus(op, x, own), count)
@@ -128,7 +129,7 @@ def _outside_lengths(op: Builder, mask: ir.Value, query: ir.Value, keys: ir.Valu
     if same_size(dim(mask, 0), dim(query, 0)):
         return op.GreaterOrEqual(keys, heads.per_batch(op, mask))
     batch = size(op, query, 0)
-    twice = op.Add(batch, batch)
-    ends, starts = part(op, mask, 0, batch), part(op, op.Concat(mask, mask, axis=0), batch, twice)
+    twice = 2 * batch
+    ends, starts = Term(op, mask).part(0, batch).value, Term(op, mask).Concat(mask, axis=0).part(batch, twice).value
     before = op.And(op.Equal(size(op, mask, 0), twice), op.Less(keys, heads.per_batch(op, starts)))
     return op.Or(before, op.GreaterOrEqual(keys, heads.per_batch(op, ends)))

@@ -1,10 +1,12 @@
 """Normalizations fused with a residual connection, an embedding or an activation."""
 
+from typing import Any
+
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, Outputs, inputs, need_dtype, need_rank, options, wants
+from onnxfix.graph.terms import Term, size
 from onnxfix.passes.fusions.activations import plus, swish
-from onnxfix.passes.fusions.sizes import part, size, vector
 from onnxfix.rewrite import Unsupported, rewrites
 
 _BERT_EPSILON = 1e-12
@@ -13,21 +15,23 @@ _BERT_EPSILON = 1e-12
 @rewrites("com.microsoft::SkipLayerNormalization", opset=17)
 def unfuse_skip_layer_norm(op: Builder, node: ir.Node) -> Outputs:
     """Write it as Add, then LayerNormalization."""
-    x, skip, gamma, beta, bias = inputs(node, 5)
+    x, skip, gamma, beta, bias = _without_float16(op, node, 5)
     _refuse_statistics(node, 1, 2)
     total = op.Add(plus(op, x, bias), skip)
     epsilon = options(node, epsilon=_BERT_EPSILON).epsilon
-    return op.LayerNormalization(total, gamma, beta, axis=-1, epsilon=epsilon), None, None, total
+    y, dtype = op.LayerNormalization(total, gamma, beta, axis=-1, epsilon=epsilon), need_dtype(node.inputs[0])
+    return op.cast(y, dtype), None, None, op.cast(total, dtype)
 
 
 @rewrites("com.microsoft::SkipSimplifiedLayerNormalization", opset=23)
 def unfuse_skip_rms_norm(op: Builder, node: ir.Node) -> Outputs:
     """Write it as Add, then RMSNormalization."""
-    x, skip, gamma, bias = inputs(node, 4)
+    x, skip, gamma, bias = _without_float16(op, node, 4)
     _refuse_statistics(node, 1, 2)
     total = op.Add(plus(op, x, bias), skip)
     epsilon = options(node, epsilon=_BERT_EPSILON).epsilon
-    return op.RMSNormalization(total, gamma, axis=-1, epsilon=epsilon), None, None, total
+    y, dtype = op.RMSNormalization(total, gamma, axis=-1, epsilon=epsilon), need_dtype(node.inputs[0])
+    return op.cast(y, dtype), None, None, op.cast(total, dtype)
 
 
 @rewrites("SimplifiedLayerNormalization", opset=23)
@@ -51,12 +55,13 @@ def unfuse_embed_layer_norm(op: Builder, node: ir.Node) -> Outputs:
     given = options(node, epsilon=_BERT_EPSILON, mask_index_type=None)
     if (segment_ids is None) != (segments is None):
         raise Unsupported("it has only one of segment_ids and segment_embedding")
-    placed = part(op, positions, 0, size(op, ids, 1), 0) if position_ids is None else op.Gather(positions, position_ids)
+    table = Term(op, positions)
+    placed = table.part(0, size(op, ids, 1), 0) if position_ids is None else table.Gather(position_ids)
     total = op.Add(op.Gather(words, ids), placed)
     if segments is not None:
         total = op.Add(total, op.Gather(segments, segment_ids))
     if mask is None:
-        lengths = op.Expand(op.const(0, ir.DataType.INT32), vector(op, size(op, ids, 0)))
+        lengths = op.Expand(op.const(0, ir.DataType.INT32), [size(op, ids, 0)])
     else:
         lengths = op.ReduceSum(op.cast(op.Equal(mask, 1), ir.DataType.INT32), [1], keepdims=0)
     return op.LayerNormalization(total, gamma, beta, axis=-1, epsilon=given.epsilon), lengths, total
@@ -79,6 +84,11 @@ def unfuse_group_norm(op: Builder, node: ir.Node) -> Outputs:
     if given.activation:
         y = swish(op, y)
     return op.Transpose(y, perm=[0, 2, 3, 1]) if given.channels_last else y, x
+
+
+def _without_float16(op: Builder, node: ir.Node, count: int) -> list[Any]:
+    """The inputs, in float32 if they are float16: a residual sum can overflow although its norm is small."""
+    return [op.cast(x, ir.DataType.FLOAT) if x and x.dtype == ir.DataType.FLOAT16 else x for x in inputs(node, count)]
 
 
 def _refuse_statistics(node: ir.Node, *positions: int) -> None:

@@ -3,6 +3,7 @@
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, Outputs, attribute, attributes, inputs, need_dim, need_dtype, options
+from onnxfix.graph.terms import Term
 from onnxfix.passes.fusions.activations import swish
 from onnxfix.rewrite import Unsupported, rewrites
 
@@ -43,6 +44,6 @@ def unfuse_gated_rms_norm(op: Builder, node: ir.Node) -> ir.Value:
     if given.activation not in ("silu", "swish", "sigmoid"):
         raise Unsupported(f"its activation {given.activation!r} is unknown")
     heads = op.Reshape(x, [-1, need_dim(scale, 0, "scale")])
-    normal = op.Reshape(op.RMSNormalization(heads, scale, epsilon=given.epsilon), op.Shape(x))
+    normal = Term(op, heads).RMSNormalization(scale, epsilon=given.epsilon).shaped(Term(op, x).Shape())
     y = op.Mul(normal, op.Sigmoid(gate) if given.activation == "sigmoid" else swish(op, gate))
     return op.cast(y, need_dtype(node.inputs[0]))

@@ -5,7 +5,7 @@ import itertools
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, dims, inputs, options
-from onnxfix.passes.fusions.sizes import size, vector
+from onnxfix.graph.terms import Term, at_least, size
 from onnxfix.rewrite import rewrites
 
 
@@ -20,10 +20,12 @@ def unfuse_bias_softmax(op: Builder, node: ir.Node) -> ir.Value:
     given = options(node, axis=1, is_inner_broadcast=0)
     if _broadcasts_alike(x, bias, given.axis, repeats=given.is_inner_broadcast):
         return op.Softmax(op.Add(x, bias), axis=given.axis)
-    width = size(op, op.Flatten(x, axis=given.axis), 1)
-    rows = op.Reshape(bias, vector(op, -1, 1, width) if given.is_inner_broadcast else vector(op, 1, -1, width))
-    groups = (size(op, rows, 0), -1) if given.is_inner_broadcast else (-1, size(op, rows, 1))
-    return op.Reshape(op.Softmax(op.Add(op.Reshape(x, vector(op, *groups, width)), rows), axis=2), op.Shape(x))
+    count, width = Term(op, op.Flatten(x, axis=given.axis)).sizes
+    few = size(op, op.Reshape(bias, [-1]), 0) // at_least(width, 1)
+    many = count // at_least(few, 1)
+    groups, rows = ([few, many], [few, 1]) if given.is_inner_broadcast else ([many, few], [1, few])
+    biased = Term(op, x).shaped([*groups, width]) + Term(op, bias).shaped([*rows, width])
+    return biased.Softmax(axis=2).shaped(Term(op, x).Shape()).value
 
 
 def _broadcasts_alike(x: ir.Value, bias: ir.Value, axis: int, *, repeats: int) -> bool:

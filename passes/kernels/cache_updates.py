@@ -3,7 +3,8 @@
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, inputs, need_rank, options
-from onnxfix.passes.versions.common import folded, size_of
+from onnxfix.graph.terms import count_to, size
+from onnxfix.passes.versions.common import folded
 from onnxfix.rewrite import Unsupported, rewrites
 
 
@@ -16,14 +17,13 @@ def tensor_scatter_by_elements(op: Builder, node: ir.Node) -> ir.Value:
         raise Unsupported(f"ONNX defines no mode={given.mode}")
     count = need_rank(cache, "cache")
     axis = given.axis % count
-    length = size_of(op, update, axis)
 
     def along(vector: ir.Value, position: int) -> ir.Value:
         return op.Unsqueeze(vector, [other for other in range(count) if other != position])
 
-    positions = folded(op, along(op.Range(0, op.Squeeze(length, [0]), 1), axis))
+    positions = folded(op, along(count_to(op, size(op, update, axis)).value, axis))
     if starts is not None:
         positions = op.Add(along(starts, 0), positions)
     if given.mode == "circular":
-        positions = op.Mod(positions, size_of(op, cache, axis))
+        positions = op.Mod(positions, size(op, cache, axis))
     return op.ScatterElements(cache, op.Expand(positions, folded(op, op.Shape(update))), update, axis=axis)

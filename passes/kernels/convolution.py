@@ -4,7 +4,7 @@ import math
 
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, attribute, need_dim, need_dtype, options
+from onnxfix.graph import Builder, attribute, may_be_empty, need_dim, need_dtype, options
 from onnxfix.graph.terms import TO_THE_END, Size, Term, const, count_to, operands
 from onnxfix.graph.windows import WindowAxis
 from onnxfix.passes.kernels.windows import flat, need_window, padded, stated_pads
@@ -55,6 +55,7 @@ def deform_conv_by_sampling(op: Builder, node: ir.Node) -> ir.Value:
     given = options(node, dilations=[1, 1], group=1, kernel_shape=None, offset_group=1, pads=[0] * 4, strides=[1, 1])
     if x.rank != 4:
         raise Unsupported("onnxfix can only sample two spatial axes for it")
+    op.caveat("a NaN or an infinity in its input can reach other outputs than before")
     features, depth, *kernel = (need_dim(weights.value, axis, "weights") for axis in range(4))
     taps, channels = math.prod(kernel), depth * given.group
     rows, columns = offsets.size(2), offsets.size(3)
@@ -64,12 +65,14 @@ def deform_conv_by_sampling(op: Builder, node: ir.Node) -> ir.Value:
         within = [divmod(tap, kernel[1])[axis] * given.dilations[axis] - given.pads[axis] for tap in range(taps)]
         regular = const(op, within).along(0, 3) + (count_to(op, count) * given.strides[axis]).along(1 + axis, 3)
         position = offsets.Gather(const(op, axis), axis=2) + regular.to(x.dtype)
-        coordinates.append(((2 * position + 1) / x.like(x.size(2 + axis)) - 1).Reshape([0, taps, -1, 1]))
+        coordinates.append(((2 * position + 1) / x.like(x.size(2 + axis)) - 1).regrouped(2, [rows * columns, 1]))
     grouped = x.Reshape([-1, channels // given.offset_group, x.size(2), x.size(3)])
     samples = grouped.GridSample(coordinates[1].Concat(coordinates[0], axis=-1))
     if mask is not None:
         samples = samples * mask.Reshape([-1, 1, taps, rows * columns])
     matrices = weights.Reshape([given.group, features // given.group, depth * taps])
+    if may_be_empty(x.value):  # old releases' MatMul cannot broadcast over an empty batch
+        matrices = matrices.Unsqueeze([0]).Gather(count_to(op, x.size(0)) * 0)
     y: Term = matrices.MatMul(samples.Reshape([-1, given.group, depth * taps, rows * columns]))
     y = y.Reshape([0, features, rows, columns])
     return (y if bias is None else y + bias.along(1, 4)).to(need_dtype(node.inputs[0])).value
@@ -92,7 +95,7 @@ def col2im_by_gather(op: Builder, node: ir.Node) -> ir.Value:
         at = _covering(positions, blocks[axis], extents[axis], given.strides[axis], given.dilations[axis])
         with_zero = y.Pad([int(position == count + axis + 2) for position in range(2 * count + 2)])
         y = with_zero.Gather(at, axis=axis + 1).ReduceSum([axis + 2], keepdims=0)
-    return y.Reshape([x.size(0), -1, *image]).value
+    return y.shaped([x.size(0), x.size(1) // math.prod(kernel), *image]).value
 
 
 def _covering(positions: Term, blocks: Size, extent: Size, stride: int, dilation: int) -> Term:

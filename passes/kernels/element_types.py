@@ -35,7 +35,7 @@ _TYPE_BOUND = frozenset("BitCast Cast CastLike Constant DequantizePacked Pack Qu
 
 _INDEX_TYPES = frozenset(["int32", "int64"])
 _TYPE_ATTRIBUTES = ("dtype", "output_dtype", "output_datatype")
-_STAND_INS = (_T.UINT8, _T.INT32, _T.INT64, _T.UINT32, _T.UINT64, _T.FLOAT, _T.DOUBLE)  # the cheapest first
+_SUBSTITUTE_TYPES = (_T.UINT8, _T.INT32, _T.INT64, _T.UINT32, _T.UINT64, _T.FLOAT, _T.DOUBLE)  # the cheapest first
 _MOST_ALTERNATIVES = 16
 
 
@@ -80,7 +80,9 @@ def change_element_type(op: Builder, node: ir.Node) -> Iterator[Outputs]:
         raise Unsupported("its element types cannot change")
     groups = _groups(node, schema)
     has_double = any(group.dtype == _T.DOUBLE for group in groups.values())
-    choices = [[_Choice(group.dtype), *_stand_ins(node, key, group, has_double)] for key, group in groups.items()]
+    choices = [
+        [_Choice(group.dtype), *_substitute_types(node, key, group, has_double)] for key, group in groups.items()
+    ]
     ranked = sorted(
         itertools.product(*map(enumerate, choices)),
         key=lambda picks: (any(choice.loss for _, choice in picks), sum(position for position, _ in picks)),
@@ -122,7 +124,7 @@ def _type_attribute(node: ir.Node, schema: Schema) -> str | None:
     return None if node.domain else next((name for name in _TYPE_ATTRIBUTES if name in schema.attributes), None)
 
 
-def _stand_ins(node: ir.Node, key: str, group: _Group, has_double: bool) -> list[_Choice]:
+def _substitute_types(node: ir.Node, key: str, group: _Group, has_double: bool) -> list[_Choice]:
     if group.allowed <= _INDEX_TYPES or (op_name(node) == "OneHot" and key != "T3"):  # OneHot casts its own to int64
         found = [_Choice(_T.INT64)]
     elif group.dtype in FLOATS:
@@ -154,24 +156,24 @@ def _for_floats(node: ir.Node, group: _Group, has_double: bool) -> list[_Choice]
 
 def _for_picking(node: ir.Node, group: _Group) -> list[_Choice]:
     # An integer power must not pass through floats on account of its exponent.
-    stand_ins = list(_STAND_INS) if _only_picks(node) else [_T.INT32, _T.INT64]
+    substitutes = list(_SUBSTITUTE_TYPES) if _only_picks(node) else [_T.INT32, _T.INT64]
     if op_name(node) in _EXTREMES and group.dtype in (_T.UINT32, _T.UINT64):
         # The CPU's vectorized int64 maximum can misorder values of 2^31 and more.
-        stand_ins.remove(_T.INT64)
-    exact = [_Choice(dtype) for dtype in stand_ins if _all_fit(group, dtype)]
+        substitutes.remove(_T.INT64)
+    exact = [_Choice(dtype) for dtype in substitutes if _all_fit(group, dtype)]
     if group.dtype == _T.UINT64 and op_name(node) in _MOVING and attribute(node, "reduction", "none") == "none":
         exact.append(_Choice(_T.INT64))  # the same bits
     if group.dtype not in (_T.INT64, _T.UINT64):
         return exact
-    narrowed = [dtype for dtype in (_T.INT64, _T.DOUBLE, _T.INT32, _T.FLOAT) if dtype in stand_ins]
+    narrowed = [dtype for dtype in (_T.INT64, _T.DOUBLE, _T.INT32, _T.FLOAT) if dtype in substitutes]
     return exact + [_narrowed(group.dtype, dtype) for dtype in narrowed if _Choice(dtype) not in exact]
 
 
 def _for_integer_arithmetic(name: str, group: _Group) -> list[_Choice]:
     if name in _MODULAR or name in _BITWISE:
-        exact = [dtype for dtype in _STAND_INS if dtype in INTEGERS and dtype.bitwidth >= group.dtype.bitwidth]
+        exact = [dtype for dtype in _SUBSTITUTE_TYPES if dtype in INTEGERS and dtype.bitwidth >= group.dtype.bitwidth]
     elif name in _INTEGRAL:
-        exact = [dtype for dtype in _STAND_INS if dtype in INTEGERS and holds(dtype, group.dtype)]
+        exact = [dtype for dtype in _SUBSTITUTE_TYPES if dtype in INTEGERS and holds(dtype, group.dtype)]
     else:
         return []
     narrowed = [_T.INT64, _T.INT32] if group.dtype.bitwidth == 64 and name != "BitShift" else []

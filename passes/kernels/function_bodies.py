@@ -14,12 +14,17 @@ _WORSE_THAN_THE_OPERATOR = {
     "GroupNormalization": "loses the variance when the mean is large",
     "GroupedMatMul": "copies a weight matrix for every token",
     "LayerNormalization": "loses the variance when the mean is large",
+    "MeanVarianceNormalization": "loses the variance when the mean is large",
     "Range": "runs a Loop with one iteration for each element",
     "ReduceL2": "takes the root in float32 whatever the type",
     "ReduceLogSumExp": "overflows for large inputs",
     "Softplus": "overflows for large inputs",
 }
-_SUMMING = frozenset("LogSoftmax ReduceL1 ReduceLogSum ReduceSumSquare Softmax".split())
+# In float16 these bodies overflow or lose count, so the node is widened first.
+_SUMMING = frozenset(
+    """AffineGrid LogSoftmax NegativeLogLikelihoodLoss ReduceL1 ReduceLogSum ReduceSumSquare Softmax
+    SoftmaxCrossEntropyLoss""".split()
+)
 
 
 @rewrites(ANY_OP)

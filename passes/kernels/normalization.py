@@ -1,10 +1,12 @@
 """Normalizations, in the forms that are accurate and that ONNX Runtime fuses again."""
 
+import math
 from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Outputs, dims, inputs, need_dtype, need_rank, options
+from onnxfix.graph import Builder, Outputs, dims, inputs, need_dtype, need_rank, options, rank, wants
+from onnxfix.graph.terms import Term
 from onnxfix.rewrite import rewrites
 
 
@@ -17,6 +19,8 @@ def decompose_layer_norm(op: Builder, node: ir.Node) -> Outputs:
     x, scale, bias = inputs(node, 3)
     given = options(node, axis=-1, epsilon=1e-5, stash_type=1)
     axes = trailing_axes(x, given.axis)
+    if (wants(node, 1) or wants(node, 2)) and (count := rank(x)):
+        axes = [axis + count for axis in axes]  # old releases do not reduce an empty tensor along a negative axis
     wide = op.cast(x, working_type(x))
     mean = op.ReduceMean(wide, axes=axes)
     centred = op.Sub(wide, mean)
@@ -60,8 +64,25 @@ def decompose_group_norm(op: Builder, node: ir.Node) -> Iterator[Outputs]:
         return op.Reshape(op.cast(values, dtype), [-1] + [1] * (need_rank(x) - 2))
 
     for normalize in (as_instances, by_moments):
-        y = op.Reshape(normalize(op.Reshape(op.cast(x, dtype), [0, given.num_groups, -1])), op.Shape(x))
+        wide = Term(op, x).to(dtype)
+        groups = wide.regrouped(1, [given.num_groups, math.prod(wide.sizes[1:]) // given.num_groups])
+        y = Term(op, normalize(groups.value)).shaped(wide.Shape())
         yield op.cast(op.Add(op.Mul(y, per_channel(scale)), per_channel(bias)), need_dtype(x))
+
+
+@rewrites("MeanVarianceNormalization")
+def decompose_mean_variance_norm(op: Builder, node: ir.Node) -> ir.Value:
+    """Write MeanVarianceNormalization with ReduceMean, subtracting the mean before squaring.
+
+    Before opset 29, ONNX's own function body subtracts two squares, which loses the variance when the mean is large.
+    """
+    op.opset = 18  # every version means the same, so the node takes no opset steps
+    x, given = Term(op, *inputs(node, 1)), options(node, axes=[0, 2, 3], epsilon=1e-9)
+    wide, axes = x.widened(), list(given.axes) or None
+    centred = wide - wide.ReduceMean(axes)
+    deviation: Term = (centred * centred).ReduceMean(axes).Sqrt()
+    y: Term = centred / (deviation + given.epsilon)
+    return y.to(x.dtype).value
 
 
 def _square(op: Builder, x: ir.Value, *weights: ir.Value | None) -> ir.Value:

@@ -82,4 +82,4 @@ def unpool_by_scatter(op: Builder, node: ir.Node) -> ir.Value:
     if output_shape is not None:
         sizes = [output_shape.element(position) for position in range(len(sizes))]
     zeros = const(op, 0, x.dtype).Expand([math.prod(sizes)])
-    return zeros.ScatterElements(indices.Reshape([-1]), x.Reshape([-1])).Reshape(sizes).value
+    return zeros.ScatterElements(indices.Reshape([-1]), x.Reshape([-1])).shaped(sizes).value

@@ -7,8 +7,9 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, constant, dims, inputs, need_dim, need_dtype, need_rank, options
+from onnxfix.graph.terms import TO_THE_END, Term, count_to, size
 from onnxfix.passes.kernels.normalization import working_type
-from onnxfix.passes.versions.common import INT64, PAST_THE_LAST, folded, reshaped
+from onnxfix.passes.versions.common import INT64, folded
 from onnxfix.rewrite import rewrites
 
 _MOST_FACTORS = 16
@@ -20,7 +21,7 @@ def multiply_out(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     (x,), given = inputs(node, 1), options(node, axes=None, keepdims=1)
     axes, shape = given.axes or list(range(len(dims(x) or ()))), dims(x) or ()
     sizes = [shape[axis] for axis in axes] if shape else [None]
-    if need_dtype(x).is_integer() and all(isinstance(size, int) and 0 < size <= _MOST_FACTORS for size in sizes):
+    if need_dtype(x).is_integer() and all(isinstance(count, int) and 0 < count <= _MOST_FACTORS for count in sizes):
         for axis in axes:
             x = functools.reduce(op.Mul, [op.Slice(x, [at], [at + 1], [axis]) for at in range(need_dim(x, axis))])
         yield x if given.keepdims else op.Squeeze(x, axes)
@@ -36,13 +37,18 @@ def cumprod_by_scan(op: Builder, node: ir.Node) -> ir.Value:
     given, axis = inputs(node, 2)
     wanted = options(node, exclusive=0, reverse=0)
     dtype = working_type(given) if need_dtype(given).is_floating_point() else need_dtype(given)
-    x = op.cast(given, dtype)
+    x = Term(op, given).to(dtype)
+
+    def along(factors: Term, at: int) -> Term:  # a Scan of empty slices kills the process
+        return factors.never_empty(
+            lambda full: Term(op, _products(op, full.value, at, wanted.exclusive, wanted.reverse))
+        )
+
     if (known := constant(axis)) is not None:
-        y = _products(op, x, known.item() % need_rank(x), wanted.exclusive, wanted.reverse)
+        y = along(x, known.item() % x.rank)
     else:
-        y = _products(op, reshaped(op, x, _around(op, x, axis), like=x), 1, wanted.exclusive, wanted.reverse)
-        y = reshaped(op, y, op.Shape(x), like=x)
-    return op.cast(y, need_dtype(given))
+        y = along(x.shaped(Term(op, _around(op, x.value, axis))), 1).shaped(x.Shape())
+    return y.to(need_dtype(given)).value
 
 
 def _around(op: Builder, x: ir.Value, axis: ir.Value) -> ir.Value:
@@ -70,7 +76,7 @@ def _products(op: Builder, x: ir.Value, axis: int, exclusive: int, reverse: int)
     _, products = op.emit(
         "Scan", [op.Squeeze(ones, [axis]), factors], {"body": body, "num_scan_inputs": 1, **settings}, outputs=2
     )
-    start, end = (0, -1) if exclusive != reverse else (1, PAST_THE_LAST)
+    start, end = (0, -1) if exclusive != reverse else (1, TO_THE_END)
     return op.Slice(products, [start], [end], [axis])
 
 
@@ -89,10 +95,10 @@ def grouped_matmul_by_sorting(op: Builder, node: ir.Node) -> ir.Value:
 
     order = order_of(chosen)
     counts = op.ReduceSum(op.cast(op.Equal(chosen, np.arange(groups)[:, None]), INT64), [1], keepdims=0)
-    rows = op.Expand(op.Unsqueeze(op.Range(0, op.Gather(op.Shape(x), 0), 1), [1]), op.Shape(selections))
+    rows = op.Expand(op.Unsqueeze(count_to(op, size(op, x, 0)), [1]), op.Shape(selections))
     tokens = op.Gather(x, op.Gather(op.Reshape(rows, [-1]), order))
     shares = op.emit("Split", [tokens, counts], outputs=groups)
     products = [op.Gemm(share, op.Gather(weights, group), transB=transposed) for group, share in enumerate(shares)]
-    places = reshaped(op, order_of(order), op.Shape(selections), like=selections)
+    places = Term(op, order_of(order)).shaped(Term(op, selections).Shape())
     y = op.Gather(op.Concat(*products, axis=0), places)
     return y if bias is None else op.Add(y, op.Gather(bias, selections))

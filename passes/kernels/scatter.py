@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, attribute, constant, need_dim
+from onnxfix.graph import Builder, attribute, constant, dims, need_dim
 from onnxfix.graph.terms import TO_THE_END, Size, Term, check_axis, const, count_to, operands
 from onnxfix.rewrite import Unsupported, rewrites
 
@@ -32,6 +32,8 @@ def scatter_by_gather(op: Builder, node: ir.Node) -> ir.Value:
     which must be fixed and at most 65536.
     """
     data, indices, updates = operands(op, node, 3)
+    if 0 in (dims(updates.value) or ()):
+        return op.Identity(data)
     if node.op_type == "ScatterND":
         rows = _slices_as_rows(data, indices, updates)
     else:

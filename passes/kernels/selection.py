@@ -5,11 +5,17 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, may_be_empty, options
+from onnxfix.graph import Builder, options
 from onnxfix.graph.terms import TO_THE_END, Term, at_least, check_axis, count_to, operands
 from onnxfix.rewrite import Unsupported, rewrites
 
 _INT64 = ir.DataType.INT64
+
+
+def note_nan_order(op: Builder, x: ir.Value) -> None:
+    """ONNX does not say where NaN ranks, and each kernel has its own way."""
+    if x.dtype is None or x.dtype.is_floating_point():
+        op.caveat("among values that include NaN, it may pick another position than before")
 
 
 @rewrites("ArgMax", "ArgMin", opset=18)
@@ -23,19 +29,16 @@ def find_extreme(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
 
     def by_top_k(y: Term) -> Term:
         order = {"axis": given.axis, "largest": node.op_type == "ArgMax"}
-        if not may_be_empty(y.value):
-            found = Term(op, op.emit("TopK", [y.value, [1]], order, outputs=2)[1])
-        else:  # without rows, the CPU's TopK divides by zero and kills its process, so an empty axis gets one
-            shape = y.Shape()
-            missing = shape.Equal(0).to(_INT64)
-            filled = y.Pad((zeros := missing - missing).Concat(missing, axis=0))
-            found = Term(op, op.emit("TopK", [filled.value, [1]], order, outputs=2)[1]).Slice(zeros, shape)
+        # Without rows, the CPU's TopK divides by zero and kills its process.
+        found = y.never_empty(lambda full: Term(op, op.emit("TopK", [full, [1]], order, outputs=2)[1]))
         return found if given.keepdims else found.Squeeze([given.axis])
 
     if not given.select_last_index:
+        note_nan_order(op, x.value)
         yield by_top_k(x).value
         return
     for search in (by_arg, by_top_k):
+        note_nan_order(op, x.value)
         backwards = x.Slice([-1], [-TO_THE_END], [given.axis], [-1])
         yield (x.size(given.axis) - 1 - search(backwards)).value
 
@@ -45,10 +48,14 @@ def hardmax_by_arg_max(op: Builder, node: ir.Node) -> ir.Value:
     """Write Hardmax as a comparison of each position with ArgMax."""
     (x,) = operands(op, node, 1)
     axis = options(node, axis=-1).axis
-    positions = count_to(op, x.size(axis))
+    length = x.size(axis)
+    positions = count_to(op, length)
     if axis != -1:
         positions = positions.along(check_axis(axis, x.rank), x.rank)
-    return positions.Equal(x.ArgMax(axis=axis)).to(x.dtype).value
+    note_nan_order(op, x.value)
+    has_elements = isinstance(length, int) and length > 0
+    largest = x.ArgMax(axis=axis) if has_elements else x.never_empty(lambda full: full.ArgMax(axis=axis))
+    return positions.Equal(largest).to(x.dtype).value
 
 
 @rewrites("OneHot", opset=28)

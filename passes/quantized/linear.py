@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, Outputs, attribute, dims, inputs, need_dtype, need_rank, op_name, options
+from onnxfix.graph.terms import Term, count_to
 from onnxfix.passes.quantized.scaling import (
     FLOAT,
     LEAVES_INTEGER_KERNELS,
@@ -80,6 +81,7 @@ def quantize_by_arithmetic(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
 
     y = _apply(op, formula, op.cast(x, FLOAT), scale, zero_point, given.axis, given.block_size)
     if dtype.is_integer():
+        op.caveat("a NaN can become another integer than before")
         yield op.Cast(op.Clip(y, dtype.min, dtype.max), to=dtype)
     else:
         yield op.Cast(y, to=dtype, saturate=given.saturate)
@@ -110,8 +112,7 @@ def _apply(
         blocks = op.Reshape(x, np.array([*kept, size // block_size, block_size, *following], np.int64))
         y = formula(blocks, op.Unsqueeze(step, [axis + 1]), zero and op.Unsqueeze(zero, [axis + 1]))
         return op.Reshape(y, np.array([*kept, size, *following], np.int64))
-    length = op.const(size) if isinstance(size, int) else op.Gather(op.Shape(x), axis)
-    block = op.Div(op.Range(0, length, 1), block_size)
+    block = count_to(op, Term(op, x).size(axis)) // block_size
     return formula(x, op.Gather(step, block, axis=axis), zero and op.Gather(zero, block, axis=axis))
 
 
@@ -124,6 +125,7 @@ def decompose_dynamic_quantize(op: Builder, node: ir.Node) -> Outputs:
     (x,) = inputs(node, 1)
     if any(op_name(reader) in _INTEGER_PRODUCTS for reader in node.outputs[0].consumers()):
         op.lossy(LEAVES_INTEGER_KERNELS)
+    op.caveat("a NaN in its input can give another scale than before")
     with_zero = op.Concat(op.Reshape(x, [-1]), [0.0], axis=0)  # the range includes 0, and so is never empty
     lowest = op.ReduceMin(with_zero, keepdims=0)
     span = op.Sub(op.ReduceMax(with_zero, keepdims=0), lowest)

@@ -55,7 +55,9 @@ def along(op: Builder, parameter: ir.Value, axis: int, x: ir.Value) -> ir.Value:
 def dequantize(op: Builder, x: ir.Value, scale: ir.Value, zero_point: ir.Value | None, axis: int = 1) -> ir.Value:
     """DequantizeLinear. Unlike it, the integer operators let only one of the two parameters vary by channel."""
     if is_single(scale) and (zero_point is None or is_single(zero_point)):
-        return op.DequantizeLinear(x, scalar(op, scale), zero_point and scalar(op, zero_point))
+        # Without a zero point, ONNX Runtime up to 1.23 carries int8 past a Reshape or Transpose as if it were uint8.
+        zero_point = op.const(0, need_dtype(x)) if zero_point is None else scalar(op, zero_point)
+        return op.DequantizeLinear(x, scalar(op, scale), zero_point)
     if zero_point is not None and is_single(zero_point):
         zero_point = _repeated(op, zero_point, like=scale)
     elif zero_point is not None and is_single(scale):
@@ -78,7 +80,7 @@ def as_float(op: Builder, codes: ir.Value) -> ir.Value:
     codes = in_whole_bytes(op, codes)
     tensor = stored_tensor(codes)
     if tensor is not None and tensor.size > SMALL and codes.dtype in BYTES:
-        return op.DequantizeLinear(codes, np.float32(1))
+        return dequantize(op, codes, op.const(1, FLOAT), None)
     return op.cast(codes, FLOAT)
 
 

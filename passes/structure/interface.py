@@ -9,7 +9,7 @@ from onnxfix.graph import is_used, marks
 from onnxfix.graph.editor import FIRST_IR_WITH_PLAIN_INITIALIZERS
 from onnxfix.graph.nodes import model_graphs
 from onnxfix.graph.values import dims
-from onnxfix.passes.structure.stand_ins import rounds_to
+from onnxfix.passes.structure.compatible_types import rounds_to
 from onnxfix.rewrite import Context, Defect, Stage, repairs
 from onnxfix.targets import ORT, STANDARD, Effect, Problem
 

@@ -12,8 +12,8 @@ import onnx_ir as ir
 from onnxfix.graph import Builder, Editor, constant, label, op_name, schemas, stored_tensor, subgraphs
 from onnxfix.graph.inference import declared, infer_node
 from onnxfix.passes.kernels.type_ranges import FLOATS, HALVES, ORDINARY, holds
+from onnxfix.passes.structure.compatible_types import promoted, rounds_to, same_kind
 from onnxfix.passes.structure.results import branch_defects, output_defects
-from onnxfix.passes.structure.stand_ins import promoted, rounds_to, same_kind
 from onnxfix.rewrite import Context, Defect, Stage, repairs
 from onnxfix.targets import Problem, legality
 from onnxfix.targets.tables import Parameter, Schema, newest_schema
@@ -86,8 +86,8 @@ def _choices(node: ir.Node, schema: Schema) -> dict[str, _Choice]:
         results = [value for position, value in enumerate(node.outputs) if _constraint(schema.outputs, position) == key]
         types = {value.dtype for value in operands if value.dtype}
         choice = _meeting_type(operands, types, _declared_type(results[0]) if results else None)
-        if choice.compute not in allowed and (stand_in := _stand_in(node, operands, choice, allowed)):
-            choices[key] = stand_in
+        if choice.compute not in allowed and (substitute := _substitute_type(node, operands, choice, allowed)):
+            choices[key] = substitute
         elif len(types) > 1:
             choices[key] = choice
     return choices
@@ -118,7 +118,9 @@ def _was_meant_as(value: ir.Value, dtype: ir.DataType) -> bool:
     return tensor is not None and rounds_to(tensor, dtype)
 
 
-def _stand_in(node: ir.Node, operands: list[ir.Value], choice: _Choice, allowed: list[ir.DataType]) -> _Choice | None:
+def _substitute_type(
+    node: ir.Node, operands: list[ir.Value], choice: _Choice, allowed: list[ir.DataType]
+) -> _Choice | None:
     """The type to use where the operator does not take the operands' own."""
     own, offered = choice.compute, [dtype for dtype in _STAND_INS if dtype in allowed]
     later = range((node.version or 1) + 1, schemas.NEWEST_OPSET + 1)

@@ -9,7 +9,7 @@ from onnxfix.graph import Builder, Editor, attribute, label, op_name, subgraphs,
 from onnxfix.graph.inference import Declaration, declare, declared
 from onnxfix.graph.nodes import ORIGIN, Origin
 from onnxfix.passes.kernels.type_ranges import FLOATS, INTEGERS, ORDINARY, display_name, holds
-from onnxfix.passes.structure.stand_ins import promoted, same_kind
+from onnxfix.passes.structure.compatible_types import promoted, same_kind
 from onnxfix.rewrite import Defect
 from onnxfix.targets import Problem
 

@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, Outputs, attribute, inputs, need_constant, need_dtype, need_rank, options, rank
+from onnxfix.passes.fusions.matmul import scaled_product
 from onnxfix.passes.versions.common import INT64, listed, without
 from onnxfix.rewrite import Step, Unsupported
 
@@ -71,8 +72,7 @@ def _gemm_of_matrices(op: Builder, node: ir.Node) -> Outputs | None:
         raise Unsupported("before opset 29, only a Gemm of matrices can scale integers by a fraction")
     if given.transA and (count := need_rank(a)) > 1:
         a = op.Transpose(a, perm=[*range(count - 2), count - 1, count - 2])
-    y = op.MatMul(a, op.Transpose(b, perm=[1, 0]) if given.transB else b)
-    y = y if given.alpha == 1 else op.Mul(y, given.alpha)
+    y = scaled_product(op, a, op.Transpose(b, perm=[1, 0]) if given.transB else b, given.alpha)
     return y if c is None or given.beta == 0 else op.Add(y, c if given.beta == 1 else op.Mul(c, given.beta))
 
 

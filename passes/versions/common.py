@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Operand, Outputs, attribute, constant, dims, may_be_empty, need_dim, need_rank
+from onnxfix.graph import Builder, Outputs, attribute, constant, dims, need_dim, need_rank
 from onnxfix.rewrite import Unsupported
 from onnxfix.rewrite.steps import Conversion
 
 INT64 = ir.DataType.INT64
-BEFORE_THE_FIRST, PAST_THE_LAST = np.iinfo(np.int64).min, np.iinfo(np.int64).max  # open ends of a Slice
 
 
 def refuse(reason: str) -> Conversion:
@@ -47,19 +46,6 @@ def folded(op: Builder, value: ir.Value) -> ir.Value:
     """A constant in place of shape arithmetic whose result is known."""
     known = constant(value)
     return value if known is None else op.const(known)
-
-
-def size_of(op: Builder, x: ir.Value, axis: int) -> ir.Value:
-    """The size of one axis, as a vector of one element."""
-    shape = dims(x)
-    if shape and isinstance(size := shape[axis], int):
-        return op.const([size])
-    return op.Gather(op.Shape(x), [axis])
-
-
-def reshaped(op: Builder, x: ir.Value, shape: Operand, *, like: ir.Value) -> ir.Value:
-    """A Reshape in which a size of 0 means 0. Such a size can only arise if `like` is empty."""
-    return op.emit("Reshape", [x, shape], {"allowzero": may_be_empty(like) or None}, version=max(op.opset, 14))[0]
 
 
 def one_hot(op: Builder, axes: ir.Value, rank: int) -> ir.Value:

@@ -3,8 +3,19 @@
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Outputs, attribute, attributes, dims, inputs, need_dtype, need_rank, wants
-from onnxfix.passes.versions.common import folded, listed, refuse, size_of
+from onnxfix.graph import (
+    Builder,
+    Outputs,
+    attribute,
+    attributes,
+    dims,
+    inputs,
+    need_dtype,
+    need_rank,
+    wants,
+)
+from onnxfix.graph.terms import Size, count_to, size
+from onnxfix.passes.versions.common import folded, listed, refuse
 from onnxfix.rewrite import Step, Unsupported
 
 
@@ -31,8 +42,8 @@ def _batch_norm_at_inference(op: Builder, node: ir.Node) -> Outputs | None:
 def _group_norm_per_channel(op: Builder, node: ir.Node) -> Outputs:
     x, *per_group = inputs(node, 3)
     groups = attribute(node, "num_groups")
-    channels = size_of(op, x, 1)
-    owners = op.Div(op.Range(0, op.Squeeze(channels, [0]), 1), op.Div(channels, groups))
+    channels = size(op, x, 1)
+    owners = op.Div(count_to(op, channels), channels // groups)
     return op.like(node, [x, *(op.Gather(value, folded(op, owners)) for value in per_group)])
 
 
@@ -42,7 +53,7 @@ def _without_unused_states(op: Builder, node: ir.Node) -> Outputs | None:
     return op.emit("LinearAttention", node.inputs, attributes(node), outputs=2)
 
 
-def _key_count(op: Builder, node: ir.Node) -> ir.Value | None:
+def _key_count(op: Builder, node: ir.Node) -> "Size | None":
     """How many keys Attention's mask has to cover; None if there is no mask, or it is known to cover them all."""
     _, key, _, mask, past_key, *_ = inputs(node, 7)
     if mask is None:
@@ -51,8 +62,8 @@ def _key_count(op: Builder, node: ir.Node) -> ir.Value | None:
     known = [length for length in lengths if isinstance(length, int)]
     if width is not None and (lengths == [width] or (known == lengths and sum(known) == width)):
         return None
-    count = size_of(op, key, -2)
-    return count if past_key is None else op.Add(count, size_of(op, past_key, -2))
+    count = size(op, key, -2)
+    return count if past_key is None else count + size(op, past_key, -2)
 
 
 def _pad_short_mask(op: Builder, node: ir.Node) -> Outputs | None:
@@ -64,9 +75,7 @@ def _pad_short_mask(op: Builder, node: ir.Node) -> Outputs | None:
     if need_dtype(mask, "mask").is_integer():
         raise Unsupported("before opset 24, Attention cannot pad a mask of integers")
     filler = op.const(False if mask.dtype == ir.DataType.BOOL else -np.inf, mask.dtype)
-    missing = op.Sub(count, size_of(op, mask, -1))
-    pads = op.Concat([0] * (2 * need_rank(mask, "mask") - 1), missing, axis=0)
-    operands[3] = op.Pad(mask, folded(op, pads), filler)
+    operands[3] = op.Pad(mask, [*[0] * (2 * need_rank(mask, "mask") - 1), count - size(op, mask, -1)], filler)
     return op.like(node, operands)
 
 
@@ -74,7 +83,7 @@ def _broadcast_short_mask(op: Builder, node: ir.Node) -> Outputs | None:
     operands = inputs(node, 6)
     if (count := _key_count(op, node)) is None:
         return None
-    operands[3] = op.Expand(operands[3], folded(op, count))
+    operands[3] = op.Expand(operands[3], [count])
     return op.like(node, operands)
 
 

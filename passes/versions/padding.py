@@ -5,7 +5,9 @@ import math
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, Outputs, attribute, dims, inputs, need_rank
-from onnxfix.passes.versions.common import counted_from_front, folded, listed, one_hot, size_of, without
+from onnxfix.graph.terms import size
+from onnxfix.graph.windows import window_axes
+from onnxfix.passes.versions.common import counted_from_front, folded, listed, one_hot, without
 from onnxfix.rewrite import Step, Unsupported
 
 
@@ -56,6 +58,12 @@ def _without_unit_dilations(op: Builder, node: ir.Node) -> Outputs | None:
     return without(op, node, "dilations") if set(attribute(node, "dilations", ())) <= {1} else None
 
 
+def _average_without_dilations(op: Builder, node: ir.Node) -> Outputs | None:
+    if any(axis.is_same and min(map(axis.same_total, axis.sizes)) < 0 for axis in window_axes(node)):
+        raise Unsupported("before opset 19, ONNX Runtime mishandles SAME padding where a stride steps over the end")
+    return _without_unit_dilations(op, node)
+
+
 def _axes_with_a_window_in_the_padding(node: ir.Node) -> list[int]:
     """The spatial axes on which `ceil_mode` can add a window that starts beyond the input."""
     if not attribute(node, "ceil_mode") or attribute(node, "auto_pad", "NOTSET").startswith("SAME"):
@@ -81,8 +89,7 @@ def _cut_window_in_the_padding(op: Builder, node: ir.Node) -> Outputs | None:
         return None
     (x,), pads, strides = inputs(node, 1), attribute(node, "pads"), attribute(node, "strides")
     before, steps = [pads[a] if pads else 0 for a in axes], [strides[a] if strides else 1 for a in axes]
-    sizes = op.Concat(*(size_of(op, x, axis + 2) for axis in axes), axis=0)
-    counts = folded(op, op.Div(op.Add(sizes, [pad + step - 1 for pad, step in zip(before, steps, strict=True)]), steps))
+    counts = [(size(op, x, a + 2) + (pad + step - 1)) // step for a, pad, step in zip(axes, before, steps, strict=True)]
     pooled = op.like(node)
     return [op.Slice(y, [0] * len(axes), counts, [axis + 2 for axis in axes]) for y in pooled if y.name != ""]
 
@@ -96,7 +103,7 @@ STEPS = [
     Step("MaxPool", 10, down=_without_unit_dilations),
     Step("LpPool", 18, down=_without_unit_dilations),
     Step("Pad", 18, down=_pad_without_axes),
-    Step("AveragePool", 19, down=_without_unit_dilations),
+    Step("AveragePool", 19, down=_average_without_dilations),
     Step("Pad", 19, down=_wrap_by_gathering),
     Step("AveragePool MaxPool", 22, down=_cut_window_in_the_padding, up=_refuse_window_in_the_padding),
 ]

@@ -3,15 +3,9 @@
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, Outputs, attribute, dims, inputs, need_rank, rank
-from onnxfix.passes.versions.common import (
-    BEFORE_THE_FIRST,
-    attribute_to_input,
-    axis_flags,
-    listed,
-    reshaped,
-    size_of,
-    without,
-)
+from onnxfix.graph.terms import TO_THE_END, Term, size
+from onnxfix.passes.kernels.selection import note_nan_order
+from onnxfix.passes.versions.common import attribute_to_input, axis_flags, listed, without
 from onnxfix.rewrite import Step
 
 
@@ -51,9 +45,9 @@ def _over_run_time_axes(op: Builder, node: ir.Node, x: ir.Value, axes: ir.Value)
     trailing = [axis + count * (1 - axis % 2) for axis in range(count)]
     shape = op.Mul(op.Gather(parts, [*leading, one]), op.Gather(parts, [one, *trailing]))
     (y,) = op.like(
-        node, [reshaped(op, x, shape, like=x)], axes=range(1, count + 1, 2), keepdims=1, noop_with_empty_axes=None
+        node, [Term(op, x).shaped(Term(op, shape))], axes=range(1, count + 1, 2), keepdims=1, noop_with_empty_axes=None
     )
-    y = reshaped(op, y, kept, like=x)
+    y = Term(op, y).shaped(Term(op, kept)).value
     return y if attribute(node, "keepdims", 1) else op.emit("Squeeze", [y, axes], version=13)[0]
 
 
@@ -61,8 +55,9 @@ def _first_index_of_reversed(op: Builder, node: ir.Node) -> Outputs | None:
     if not attribute(node, "select_last_index"):
         return without(op, node, "select_last_index")
     (x,), axis = inputs(node, 1), attribute(node, "axis", 0)
-    backwards = op.Slice(x, [-1], [BEFORE_THE_FIRST], [axis], [-1])
-    last = op.Sub(op.Squeeze(size_of(op, x, axis), axes=[0]), 1)
+    note_nan_order(op, x)
+    backwards = op.Slice(x, [-1], [-TO_THE_END], [axis], [-1])
+    last = size(op, x, axis) - 1
     return op.Sub(last, op.like(node, [backwards], select_last_index=None)[0])
 
 
@@ -87,7 +82,7 @@ def _softmax_of_flattened(op: Builder, node: ir.Node) -> Outputs | None:
     if _is_last_that_counts(x, axis):
         return None if "axis" in node.attributes else op.like(node, axis=axis)
     (y,) = op.like(node, [op.Flatten(x, axis=axis)], axis=1)
-    return reshaped(op, y, op.Shape(x), like=x)
+    return Term(op, y).shaped(Term(op, x).Shape()).value
 
 
 STEPS = [

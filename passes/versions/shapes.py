@@ -2,19 +2,20 @@
 
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Outputs, attribute, constant, dims, inputs, may_be_empty, need_dim, need_rank, rank
-from onnxfix.graph.values import contents
-from onnxfix.passes.versions.common import (
-    INT64,
-    PAST_THE_LAST,
-    attribute_to_input,
-    axis_flags,
-    folded,
-    listed,
-    reshaped,
-    size_of,
-    without,
+from onnxfix.graph import (
+    Builder,
+    Outputs,
+    attribute,
+    dims,
+    inputs,
+    may_be_empty,
+    need_dim,
+    need_rank,
+    rank,
 )
+from onnxfix.graph.terms import TO_THE_END, Term, const, size
+from onnxfix.graph.values import contents
+from onnxfix.passes.versions.common import INT64, attribute_to_input, axis_flags, folded, listed, without
 from onnxfix.rewrite import Step, Unsupported
 
 
@@ -27,7 +28,7 @@ def _squeeze_by_attribute(op: Builder, node: ir.Node) -> Outputs:
     stays = op.Equal(axis_flags(op, axes, need_rank(x)), 0)
     # Reshaping the sizes to their own number lets shape inference see the rank.
     sizes = op.Reshape(op.Compress(op.Shape(x), stays, axis=0), [need_rank(x) - need_dim(axes, 0) or -1])
-    return reshaped(op, x, sizes, like=x)
+    return Term(op, x).shaped(Term(op, sizes)).value
 
 
 def _unsqueeze_by_attribute(op: Builder, node: ir.Node) -> Outputs:
@@ -38,7 +39,7 @@ def _unsqueeze_by_attribute(op: Builder, node: ir.Node) -> Outputs:
         axes = op.Reshape(axes, [1])
     is_old = op.Sub(1, axis_flags(op, axes, need_rank(x) + need_dim(axes, 0, "axes")))
     sources = op.Mul(op.CumSum(is_old, op.const(0)), is_old)
-    return reshaped(op, x, op.Gather(op.Concat([1], op.Shape(x), axis=0), sources), like=x)
+    return Term(op, x).shaped(const(op, [1]).Concat(op.Shape(x), axis=0).Gather(sources)).value
 
 
 def _split_by_attribute(op: Builder, node: ir.Node) -> Outputs:
@@ -56,12 +57,11 @@ def _split_into_given_sizes(op: Builder, node: ir.Node) -> Outputs | None:
     if (count := attribute(node, "num_outputs")) is None:
         return None
     x = inputs(node, 2)[0]
-    whole = size_of(op, x, attribute(node, "axis", 0))
-    if count == 1 or ((known := constant(whole)) is not None and known.item() % count == 0):
+    whole = size(op, x, attribute(node, "axis", 0))
+    if count == 1 or (isinstance(whole, int) and whole % count == 0):
         return op.like(node, [x], num_outputs=None)
-    part = op.Div(op.Add(whole, count - 1), count)
-    sizes = op.Concat(*[part] * (count - 1), op.Sub(whole, op.Mul(part, count - 1)), axis=0)
-    return op.like(node, [x, folded(op, sizes)], num_outputs=None)
+    part = (whole + (count - 1)) // count
+    return op.like(node, [x, [*[part] * (count - 1), whole - part * (count - 1)]], num_outputs=None)
 
 
 def _split_with_count(op: Builder, node: ir.Node) -> Outputs | None:
@@ -76,7 +76,7 @@ def _reshape_without_allowzero(op: Builder, node: ir.Node) -> Outputs | None:
         return without(op, node, "allowzero")
     if (known := contents(shape)) is not None:
         asked, given = known.reshape(-1).tolist(), dict(enumerate(dims(x) or ()))
-        doubtful = [axis for axis, size in enumerate(asked) if size == 0 or not isinstance(size, int)]
+        doubtful = [axis for axis, length in enumerate(asked) if length == 0 or not isinstance(length, int)]
         if -1 in asked or all(asked[axis] is not None and asked[axis] == given.get(axis) for axis in doubtful):
             return without(op, node, "allowzero")
         if len(doubtful) == 1:
@@ -88,8 +88,8 @@ def _reshape_without_allowzero(op: Builder, node: ir.Node) -> Outputs | None:
 
 
 def _slice_of_whole_shape(op: Builder, node: ir.Node) -> Outputs | None:
-    start, end = attribute(node, "start", 0), attribute(node, "end", PAST_THE_LAST)
-    if (start, end) == (0, PAST_THE_LAST):
+    start, end = attribute(node, "start", 0), attribute(node, "end", TO_THE_END)
+    if (start, end) == (0, TO_THE_END):
         return without(op, node, "start", "end")
     return op.Slice(op.Shape(node.inputs[0]), [start], [end])
 
