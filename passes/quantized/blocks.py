@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, inputs, need_constant, need_dtype, need_rank, options
+from onnxfix.graph import Builder, dims, inputs, need_constant, need_dim, need_dtype, need_rank, op_name, options
 from onnxfix.passes.quantized.linear import dequantized
 from onnxfix.passes.quantized.scaling import FLOAT, derived, in_whole_bytes, need_stored, reshaped, unpacked
 from onnxfix.rewrite import Unsupported, rewrites
@@ -55,13 +55,22 @@ def unfuse_blocked_matmul(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     yield y if bias is None else op.Add(y, bias)
 
 
+def _stored(value: ir.Value, role: str) -> ir.TensorProtocol:
+    """A stored tensor, also behind a Reshape: that is how an embedding shares the weight of the last layer."""
+    producer, shape = value.producer(), dims(value)
+    if producer is None or op_name(producer) != "Reshape" or producer.inputs[0] is None or shape is None:
+        return need_stored(value, role)
+    source, sizes = _stored(producer.inputs[0], role), [need_dim(value, axis, role) for axis in range(len(shape))]
+    return ir.LazyTensor(lambda: ir.Tensor(source.numpy().reshape(sizes)), source.dtype, ir.Shape(sizes))
+
+
 def _codes(
     op: Builder, packed: ir.Value, bits: int, dtype: ir.DataType, shape: Sequence[int], kept: int, role: str
 ) -> ir.Value:
     """Unpack a tensor of `shape` whose rows each begin on a byte, and keep the start of every row."""
     if bits not in (2, 4, 8):
         raise Unsupported(f"onnxfix does not know how {bits}-bit weights are packed")
-    tensor, (*rows, length) = need_stored(packed, role), shape
+    tensor, (*rows, length) = _stored(packed, role), shape
     if tensor.size != math.prod(rows) * -(-length * bits // 8):
         raise Unsupported(f"the size of its {role} does not match its attributes")
     return derived(op, tensor, dtype, (*rows, kept), lambda array: unpacked(array.reshape(*rows, -1), bits)[..., :kept])
@@ -90,10 +99,10 @@ def unfuse_blocked_gather(op: Builder, node: ir.Node) -> ir.Value:
     if data.dtype == _UINT8:
         if quantize_axis != axes - 1:
             raise Unsupported("its blocks do not lie along the packed axis")
-        *rows, width = need_stored(data, "table").shape.numpy()
+        *rows, width = _stored(data, "table").shape.numpy()
         length = width * 8 // given.bits
         data = _codes(op, data, given.bits, _UINT8, (*rows, length), length, "table")
-        zero_points = _zero_points(op, zero_points, given.bits, _UINT8, need_stored(scales, "scale").shape.numpy())
+        zero_points = _zero_points(op, zero_points, given.bits, _UINT8, _stored(scales, "scale").shape.numpy())
     codes, steps, zeros = (
         table and op.Gather(in_whole_bytes(op, table), indices, axis=gather_axis)
         for table in (data, scales, zero_points)

@@ -5,7 +5,7 @@ import onnx_ir as ir
 from onnxfix.graph.arithmetic import broadcast
 from onnxfix.graph.contrib.rules import Dims, convolved, for_ops, input_dims, like_input, same_rank
 from onnxfix.graph.nodes import attribute
-from onnxfix.graph.values import Dim, dims
+from onnxfix.graph.values import Dim, contents, dims
 
 
 def _matmul(node: ir.Node) -> list[Dims]:
@@ -86,6 +86,16 @@ def _group_query_attention(node: ir.Node) -> list[Dims]:
     return [(batch, sequence, _share(size, heads, 1)), cache, cache, (batch, heads, sequence, None)]
 
 
+def _position_bias(node: ir.Node) -> list[Dims]:
+    lengths = [None if (known := contents(value)) is None else known.ravel().tolist()[0] for value in node.inputs[1:3]]
+    return [(1, input_dims(node, 0, 2)[1], *lengths)]
+
+
+def _gated_position_bias(node: ir.Node) -> list[Dims]:
+    query = input_dims(node, 0)
+    return [(query[0] if len(query) == 3 else None, *input_dims(node, 2, 4)[1:])]
+
+
 def _stateful(node: ir.Node) -> list[Dims]:
     (output,) = same_rank(node)
     state = (None,) * 4 if node.op_type == "LinearAttention" else output
@@ -129,6 +139,8 @@ SHAPE_RULES = {
     **for_ops(_attention, "Attention"),
     **for_ops(_multi_head_attention, "MultiHeadAttention"),
     **for_ops(_group_query_attention, "GroupQueryAttention"),
+    **for_ops(_position_bias, "RelativePositionBias"),
+    **for_ops(_gated_position_bias, "GatedRelativePositionBias"),
     **for_ops(same_rank, "ReorderInput Conv Upsample", domain="com.microsoft.nchwc"),
     **for_ops(_unblocked, "ReorderOutput", domain="com.microsoft.nchwc"),
     **for_ops(same_rank, "MaxPool AveragePool GlobalMaxPool GlobalAveragePool", domain="com.microsoft.nchwc"),
