@@ -14,9 +14,9 @@ import onnx_ir as ir
 from onnxfix.errors import OnnxfixError
 from onnxfix.files import hidden, naming, protos
 from onnxfix.files.tensors import SparseTensor
-from onnxfix.graph import all_graphs, all_nodes, marks
+from onnxfix.graph import all_graphs, all_nodes, maps, marks
 
-STUB = "onnxfix.stub"  # the location of a stub, and the domain of a wrapped type
+STUB = "onnxfix.stub"  # the location of a stub
 _TRAINING = "onnxfix.training_info"
 
 Tensors = list[ir.TensorProtocol]
@@ -47,7 +47,7 @@ def to_ir(proto: onnx.ModelProto, held: Tensors) -> ir.Model:
     _stub_sparse_tensors(scopes, held)
     for kind in protos.types(scopes):
         if not kind.HasField("tensor_type") and "map_type" in str(kind):
-            kind.CopyFrom(onnx.TypeProto(opaque_type={"domain": STUB, "name": kind.SerializeToString().hex()}))
+            kind.CopyFrom(maps.wrapped(kind))
     for opset in (*proto.opset_import, *(opset for function in proto.functions for opset in function.opset_import)):
         if opset.domain == "ai.onnx":  # another name for the default domain; of two imports the last counts
             opset.domain = ""
@@ -106,8 +106,8 @@ def to_proto(model: ir.Model, keep_out: Callable[[ir.TensorProtocol], bool]) -> 
     if any(isinstance(tensor, SparseTensor) for tensor in held):
         _restore_sparse_tensors(scopes, held)
     for kind in protos.types(scopes):
-        if kind.opaque_type.domain == STUB:
-            kind.ParseFromString(bytes.fromhex(kind.opaque_type.name))
+        if kind.opaque_type.domain == maps.DOMAIN:
+            kind.CopyFrom(maps.unwrapped(kind.opaque_type.name))
     for tensor in protos.tensors(scopes):
         if tensor.metadata_props:  # onnx-ir writes them twice
             entries = {entry.key: entry.value for entry in tensor.metadata_props}

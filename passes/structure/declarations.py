@@ -5,7 +5,7 @@ from functools import partial
 
 import onnx_ir as ir
 
-from onnxfix.graph import all_graphs, all_nodes, consumers, dims, doubts, marks, origin, type_name
+from onnxfix.graph import all_graphs, all_nodes, consumers, dims, doubts, marks, origin, stored_tensor, type_name
 from onnxfix.graph.inference import Declaration, declare, declared, trial_dims
 from onnxfix.graph.nodes import all_values
 from onnxfix.graph.values import Dim, shape_dims
@@ -49,7 +49,7 @@ def correct_declarations(context: Context) -> Iterator[Defect]:
     values = [value for value in all_values(graph) if declared(value) and value not in interface]
     for value in values:
         if _has_stale_type(value):
-            refusing = EVERYWHERE if value.producer() or value.is_graph_input() else _STANDARD
+            refusing = _STANDARD if _is_stored(value) and not value.is_graph_input() else EVERYWHERE
             yield Defect(_TYPE.within(refusing), value.name or "", partial(_redeclare_type, value))
 
     stale = [value for value in (*values, *dict.fromkeys(graph.outputs)) if _has_stale_shape(value, trial)]
@@ -100,6 +100,11 @@ def forget_example_sizes(context: Context) -> Iterator[Defect]:
                 sizes = [None if isinstance(size, int) and size != actual else size for size, actual in pairs]
                 declare(value, declaration._replace(shape=ir.Shape(sizes)))
     yield from ()
+
+
+def _is_stored(value: ir.Value) -> bool:
+    """ONNX Runtime goes by the tensor of an initializer or a Constant, whatever is declared."""
+    return value.is_initializer() or (stored_tensor(value) is not None and not value.is_graph_output())
 
 
 def _are_numbers(*kinds: ir.TypeProtocol | None) -> bool:
@@ -160,7 +165,7 @@ def _has_stale_shape(value: ir.Value, trial: dict[ir.Value, tuple[Dim, ...] | No
 
 def _shape_problem(context: Context, value: ir.Value) -> Problem:
     is_contradicted = _conflict(_declared_dims(value), dims(value))
-    if value.is_initializer():  # ONNX Runtime goes by the tensor
+    if _is_stored(value):
         return _SHAPE.within(_STANDARD)
     if value.graph is not context.model.graph or not value.is_graph_output() or consumers(value):
         return _SHAPE if is_contradicted else _SHAPE.within(ORT)

@@ -5,7 +5,7 @@ from functools import partial
 
 import onnx_ir as ir
 
-from onnxfix.graph import Editor, all_nodes, marks, subgraphs
+from onnxfix.graph import Editor, all_nodes, marks, op_name, subgraphs
 from onnxfix.graph.nodes import model_graphs
 from onnxfix.passes.structure.scopes import Nested, nested_graphs, own_values
 from onnxfix.rewrite import Context, Defect, Stage, repairs
@@ -31,11 +31,14 @@ _SHADOWING_WEIGHT = Problem(
 def rename_duplicate_nodes(context: Context) -> Iterator[Defect]:
     """Give each node a name of its own.
 
-    `onnx.checker` accepts two nodes with one name in a graph, and ONNX Runtime does not.
+    `onnx.checker` accepts two nodes with one name in a graph, and ONNX Runtime does not. A Constant may share its
+    name, since it becomes an initializer first.
     """
     for graph in model_graphs(context.model):
         seen = set()
         for node in graph:
+            if op_name(node) == "Constant":
+                continue
             if node.name and node.name in seen:
                 yield Defect(_NODE, node.name, partial(_rename, context.editor, node))
             seen.add(node.name)

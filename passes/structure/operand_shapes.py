@@ -1,14 +1,14 @@
 """Nodes that cannot take the shapes that reach them."""
 
-import math
 import re
 from collections.abc import Iterator
 from functools import partial
 
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Editor, all_nodes, attribute, constant, dims, label, op_name, rank
+from onnxfix.graph import Builder, Editor, all_nodes, constant, dims, label, op_name, rank
 from onnxfix.graph.inference import inference_error, rejected_at_load
+from onnxfix.passes.structure.kernel_checks import QUANTIZERS, error_when_run
 from onnxfix.rewrite import Context, Defect, Stage, repairs
 from onnxfix.targets import STANDARD, Problem, legality
 
@@ -19,6 +19,7 @@ _VECTORS = dict.fromkeys(
     (1,),
 ) | {"ConstantOfShape": (0,), "Slice": (1, 2, 3, 4)}
 _SCALARS = {"Dropout": (1, 2), "Range": (0, 1, 2)}
+_FIRST_OPSET_WITH_AXIS = 13
 _REAL_SIGNAL = Problem("operand-rank", "STFT's signal lacks its last axis", runtimes=frozenset([STANDARD]))
 
 
@@ -42,6 +43,28 @@ def reshape_operands(context: Context) -> Iterator[Defect]:
                 yield Defect(problem, label(node), partial(mend, position, []))
 
 
+@repairs(Stage.TYPES, order=4)
+def align_channel_parameters(context: Context) -> Iterator[Defect]:
+    """Apply the parameters along the axis that has one element for each of them.
+
+    Old exporters give PRelu a flat slope for the channels, which is broadcast along the last axis from opset 7 on.
+    Quantization tools leave out the `axis` of a weight's scales, which is then 1. Either fails when it runs. Unless the
+    input has only one axis, the repair is a guess and needs `--allow-lossy`.
+    """
+    for node in list(all_nodes(context.model.graph)):
+        if op_name(node) not in ("PRelu", *QUANTIZERS) or not (error := error_when_run(node)):
+            continue
+        shape, parameters = (dims(value) or () for value in node.inputs[:2])
+        fitting = [axis for axis, size in enumerate(shape) if (size,) == parameters]
+        problem = Problem("operand-rank", f"{node.op_type}'s parameters lie along the wrong axis")
+        loss = None if len(shape) == 1 else f"{error}, and it guesses the axis that was meant"
+        if node.op_type == "PRelu" and 1 in fitting:
+            mend = partial(_reshape_input, context.editor, node, 1, [-1] + [1] * (len(shape) - 2))
+            yield Defect(problem, label(node), mend, loss=loss)
+        elif node.op_type != "PRelu" and (len(fitting) == 1 or 0 in fitting):  # a weight's filters come first
+            yield Defect(problem, label(node), partial(_quantize_along, node, fitting[0]), loss=loss)
+
+
 @repairs(Stage.TYPES, order=5)
 def name_impossible_shapes(context: Context) -> Iterator[Defect]:
     """Name each node whose inputs do not fit it. Only the model's author knows which shape is the wrong one."""
@@ -49,7 +72,7 @@ def name_impossible_shapes(context: Context) -> Iterator[Defect]:
     errors = {
         node: error
         for node in all_nodes(graph)
-        if (error := inference_error(node) or _error_when_run(node))
+        if (error := inference_error(node) or error_when_run(node))
         and not (legality.violation(node, node.version or 1) or _has_flat_signal(node))
     }
     at_load = rejected_at_load(graph) if errors else set()
@@ -75,24 +98,10 @@ def _reshape_input(editor: Editor, node: ir.Node, position: int, shape: list[int
     editor.set_input(node, position, reshaped)
 
 
-def _error_when_run(node: ir.Node) -> str | None:
-    """What inference does not check, and an edit of the model's inputs often breaks."""
-    if op_name(node) == "Reshape" and node.inputs and node.outputs:
-        before, after = _elements(node.inputs[0]), _elements(node.outputs[0])
-        if None not in (before, after) and before != after:
-            return f"{before} elements cannot become {after}"
-    if op_name(node) == "Conv" and len(node.inputs) > 1:
-        given, per_group = ((dims(value) or ())[1:2] for value in node.inputs[:2])
-        match given, per_group, attribute(node, "group", 1):
-            case [int(channels)], [int(needed)], int(groups) if channels != needed * groups:
-                return f"it gets {channels} channels, and its weight is for {needed * groups}"
-    return None
-
-
-def _elements(value: ir.Value | None) -> int | None:
-    shape = dims(value)
-    sizes = [size for size in shape or () if isinstance(size, int)]
-    return math.prod(sizes) if shape is not None and len(sizes) == len(shape) else None
+def _quantize_along(node: ir.Node, axis: int) -> None:
+    node.attributes["axis"] = ir.AttrInt64("axis", axis)
+    if not node.domain:
+        node.version = max(node.version or 1, _FIRST_OPSET_WITH_AXIS)
 
 
 def _spelled(value: ir.Value) -> str:

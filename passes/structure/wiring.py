@@ -6,7 +6,7 @@ from functools import partial
 
 import onnx_ir as ir
 
-from onnxfix.graph import Editor, all_nodes, label
+from onnxfix.graph import Editor, all_nodes, is_used, label
 from onnxfix.graph.nodes import model_graphs
 from onnxfix.passes.structure.scopes import nested_graphs
 from onnxfix.rewrite import Context, Defect, Stage, repairs
@@ -34,6 +34,22 @@ _SURPLUS = Problem(
 )
 _BROKEN_SPARE = Problem("wrong-opset", "a function that nothing calls is invalid", error="Invalid input count for op")
 _LONGEST_LISTED_CYCLE = 8
+
+
+@repairs(Stage.STRUCTURE, order=1)
+def reconnect_subgraph_results(context: Context) -> Iterator[Defect]:
+    """Return the value that the subgraph computes for this output.
+
+    A converter that puts a Cast behind an If renames the If's output, and with it a branch's value of the same name,
+    but not the branch's list of outputs. That then names a value which the branch does not define.
+    """
+    for nested in nested_graphs(context.model):
+        body, computed = nested.graph, {value.name: value for node in nested.graph for value in node.outputs}
+        # They line up from the end, since a Loop's body returns its condition first.
+        for position, outer in zip(reversed(range(len(body.outputs))), reversed(nested.owner.outputs), strict=False):
+            returned, meant = body.outputs[position], computed.get(outer.name) if outer.name else None
+            if _is_undefined(returned) and returned.name not in nested.earlier and meant and not is_used(meant):
+                yield Defect(_UNPRODUCED, returned.name or "", partial(_return, context.editor, meant, position))
 
 
 @repairs(Stage.STRUCTURE, order=2)
@@ -110,6 +126,13 @@ def _is_malformed(node: ir.Node, version: int) -> bool:
 
 def _is_undefined(value: ir.Value) -> bool:
     return value.producer() is None and not value.is_graph_input() and not value.is_initializer()
+
+
+def _return(editor: Editor, value: ir.Value, position: int) -> None:
+    assert isinstance(value.graph, ir.Graph)
+    stated = value.graph.outputs[position]
+    value.name, value.type, value.shape = editor.fresh_name(value.name or ""), stated.type, stated.shape
+    value.graph.outputs[position] = value
 
 
 def _copy(editor: Editor, graph: ir.Graph, position: int, source: ir.Value) -> None:
