@@ -43,7 +43,8 @@ KINDS = {
             r"get index by a name which does not exist",
             r"MatMulBnFusion",
             r"Invalid other\(scalers\) size",
-            r"Pad should be smaller than kernel",
+            r"Unexpected data type for Clip '(min|max)' input",
+            r"TransposeDQWeightsForMatMulNBits",
         ),
     ),
     "ir-version": Kind(
@@ -55,7 +56,12 @@ KINDS = {
     ),
     "storage": Kind(
         "The weights are stored in a way that the release cannot read.",
-        (r"Cannot parse data from external tensors", r"External data path", r"exceeds maximum protobuf size"),
+        (
+            r"Cannot parse data from external tensors",
+            r"External data path",
+            r"exceeds maximum protobuf size",
+            r"model format error!",
+        ),
     ),
     "unreadable": Kind(
         "The file is not a whole ONNX model. This command tells what it is instead: a Git LFS pointer, a cut "
@@ -88,7 +94,8 @@ KINDS = {
         f"{_REPAIR} --allow-lossy",
     ),
     "element-type": Kind(
-        "Element types do not fit together, as after a conversion to float16 that missed a Cast or halved too much.",
+        "An operator gets a type that it does not take, or types do not fit together, as after a conversion to float16 "
+        "that missed a Cast or halved too much.",
         (
             r"bound to different types",
             r"does not match expected type",
@@ -145,12 +152,12 @@ KINDS = {
     "no-kernel": Kind(
         "The release has no kernel for this operator version and element type. Where only a narrower type has one, as "
         "often for float64, add --allow-lossy.",
-        (r"Could not find an implementation for", r"Failed to find kernel for"),
+        (r"Could not find an implementation for",),
     ),
     "no-cuda-kernel": Kind(
         "The CUDA provider has no kernel for a node, so tensors travel to the CPU and back in every run. To run "
         "quantized operators in floating point, add --allow-lossy.",
-        (r"kernel not found in registries", r"Memcpy nodes are added", r"not assigned to the preferred execution"),
+        (r"kernel not found in registries",),
     ),
     "unknown-operator": Kind(
         "The release does not know the operator: it is newer, a vendor's own, or not part of the model's opset.",
@@ -165,9 +172,6 @@ KINDS = {
             r"Graph output .*does not exist in the graph",
             r"does not have type information|Invalid tensor data type",
             r"Number of actual parameters cannot exceed",
-            r"cannot be reshaped to the requested shape",
-            r"is not equal to kernel channels",
-            r"\[(Shape|Type)InferenceError\]",
         ),
         _CHECK,
     ),
@@ -177,18 +181,28 @@ KINDS = {
         (r"No importer registered for op", r"No conversion rule found for operations"),
         "onnxfix repair model.onnx repaired.onnx --target onnx",
     ),
-    "quirk": Kind("The release has a kernel for the operator, but refuses this use of it or computes it wrongly."),
+    "quirk": Kind(
+        "The release has a kernel for the operator, but refuses this use of it or computes it wrongly. An invalid node "
+        "can get the same refusal; `onnxfix check` tells them apart."
+    ),
     "user-rule": Kind("A rewrite rule that was passed to `onnxfix.repair` matches the model.", command=None),
 }
 
 
+def _unwrapped(message: str) -> str:
+    return " ".join(re.sub(r"\\(?=['\"])", "", message).split())
+
+
+def first_match(kinds: dict[str, Kind], message: str) -> str | None:
+    text = _unwrapped(message)
+    return next((name for name, kind in kinds.items() if any(re.search(s, text, re.I) for s in kind.signs)), None)
+
+
 def recognise(message: str) -> str | None:
     """The kind of failure behind a message, however a terminal has wrapped it."""
-    text = " ".join(re.sub(r"\\(?=['\"])", "", message).split())
-    for name, kind in KINDS.items():
-        if any(re.search(sign, text, re.IGNORECASE) for sign in kind.signs):
-            return name
+    if name := first_match(KINDS, message):
+        return name
     from onnxfix.targets.quirks import QUIRKS  # imports onnx, which most messages do not need
 
     known = (quirk for quirks in QUIRKS.values() for quirk in quirks if quirk.error)
-    return next((quirk.kind for quirk in known if quirk.error in text), None)
+    return next((quirk.kind for quirk in known if quirk.error in _unwrapped(message)), None)

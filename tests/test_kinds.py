@@ -4,6 +4,7 @@ import ast
 import textwrap
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
@@ -11,8 +12,9 @@ import onnxfix
 from onnxfix.kinds import KINDS, recognise
 from onnxfix.rewrite.catalog import built_in
 from onnxfix.runtime import RunFailure
+from onnxfix.symptoms import EXPLANATIONS, diagnose
 from onnxfix.targets.quirks import QUIRKS
-from tests.helpers import FIXTURES, NEWEST, OLD, random_feeds
+from tests.helpers import FIXTURES, NEWEST, OLD, parse, random_feeds, saved
 
 # Fixtures that both releases refuse, and what the message should be recognised as.
 BROKEN = {
@@ -49,6 +51,13 @@ BROKEN_IN_OLD = {
     "strip-device-copies/at-the-edges": "saved-optimized",
     "change-element-type/bool-where": "no-kernel",
 }
+# Those whose message has other causes too.
+AMBIGUOUS = {
+    "name-impossible-shapes/broadcast": "inference",
+    "name-impossible-shapes/batch-baked-into-reshape": "shapes-clash",
+    "name-impossible-shapes/convolution-channels": "shapes-clash",
+    "shield-pad-from-pooling/wider-than-the-kernel": "pool-padding",
+}
 CASES = [(name, version) for name in BROKEN for version in (OLD, NEWEST)] + [(name, OLD) for name in BROKEN_IN_OLD]
 
 
@@ -68,10 +77,32 @@ def test_a_real_message_is_recognised_as_what_check_finds(name, version, release
     message = complaint(release(version), tmp_path / "m.onnx", random_feeds(model))
     kind = (BROKEN | BROKEN_IN_OLD)[name]
 
-    assert recognise(message) == kind, message
-    assert recognise(textwrap.fill(message, 60, break_long_words=False, break_on_hyphens=False)) == kind
+    wrapped = textwrap.fill(message, 60, break_long_words=False, break_on_hyphens=False)
+    assert diagnose(message) == diagnose(wrapped) == AMBIGUOUS.get(name, kind), message
     if name != "strip-device-copies/at-the-edges":
         assert kind in {finding.kind for finding in onnxfix.check(model, target=f"cpu@{version}").remaining}
+
+
+MESSAGES = [line.split(" | ", 1) for line in (FIXTURES / "messages.txt").read_text().splitlines() if " | " in line]
+
+
+@pytest.mark.parametrize(("expected", "message"), MESSAGES, ids=[name for name, _ in MESSAGES])
+def test_a_recorded_message_is_explained(expected, message, cli):
+    code, out, _ = cli("explain", message)
+    assert code == 0 and out.startswith(f"{expected}: ")
+    if "several causes:" in out:
+        assert "onnxfix check" in out
+
+
+def test_every_symptom_has_a_message():
+    assert EXPLANATIONS.keys() - KINDS.keys() <= {name for name, _ in MESSAGES} | set(AMBIGUOUS.values())
+
+
+@pytest.mark.parametrize("feeds", [{"x": np.zeros(3, "f4")}, {"x": np.zeros((2, 1), "f4")}, {"x": np.zeros(2)}])
+@pytest.mark.parametrize("version", [OLD, NEWEST])
+def test_a_wrong_feed_is_not_blamed_on_the_model(feeds, version, release, tmp_path):
+    path = saved(parse("g (float[2] x) => (float[2] y) { y = Relu(x) }"), tmp_path / "m.onnx")
+    assert diagnose(complaint(release(version), path, feeds)) == "wrong-feed"
 
 
 def test_a_file_that_is_no_model(release, tmp_path):
@@ -97,7 +128,7 @@ def test_what_a_quirk_prints_is_recognised():
 
 
 def test_other_text_is_not_recognised():
-    assert not any(map(recognise, ["", "CUDA out of memory", *(found.name for found in built_in().passes)]))
+    assert not any(map(diagnose, ["", "CUDA out of memory", *(found.name for found in built_in().passes)]))
 
 
 def test_every_kind_in_the_source_has_an_entry():

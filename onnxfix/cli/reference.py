@@ -7,8 +7,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from onnxfix.kinds import KINDS, recognise
 from onnxfix.report.report import MET, PROBLEMS_REMAIN
+from onnxfix.symptoms import EXPLANATIONS, diagnose
 from onnxfix.targets import RELEASES, table
 from onnxfix.targets.target import installed_version
 
@@ -23,8 +23,8 @@ _TARGETS = {
 
 def explain(query: str) -> int:
     """Returns the exit code."""
-    if name := query if query in KINDS else recognise(query):
-        kind = KINDS[name]
+    if name := query if query in EXPLANATIONS else diagnose(query):
+        kind = EXPLANATIONS[name]
         print(f"{name}: {kind.explanation}\n")
         print(f"  {kind.command}" if kind.command else "onnxfix cannot repair this.")
         return MET
