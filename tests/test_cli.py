@@ -1,10 +1,12 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
 
 import onnx
 import pytest
+import yaml
 
 import onnxfix
 from tests.helpers import FIXTURES, parse, saved, snapshot
@@ -159,3 +161,11 @@ def test_a_read_only_output_stays(cli, tmp_path):
 
 def test_choices_take_any_case(cli):
     assert json.loads(cli("check", FUSED, "--format", "JSON", "--device", "CPU").out)["exit_code"] == 1
+
+
+def test_the_pre_commit_hook_checks_models_only(cli):
+    (hook,) = yaml.safe_load((FIXTURES.parent / ".pre-commit-hooks.yaml").read_text())
+    names = ["a/m.onnx", "M.ONNX", "m.onnxtxt", "m.onnx.data", "config.json"]
+    assert [name for name in names if re.search(hook["files"], name)] == names[:3]
+    program, *arguments = hook["entry"].split()
+    assert program == "onnxfix" and cli(*arguments, "--target", "cuda@1.20+", FUSED).code == 1

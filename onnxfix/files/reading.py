@@ -139,7 +139,7 @@ def _parse_binary(path: Path, file: DataFile) -> onnx.ModelProto:
     try:
         with file.open() as handle, mmap.mmap(handle.fileno(), 0, access=mmap.ACCESS_READ) as buffer:
             serialized = without_weights(buffer)
-        proto = onnx.ModelProto.FromString(serialized)
+        proto = _decode(serialized)
     except (wire.WireError, DecodeError) as error:
         with file.open() as handle:
             begins_like_a_model = handle.read(1) == b"\x08"  # the IR version
@@ -151,6 +151,14 @@ def _parse_binary(path: Path, file: DataFile) -> onnx.ModelProto:
     if not soundness.has_valid_text(serialized):
         raise OnnxfixError(f"{path} holds names that are not UTF-8, so it is damaged. Export or download it again")
     return proto
+
+
+def _decode(serialized: bytes) -> onnx.ModelProto:
+    try:
+        return onnx.ModelProto.FromString(serialized)
+    except DecodeError:  # only recent releases of protobuf say why, so walk all of it for a better reason
+        wire.edit_tensors(serialized, lambda start, end: True, lambda start, end: [])
+        raise
 
 
 def without_weights(buffer: wire.Buffer) -> bytes:
