@@ -43,6 +43,7 @@ KINDS = {
             r"get index by a name which does not exist",
             r"MatMulBnFusion",
             r"Invalid other\(scalers\) size",
+            r"Pad should be smaller than kernel",
             r"Unexpected data type for Clip '(min|max)' input",
             r"TransposeDQWeightsForMatMulNBits",
         ),
@@ -152,12 +153,12 @@ KINDS = {
     "no-kernel": Kind(
         "The release has no kernel for this operator version and element type. Where only a narrower type has one, as "
         "often for float64, add --allow-lossy.",
-        (r"Could not find an implementation for",),
+        (r"Could not find an implementation for", r"Failed to find kernel for"),
     ),
     "no-cuda-kernel": Kind(
         "The CUDA provider has no kernel for a node, so tensors travel to the CPU and back in every run. To run "
         "quantized operators in floating point, add --allow-lossy.",
-        (r"kernel not found in registries",),
+        (r"kernel not found in registries", r"Memcpy nodes are added", r"not assigned to the preferred execution"),
     ),
     "unknown-operator": Kind(
         "The release does not know the operator: it is newer, a vendor's own, or not part of the model's opset.",
@@ -172,6 +173,9 @@ KINDS = {
             r"Graph output .*does not exist in the graph",
             r"does not have type information|Invalid tensor data type",
             r"Number of actual parameters cannot exceed",
+            r"cannot be reshaped to the requested shape",
+            r"is not equal to kernel channels",
+            r"\[(Shape|Type)InferenceError\]",
         ),
         _CHECK,
     ),
@@ -199,7 +203,7 @@ def first_match(kinds: dict[str, Kind], message: str) -> str | None:
 
 
 def recognise(message: str) -> str | None:
-    """The kind of failure behind a message, however a terminal has wrapped it."""
+    """The likeliest kind of failure behind a message, however a terminal has wrapped it."""
     if name := first_match(KINDS, message):
         return name
     from onnxfix.targets.quirks import QUIRKS  # imports onnx, which most messages do not need

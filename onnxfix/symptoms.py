@@ -167,4 +167,7 @@ EXPLANATIONS = KINDS | _SPECIFIC | _GENERAL
 
 def diagnose(message: str) -> str | None:
     """The key in `EXPLANATIONS` that says as much about a message as is certain."""
-    return first_match(_SPECIFIC, message) or recognise(message) or first_match(_GENERAL, message)
+    name = first_match(_SPECIFIC, message) or recognise(message)
+    if name in (None, "damaged"):  # the last guess among the kinds
+        return first_match(_GENERAL, message) or name
+    return name

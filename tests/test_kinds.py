@@ -77,6 +77,7 @@ def test_a_real_message_is_recognised_as_what_check_finds(name, version, release
     message = complaint(release(version), tmp_path / "m.onnx", random_feeds(model))
     kind = (BROKEN | BROKEN_IN_OLD)[name]
 
+    assert recognise(message) == kind, message
     wrapped = textwrap.fill(message, 60, break_long_words=False, break_on_hyphens=False)
     assert diagnose(message) == diagnose(wrapped) == AMBIGUOUS.get(name, kind), message
     if name != "strip-device-copies/at-the-edges":
