@@ -101,8 +101,9 @@ class Builder:
         array = np.asarray(elements)
         if dtype is not None:
             array = array.astype(dtype.numpy())
-        elif not isinstance(elements, np.ndarray | np.generic) and array.dtype == np.float64:
-            array = array.astype(np.float32 if array.size else np.int64)
+        elif not isinstance(elements, np.ndarray | np.generic) and array.dtype in (np.float64, np.int32):
+            # NumPy 1 on Windows gives Python's integers 32 bits.
+            array = array.astype(np.float32 if array.size and array.dtype == np.float64 else np.int64)
         return self.tensor(ir.Tensor(array if array.flags.c_contiguous else array.copy()))
 
     def tensor(self, tensor: ir.TensorProtocol) -> ir.Value:

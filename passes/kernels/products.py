@@ -94,7 +94,7 @@ def grouped_matmul_by_sorting(op: Builder, node: ir.Node) -> ir.Value:
         return op.emit("TopK", [keys, op.Shape(keys)], {"largest": 0}, outputs=2)[1]
 
     order = order_of(chosen)
-    counts = op.ReduceSum(op.cast(op.Equal(chosen, np.arange(groups)[:, None]), INT64), [1], keepdims=0)
+    counts = op.ReduceSum(op.cast(op.Equal(chosen, np.arange(groups, dtype=np.int64)[:, None]), INT64), [1], keepdims=0)
     rows = op.Expand(op.Unsqueeze(count_to(op, size(op, x, 0)), [1]), op.Shape(selections))
     tokens = op.Gather(x, op.Gather(op.Reshape(rows, [-1]), order))
     shares = op.emit("Split", [tokens, counts], outputs=groups)

@@ -1,12 +1,13 @@
-"""onnxfix lives beside whichever onnx an export environment has."""
+"""onnxfix lives beside whichever onnx and NumPy an export environment has."""
 
 import json
 import subprocess
 import sys
 
+import numpy as np
 import onnx
 
-from onnxfix.graph import schemas
+from onnxfix.graph import Builder, schemas
 from tests.helpers import parse, saved
 
 NEXT = onnx.defs.onnx_opset_version() + 1
@@ -42,3 +43,9 @@ def test_an_operator_version_without_a_step_is_a_finding(tmp_path):
     new, old = (model["remaining"] for model in json.loads(done.stdout)["models"])
     assert any(f"no step across Hardmax {NEXT}" in (finding["reason"] or "") for finding in new)
     assert old and all(finding["fix"] for finding in old)
+
+
+def test_integer_constants_have_64_bits_where_numpy_prefers_32(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(np, "asarray", lambda elements: np.array(elements, np.int32))
+        assert Builder(17).const([1, 2]).dtype == onnx.TensorProto.INT64
