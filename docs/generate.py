@@ -7,8 +7,8 @@ import inspect
 import sys
 from pathlib import Path
 
+from onnxfix.passes import built_in
 from onnxfix.rewrite import Pass
-from onnxfix.rewrite.catalog import built_in
 
 PAGE = Path(__file__).with_name("passes.md")
 INTRODUCTION = """\
@@ -23,7 +23,7 @@ A pass that names operators is tried only on a node that the target rejects.
 def render():
     groups = {}
     for found in built_in().passes:
-        module = inspect.getmodule(found.rewrite if isinstance(found, Pass) else found.find)
+        module = inspect.getmodule(getattr(found, "rewrite", None) or getattr(found, "find", None) or found.tidy)
         groups.setdefault(sys.modules[module.__package__], []).append(found)
     parts = [INTRODUCTION]
     for package, passes in groups.items():

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import onnx
 import onnx_ir as ir
@@ -15,7 +15,7 @@ from onnxfix.errors import MismatchError
 from onnxfix.files.reading import is_graphsurgeon
 from onnxfix.files.writing import in_memory
 from onnxfix.job import Job
-from onnxfix.options import PathLike, split, verification_of
+from onnxfix.options import CheckOptions, Options, PathLike, VerifyKeywords, split, verification_of
 from onnxfix.report.report import MISMATCH, Report
 from onnxfix.verification.machines import Machines
 from onnxfix.verification.verdict import Verification
@@ -71,7 +71,7 @@ def repair(
     verify: bool = True,
     allow_lossy: bool = False,
     block_size: int | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> Result:
     """Make a model meet a target, and verify the result against the original. `model` is never changed.
 
@@ -88,14 +88,14 @@ def repair(
     return Result(**content, _product=_Product(job.source, job.repaired, kept))
 
 
-def check(model: files.ModelLike, target: str | Sequence[str] = "portable", **options: Any) -> Report:
+def check(model: files.ModelLike, target: str | Sequence[str] = "portable", **options: Unpack[CheckOptions]) -> Report:
     """Say whether a model meets a target as it is. Needs no ONNX Runtime, unless `prove` is set."""
     wanted, checks = split({"target": target, **options})
     with Machines() as machines:
         return commands.check(Job.run(model, wanted), checks, machines)
 
 
-def verify(original: files.ModelLike, repaired: files.ModelLike, **options: Any) -> Verification:
+def verify(original: files.ModelLike, repaired: files.ModelLike, **options: Unpack[VerifyKeywords]) -> Verification:
     """Run both models on the same inputs, and compare their outputs."""
     with Machines() as machines:
         report = commands.verify(original, repaired, *split(options), machines)

@@ -7,11 +7,10 @@ from pathlib import Path
 
 from onnxfix import files, findings
 from onnxfix.findings import Occurrence
-from onnxfix.graph import all_nodes
 from onnxfix.job import Job
 from onnxfix.options import PathLike, RepairOptions, VerifyOptions
 from onnxfix.report.report import MISMATCH, Report
-from onnxfix.targets import Target
+from onnxfix.targets import Runtime, Target
 from onnxfix.verification import verifier
 from onnxfix.verification.machines import Machines
 
@@ -42,13 +41,13 @@ def check(job: Job, checks: VerifyOptions, machines: Machines) -> Report:
     log, target = job.log, job.target
     verification, surprises = None, list[Occurrence]()
     if checks.prove or checks.python:
-        pair = verifier.Pair(job.source, job.source, target, block_size=log.block_size, listed=log.before)
+        pair = verifier.Pair(job.source, job.source, target, _diagnose, premises=log.premises, listed=log.before)
         verification, surprises = verifier.verify(pair, checks, machines)
     return Report(
         command="check",
         source=job.source.name,
         target=target.names,
-        remaining=findings.group([*log.fixed, *log.remaining, *surprises], target),
+        remaining=findings.group([*log.fixed, *log.remaining, *surprises], target, _upgrade(job, surprises)),
         before=findings.statuses([*log.before, *surprises], target),
         after=findings.statuses([*log.remaining, *surprises], target),
         verification=verification,
@@ -65,10 +64,8 @@ def verify(
 ) -> Report:
     target = Target.parse(options.target)
     before, after = (files.read(model, options.data_root) for model in (original, repaired))
-    block_size = None
-    if any(node.domain == "com.microsoft.nchwc" for node in all_nodes(before.load().graph)):
-        block_size = Job.run(original, options).log.block_size
-    pair = verifier.Pair(before, after, target, block_size=block_size, data_root=options.data_root)
+    premises = Job.run(before, options).log.premises
+    pair = verifier.Pair(before, after, target, _diagnose, premises=premises, data_root=options.data_root)
     verification, surprises = verifier.verify(pair, checks, machines)
     return Report(
         command="verify",
@@ -88,7 +85,15 @@ def _report_on(job: Job, written: Path | None, checks: VerifyOptions | None, mac
     if checks:
         result = files.read(written) if written else job.source
         pair = verifier.Pair(
-            job.source, result, target, log.authors, log.block_size, log.remaining, log.fixed, job.data_root
+            job.source,
+            result,
+            target,
+            _diagnose,
+            log.authors,
+            log.premises,
+            log.remaining,
+            log.fixed,
+            job.options.data_root,
         )
         verification, surprises = verifier.verify(pair, checks, machines)
     remaining = [*log.remaining, *surprises]
@@ -97,11 +102,20 @@ def _report_on(job: Job, written: Path | None, checks: VerifyOptions | None, mac
         source=job.source.name,
         target=target.names,
         changed=log.changed,
-        fixed=findings.group(log.fixed, target),
-        remaining=findings.group(remaining, target),
+        fixed=findings.group(log.fixed, target, _upgrade(job, surprises)),
+        remaining=findings.group(remaining, target, _upgrade(job, surprises)),
         before=findings.statuses(log.before if log.changed else remaining, target),
         after=findings.statuses(remaining, target),
         verification=verification,
         verification_required=bool(checks and checks.require_verified),
-        notes=target.notes,
+        notes=(*target.notes, *findings.side_effects(log.problems_before, log.problems_after, target)),
     )
+
+
+def _diagnose(model: files.Source, runtime: Runtime) -> list[Occurrence]:
+    return Job.run(model, RepairOptions(target=str(runtime))).log.before
+
+
+def _upgrade(job: Job, surprises: Sequence[Occurrence]) -> str | None:
+    """Nothing is promised for other releases once one has shown what the tables did not know."""
+    return None if surprises else findings.first_sound_release(job.log.problems_before, job.target)

@@ -1,5 +1,12 @@
 """The exceptions that callers can catch. A node that cannot be repaired is a finding, not an exception."""
 
+import contextlib
+import logging
+from collections.abc import Iterator
+
+_logger = logging.getLogger("onnxfix")
+trace = _logger.debug
+
 
 class OnnxfixError(Exception):
     """Bad usage or unreadable input. The message names the cause and the next step."""
@@ -13,9 +20,35 @@ class DamagedFunction(OnnxfixError):
     """A local function cannot be inlined, so nothing can be said about the nodes in and behind it."""
 
 
+class InternalError(OnnxfixError):
+    """A bug in onnxfix, not in the model."""
+
+
 class Unsupported(Exception):
     """Raised inside a pass: this node cannot be rewritten, and the message says why."""
 
 
-# What code raises when a damaged model holds values that no schema rules out, such as an axis beyond the rank.
-MALFORMED = (ArithmeticError, AssertionError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
+def internal(where: str, error: BaseException) -> str:
+    return f"internal error in {where} ({error!r}). Please report it, with the traceback that --debug gives"
+
+
+@contextlib.contextmanager
+def owning_up(debug: bool) -> Iterator[None]:
+    """Call onnxfix's own exceptions what they are. With `debug` they go on as they are, and the trace is shown."""
+    handler, level = logging.StreamHandler(), _logger.level
+    if debug and not _logger.handlers:
+        _logger.addHandler(handler)
+        _logger.setLevel(logging.DEBUG)
+    try:
+        yield
+    except (OnnxfixError, OSError):
+        raise
+    except MemoryError as error:
+        raise OnnxfixError("onnxfix ran out of memory") from error
+    except Exception as error:
+        if debug:
+            raise
+        raise InternalError(internal("onnxfix", error)) from error
+    finally:
+        _logger.removeHandler(handler)
+        _logger.setLevel(level)

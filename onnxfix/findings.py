@@ -1,11 +1,12 @@
 """What onnxfix found, and what it did about it."""
 
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from onnxfix.targets import RELEASES, Effect, Problem, Runtime, Target
+from onnxfix.targets import ORT, RELEASES, STANDARD, Effect, Problem, Runtime, Target, spans
+from onnxfix.targets.problems import worst_effects
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,13 @@ class Finding:
     reason: str | None = None
 
 
+class Premise(NamedTuple):
+    """What has to be true of a machine for the original to compute there what it is meant to."""
+
+    text: str  # why the original is no reference otherwise
+    probe: str | None = None  # a model without inputs, in ONNX's text format, that returns whether it is true
+
+
 class Occurrence(NamedTuple):
     problem: Problem
     where: str
@@ -54,7 +62,7 @@ class Occurrence(NamedTuple):
     reason: str | None = None
 
 
-def group(occurrences: Iterable[Occurrence], target: Target) -> tuple[Finding, ...]:
+def group(occurrences: Iterable[Occurrence], target: Target, upgrade: str | None = None) -> tuple[Finding, ...]:
     """One finding a cause, the gravest first."""
     places: dict[tuple[Problem, Fix | None, str | None], list[str]] = {}
     for problem, where, fix, reason in occurrences:
@@ -68,7 +76,7 @@ def group(occurrences: Iterable[Occurrence], target: Target) -> tuple[Finding, .
             problem.error,
             tuple(filter(None, places[problem, fix, reason])),
             tuple(map(str, sorted(problem.runtimes & target.runtimes))),
-            _first_unaffected(problem, target),
+            upgrade if problem.effect else None,
             target.is_blocked_by(problem),
             fix,
             reason,
@@ -77,12 +85,28 @@ def group(occurrences: Iterable[Occurrence], target: Target) -> tuple[Finding, .
     )
 
 
-def _first_unaffected(problem: Problem, target: Target) -> str | None:
-    providers = {runtime.provider for runtime in problem.runtimes & target.runtimes}
-    if "onnx" in providers or problem.is_observed:
+def first_sound_release(problems: Iterable[Problem], target: Target) -> str | None:
+    """The release from which on a model with these problems needs no repair at all for the target's providers."""
+    providers = {provider.name for provider in target.providers}
+    troubled = [runtime for runtime in worst_effects(problems) if runtime.provider in providers]
+    if not troubled or not all(provider.is_in_ort for provider in target.providers):
         return None
-    last = max(runtime.release for runtime in problem.runtimes if runtime.provider in providers)
-    return next((str(release) for release in RELEASES if release > last), None)
+    return next((str(release) for release in RELEASES if release > max(r.release for r in troubled)), None)
+
+
+def side_effects(before: Iterable[Problem], after: Collection[Problem], target: Target) -> Iterator[str]:
+    """How a repair makes the model worse for providers outside the target, in the releases that the target names."""
+    was, named = worst_effects(before), {runtime.release for runtime in target.runtimes & ORT} or {RELEASES[-1]}
+    watched = {runtime for runtime in ORT if runtime.release in named} | {STANDARD}
+    worse: dict[tuple[Effect, str], set[Runtime]] = defaultdict(set)
+    for problem in sorted(after, key=lambda problem: (-problem.effect, problem.message)):
+        for runtime in problem.runtimes & watched - target.runtimes:
+            if problem.effect > was.get(runtime, Effect.HINT):
+                was[runtime] = problem.effect
+                worse[problem.effect, problem.message].add(runtime)
+    for (_, message), where in worse.items():
+        names = " and ".join(spans(where))
+        yield f"The result is worse than the original for {names}: {message}. Add that target if you need it."
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,12 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from onnxfix import files, pipeline
-from onnxfix.errors import MALFORMED, OnnxfixError
+from onnxfix.errors import owning_up
 from onnxfix.files.bridge import quiet
 from onnxfix.graph import Editor, schemas
-from onnxfix.options import PathLike, RepairOptions
+from onnxfix.options import RepairOptions, names_in
+from onnxfix.plugins import catalog_for
 from onnxfix.rewrite import Context
-from onnxfix.rewrite.catalog import Catalog, built_in
-from onnxfix.rewrite.foreign import as_passes
 from onnxfix.targets import Target
 
 
@@ -24,29 +23,21 @@ class Job:
     target: Target
     log: pipeline.Log
     repaired: ir.Model | None  # None if nothing changed
-    data_root: PathLike | None
+    options: RepairOptions
 
     @classmethod
-    def run(cls, model: files.ModelLike, options: RepairOptions) -> "Job":
-        target = Target.parse(options.target)
-        catalog = catalog_for(options)
-        with _without_garbage_collection(), quiet():
-            source = files.read(model, options.data_root)
+    def run(cls, model: files.ModelLike | files.Source, options: RepairOptions, target: Target | None = None) -> "Job":
+        target, catalog = target or target_of(options), catalog_for(options)
+        with owning_up(options.debug), _without_garbage_collection(), quiet():
+            source = model if isinstance(model, files.Source) else files.read(model, options.data_root)
             working = source.load()
             schemas.require_opset(working.opset_imports.get("", 1), source.name)
-            context = Context(Editor(working), target, options.block_size, options.freeze_initializers)
-            try:
-                log = pipeline.run(context, catalog, allow_lossy=options.allow_lossy)
-            except MALFORMED as error:
-                raise OnnxfixError(
-                    f"{source.name} is damaged in a way unknown to onnxfix, or onnxfix has a bug: {error!r}"
-                ) from error
-        return cls(source, target, log, working if log.changed else None, options.data_root)
+            log = pipeline.run(Context(Editor(working), target, options), catalog)
+        return cls(source, target, log, working if log.changed else None, options)
 
 
-def catalog_for(options: RepairOptions) -> Catalog:
-    skip = [options.skip] if isinstance(options.skip, str) else options.skip
-    return built_in().customised([found for given in options.passes for found in as_passes(given)], skip)
+def target_of(options: RepairOptions) -> Target:
+    return Target.parse(options.target, names_in(options.custom_ops))
 
 
 @contextlib.contextmanager

@@ -206,7 +206,8 @@ def recognise(message: str) -> str | None:
     """The likeliest kind of failure behind a message, however a terminal has wrapped it."""
     if name := first_match(KINDS, message):
         return name
-    from onnxfix.targets.quirks import QUIRKS  # imports onnx, which most messages do not need
+    from onnxfix.targets import PROVIDERS
+    from onnxfix.targets.quirk import quirks_of  # imports onnx, which most messages do not need
 
-    known = (quirk for quirks in QUIRKS.values() for quirk in quirks if quirk.error)
+    known = (quirk for quirk in quirks_of(*PROVIDERS.values()) if quirk.error)
     return next((quirk.kind for quirk in known if quirk.error in _unwrapped(message)), None)

@@ -1,11 +1,14 @@
 """What a user can ask for. The command line's flags and the API's keyword arguments are these fields."""
 
+import importlib.metadata
 import math
 import os
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from functools import cache
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypedDict
 
 from onnxfix.errors import OnnxfixError
 
@@ -27,9 +30,16 @@ class RepairOptions:
     data_root: PathLike | None = None
     passes: Sequence[Any] = ()  # each a Pass or an onnxscript RewriteRule
     skip: Sequence[str] = ()
+    plugins: Sequence[str] = ()  # modules that define passes
+    custom_ops: Sequence[str] = ()  # each DOMAIN::OP
+    debug: bool = False
 
     def __post_init__(self) -> None:
         _require(self, target=Collection, skip=Collection, passes=Iterable, data_root=str | os.PathLike | None)
+        _require(self, plugins=Collection, custom_ops=Collection)
+        for name in names_in(self.custom_ops):
+            if not re.fullmatch(r"\S+::\S+", name):
+                raise OnnxfixError(f"a custom operator is named as DOMAIN::OP, not {name!r}")
         if self.block_size not in (None, *BLOCK_SIZES):
             raise OnnxfixError(f"the block size is 8 or 16, not {self.block_size}")
 
@@ -63,6 +73,54 @@ class VerifyOptions:
             number = getattr(self, name)
             if number is not None and not 0 <= number < math.inf:
                 raise OnnxfixError(f"{name} cannot be {number}")
+
+
+class Options(TypedDict, total=False):
+    """The API's further keyword arguments, for editors and type checkers."""
+
+    freeze_initializers: bool
+    data_root: PathLike | None
+    passes: Sequence[Any]
+    skip: Sequence[str]
+    plugins: Sequence[str]
+    custom_ops: Sequence[str]
+    debug: bool
+    inputs: Inputs | None
+    shapes: Mapping[str, int | Sequence[int]]
+    seed: int
+    atol: float | None
+    rtol: float | None
+    reference: Any
+    device: str
+    prove: bool
+    python: PathLike | None
+    require_verified: bool
+    save_repro: PathLike | None
+    timeout: float
+    progress: Callable[[str], None]
+
+
+class CheckOptions(Options, total=False):
+    allow_lossy: bool
+    block_size: int | None
+
+
+class VerifyKeywords(CheckOptions, total=False):
+    target: str | Sequence[str]
+
+
+def names_in(given: str | Sequence[str]) -> list[str]:
+    """One name serves for a list of one."""
+    return [given] if isinstance(given, str) else [os.fspath(name).strip() for name in given]
+
+
+def plugin_modules(options: RepairOptions) -> list[str]:
+    return list(dict.fromkeys([*names_in(options.plugins), *_installed_plugins()]))
+
+
+@cache
+def _installed_plugins() -> list[str]:
+    return [entry.module for entry in importlib.metadata.entry_points(group="onnxfix.plugins")]
 
 
 def _require(options: object, **kinds: Any) -> None:

@@ -10,8 +10,8 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import onnxfix
-from onnxfix.rewrite import ModelPass, Stage
-from onnxfix.rewrite.catalog import built_in
+from onnxfix.passes import built_in
+from onnxfix.rewrite import Cleanup
 from onnxfix.runtime import RunFailure, Runner
 from onnxfix.runtime.runner import outputs_of
 from onnxfix.targets import STANDARD, Target
@@ -64,7 +64,7 @@ def interface(model):
 
 
 def test_every_pass_has_a_fixture():
-    silent = {p.name for p in built_in().passes if isinstance(p, ModelPass) and p.stage == Stage.TIDY}
+    silent = {p.name for p in built_in().passes if isinstance(p, Cleanup)}
     names = {found.name for found in built_in().passes} - silent - TESTED_WITH_FILES
     assert names == {path.parent.name for path in PATHS}
 

@@ -44,7 +44,7 @@ def test_check_shows_what_the_real_release_does(release, cli):
 
 def test_the_release_overrules_the_tables(release, monkeypatch):
     release(OLD)
-    monkeypatch.setattr(legality, "problems", lambda *_: [])
+    monkeypatch.setattr(legality, "_problems", lambda *_: [])
     assert onnxfix.repair(SCATTER, target="cuda@1.17").ok
     result = onnxfix.repair(SCATTER, target="cuda@1.17", prove=True, device="cpu")
     assert result.exit_code == 1 and "1 ScatterND" in result.remaining[0].message

@@ -3,8 +3,8 @@ import json
 import pytest
 
 import onnxfix
-from onnxfix.targets import RELEASES, Release, Target, generate, runtimes, spans, table, target
-from onnxfix.targets.tables import DATA, Kernel
+from onnxfix.tables import DATA, Kernel
+from onnxfix.targets import RELEASES, Release, Target, generate, ort, runtimes, spans, table
 from tests.helpers import NEWEST, OLD, parse
 
 
@@ -30,9 +30,7 @@ def test_targets_name_runtimes(text, expected):
     assert names(text) == expected
 
 
-@pytest.mark.parametrize(
-    "text", ["", "tensorrt", "cuda@", "cuda@1", "cuda@1.15", "cuda+", "onnx@x", "onnx@3", "cpu@1.17++"]
-)
+@pytest.mark.parametrize("text", ["", "tpu", "cuda@", "cuda@1", "cuda@1.15", "cuda+", "onnx@x", "onnx@3", "cpu@1.17++"])
 def test_bad_targets_are_refused(text):
     with pytest.raises(onnxfix.OnnxfixError, match="target"):
         Target.parse(text)
@@ -40,7 +38,7 @@ def test_bad_targets_are_refused(text):
 
 @pytest.mark.parametrize(("installed", "judged"), [("1.20.2", "1.20"), (None, RELEASES[-1]), ("1.99.0", RELEASES[-1])])
 def test_a_bare_provider_means_the_installed_release(monkeypatch, installed, judged):
-    monkeypatch.setattr(target, "installed_version", lambda: installed)
+    monkeypatch.setattr(ort, "installed_version", lambda: installed)
     assert names("cuda") == [f"cuda {judged}"]
     assert any("newer than the tables" in note for note in Target.parse("cuda").notes) == (installed == "1.99.0")
 

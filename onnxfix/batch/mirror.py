@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 from filelock import FileLock, Timeout
 
@@ -17,7 +17,7 @@ from onnxfix.batch import cluster, local
 from onnxfix.batch.state import State, settings_digest, stamp
 from onnxfix.batch.task import Task
 from onnxfix.errors import OnnxfixError
-from onnxfix.options import DEFAULT_TIME_LIMIT, PathLike, VerifyOptions, split, verification_of
+from onnxfix.options import DEFAULT_TIME_LIMIT, CheckOptions, PathLike, VerifyOptions, split, verification_of
 from onnxfix.report import Report
 
 _SCRATCH = f"{folders.STAGING_PREFIX}scratch"
@@ -33,7 +33,7 @@ def repair_many(
     scheduler: str | None = None,
     time_limit: float = DEFAULT_TIME_LIMIT,
     on_progress: Callable[[Report, int, int], None] = lambda report, done, total: None,
-    **options: Any,
+    **options: Unpack[CheckOptions],
 ) -> list[Report]:
     """Repair every model under `in_dir` into `out_dir`, and copy the files beside them. Takes `repair`'s options.
 
@@ -44,8 +44,8 @@ def repair_many(
     checks = verification_of(replace(given, progress=VerifyOptions().progress), verify)
     if (jobs is not None and jobs < 1) or not time_limit > 0:
         raise OnnxfixError("the number of jobs and the time limit must be positive")
-    if wanted.skip or wanted.passes:  # fail once here, not once a model
-        from onnxfix.job import catalog_for
+    if wanted.skip or wanted.passes or wanted.plugins:  # fail once here, not once a model
+        from onnxfix.plugins import catalog_for
 
         catalog_for(wanted)
     source = (hub.fetch_folder(str(in_dir)) if hub.is_address(in_dir) else Path(in_dir)).absolute()

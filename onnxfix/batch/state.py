@@ -14,10 +14,10 @@ from onnxfix._version import __version__
 from onnxfix.batch.task import Outcome, Task
 from onnxfix.errors import OnnxfixError
 from onnxfix.folders import STAGING_PREFIX, STATE_FOLDER, walk
-from onnxfix.options import RepairOptions, VerifyOptions
+from onnxfix.options import RepairOptions, VerifyOptions, plugin_modules
 from onnxfix.report import as_json
 from onnxfix.targets import Target
-from onnxfix.targets.target import installed_version
+from onnxfix.targets.ort import installed_version
 
 FORMAT_VERSION = 1
 
@@ -36,6 +36,10 @@ def settings_digest(options: RepairOptions, checks: VerifyOptions | None) -> str
     """Changes whenever the same model could come out differently."""
     plain = dataclasses.replace(options, target=sorted(map(str, Target.parse(options.target).runtimes)), passes=())
     settings = [__version__, Target.parse(options.target).names, plain, _content(options.passes)]
+    if plugin_modules(options):
+        from onnxfix.plugins import plugged_in  # imports onnx, which most runs do not need here
+
+        settings.append(_content(plugged_in(options)))
     if checks:
         bare = dataclasses.replace(checks, inputs=None, reference=None, progress=print)
         settings += [installed_version(), bare, _content(checks.inputs), _content(checks.reference)]

@@ -24,8 +24,9 @@ def _machines() -> "Machines":
 
 def handle(pickled: bytes, import_path: list[str]) -> "Outcome":
     sys.path[:] = import_path  # first, so that onnxfix and a user's passes are found as the parent found them
-    from onnxfix import OnnxfixError, commands
+    from onnxfix import commands
     from onnxfix.batch.task import Outcome
+    from onnxfix.errors import OnnxfixError
     from onnxfix.job import Job
 
     task: Task = pickle.loads(pickled)

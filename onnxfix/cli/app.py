@@ -52,6 +52,8 @@ def repair(
     freeze_initializers: flags.FreezeInitializers = False,
     data_root: flags.DataRoot = None,
     skip: flags.Skip = None,
+    plugins: flags.Plugins = None,
+    custom_ops: flags.CustomOps = None,
     verify: flags.Verify = True,
     prove: flags.Prove = False,
     python: flags.Python = None,
@@ -67,6 +69,7 @@ def repair(
     timeout: flags.Timeout = DEFAULT_TIMEOUT,
     form: flags.FormatFlag = Format.TEXT,
     page: flags.ReportFlag = None,
+    debug: flags.Debug = False,
 ) -> None:
     """Repair a model, verify the result, and write it."""
     keywords = as_keywords(locals(), "model", "out", "verify")
@@ -89,6 +92,8 @@ def check(
     block_size: flags.BlockSize = None,
     data_root: flags.DataRoot = None,
     skip: flags.Skip = None,
+    plugins: flags.Plugins = None,
+    custom_ops: flags.CustomOps = None,
     prove: flags.Prove = False,
     python: flags.Python = None,
     device: flags.DeviceFlag = Device.AUTO,
@@ -97,11 +102,13 @@ def check(
     timeout: flags.Timeout = DEFAULT_TIMEOUT,
     form: flags.FormatFlag = Format.TEXT,
     page: flags.ReportFlag = None,
+    debug: flags.Debug = False,
 ) -> None:
     """Say what keeps models from meeting the target. Changes nothing, and needs no ONNX Runtime."""
     keywords = as_keywords(locals(), "models")
     from onnxfix import commands
-    from onnxfix.job import Job, catalog_for
+    from onnxfix.job import Job
+    from onnxfix.plugins import catalog_for
     from onnxfix.verification.machines import Machines
 
     paths, reports = list(_expand(models)), []
@@ -146,6 +153,7 @@ def verify(
     timeout: flags.Timeout = DEFAULT_TIMEOUT,
     form: flags.FormatFlag = Format.TEXT,
     page: flags.ReportFlag = None,
+    debug: flags.Debug = False,
 ) -> None:
     """Run two models on the same inputs, and compare their outputs."""
     keywords = as_keywords(locals(), "original", "repaired")
@@ -174,6 +182,8 @@ def batch(
     freeze_initializers: flags.FreezeInitializers = False,
     data_root: flags.DataRoot = None,
     skip: flags.Skip = None,
+    plugins: flags.Plugins = None,
+    custom_ops: flags.CustomOps = None,
     verify: flags.Verify = True,
     prove: flags.Prove = False,
     python: flags.Python = None,
@@ -185,6 +195,7 @@ def batch(
     timeout: flags.Timeout = DEFAULT_TIMEOUT,
     form: flags.FormatFlag = Format.TEXT,
     page: flags.ReportFlag = None,
+    debug: flags.Debug = False,
 ) -> None:
     """Repair a tree of models into another, with the files beside them. A rerun redoes only what changed."""
     keywords = as_keywords(locals())

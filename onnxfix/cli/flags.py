@@ -46,6 +46,15 @@ FreezeInitializers = Annotated[bool, _repair("--freeze-initializers", help="Stop
 DataRoot = Annotated[Path | None, _repair(metavar="FOLDER", help="Also allow external data from this folder.")]
 Skip = Annotated[list[str] | None, _repair(metavar="PASS", help="Turn a pass off. Repeatable.")]
 
+Plugins = Annotated[
+    list[str] | None,
+    _repair("--plugin", metavar="MODULE", help="Load your own passes from a module or file. Repeatable."),
+]
+CustomOps = Annotated[
+    list[str] | None, _repair("--custom-op", metavar="DOMAIN::OP", help="Your own library supplies this. Repeatable.")
+]
+Debug = Annotated[bool, typer.Option("--debug", help="Show internal errors' tracebacks, and why each pass declined.")]
+
 Verify = Annotated[bool, _verify("--verify/--no-verify", help="Run the result against the original (the default).")]
 Inputs = Annotated[
     list[Path] | None, _verify(metavar="PATH", help="An .npz file or a test_data_set folder. Repeatable.")

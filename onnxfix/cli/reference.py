@@ -9,15 +9,14 @@ from rich.text import Text
 
 from onnxfix.report.report import MET, PROBLEMS_REMAIN
 from onnxfix.symptoms import EXPLANATIONS, diagnose
-from onnxfix.targets import RELEASES, table
-from onnxfix.targets.target import installed_version
+from onnxfix.targets import PROVIDERS, RELEASES, table
+from onnxfix.targets.ort import installed_version
 
 _TARGETS = {
-    "cuda@1.17, cpu@1.17.3": "That provider in that release. For CUDA: loads, and no node is stranded on the CPU.",
+    **{provider.example: provider.meaning for provider in PROVIDERS.values()},
     "cuda@1.17+": "That release and every later one.",
     "cuda, cpu": "The installed release, else the newest known.",
-    "onnx, onnx@17": "Standard operators only, of at most that opset.",
-    "portable": f"The default: both providers from {RELEASES[0]} on, as far as the model allows.",
+    "portable": f"The default: cpu and cuda from {RELEASES[0]} on, as far as the model allows.",
 }
 
 
@@ -29,8 +28,8 @@ def explain(query: str) -> int:
         print(f"  {kind.command}" if kind.command else "onnxfix cannot repair this.")
         return MET
 
+    from onnxfix.passes import built_in
     from onnxfix.rewrite import Pass
-    from onnxfix.rewrite.catalog import built_in
 
     passes = {found.name: found for found in built_in().passes}
     if not query:

@@ -10,10 +10,11 @@ import onnx_ir as ir
 
 from onnxfix.errors import Unsupported
 from onnxfix.graph.inference import infer_node
+from onnxfix.graph.marks import REPLACES
 from onnxfix.graph.nodes import all_nodes, attributes, op_name, release, wants
 from onnxfix.graph.schemas import standard_schema
 from onnxfix.graph.values import Array, constant, contents, stored_tensor
-from onnxfix.targets.tables import Schema, newest_schema
+from onnxfix.tables import Schema, newest_schema
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,6 +152,8 @@ class Builder:
                 raise Unsupported(f"onnxfix cannot compute its output {position}")
             if new is not None and (new.producer() not in emitted or new in outputs):
                 new = self.Identity(new)
+            if new is not None:
+                new.meta[REPLACES] = old
             outputs.append(new)
         loss, caveat = self._loss, self._caveat
         return Draft(_needed(self.take(), outputs), outputs, loss, caveat)

@@ -2,14 +2,14 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 
 import onnx_ir as ir
 
 from onnxfix.graph.builder import Draft
 from onnxfix.graph.inference import declare, declared
-from onnxfix.graph.marks import FROZEN_INPUT, PINNED_NAMES
+from onnxfix.graph.marks import FROZEN_INPUT, PINNED_NAMES, REPLACES
 from onnxfix.graph.nodes import (
     ORIGIN,
     SMALL,
@@ -23,6 +23,7 @@ from onnxfix.graph.nodes import (
     release,
     subgraphs,
 )
+from onnxfix.graph.snapshot import Snapshot
 
 FIRST_IR_WITH_PLAIN_INITIALIZERS = 4
 _QUANTIZATION_ANNOTATION = "quant_parameter_tensor_names"  # where onnx-ir keeps it
@@ -54,6 +55,16 @@ class Editor:
             name = f"{stem}_{next(self._counters[stem])}"
         self._taken.add(name)
         return name
+
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that takes the graph back to how it is now."""
+        snapshot, changed, abandoned = Snapshot(self.model), self.changed, list(self._abandoned)
+
+        def restore() -> None:
+            snapshot.restore()
+            self.changed, self._abandoned, self._constants = changed, list(abandoned), {}
+
+        return restore
 
     def insert(self, nodes: Sequence[ir.Node], *, before: ir.Node) -> None:
         """Put a builder's nodes and constants into the model, named after the node that they stand for."""
@@ -90,6 +101,7 @@ class Editor:
         """Make `new`, a fresh output of an inserted node, stand for `old` under its name."""
         old.replace_all_uses_with(new, replace_graph_outputs=True)
         old.name, new.name = new.name, old.name
+        new.meta.pop(REPLACES, None)
         new.doc_string = old.doc_string
         new.metadata_props.update(old.metadata_props)
         declare(new, declared(old))

@@ -1,4 +1,4 @@
-"""Keys in `meta` by which the reader tells the passes what the IR cannot hold."""
+"""Keys in `meta` for what the IR cannot hold."""
 
 from typing import Literal, NamedTuple
 
@@ -33,4 +33,5 @@ RENAMED = "onnxfix.renamed"  # list[Redefinition]
 EXTERNAL = "onnxfix.external"  # it came from an external data file
 
 # On a value.
+REPLACES = "onnxfix.replaces"  # ir.Value: on a draft's output, until the draft is committed
 FROZEN_INPUT = "onnxfix.frozen_input"  # an initializer that is listed as an input only because IR 3 demands it

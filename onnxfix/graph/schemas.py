@@ -6,7 +6,7 @@ from typing import Any
 import onnx
 
 from onnxfix.errors import OnnxfixError
-from onnxfix.targets.tables import RELEASES, Parameter, Schema, short_type, table
+from onnxfix.tables import RELEASES, Parameter, Schema, short_type, table
 
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
 NEWEST_IR = onnx.IR_VERSION

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from onnxfix import folders
 from onnxfix.findings import Finding, Status
 from onnxfix.report.report import Report
-from onnxfix.targets import STANDARD, Release, Runtime, spans
+from onnxfix.targets import PROVIDERS, Runtime, spans
 from onnxfix.verification.verdict import CudaProfile, Verification
 
 _PLACES_SHOWN = 3
@@ -48,15 +48,14 @@ def uncopied(reports: Sequence[Report]) -> str:
 
 
 def status(state: Status, runtime: str) -> str:
-    if state.effect == "stranded" and runtime.startswith("cpu"):  # the only nodes that are out of place there
-        return count(state.stranded, "copy node")
+    if state.effect == "stranded" and not PROVIDERS[Runtime.parse(runtime).provider].fallback:
+        return count(state.stranded, "copy node")  # the only nodes that are out of place there
     return _EFFECTS.get(state.effect) or f"{count(state.stranded, 'node')} on the CPU"
 
 
 def releases(names: Iterable[str]) -> str:
     """`cuda@1.16` and `cuda@1.17` as `cuda 1.16-1.17`."""
-    parts = (name.partition("@") for name in names)
-    return ", ".join(spans(Runtime(p, Release.parse(release)) if release else STANDARD for p, _, release in parts))
+    return ", ".join(spans(map(Runtime.parse, names)))
 
 
 def places(finding: Finding) -> str:

@@ -1,66 +1,63 @@
-"""Collects the passes and opset steps that the modules of `onnxfix.passes` define."""
+"""The passes and opset steps that one repair may use."""
 
-import importlib
-import pkgutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 
-import onnxfix.passes
 from onnxfix.errors import OnnxfixError
-from onnxfix.rewrite.rules import ANY_OP, Context, Defect, ModelPass, Pass, Stage
-from onnxfix.rewrite.steps import Step, Steps
+from onnxfix.rewrite.rules import ANY_OP, Cleanup, Context, Defect, ModelPass, Pass, Stage
+from onnxfix.rewrite.steps import Steps
 
 
 @dataclass(frozen=True)
 class Catalog:
-    passes: tuple[Pass | ModelPass, ...]
+    node_passes: tuple[Pass, ...]
+    stages: Mapping[Stage, tuple[ModelPass | Cleanup, ...]]
     steps: Steps
+    users: frozenset[str] = frozenset()  # the names of the passes that are not built in
 
-    def customised(self, extra: Sequence[Pass | ModelPass], skip: Sequence[str]) -> "Catalog":
-        passes = (*extra, *self.passes)
-        if unknown := sorted(set(skip) - {found.name for found in passes}):
+    @property
+    def passes(self) -> list[Pass | ModelPass | Cleanup]:
+        return [*self.node_passes, *(found for stage in self.stages.values() for found in stage)]
+
+    def extended(self, extra: Sequence[Pass | ModelPass]) -> "Catalog":
+        """A user's node passes go first, and the rules once the model is valid."""
+        rules = tuple(found for found in extra if isinstance(found, ModelPass))
+        return Catalog(
+            (*(found for found in extra if isinstance(found, Pass)), *self.node_passes),
+            {**self.stages, Stage.TYPES: self.stages[Stage.TYPES] + rules},
+            self.steps,
+            frozenset(found.name for found in extra),
+        )
+
+    def without(self, skip: Sequence[str]) -> "Catalog":
+        if unknown := sorted(set(skip) - {found.name for found in self.passes}):
             raise OnnxfixError(f"there is no pass named {unknown[0]!r}; `onnxfix explain` lists them")
-        # The tables find what a node's pass would have repaired, but a model pass is its own detector.
-        detectors = [
-            replace(found, find=partial(_unmended, found))
-            for found in self.passes
-            if found.name in skip and isinstance(found, ModelPass) and found.stage != Stage.TIDY
-        ]
-        return replace(self, passes=(*(found for found in passes if found.name not in skip), *detectors))
+
+        def remaining(stage: Sequence[ModelPass | Cleanup]) -> Iterator[ModelPass | Cleanup]:
+            for found in stage:
+                if found.name not in skip:
+                    yield found
+                elif isinstance(found, ModelPass) and found.name not in self.users:  # it is its own detector
+                    yield replace(found, find=partial(_unmended, found))
+
+        kept = tuple(found for found in self.node_passes if found.name not in skip)
+        return replace(self, node_passes=kept, stages={key: tuple(remaining(s)) for key, s in self.stages.items()})
 
     def for_op(self, op: str) -> list[Pass]:
-        """The passes written for this operator, then the general ones."""
-        return self._by_op.get(op, []) + self._by_op.get(ANY_OP, [])
-
-    def at(self, stage: Stage) -> list[ModelPass]:
-        chosen = [found for found in self.passes if isinstance(found, ModelPass) and found.stage == stage]
-        return sorted(chosen, key=lambda found: found.order)
+        """The passes written for this operator, then the general ones. Those for one kind of fault change the least."""
+        found = self._by_op.get(op, []) + self._by_op.get(ANY_OP, [])
+        return sorted(found, key=lambda one: not (one.only_for or one.name in self.users))
 
     @cached_property
     def _by_op(self) -> dict[str, list[Pass]]:
         index: dict[str, list[Pass]] = {}
-        for found in self.passes:
-            if isinstance(found, Pass):
-                for op in found.ops:
-                    index.setdefault(op, []).append(found)
+        for found in self.node_passes:
+            for op in found.ops:
+                index.setdefault(op, []).append(found)
         return index
 
 
 def _unmended(skipped: ModelPass, context: Context) -> Iterator[Defect]:
     for defect in skipped.find(context):
         yield replace(defect, mend=None, reason=f"the pass {skipped.name} is skipped") if defect.mend else defect
-
-
-@cache
-def built_in() -> Catalog:
-    members = list({id(member): member for member in _members()}.values())
-    passes = tuple(member for member in members if isinstance(member, Pass | ModelPass))
-    return Catalog(passes, Steps(member for member in members if isinstance(member, Step)))
-
-
-def _members() -> Iterator[object]:
-    for found in pkgutil.walk_packages(onnxfix.passes.__path__, "onnxfix.passes."):
-        module = importlib.import_module(found.name)
-        yield from vars(module).values()
-        yield from getattr(module, "STEPS", ())

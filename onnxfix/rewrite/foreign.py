@@ -6,12 +6,17 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxfix.errors import OnnxfixError
-from onnxfix.graph import Builder, Editor, all_nodes, is_used, label, stored_tensor
-from onnxfix.rewrite.rules import Context, Defect, ModelPass, Pass, Stage
+from onnxfix.errors import OnnxfixError, Unsupported
+from onnxfix.graph import Builder, Editor, all_nodes, dims, is_used, label, stored_tensor, type_name
+from onnxfix.graph.nodes import release
+from onnxfix.rewrite.rules import Context, Defect, ModelPass, Pass, written_anew
 from onnxfix.targets import Effect, Problem, legality
 
-_AFTER_THE_BUILT_IN = 1000
+
+def is_rule(given: object) -> bool:
+    """By its class's module, so that onnxscript need not be installed."""
+    is_onnxscripts = type(given).__module__.startswith("onnxscript.")
+    return is_onnxscripts and type(given).__name__ in ("RewriteRule", "RewriteRuleSet")
 
 
 def as_passes(given: Any) -> list[Pass | ModelPass]:
@@ -24,9 +29,7 @@ def as_passes(given: Any) -> list[Pass | ModelPass]:
     if given.as_function:
         raise OnnxfixError("a RewriteRule with as_function=True is not supported")
     name = given.name or "rewrite-rule"
-    return [
-        ModelPass(name, f"Applied the rule {name}.", Stage.TYPES, _AFTER_THE_BUILT_IN, partial(_matches, given, name))
-    ]
+    return [ModelPass(name, f"Applied the rule {name}.", partial(_matches, given, name))]
 
 
 def _matches(rule: Any, name: str, context: Context) -> Iterator[Defect]:
@@ -40,10 +43,13 @@ def _matches(rule: Any, name: str, context: Context) -> Iterator[Defect]:
     for node in nodes:
         if node.graph is not None and (delta := rule.try_rewrite(context.model, node.graph, node)):
             opset = context.editor.opset
-            cured = (problem for matched in delta.match.nodes for problem in legality.problems(matched, opset))
+            cured = (p for matched in delta.match.nodes for p in legality.problems(matched, opset, context.target))
             first, *others = [*filter(context.target.minds, cured)] or [hint]
             yield Defect(first, label(node), mend=partial(_apply, context.editor, delta, node))
-            yield from (Defect(problem, label(node), mend=lambda: None) for problem in others)
+            if node.graph is None:
+                yield from (Defect(problem, label(node), mend=written_anew) for problem in others)
+            else:
+                release(new for new in delta.new_nodes if new.graph is None)
     if rule.graph_post_visitor:
         rule.graph_post_visitor()
 
@@ -51,6 +57,9 @@ def _matches(rule: Any, name: str, context: Context) -> Iterator[Defect]:
 def _apply(editor: Editor, delta: Any, root: ir.Node) -> None:
     op = Builder(editor.opset)
     op.adopt(list(delta.new_nodes))
+    for old, new in zip(delta.match.outputs, delta.new_outputs, strict=True):
+        if flaw := _mismatch(old, new):
+            raise Unsupported(f"the rule {flaw}")
     results = [op.Identity(value) for value in delta.new_outputs]  # fresh values, to take over the old names
     graph = root.graph
     assert graph is not None
@@ -60,6 +69,16 @@ def _apply(editor: Editor, delta: Any, root: ir.Node) -> None:
     editor.remove(dict.fromkeys(value.producer() for value in delta.match.outputs if _is_spent(value.producer())))
     if len(results) > 1:  # a reader of another output may stand before the root
         graph.sort()
+
+
+def _mismatch(old: ir.Value, new: ir.Value) -> str | None:
+    if None not in (type_name(old), type_name(new)) and type_name(old) != type_name(new):
+        return f"gives {type_name(new)} for {type_name(old)}"
+    before, after = dims(old), dims(new)
+    if before is None or after is None:
+        return None
+    differs = any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in zip(before, after, strict=False))
+    return f"gives the shape {list(after)} for {list(before)}" if differs or len(before) != len(after) else None
 
 
 def _is_spent(node: ir.Node) -> bool:

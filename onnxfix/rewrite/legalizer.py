@@ -1,17 +1,19 @@
 """Finds the best way to write one node for a target at one opset. Rewrites chain; nothing touches the model."""
 
+import contextlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import onnx_ir as ir
 
-from onnxfix.errors import MALFORMED, Unsupported
+from onnxfix.errors import Unsupported, internal, trace
 from onnxfix.graph import Builder, Draft, Editor, dims, doubts, op_name, schemas, subgraphs, type_name
-from onnxfix.graph.nodes import release
+from onnxfix.graph.nodes import label, release
 from onnxfix.rewrite.catalog import Catalog
-from onnxfix.rewrite.rules import ANY_OP, Pass
-from onnxfix.targets import Effect, Problem, Runtime, Target, legality
+from onnxfix.rewrite.rules import ANY_OP, Context, Pass
+from onnxfix.targets import Effect, Problem, Runtime, legality, validity
+from onnxfix.targets.problems import worst_effects
 
 _LONGEST_CHAIN = 6
 _LARGEST_ATTRIBUTE, _LONGEST_AXIS = 2**24, 2**31 - 1
@@ -44,8 +46,7 @@ class Outcome:
     @cached_property
     def faults(self) -> dict[Runtime, Effect]:
         """The worst effect that remains on each runtime."""
-        remaining = sorted({problem for leaf in self.leaves for problem in leaf.problems}, key=lambda p: p.effect)
-        return {runtime: problem.effect for problem in remaining for runtime in problem.runtimes}
+        return worst_effects(problem for leaf in self.leaves for problem in leaf.problems)
 
     @cached_property
     def stuck(self) -> str | None:
@@ -61,8 +62,11 @@ class Outcome:
         return "; ".join(dict.fromkeys(caveats)) or None
 
     @cached_property
-    def size(self) -> int:
-        return sum(op_name(leaf.node) not in ("Identity", "Constant") for leaf in self.leaves)
+    def growth(self) -> int:
+        """The nodes that it adds. A way around one fault is not worth moving the whole model to another opset."""
+        if self.author and self.author.only_for:
+            return 0
+        return max(0, sum(op_name(leaf.node) not in ("Identity", "Constant") for leaf in self.leaves) - 1)
 
     @property
     def authors(self) -> list[Pass]:
@@ -73,14 +77,15 @@ class Outcome:
         return not (self.stuck or self.faults or self.loss)
 
     @property
-    def is_detour(self) -> bool:
+    def merely_delegates(self) -> bool:
         """Whether a pass for this operator only handed it on to a general pass, which may well do alone."""
         same = (part for part in self.walk() if op_name(part.node) == op_name(self.node))
         is_general = [ANY_OP in part.author.ops for part in same if part.author]
         return any(is_general) and not is_general[0]
 
     @property
-    def demerit(self) -> tuple[bool, int, bool]:
+    def shortcomings(self) -> tuple[bool, int, bool]:
+        """The less the better, compared in this order."""
         return bool(self.stuck), sum(self.faults.values()), bool(self.loss)
 
     def improves_on(self, other: "Outcome") -> bool:
@@ -100,8 +105,8 @@ class Outcome:
 
 
 class Legalizer:
-    def __init__(self, catalog: Catalog, target: Target, opset: int, *, allow_lossy: bool) -> None:
-        self._catalog, self._target, self._opset, self._allow_lossy = catalog, target, opset, allow_lossy
+    def __init__(self, context: Context, catalog: Catalog, opset: int) -> None:
+        self._catalog, self._target, self._options, self._opset = catalog, context.target, context.options, opset
         self._drafted: list[ir.Node] = []
 
     def settle_all(self, nodes: Iterable[ir.Node], trail: Trail = ()) -> Iterator[Outcome]:
@@ -118,20 +123,23 @@ class Legalizer:
         if plain.is_perfect or len(trail) >= _LONGEST_CHAIN or not self._catalog.steps.understand(node):
             return plain
         op, reasons = op_name(node), []
+        kinds = {None, *(problem.kind for leaf in plain.leaves for problem in leaf.problems)}
         for rewrite in self._catalog.for_op(op):
-            if (rewrite.name, op) in trail:
+            if (rewrite.name, op) in trail or rewrite.only_for not in kinds:
                 continue
             try:
                 candidate = self._rewritten(rewrite, node, (*trail, (rewrite.name, op)))
                 if not candidate.improves_on(plain):
                     raise Unsupported(f"its rewrite would not help: {_obstacle(candidate)}")
             except Unsupported as refusal:
-                if ANY_OP not in rewrite.ops:
+                if self._options.debug:
+                    trace(f"{rewrite.name} declined {op} {label(node)} at opset {self._opset}: {refusal}")
+                if ANY_OP not in rewrite.ops or refusal.__cause__:
                     reasons.append(str(refusal))
                 continue
-            if (candidate.demerit, candidate.is_detour) < (best.demerit, best.is_detour):
+            if (candidate.shortcomings, candidate.merely_delegates) < (best.shortcomings, best.merely_delegates):
                 best = candidate
-            if best.is_perfect and not best.is_detour:
+            if best.is_perfect and not best.merely_delegates:
                 break
         if best is plain and reasons:
             plain.refusal = reasons[0]
@@ -154,16 +162,18 @@ class Legalizer:
         return Outcome(node, draft=draft, parts=parts)
 
     def _judged(self, node: ir.Node) -> Outcome:
-        found = [problem.within(self._target.runtimes) for problem in legality.problems(node, self._opset)]
+        found = [
+            problem.within(self._target.runtimes) for problem in legality.problems(node, self._opset, self._target)
+        ]
         outcome = Outcome(node, [problem for problem in found if problem.runtimes])
         op, written_for = op_name(node), node.version or self._opset
-        was_valid = node.graph is None or not legality.violation(node, written_for)
+        was_valid = node.graph is None or not validity.violation(node, written_for)
         if not node.domain and written_for != self._opset:
             if schemas.standard_schema(op, written_for) and not schemas.standard_schema(op, self._opset):
                 outcome.misfit = f"{op} is deprecated at opset {self._opset}"
-            elif was_valid and (reason := legality.violation(node, self._opset)):
+            elif was_valid and (reason := validity.violation(node, self._opset)):
                 outcome.misfit = f"{op} {reason}"
-        elif node.graph is None and (reason := legality.violation(node, self._opset)):
+        elif node.graph is None and (reason := validity.violation(node, self._opset)):
             outcome.misfit = f"{op} {reason}"
         return outcome
 
@@ -175,7 +185,7 @@ class Legalizer:
                 for n in draft.nodes
             ]
             return Outcome(node, draft=draft, parts=parts)
-        if reason := legality.malformation(node) or _excess(node):
+        if reason := validity.malformation(node) or _excess(node):
             raise Unsupported(f"it {reason}")
         offers = []
         for draft in self._drafts(rewrite, node):
@@ -185,33 +195,46 @@ class Legalizer:
                 break
         if not offers:
             raise Unsupported("no exact rewrite exists")
-        return min(offers, key=lambda offer: offer.demerit)
+        return min(offers, key=lambda offer: offer.shortcomings)
 
     def _drafts(self, rewrite: Pass, node: ir.Node) -> Iterator[Draft]:
         op = Builder(rewrite.opset or (self._opset if node.domain else node.version or self._opset))
         try:
-            results = rewrite.rewrite(op, node)
-            for outputs in results if isinstance(results, Iterator) else [results]:
-                draft = op.draft(node, outputs)
+            for draft in self._offered(rewrite, op, node):
                 self._drafted += draft.nodes
                 if flaw := _flaw(node, draft):
                     raise Unsupported(f"the replacement by {rewrite.name} {flaw}")
-                if self._allow_lossy or not draft.loss:
+                if self._options.allow_lossy or not draft.loss:
                     yield draft
-        except MALFORMED as error:
-            raise Unsupported(f"the pass {rewrite.name} cannot make sense of it ({error!r})") from error
         finally:
             release(op.take())
+
+    def _offered(self, rewrite: Pass, op: Builder, node: ir.Node) -> Iterator[Draft]:
+        with self._contained(rewrite.name):
+            results = rewrite.rewrite(op, node)
+            for outputs in results if isinstance(results, Iterator) else [results]:
+                yield op.draft(node, outputs)
+
+    @contextlib.contextmanager
+    def _contained(self, name: str) -> Iterator[None]:
+        """A bug in one pass costs the repair of one node, and the report says whose bug it is."""
+        try:
+            yield
+        except Exception as error:
+            if self._options.debug or isinstance(error, Unsupported | MemoryError):
+                raise
+            is_users = name in self._catalog.users
+            raise Unsupported(f"the pass {name} raised {error!r}" if is_users else internal(name, error)) from error
 
     def _step(self, node: ir.Node, opset: int) -> Draft | None:
         op, written_for = op_name(node), node.version or opset
         crosses = not node.domain and schemas.since(op, written_for) != schemas.since(op, opset)
-        if crosses and (reason := legality.malformation(node)):  # a step would ignore what it does not expect
+        if crosses and (reason := validity.malformation(node)):  # a step would ignore what it does not expect
             raise Unsupported(f"{op} {reason}")
-        try:
+        if written_for == opset or node.domain:
+            return None
+        with self._contained("an opset step"):
             draft = self._catalog.steps.carry(node, opset)
-        except MALFORMED as error:
-            raise Unsupported(f"the opset steps cannot make sense of {op} ({error!r})") from error
         if draft:
             self._drafted += draft.nodes
         return draft
@@ -231,6 +254,7 @@ def _excess(node: ir.Node) -> str | None:
 
 
 def _flaw(node: ir.Node, draft: Draft) -> str | None:
+    """Why a draft cannot stand for a node, whatever the target."""
     if any(value in node.outputs for new in draft.nodes for value in new.inputs):
         return "reads the node's own output"
     if any(doubts.asks_for_size(new, doubts.MISINFERRED) for new in draft.nodes):

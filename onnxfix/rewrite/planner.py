@@ -1,8 +1,8 @@
 """Chooses the one opset for the whole model: the one that leaves the least illegal, with the smallest change."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import onnx_ir as ir
@@ -13,7 +13,9 @@ from onnxfix.graph.nodes import attribute_key
 from onnxfix.graph.values import stored_tensor, value_key
 from onnxfix.rewrite.catalog import Catalog
 from onnxfix.rewrite.legalizer import Legalizer, Outcome
-from onnxfix.targets import Effect, Runtime, Target, legality
+from onnxfix.rewrite.rules import Context
+from onnxfix.targets import Effect, Problem, Runtime, legality
+from onnxfix.targets.problems import worst_effects
 
 OLDEST_OPSET = 11
 
@@ -38,6 +40,13 @@ class Plan:
     opset: int
     outcomes: list[Outcome]
     legalizer: Legalizer
+    stamp: Problem | None  # the opset's own
+
+    @property
+    def problems(self) -> list[Problem]:
+        """Those that it leaves."""
+        found = [problem for outcome in self.outcomes for leaf in outcome.leaves for problem in leaf.problems]
+        return [self.stamp, *found] if self.stamp else found
 
     def commit(self, editor: Editor) -> None:
         if self.opset != editor.opset:
@@ -51,13 +60,16 @@ class Plan:
 
 
 class Planner:
-    def __init__(
-        self, model: ir.Model, catalog: Catalog, target: Target, health: dict[Runtime, Effect], *, allow_lossy: bool
-    ) -> None:
-        self._model, self._catalog, self._target, self._health = model, catalog, target, health
-        self._allow_lossy = allow_lossy
-        self._start = model.opset_imports[""]
-        self._kinds = _distinct(model.graph)
+    def __init__(self, context: Context, catalog: Catalog, problems: Sequence[Problem]) -> None:
+        """`problems` are those that the model began with."""
+        self.context, self._catalog, self._problems = context, catalog, problems
+        self._model, self._target, self._start = context.model, context.target, context.editor.opset
+        self._health = worst_effects(problems)
+        self._kinds = _distinct(self._model.graph)
+
+    def allowing_loss(self) -> "Planner":
+        options = replace(self.context.options, allow_lossy=True)
+        return Planner(replace(self.context, options=options), self._catalog, self._problems)
 
     def best(self) -> Plan | None:
         """None if the nodes fit no single opset."""
@@ -74,7 +86,8 @@ class Planner:
 
     def plan(self, opset: int) -> Plan:
         legalizer = self._legalizer(opset)
-        return Plan(opset, list(legalizer.settle_all(self._model.graph)), legalizer)
+        stamp = legality.opset_problem("", opset, self._target.max_opset)
+        return Plan(opset, list(legalizer.settle_all(self._model.graph)), legalizer, stamp)
 
     def obstacle(self, opset: int) -> str | None:
         """Why the model cannot move to an opset."""
@@ -87,7 +100,7 @@ class Planner:
         return "; ".join(list(reasons)[:3]) or None
 
     def _legalizer(self, opset: int) -> Legalizer:
-        return Legalizer(self._catalog, self._target, opset, allow_lossy=self._allow_lossy)
+        return Legalizer(self.context, self._catalog, opset)
 
     def _candidates(self) -> list[int]:
         if PINNED_NAMES in self._model.meta:
@@ -134,7 +147,7 @@ class Planner:
                     stuck=count * bool(outcome.stuck),
                     faults=count * sum(outcome.faults.values()),
                     lossy=count * bool(outcome.loss),
-                    added=count * max(0, outcome.size - 1),
+                    added=count * outcome.growth,
                 )
                 yield cost()
 

@@ -1,4 +1,8 @@
-"""The two forms of a repair: a `Pass` rewrites one illegal node, a `ModelPass` mends what no single node shows."""
+"""The forms of a repair.
+
+A `Pass` rewrites one node that the target rejects. A `ModelPass` finds and mends what no single node shows. A `Cleanup`
+removes what rewrites left behind, and reports nothing.
+"""
 
 import enum
 import inspect
@@ -7,7 +11,9 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from onnxfix.findings import Premise
 from onnxfix.graph import Builder, Editor, Outputs
+from onnxfix.options import RepairOptions
 from onnxfix.targets import Problem, Target
 
 ANY_OP = "*"
@@ -33,24 +39,26 @@ class Pass(_Documented):
     ops: tuple[str, ...]
     opset: int | None
     rewrite: Rewrite
+    only_for: str | None = None  # a kind of problem
 
 
-def rewrites(*ops: str, opset: int | None = None) -> Callable[[Rewrite], Pass]:
+def rewrites(*ops: str, opset: int | None = None, only_for: str | None = None) -> Callable[[Rewrite], Pass]:
     """Make a `Pass` of a function `(op: Builder, node) -> outputs`, named and documented by that function.
 
     The function receives the node as `opset` spells it and emits nodes for that opset; onnxfix converts both.
     Without `opset`, it gets the node as it is. It raises `Unsupported` to refuse. A generator yields alternatives.
+    With `only_for`, it is tried only on a node that has a problem of that kind.
     """
-    return lambda function: Pass(*_name_and_doc(function), ops, opset, function)
+    return lambda function: Pass(*_name_and_doc(function), ops, opset, function, only_for)
 
 
 class Stage(enum.IntEnum):
-    """When a `ModelPass` runs."""
+    """When a `ModelPass` or a `Cleanup` runs."""
 
     STRUCTURE = enum.auto()  # on the file as it is: functions are not inlined, no types are inferred
     TYPES = enum.auto()  # on a sorted, inlined and typed model, to make it valid
     PATTERNS = enum.auto()  # on groups of nodes; runs again after single nodes have been rewritten
-    TIDY = enum.auto()  # on what rewrites left behind; reports nothing
+    TIDY = enum.auto()  # on what rewrites left behind
     HEADER = enum.auto()  # on the finished model
 
 
@@ -58,8 +66,7 @@ class Stage(enum.IntEnum):
 class Context:
     editor: Editor
     target: Target
-    block_size: int | None = None
-    freeze_initializers: bool = False
+    options: RepairOptions
 
     @property
     def model(self) -> ir.Model:
@@ -80,19 +87,31 @@ class Defect:
     loss: str | None = None
     description: str | None = None  # what `mend` does, where the pass's summary is not precise enough
     is_forced: bool = False  # reading the file has mended it, so if that is refused, nothing may be written anew
-    needs_block_size: int | None = None  # the original is right only on a CPU with this NCHWc block size
+    premise: Premise | None = None
+
+
+def written_anew() -> None:
+    """The `mend` of a defect that the model in memory no longer has, so that writing it is the cure."""
 
 
 @dataclass(frozen=True)
 class ModelPass(_Documented):
-    stage: Stage
-    order: int
+    """Once the model is typed, its mends are kept only if the whole graph is no worse off."""
+
     find: Callable[[Context], Iterable[Defect]]
 
 
-def repairs(stage: Stage, order: int = 0) -> Callable[[Callable[[Context], Iterable[Defect]]], ModelPass]:
-    """Make a `ModelPass` of a function that yields defects. Within a stage, a lower `order` runs first."""
-    return lambda function: ModelPass(*_name_and_doc(function), stage, order, function)
+def repairs(function: Callable[[Context], Iterable[Defect]]) -> ModelPass:
+    return ModelPass(*_name_and_doc(function), function)
+
+
+@dataclass(frozen=True)
+class Cleanup(_Documented):
+    tidy: Callable[[Context], None]
+
+
+def tidies(function: Callable[[Context], None]) -> Cleanup:
+    return Cleanup(*_name_and_doc(function), function)
 
 
 def _name_and_doc(function: Callable[..., object]) -> tuple[str, str]:

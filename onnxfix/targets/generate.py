@@ -14,7 +14,7 @@ from typing import Any
 import onnx
 
 from onnxfix.runtime import RunFailure, Runner, install_release, on_null_device
-from onnxfix.targets.tables import DATA, RELEASES, short_type, table
+from onnxfix.tables import DATA, RELEASES, short_type, table
 
 _PROVIDERS = {"CPUExecutionProvider": "cpu", "CUDAExecutionProvider": "cuda"}
 _MARKS = {"Single": "", "Optional": "?", "Variadic": "*"}

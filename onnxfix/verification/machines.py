@@ -10,14 +10,13 @@ import numpy as np
 import onnx
 
 from onnxfix.errors import OnnxfixError
+from onnxfix.findings import Premise
 from onnxfix.graph.values import Array
 from onnxfix.options import PathLike, VerifyOptions
 from onnxfix.runtime import Environment, RunFailure, Runner, install_release, on_null_device, outputs_of
 from onnxfix.targets import RELEASES, Release, Runtime
 
 _PLAIN_PROBE = '<ir_version: 8, opset_import: ["": 13]> g (float[1] x) => (float[1] y) { y = Neg(x) }'
-_BLOCK_PROBE = """<ir_version: 8, opset_import: ["": 13, "com.microsoft.nchwc": 1]>
-g (float[1, 4, 1, 1] x) => (float[1, blocked, 1, 1] y) { y = com.microsoft.nchwc.ReorderInput(x) }"""
 
 
 class Machine:
@@ -50,13 +49,11 @@ class Machine:
             return RunFailure(f"ORT {self.version} cannot use the {name} ({failure})")
         return name
 
-    @cached_property
-    def block_size(self) -> int | None:
-        """This CPU's NCHWc block size, to which ReorderInput pads the channels."""
+    def meets(self, premise: Premise) -> bool:
         try:
-            return int(self._probe(_BLOCK_PROBE, np.ones((1, 4, 1, 1), np.float32), "cpu").shape[1])
+            return premise.probe is not None and bool(self._probe(premise.probe, np.ones(1), "cpu"))
         except RunFailure:
-            return None
+            return False
 
     def _probe(self, text: str, x: Array, provider: str) -> Array:
         with tempfile.TemporaryDirectory() as folder:

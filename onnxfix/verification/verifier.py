@@ -1,7 +1,7 @@
 """One verification from start to end: find a reference, try each release, and give a verdict."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
@@ -9,12 +9,11 @@ from pathlib import Path
 import onnx
 
 from onnxfix import files
-from onnxfix.errors import MALFORMED, DamagedFunction, OnnxfixError
-from onnxfix.findings import Occurrence
-from onnxfix.graph import all_nodes, is_used, type_name
+from onnxfix.errors import DamagedFunction, OnnxfixError
+from onnxfix.findings import Occurrence, Premise
+from onnxfix.graph import is_used, type_name
 from onnxfix.graph.editor import FIRST_IR_WITH_PLAIN_INITIALIZERS
-from onnxfix.job import Job
-from onnxfix.options import PathLike, RepairOptions, VerifyOptions
+from onnxfix.options import PathLike, VerifyOptions
 from onnxfix.runtime import RunFailure, Unavailable
 from onnxfix.targets import RELEASES, STANDARD, Effect, Problem, Runtime, Target, table
 from onnxfix.verification import changes, datasets, inputs, reference
@@ -37,8 +36,9 @@ class Pair:
     original: files.Source
     result: files.Source
     target: Target
+    diagnose: Callable[[files.Source, Runtime], list[Occurrence]]
     authors: Mapping[str, str] = field(default_factory=dict)
-    block_size: int | None = None  # of an original in the NCHWc layout, if known
+    premises: Sequence[Premise] = ()
     listed: Sequence[Occurrence] = ()  # the result's problems that the report holds already
     fixed: Sequence[Occurrence] = ()
     data_root: PathLike | None = None
@@ -53,8 +53,6 @@ def verify(pair: Pair, options: VerifyOptions, machines: Machines) -> tuple[Veri
             return verification, surprises + verifier.checker_objections()
         except DamagedFunction as damage:
             return Verification("unverified", f"unverified: {damage}"), []
-        except MALFORMED as error:
-            return Verification("unverified", f"unverified: onnxfix cannot make sense of the model ({error!r})"), []
 
 
 class _Verifier:
@@ -188,22 +186,15 @@ class _Verifier:
         return self.standard is self.original and any(node.op_type == "If" for node in self.result.model.graph)
 
     def _spoiled(self, machine: Machine) -> str | None:
-        """An NCHWc model runs without error on a CPU with another block size, and gives garbage."""
-        if not any(node.domain == "com.microsoft.nchwc" for node in all_nodes(self.standard.model.graph)):
-            return None
-        if self.pair.block_size is None or self.standard is not self.original:
-            return "the original is no reference, since its NCHWc block size is unknown"
-        if self.pair.block_size != machine.block_size:
-            here = f"this CPU's is {machine.block_size}" if machine.block_size else "this CPU has none"
-            return f"the original is no reference: its NCHWc block size is {self.pair.block_size}, and {here}"
-        return None
+        unmet = (p for p in self.pair.premises if self.standard is self.original and not machine.meets(p))
+        return next((f"the original is no reference: {premise.text}" for premise in unmet), None)
 
     def _foreseen(self, runtime: Runtime) -> Effect:
         """The worst that is no news on a runtime: what the report lists, or what does not concern the target."""
         target, known = self.pair.target, [occurrence.problem for occurrence in self.pair.listed]
         if runtime not in target.runtimes:
-            log = Job.run(self.result.file, RepairOptions(target=str(runtime))).log
-            known += [occurrence.problem for occurrence in log.before if not target.minds(occurrence.problem)]
+            found = self.pair.diagnose(self.result.source, runtime)
+            known += [occurrence.problem for occurrence in found if not target.minds(occurrence.problem)]
         return max((problem.effect for problem in known if runtime in problem.runtimes), default=Effect.HINT)
 
     def _miscomputed(self, mismatch: Judgement, found: Reference | str) -> str | None:

@@ -9,9 +9,9 @@ import onnx_ir as ir
 from onnxfix.graph import Builder, Draft, Editor, all_nodes, op_name, origin, schemas, stored_tensor, subgraphs
 from onnxfix.graph.nodes import release
 from onnxfix.passes.quantized.scaling import derived
-from onnxfix.rewrite import Context, Defect, Stage, repairs
-from onnxfix.targets import STANDARD, Effect, Problem, Runtime, Target, legality, runtimes
-from onnxfix.targets.tables import newest_schema
+from onnxfix.rewrite import Context, Defect, repairs
+from onnxfix.tables import newest_schema
+from onnxfix.targets import STANDARD, Effect, Problem, Runtime, Target, legality, runtimes, validity
 
 _HALF, _FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
 # How ONNX Runtime names the float32 twin of a float16 value: in 1.16, since then, and for a weight that it widened.
@@ -25,7 +25,7 @@ _PROBLEM = Problem(
 )
 
 
-@repairs(Stage.PATTERNS)
+@repairs
 def restore_float16(context: Context) -> Iterator[Defect]:
     """Compute in float16 again, as the model did before ONNX Runtime saved it.
 
@@ -48,12 +48,12 @@ def _is_twin(value: ir.Value | None) -> bool:
 def _was_float16(node: ir.Node) -> bool:
     if not node.outputs or not _is_twin(node.outputs[0]) or origin(node) or subgraphs(node):
         return False
-    return op_name(node) != "Cast" and any(map(_is_twin, node.inputs)) and not legality.malformation(node)
+    return op_name(node) != "Cast" and any(map(_is_twin, node.inputs)) and not validity.malformation(node)
 
 
 def _runs_as_well_in_float16(node: ir.Node, opset: int, target: Target) -> bool:
     def troubled(candidate: ir.Node) -> set[Runtime]:
-        return {runtime for problem in legality.problems(candidate, opset) for runtime in problem.runtimes}
+        return {runtime for problem in legality.problems(candidate, opset, target) for runtime in problem.runtimes}
 
     draft = _in_float16(node, opset, {})
     narrow = [new for new in draft.nodes if new.op_type == node.op_type and new.outputs[0].dtype == _HALF]

@@ -1,14 +1,12 @@
 """The Casts that neighbouring rewrites leave back to back."""
 
-from collections.abc import Iterator
-
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, Editor, all_nodes, consumers, op_name, origin
 from onnxfix.passes.kernels.element_types import KEEPS_EVERY_VALUE
 from onnxfix.passes.kernels.type_ranges import HALVES, INTEGERS, ORDINARY, holds
-from onnxfix.rewrite import Context, Defect, Stage, repairs
-from onnxfix.targets import runtimes
+from onnxfix.rewrite import Context, tidies
+from onnxfix.targets.providers.cpu.quirks.optimizer import DROPS_WRAPPING_CASTS
 
 # A difference in the last place can change the answer of these outright.
 _DISCONTINUOUS = frozenset(
@@ -17,8 +15,8 @@ _DISCONTINUOUS = frozenset(
 )
 
 
-@repairs(Stage.TIDY)
-def merge_casts(context: Context) -> Iterator[Defect]:
+@tidies
+def merge_casts(context: Context) -> None:
     """Remove the Casts that rewrites left back to back.
 
     Two neighbours that now run in float32 pass their result on without rounding it to float16 in between. A Cast that
@@ -27,24 +25,22 @@ def merge_casts(context: Context) -> Iterator[Defect]:
     for node in list(all_nodes(context.model.graph)):
         if (first := _cast_before(node)) and (origin(first) or origin(node)) and _is_redundant(first):
             _skip(context.editor, first, node)
-    return iter(())
 
 
-@repairs(Stage.TIDY, order=1)
-def protect_wrapping_casts(context: Context) -> Iterator[Defect]:
+@tidies
+def protect_wrapping_casts(context: Context) -> None:
     """Put a Reshape between a Cast that makes an integer wrap and the Cast after it.
 
-    ONNX Runtime 1.16 takes any Cast between two integer types for lossless, and drops it when another Cast follows.
+    The oldest release takes any Cast between two integer types for lossless, and drops it when another Cast follows.
     """
-    if context.target.runtimes.isdisjoint(runtimes(last="1.16")):
-        return iter(())
+    if context.target.runtimes.isdisjoint(DROPS_WRAPPING_CASTS):
+        return
     for node in list(all_nodes(context.model.graph)):
         if (first := _cast_before(node)) and origin(first) and _wraps(first):
             op = Builder(context.editor.opset)
             barrier = op.Reshape(first.outputs[0], op.Shape(first.outputs[0]))
             context.editor.insert(op.take(), before=node)
             context.editor.set_input(node, 0, barrier)
-    return iter(())
 
 
 def _wraps(cast: ir.Node) -> bool:

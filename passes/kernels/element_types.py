@@ -11,7 +11,7 @@ from onnxfix.graph import Builder, Outputs, attribute, inputs, may_be_empty, op_
 from onnxfix.passes.kernels.type_ranges import FLOAT8, FLOATS, HALVES, INTEGERS, display_name, fits, holds
 from onnxfix.rewrite import Unsupported, rewrites
 from onnxfix.rewrite.rules import ANY_OP
-from onnxfix.targets.tables import Parameter, Schema, newest_schema
+from onnxfix.tables import Parameter, Schema, newest_schema
 
 _T = ir.DataType
 KEEPS_EVERY_VALUE = "onnxfix.keeps_every_value"  # in the `meta` of a narrowing Cast whose input is known to fit

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from onnxfix.graph import Builder, attribute, constant, dims
 from onnxfix.graph.terms import Term, const, count_to, operands
 from onnxfix.rewrite import rewrites
-from onnxfix.targets.quirks.standard import emptied_axes, sums_no_products
+from onnxfix.targets.ort.quirks.standard import emptied_axes, sums_no_products
 
 # For each reduction: what it makes of a single element, and of none.
 _REDUCTIONS: dict[str, tuple[Callable[[Term], Term], float]] = {

@@ -6,21 +6,23 @@ from functools import partial
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, Editor, all_nodes, attribute, constant, consumers, inputs, label, op_name
-from onnxfix.rewrite import Context, Defect, Stage, repairs
-from onnxfix.targets import legality
+from onnxfix.rewrite import Context, Defect, repairs
+from onnxfix.targets import legality, validity
 
 
-@repairs(Stage.PATTERNS)
+@repairs
 def slice_instead_of_sequence(context: Context) -> Iterator[Defect]:
     """Take each piece straight from the tensor, where a SplitToSequence is read only at constant positions.
 
     PyTorch exports `split`, `chunk` and `unbind` in this way.
     """
     for split in [node for node in all_nodes(context.model.graph) if op_name(node) == "SplitToSequence"]:
-        if legality.malformation(split) or split.outputs[0].is_graph_output():
+        if validity.malformation(split) or split.outputs[0].is_graph_output():
             continue
         spans = {reader: _span(split, reader) for reader in consumers(split.outputs[0])}
-        problems = legality.problems(split, split.version or 1) if spans and None not in spans.values() else []
+        problems = (
+            legality.problems(split, split.version or 1, context.target) if spans and None not in spans.values() else []
+        )
         for problem in filter(context.target.minds, problems):
             yield Defect(problem, label(split), partial(_slice, context.editor, split, spans))
 

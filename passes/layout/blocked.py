@@ -13,7 +13,7 @@ import onnx_ir as ir
 from onnxfix.graph import all_nodes, attribute, constant, dims, inputs, label, need_constant, op_name
 from onnxfix.graph.values import Array
 from onnxfix.rewrite import Unsupported
-from onnxfix.targets import legality
+from onnxfix.targets import validity
 
 DOMAIN = "com.microsoft.nchwc"
 CHANNEL_ALIGNMENT = 4  # ReorderInput takes no other channel counts
@@ -119,7 +119,7 @@ class Layout:
             raise Unsupported(f"the output {leaked.name} is in the blocked layout")
 
     def _follow(self, node: ir.Node) -> None:
-        if reason := legality.malformation(node):
+        if reason := validity.malformation(node):
             raise Unsupported(f"{label(node)} {reason}")
         own = node.op_type if node.domain == DOMAIN else None
         if own == "ReorderOutput":

@@ -5,12 +5,13 @@ from functools import partial
 
 import onnx_ir as ir
 
+from onnxfix.findings import Premise
 from onnxfix.graph import Builder, Editor, all_nodes, attribute, attributes, inputs, label, need_constant, op_name
 from onnxfix.graph.nodes import release
 from onnxfix.passes.fusions.conv import activate
 from onnxfix.passes.layout.block_size import choose_layout
 from onnxfix.passes.layout.blocked import DOMAIN, Layout, entering_channels
-from onnxfix.rewrite import Context, Defect, Stage, Unsupported, repairs
+from onnxfix.rewrite import Context, Defect, Unsupported, repairs
 from onnxfix.targets import Effect, Problem
 
 _BLOCKED = Problem("nchwc", "the weights are packed for one kind of CPU (NCHWc), and are wrong on others", Effect.WRONG)
@@ -18,7 +19,7 @@ _OLDEST_OPSET = 14  # has every activation
 _DILATED_AVERAGE_SINCE = 19
 
 
-@repairs(Stage.PATTERNS, order=-1)
+@repairs
 def unpack_nchwc(context: Context) -> Iterator[Defect]:
     """Unpack the blocked layout to plain Conv, pools and Resize, and trim the padding channels.
 
@@ -30,9 +31,9 @@ def unpack_nchwc(context: Context) -> Iterator[Defect]:
     if first is None:
         return
     try:
-        layout, evidence = choose_layout(context.model.graph, context.block_size)
+        layout, evidence = choose_layout(context.model.graph, context.options.block_size)
     except Unsupported as refusal:
-        yield Defect(_BLOCKED, label(first), reason=str(refusal))
+        yield Defect(_BLOCKED, label(first), reason=str(refusal), premise=Premise("its NCHWc block size is unknown"))
         return
     size = f"block size {layout.block}, {evidence}" if evidence else "it holds no packed weights"
     yield Defect(
@@ -40,8 +41,19 @@ def unpack_nchwc(context: Context) -> Iterator[Defect]:
         label(first),
         mend=partial(_unpack, context.editor, layout),
         description=f"Unpacked the blocked layout to plain operators ({size}).",
-        needs_block_size=layout.block if evidence else None,
+        premise=_packed_for(layout.block) if evidence else None,
     )
+
+
+def _packed_for(block: int) -> Premise:
+    """ReorderInput pads the channels to the CPU's own block size."""
+    probe = f"""<ir_version: 8, opset_import: ["": 15, "{DOMAIN}": 1]>
+    probe () => (bool[1] fits) <float[1, 4, 1, 1] x = {{1, 1, 1, 1}}, int64[1] size = {{{block}}}> {{
+        blocked = {DOMAIN}.ReorderInput(x)
+        channels = Shape<start = 1, end = 2>(blocked)
+        fits = Equal(channels, size)
+    }}"""
+    return Premise(f"its NCHWc block size is {block}, and this CPU's is not", probe)
 
 
 def _unpack(editor: Editor, layout: Layout) -> None:

@@ -25,7 +25,7 @@ from onnxfix.passes.quantized.scaling import (
     scalar,
 )
 from onnxfix.rewrite import Unsupported, rewrites
-from onnxfix.targets.quirks.quantized import may_differ
+from onnxfix.targets.ort.quirks.quantized import may_differ
 
 _UINT8, _INT8, _INT32 = ir.DataType.UINT8, ir.DataType.INT8, ir.DataType.INT32
 _LARGEST_EXACT_SUM = 2**24  # float32 holds every integer up to here

@@ -18,7 +18,7 @@ from onnxfix.passes.quantized.scaling import (
     reshaped,
 )
 from onnxfix.rewrite import Unsupported, rewrites
-from onnxfix.targets.quirks.requantized_bias import bias_to_quantize, is_between_quantizers
+from onnxfix.targets.providers.cuda.quirks.requantized_bias import bias_to_quantize, is_between_quantizers
 
 _INTEGER_PRODUCTS = ("MatMulInteger", "ConvInteger", "com.microsoft::MatMulIntegerToFloat", "com.microsoft::QAttention")
 

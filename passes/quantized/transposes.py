@@ -1,13 +1,11 @@
 """The Transposes that neighbouring channels-last operators leave back to back."""
 
-from collections.abc import Iterator
-
 from onnxfix.graph import all_nodes, attribute, op_name, origin
-from onnxfix.rewrite import Context, Defect, Stage, repairs
+from onnxfix.rewrite import Context, tidies
 
 
-@repairs(Stage.TIDY)
-def cancel_transposes(context: Context) -> Iterator[Defect]:
+@tidies
+def cancel_transposes(context: Context) -> None:
     """Remove a Transpose that undoes the one before it, where a rewrite wrote either."""
     for node in list(all_nodes(context.model.graph)):
         first = node.inputs[0].producer() if op_name(node) == "Transpose" and node.inputs and node.inputs[0] else None
@@ -16,4 +14,3 @@ def cancel_transposes(context: Context) -> Iterator[Defect]:
         there, back = attribute(first, "perm"), attribute(node, "perm")
         if there and back == sorted(range(len(there)), key=there.__getitem__) and first.inputs[0] is not None:
             context.editor.bypass(node, first.inputs[0])
-    return iter(())

@@ -10,7 +10,7 @@ from onnxfix.graph.inference import Declaration, declare, declared, trial_dims
 from onnxfix.graph.nodes import all_values
 from onnxfix.graph.values import Dim, shape_dims
 from onnxfix.passes.kernels.type_ranges import ORDINARY
-from onnxfix.rewrite import Context, Defect, Stage, repairs
+from onnxfix.rewrite import Context, Defect, repairs, tidies, written_anew
 from onnxfix.targets import EVERYWHERE, ORT, STANDARD, Effect, Problem
 
 _LARGE_TRIAL = 352  # survives five halvings, and is no size that models are exported with
@@ -35,7 +35,7 @@ _NEGATIVE = Problem("stale-shape", "a known size is declared as -1", runtimes=_S
 _UNDECLARED = Problem("stale-shape", "an input or output is declared without its type or rank", runtimes=_STANDARD)
 
 
-@repairs(Stage.TYPES, order=3)
+@repairs
 def correct_declarations(context: Context) -> Iterator[Defect]:
     """Replace the declared type or shape by the one that the graph computes.
 
@@ -74,7 +74,7 @@ def correct_declarations(context: Context) -> Iterator[Defect]:
             yield Defect(_UNDECLARED, value.name or "", mend, reason="it cannot be inferred")
 
 
-@repairs(Stage.TYPES, order=4)
+@repairs
 def drop_outer_declarations(context: Context) -> Iterator[Defect]:
     """Drop a subgraph's wrong declaration of a value from outside it.
 
@@ -84,11 +84,11 @@ def drop_outer_declarations(context: Context) -> Iterator[Defect]:
         actual = {value.name: value.dtype for value in all_values(context.model.graph)}
         for name, dtype in stated:
             if actual.get(name) not in (None, dtype):
-                yield Defect(_TYPE, name, mend=lambda: None)  # the IR has no place for them
+                yield Defect(_TYPE, name, mend=written_anew)  # the IR has no place for them
 
 
-@repairs(Stage.TIDY, order=2)
-def forget_example_sizes(context: Context) -> Iterator[Defect]:
+@tidies
+def forget_example_sizes(context: Context) -> None:
     """Drop the declared sizes that depend on the data, if a rewrite asks for one: ONNX Runtime would believe them."""
     graph = context.model.graph
     if any(origin(node) and doubts.asks_for_size(node, doubts.UNSTEADY) for node in all_nodes(graph)):
@@ -99,7 +99,6 @@ def forget_example_sizes(context: Context) -> Iterator[Defect]:
                 pairs = zip(stated, dims(value) or [None] * len(stated), strict=False)
                 sizes = [None if isinstance(size, int) and size != actual else size for size, actual in pairs]
                 declare(value, declaration._replace(shape=ir.Shape(sizes)))
-    yield from ()
 
 
 def _is_stored(value: ir.Value) -> bool:

@@ -9,8 +9,8 @@ import onnx_ir as ir
 
 from onnxfix.graph import all_nodes, attribute, label, op_name, subgraphs
 from onnxfix.graph.nodes import release
-from onnxfix.rewrite import Context, Defect, Stage, repairs
-from onnxfix.targets import ORT, Problem, legality
+from onnxfix.rewrite import Context, Defect, repairs
+from onnxfix.targets import ORT, Problem, Target, legality
 
 # ONNX Runtime adds attributes to its own operators without a new version. With these values, a node means what it
 # meant before the attribute existed. MoE and QMoE are left out, since the layout of their weights changed as well.
@@ -64,7 +64,7 @@ class _Spelling:
         node.attributes.update({found.name: found for found in self.attributes})
 
 
-@repairs(Stage.TYPES, order=-1)
+@repairs
 def drop_spelled_out_defaults(context: Context) -> Iterator[Defect]:
     """Leave out trailing empty inputs and outputs, and attributes that have their default. The operator stays.
 
@@ -75,7 +75,7 @@ def drop_spelled_out_defaults(context: Context) -> Iterator[Defect]:
     """
     for node in list(all_nodes(context.model.graph)):
         if (plain := _plainest(node)) is not None:
-            for problem in _cured_by(plain, node, context.editor.opset):
+            for problem in _cured_by(plain, node, context.editor.opset, context.target):
                 yield Defect(problem, label(node), partial(plain.apply, node))
 
 
@@ -92,14 +92,14 @@ def _plainest(node: ir.Node) -> _Spelling | None:
     return None if is_plain or not outputs or subgraphs(node) else _Spelling(inputs, outputs, (*kept, *added))
 
 
-def _cured_by(plain: _Spelling, node: ir.Node, opset: int) -> list[Problem]:
+def _cured_by(plain: _Spelling, node: ir.Node, opset: int, target: Target) -> list[Problem]:
     op = op_name(node)
     outputs = [ir.Value(name=value.name, type=value.type, shape=value.shape) for value in node.outputs[: plain.outputs]]
     twin = ir.Node(node.domain, node.op_type, node.inputs[: plain.inputs], plain.attributes, outputs=outputs)
     twin.version = node.version
-    left = {problem.message for problem in legality.problems(twin, opset)}
+    left = {problem.message for problem in legality.problems(twin, opset, target)}
     release([twin])
-    cured = [problem for problem in legality.problems(node, opset) if problem.message not in left]
+    cured = [problem for problem in legality.problems(node, opset, target) if problem.message not in left]
     if op in _COUNT_INPUTS and plain.inputs < len(node.inputs):
         cured.append(Problem("quirk", f"{op} fails or crashes on a trailing empty input", runtimes=ORT))
     if op in _COUNT_OUTPUTS and plain.outputs < len(node.outputs):

@@ -8,8 +8,8 @@ import onnx_ir as ir
 from onnxfix.graph import all_nodes, op_name, schemas
 from onnxfix.graph.nodes import all_values
 from onnxfix.passes.structure.spelling import GUESSED_IMPORTS
-from onnxfix.rewrite import Context, Defect, Stage, repairs
-from onnxfix.targets import EVERYWHERE, STANDARD, Effect, Problem, Runtime, legality, table
+from onnxfix.rewrite import Context, Defect, repairs
+from onnxfix.targets import EVERYWHERE, PROVIDERS, Effect, Problem, Runtime, legality
 
 # The IR version that introduced each element type; every known release reads version 9.
 _TYPES_SINCE = {"INT4": 10, "UINT4": 10, "FLOAT4E2M1": 11, "FLOAT8E8M0": 12, "INT2": 13, "UINT2": 13}
@@ -17,7 +17,7 @@ _TYPES_SINCE |= {"FLOAT6E2M3": 14, "FLOAT6E3M2": 14}
 _OVERLOADS_SINCE = 10
 
 
-@repairs(Stage.HEADER)
+@repairs
 def opset_imports(context: Context) -> Iterator[Defect]:
     """Drop the opset imports that no node uses, and lower those that are newer than their nodes need.
 
@@ -55,7 +55,7 @@ def _stamp(model: ir.Model, domain: str, version: int | None) -> None:
             imports[domain] = version
 
 
-@repairs(Stage.HEADER, order=1)
+@repairs
 def ir_version(context: Context) -> Iterator[Defect]:
     """Lower the IR version to the newest that the target reads.
 
@@ -78,7 +78,7 @@ def ir_version(context: Context) -> Iterator[Defect]:
 
 
 def _newest_ir(runtime: Runtime) -> int:
-    return schemas.NEWEST_IR if runtime == STANDARD else table(runtime.release).newest_ir
+    return PROVIDERS[runtime.provider].newest_ir(runtime.release)
 
 
 def _too_new(version: int) -> Problem:

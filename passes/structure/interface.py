@@ -10,7 +10,7 @@ from onnxfix.graph.editor import FIRST_IR_WITH_PLAIN_INITIALIZERS
 from onnxfix.graph.nodes import model_graphs
 from onnxfix.graph.values import dims
 from onnxfix.passes.structure.compatible_types import rounds_to
-from onnxfix.rewrite import Context, Defect, Stage, repairs
+from onnxfix.rewrite import Context, Defect, repairs, written_anew
 from onnxfix.targets import ORT, STANDARD, Effect, Problem
 
 _FIRST_IR_WITH_IMPORTS = 3
@@ -39,7 +39,7 @@ _DEFAULT_SHAPE = Problem(
 )
 
 
-@repairs(Stage.STRUCTURE)
+@repairs
 def drop_phantom_inputs(context: Context) -> Iterator[Defect]:
     """Remove the inputs that were initializers before ONNX Runtime saved the model. This changes the input list.
 
@@ -54,7 +54,7 @@ def drop_phantom_inputs(context: Context) -> Iterator[Defect]:
     _unlist(model.graph, phantoms)
 
 
-@repairs(Stage.STRUCTURE, order=1)
+@repairs
 def freeze_initializers(context: Context) -> Iterator[Defect]:
     """Remove the initializers from the inputs, so that they are constants.
 
@@ -64,15 +64,15 @@ def freeze_initializers(context: Context) -> Iterator[Defect]:
     model, frozen = context.model, set[ir.Value]()
     if model.ir_version < FIRST_IR_WITH_PLAIN_INITIALIZERS:
         return
-    problem = _OVERRIDABLE if context.freeze_initializers else _OVERRIDABLE.within(ORT)
+    problem = _OVERRIDABLE if context.options.freeze_initializers else _OVERRIDABLE.within(ORT)
     for value in model.graph.inputs:
         if value.is_initializer():
-            mend = partial(frozen.add, value) if context.freeze_initializers else None
+            mend = partial(frozen.add, value) if context.options.freeze_initializers else None
             yield Defect(problem, value.name or "", mend, reason="--freeze-initializers removes them from the inputs")
     _unlist(model.graph, frozen)
 
 
-@repairs(Stage.STRUCTURE, order=2)
+@repairs
 def match_input_defaults(context: Context) -> Iterator[Defect]:
     """Make an input and the initializer of the same name agree. An input without any type cannot be repaired."""
     for value in context.model.graph.inputs:
@@ -83,7 +83,7 @@ def match_input_defaults(context: Context) -> Iterator[Defect]:
             continue
         if not value.dtype:
             value.type, value.shape = ir.TensorType(default.dtype), ir.Shape(default.shape.numpy())
-            yield Defect(_UNTYPED.within(_STANDARD), name, mend=lambda: None)
+            yield Defect(_UNTYPED.within(_STANDARD), name, mend=written_anew)
         elif value.dtype != default.dtype:
             loss = None if rounds_to(default, value.dtype) else "the initializer's values change in the input's type"
             is_numeric = ir.DataType.STRING not in (value.dtype, default.dtype)
@@ -96,7 +96,7 @@ def match_input_defaults(context: Context) -> Iterator[Defect]:
             yield Defect(_DEFAULT_SHAPE, name, partial(setattr, value, "shape", ir.Shape(actual)))
 
 
-@repairs(Stage.STRUCTURE, order=-1)
+@repairs
 def complete_header(context: Context) -> Iterator[Defect]:
     """Fill in what the format requires: an IR version, a name for each graph, and in IR 3 the list of initializers."""
     model = context.model

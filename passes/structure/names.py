@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnxfix.graph import Editor, all_nodes, marks, op_name, subgraphs
 from onnxfix.graph.nodes import model_graphs
 from onnxfix.passes.structure.scopes import Nested, nested_graphs, own_values
-from onnxfix.rewrite import Context, Defect, Stage, repairs
+from onnxfix.rewrite import Context, Defect, repairs, tidies, written_anew
 from onnxfix.targets import ORT, STANDARD, Effect, Problem
 
 _NODE = Problem("names", "two nodes have the same name", runtimes=ORT, error="two nodes with same node name")
@@ -27,7 +27,7 @@ _SHADOWING_WEIGHT = Problem(
 )
 
 
-@repairs(Stage.STRUCTURE)
+@repairs
 def rename_duplicate_nodes(context: Context) -> Iterator[Defect]:
     """Give each node a name of its own.
 
@@ -44,7 +44,7 @@ def rename_duplicate_nodes(context: Context) -> Iterator[Defect]:
             seen.add(node.name)
 
 
-@repairs(Stage.STRUCTURE)
+@repairs
 def rename_duplicate_values(context: Context) -> Iterator[Defect]:
     """Give each value a name of its own; a reader gets the nearest definition before it.
 
@@ -66,7 +66,7 @@ def rename_duplicate_values(context: Context) -> Iterator[Defect]:
             value.name = unaccepted.get(value.name, value.name)
 
 
-@repairs(Stage.STRUCTURE)
+@repairs
 def drop_repeated_definitions(context: Context) -> Iterator[Defect]:
     """Keep the last of two functions, or of a node's attributes, that have one name.
 
@@ -74,10 +74,10 @@ def drop_repeated_definitions(context: Context) -> Iterator[Defect]:
     """
     for what, differs in context.model.meta.get(marks.REPETITIONS, ()):
         loss = "the definitions differ, and the last one is taken" if differs else None
-        yield Defect(Problem("names", f"{what} is defined twice"), mend=lambda: None, loss=loss, is_forced=True)
+        yield Defect(Problem("names", f"{what} is defined twice"), mend=written_anew, loss=loss, is_forced=True)
 
 
-@repairs(Stage.STRUCTURE, order=1)
+@repairs
 def rename_shadowing_values(context: Context) -> Iterator[Defect]:
     """Rename the value inside the subgraph, so that it no longer hides the outer one.
 
@@ -94,14 +94,13 @@ def rename_shadowing_values(context: Context) -> Iterator[Defect]:
                 yield Defect(_SHADOWING_WEIGHT, value.name or "", partial(_rename, context.editor, value))
 
 
-@repairs(Stage.TIDY, order=1)
-def separate_scopes(context: Context) -> Iterator[Defect]:
+@tidies
+def separate_scopes(context: Context) -> None:
     """Rename what a subgraph names like an outer value, since a rewrite may have made it read or follow that value."""
     for nested in nested_graphs(context.model):
         for value in own_values(nested.graph):
             if nested.anywhere.get(value.name, value) is not value:
                 _rename(context.editor, value)
-    yield from ()
 
 
 def _rename(editor: Editor, named: ir.Node | ir.Value) -> None:

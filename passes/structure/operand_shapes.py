@@ -9,8 +9,8 @@ import onnx_ir as ir
 from onnxfix.graph import Builder, Editor, all_nodes, constant, dims, label, op_name, rank
 from onnxfix.graph.inference import inference_error, rejected_at_load
 from onnxfix.passes.structure.kernel_checks import QUANTIZERS, error_when_run
-from onnxfix.rewrite import Context, Defect, Stage, repairs
-from onnxfix.targets import STANDARD, Problem, legality
+from onnxfix.rewrite import Context, Defect, repairs
+from onnxfix.targets import STANDARD, Problem, validity
 
 # Input positions, by the rank that they need. The kernels that insist on a vector do so only when they run.
 _VECTORS = dict.fromkeys(
@@ -23,7 +23,7 @@ _FIRST_OPSET_WITH_AXIS = 13
 _REAL_SIGNAL = Problem("operand-rank", "STFT's signal lacks its last axis", runtimes=frozenset([STANDARD]))
 
 
-@repairs(Stage.TYPES, order=4)
+@repairs
 def reshape_operands(context: Context) -> Iterator[Defect]:
     """Give the input the rank that the operator needs; its elements stay the same.
 
@@ -43,7 +43,7 @@ def reshape_operands(context: Context) -> Iterator[Defect]:
                 yield Defect(problem, label(node), partial(mend, position, []))
 
 
-@repairs(Stage.TYPES, order=4)
+@repairs
 def align_channel_parameters(context: Context) -> Iterator[Defect]:
     """Apply the parameters along the axis that has one element for each of them.
 
@@ -65,7 +65,7 @@ def align_channel_parameters(context: Context) -> Iterator[Defect]:
             yield Defect(problem, label(node), partial(_quantize_along, node, fitting[0]), loss=loss)
 
 
-@repairs(Stage.TYPES, order=5)
+@repairs
 def name_impossible_shapes(context: Context) -> Iterator[Defect]:
     """Name each node whose inputs do not fit it. Only the model's author knows which shape is the wrong one."""
     graph = context.model.graph
@@ -73,7 +73,7 @@ def name_impossible_shapes(context: Context) -> Iterator[Defect]:
         node: error
         for node in all_nodes(graph)
         if (error := inference_error(node) or error_when_run(node))
-        and not (legality.violation(node, node.version or 1) or _has_flat_signal(node))
+        and not (validity.violation(node, node.version or 1) or _has_flat_signal(node))
     }
     at_load = rejected_at_load(graph) if errors else set()
     for node, error in errors.items():

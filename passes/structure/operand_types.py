@@ -14,9 +14,9 @@ from onnxfix.graph.inference import declared, infer_node
 from onnxfix.passes.kernels.type_ranges import FLOATS, HALVES, ORDINARY, holds
 from onnxfix.passes.structure.compatible_types import promoted, rounds_to, same_kind
 from onnxfix.passes.structure.results import branch_defects, output_defects
-from onnxfix.rewrite import Context, Defect, Stage, repairs
-from onnxfix.targets import Problem, legality
-from onnxfix.targets.tables import Parameter, Schema, newest_schema
+from onnxfix.rewrite import Context, Defect, repairs
+from onnxfix.tables import Parameter, Schema, newest_schema
+from onnxfix.targets import Problem, validity
 
 _T = ir.DataType
 _STAND_INS = (_T.FLOAT, _T.INT32, _T.INT64, _T.DOUBLE, _T.BOOL)
@@ -31,7 +31,7 @@ class _Choice(NamedTuple):
     loss: str | None = None
 
 
-@repairs(Stage.TYPES, order=2)
+@repairs
 def cast_mismatched_types(context: Context) -> Iterator[Defect]:
     """Cast the values to the types that fit.
 
@@ -61,9 +61,9 @@ def _defects(editor: Editor, graph: ir.Graph, *, is_stale: bool) -> Iterator[Def
 
 def _operand_defects(editor: Editor, node: ir.Node) -> Iterator[Defect]:
     op, opset = op_name(node), node.version or 1
-    reason = legality.violation(node, opset)
+    reason = validity.violation(node, opset)
     schema = reason and (schemas.standard_schema(op, opset) or newest_schema(op, opset))
-    if not schema or legality.malformation(node) or not (choices := _choices(node, schema)):
+    if not schema or validity.malformation(node) or not (choices := _choices(node, schema)):
         return
     loss = next((choice.loss for choice in choices.values() if choice.loss), None)
     problem = Problem("mixed-types" if loss else "element-type", f"{op} {reason}", error="Type Error")
@@ -138,7 +138,7 @@ def _substitute_type(
 
 def _takes(node: ir.Node, opset: int) -> bool:
     return (
-        not node.domain and bool(schemas.standard_schema(node.op_type, opset)) and not legality.violation(node, opset)
+        not node.domain and bool(schemas.standard_schema(node.op_type, opset)) and not validity.violation(node, opset)
     )
 
 

@@ -8,9 +8,9 @@ import onnx_ir as ir
 
 from onnxfix.graph import all_nodes, attribute, label, op_name, rank, schemas
 from onnxfix.graph.nodes import model_graphs
-from onnxfix.rewrite import Context, Defect, Stage, repairs
-from onnxfix.targets import EVERYWHERE, ORT, STANDARD, Effect, Problem, legality
-from onnxfix.targets.tables import newest_schema
+from onnxfix.rewrite import Context, Defect, repairs
+from onnxfix.tables import newest_schema
+from onnxfix.targets import EVERYWHERE, ORT, STANDARD, Effect, Problem, validity
 
 GUESSED_IMPORTS = "onnxfix.guessed_imports"  # set[str] on the model: assumed for the diagnosis, not to be written
 
@@ -20,7 +20,7 @@ _OLDEST_GUESS = 7
 _PREFERRED = {"": 17, "ai.onnx.ml": 3}  # every known release loads these
 
 
-@repairs(Stage.STRUCTURE, order=5)
+@repairs
 def add_missing_imports(context: Context) -> Iterator[Defect]:
     """Import the operator set that the nodes use, at a version whose spelling they have.
 
@@ -57,7 +57,7 @@ def add_missing_imports(context: Context) -> Iterator[Defect]:
         yield from _function_imports(function, model)
 
 
-@repairs(Stage.TYPES, order=1)
+@repairs
 def respell_for_opset(context: Context) -> Iterator[Defect]:
     """Read the node as the opset that it is spelled for, and convert it.
 
@@ -85,7 +85,7 @@ def _missing_import(node: ir.Node, had_imports: bool) -> Problem:
         return Problem("wrong-opset", message, error="Missing opset in the model")
     if not node.domain:
         return Problem("wrong-opset", f"{message}, so each release assumes its newest opset", Effect.WRONG)
-    if legality.is_custom(node):
+    if validity.is_custom(node):
         return Problem("wrong-opset", message, error=f"No opset import for domain '{node.domain}'")
     return Problem("wrong-opset", message, runtimes=EVERYWHERE - ORT)  # ONNX Runtime imports its own domains itself
 
@@ -130,7 +130,7 @@ def _is_spelled_for(node: ir.Node, opset: int) -> bool:
     if not (schemas.standard_schema(op, opset) or newest_schema(op, opset)):
         return False
     node.version = opset
-    reason = legality.malformation(node)
+    reason = validity.malformation(node)
     node.version = written_for
     if reason:
         return False

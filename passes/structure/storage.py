@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from onnxfix.graph import all_nodes, label, marks, op_name, stored_tensor
 from onnxfix.graph.nodes import SMALL
-from onnxfix.rewrite import Context, Defect, Stage, repairs
+from onnxfix.rewrite import Context, Defect, repairs, written_anew
 from onnxfix.targets import EVERYWHERE, ORT, STANDARD, Problem, runtimes
 
 _EXTERNAL = Problem(
@@ -23,25 +23,25 @@ _SHAPE_INPUTS_FROM = dict.fromkeys(
 )
 
 
-@repairs(Stage.STRUCTURE)
+@repairs
 def rewrite_storage(context: Context) -> Iterator[Defect]:
     """Write the weights to a data file beside the model."""
     for fault in context.model.meta.get(marks.FILE_FAULTS, ()):
         tolerant = ORT - runtimes(first=fault.first, last=fault.last)
-        yield Defect(Problem("storage", fault.message, runtimes=EVERYWHERE - tolerant), fault.where, mend=lambda: None)
+        yield Defect(Problem("storage", fault.message, runtimes=EVERYWHERE - tolerant), fault.where, mend=written_anew)
 
 
-@repairs(Stage.STRUCTURE)
+@repairs
 def respell_for_checker(context: Context) -> Iterator[Defect]:
     """Write the file in the one spelling that `onnx.checker` accepts.
 
     ONNX Runtime also reads `ai.onnx` as a node's domain, and takes the last of two metadata entries with one key.
     """
     for fault in context.model.meta.get(marks.MISSPELLINGS, ()):
-        yield Defect(Problem("storage", fault, runtimes=frozenset([STANDARD])), mend=lambda: None)
+        yield Defect(Problem("storage", fault, runtimes=frozenset([STANDARD])), mend=written_anew)
 
 
-@repairs(Stage.TYPES)
+@repairs
 def inline_shape_tensors(context: Context) -> Iterator[Defect]:
     """Store small tensors in the model file itself.
 
@@ -52,4 +52,4 @@ def inline_shape_tensors(context: Context) -> Iterator[Defect]:
         if (first := _SHAPE_INPUTS_FROM.get(op_name(node))) is not None:
             tensors = [tensor for tensor in map(stored_tensor, node.inputs[first:]) if tensor is not None]
             if any(tensor.size < SMALL and tensor.meta.get(marks.EXTERNAL) for tensor in tensors):
-                yield Defect(_EXTERNAL, label(node), mend=lambda: None)  # the writer keeps these inline
+                yield Defect(_EXTERNAL, label(node), mend=written_anew)  # the writer keeps these inline

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from onnxfix.graph import all_nodes, inputs, label, maps, op_name, rank, subgraphs
 from onnxfix.graph.inference import Declaration, declare, declared
-from onnxfix.rewrite import Context, Defect, Stage, repairs
+from onnxfix.rewrite import Context, Defect, repairs
 from onnxfix.targets import ORT, Problem
 
 _COUNTER = Problem(
@@ -23,7 +23,7 @@ _MAPS = Problem(
 )
 
 
-@repairs(Stage.TYPES, order=3)
+@repairs
 def declare_loop_counters(context: Context) -> Iterator[Defect]:
     """Declare the Loop's counter and condition as scalars.
 
@@ -42,7 +42,7 @@ def declare_loop_counters(context: Context) -> Iterator[Defect]:
                     yield Defect(_COUNTER, label(node), partial(declare, value, scalar))
 
 
-@repairs(Stage.TYPES, order=3)
+@repairs
 def correct_map_declarations(context: Context) -> Iterator[Defect]:
     """Declare that ZipMap maps its labels to float32.
 

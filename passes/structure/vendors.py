@@ -9,7 +9,7 @@ from onnxfix.graph import Builder, Editor, all_nodes, label, op_name
 from onnxfix.graph.inference import infer_node
 from onnxfix.graph.nodes import release
 from onnxfix.passes.structure import fills, openmmlab
-from onnxfix.rewrite import Context, Defect, Stage, repairs
+from onnxfix.rewrite import Context, Defect, repairs
 from onnxfix.targets import Problem
 
 _Twin = tuple[Callable[[Builder, ir.Node], ir.Value], int]  # what writes it, and for which opset
@@ -28,7 +28,7 @@ _VENDORS = {f"{domain}::{name}": twin for domain in ("mmcv", "mmdeploy") for nam
 _FILLS: dict[str, _Twin] = {"ConstantFill": (fills.constant_fill, 9), "GivenTensorFill": (fills.given_tensor_fill, 9)}
 
 
-@repairs(Stage.TYPES)
+@repairs
 def standardize_vendor_operators(context: Context) -> Iterator[Defect]:
     """Use the standard operators that compute the same.
 
@@ -42,7 +42,7 @@ def standardize_vendor_operators(context: Context) -> Iterator[Defect]:
         yield Defect(problem, label(node), mend)
 
 
-@repairs(Stage.TYPES)
+@repairs
 def standardize_fills(context: Context) -> Iterator[Defect]:
     """Use ConstantOfShape, or a constant.
 

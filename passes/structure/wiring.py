@@ -9,8 +9,8 @@ import onnx_ir as ir
 from onnxfix.graph import Editor, all_nodes, is_used, label
 from onnxfix.graph.nodes import model_graphs
 from onnxfix.passes.structure.scopes import nested_graphs
-from onnxfix.rewrite import Context, Defect, Stage, repairs
-from onnxfix.targets import EVERYWHERE, ORT, STANDARD, Problem, legality
+from onnxfix.rewrite import Context, Defect, repairs, written_anew
+from onnxfix.targets import EVERYWHERE, ORT, STANDARD, Problem, validity
 
 _OUTER_OUTPUT = Problem(
     "wiring", "a subgraph returns an outer value", error="is an outer scope value being returned directly"
@@ -36,7 +36,7 @@ _BROKEN_SPARE = Problem("wrong-opset", "a function that nothing calls is invalid
 _LONGEST_LISTED_CYCLE = 8
 
 
-@repairs(Stage.STRUCTURE, order=1)
+@repairs
 def reconnect_subgraph_results(context: Context) -> Iterator[Defect]:
     """Return the value that the subgraph computes for this output.
 
@@ -52,7 +52,7 @@ def reconnect_subgraph_results(context: Context) -> Iterator[Defect]:
                 yield Defect(_UNPRODUCED, returned.name or "", partial(_return, context.editor, meant, position))
 
 
-@repairs(Stage.STRUCTURE, order=2)
+@repairs
 def copy_returned_values(context: Context) -> Iterator[Defect]:
     """Return the value through an Identity.
 
@@ -69,7 +69,7 @@ def copy_returned_values(context: Context) -> Iterator[Defect]:
                 yield Defect(_PASSED_THROUGH, function.name, partial(_copy, editor, function.graph, position, value))
 
 
-@repairs(Stage.STRUCTURE, order=3)
+@repairs
 def sort_nodes(context: Context) -> Iterator[Defect]:
     """Put each node after those that it reads from.
 
@@ -87,10 +87,10 @@ def sort_nodes(context: Context) -> Iterator[Defect]:
             continue
         graph.extend(order)  # whether or not the target minds: every later pass relies on it
         refusing = frozenset([STANDARD]) if graph is context.model.graph else EVERYWHERE
-        yield Defect(_UNSORTED.within(refusing), label(early), mend=lambda: None)
+        yield Defect(_UNSORTED.within(refusing), label(early), mend=written_anew)
 
 
-@repairs(Stage.STRUCTURE, order=4)
+@repairs
 def name_missing_values(context: Context) -> Iterator[Defect]:
     """Name each value that is read or returned but never defined. Only the model's author knows what it was."""
     functions = context.model.functions
@@ -108,7 +108,7 @@ def name_missing_values(context: Context) -> Iterator[Defect]:
             yield Defect(_UNPRODUCED, value.name or "", reason="no node has an output of that name")
 
 
-@repairs(Stage.STRUCTURE, order=6)
+@repairs
 def drop_broken_unused_functions(context: Context) -> Iterator[Defect]:
     """Remove a function that nothing calls and that holds an invalid node. It can keep the model from loading."""
     model = context.model
@@ -121,7 +121,7 @@ def drop_broken_unused_functions(context: Context) -> Iterator[Defect]:
 
 def _is_malformed(node: ir.Node, version: int) -> bool:
     node.version = version
-    return legality.malformation(node) is not None
+    return validity.malformation(node) is not None
 
 
 def _is_undefined(value: ir.Value) -> bool:

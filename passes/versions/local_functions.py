@@ -7,14 +7,14 @@ import onnx_ir as ir
 
 from onnxfix.graph import all_nodes, label, schemas
 from onnxfix.graph.inlining import FUNCTION_OPSET
-from onnxfix.rewrite import Context, Defect, Stage, repairs
-from onnxfix.targets import ORT, Problem, legality, table
-from onnxfix.targets.tables import newest_schema
+from onnxfix.rewrite import Context, Defect, repairs
+from onnxfix.tables import newest_schema
+from onnxfix.targets import ORT, Problem, table, validity
 
 _OVERLOADS_SINCE = 10
 
 
-@repairs(Stage.TYPES, order=-1)
+@repairs
 def function_opsets(context: Context) -> Iterator[Defect]:
     """Read each local function at the opset that it imports, and convert it to the model's.
 
@@ -36,10 +36,10 @@ def function_opsets(context: Context) -> Iterator[Defect]:
 
 def _is_valid(node: ir.Node, opset: int) -> bool:
     schema = schemas.standard_schema(node.op_type, opset) or newest_schema(node.op_type, opset)
-    return schema is not None and not legality.malformation(node)
+    return schema is not None and not validity.malformation(node)
 
 
-@repairs(Stage.HEADER, order=-1)
+@repairs
 def rename_overloads(context: Context) -> Iterator[Defect]:
     """Give each overload of a local function a name of its own.
 

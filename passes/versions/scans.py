@@ -6,15 +6,15 @@ import onnx_ir as ir
 
 from onnxfix.graph import all_nodes, op_name, rank, subgraphs
 from onnxfix.graph.inference import Declaration, declare, declared
-from onnxfix.rewrite import Context, Defect, Stage, repairs
+from onnxfix.rewrite import Context, tidies
 
 
 def scans(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:
     return (node for node in all_nodes(nodes) if op_name(node) == "Scan")
 
 
-@repairs(Stage.TIDY)
-def declare_scan_ranks(context: Context) -> Iterator[Defect]:
+@tidies
+def declare_scan_ranks(context: Context) -> None:
     """Declare the rank of each output of a Scan's body.
 
     ONNX Runtime cannot run a Scan without them, and its inference loses track in some of the forms of older opsets.
@@ -23,4 +23,3 @@ def declare_scan_ranks(context: Context) -> Iterator[Defect]:
         stated, count = declared(value), rank(value)
         if count is not None and (stated is None or stated.shape is None):
             declare(value, Declaration(value.type, ir.Shape([None] * count)))
-    return iter(())

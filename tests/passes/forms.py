@@ -10,7 +10,7 @@ from onnx import helper
 from onnxfix.errors import Unsupported
 from onnxfix.graph import Builder, Editor
 from onnxfix.graph.inference import infer_graph
-from onnxfix.rewrite.catalog import built_in
+from onnxfix.passes import built_in
 from tests.helpers import assert_same, run
 
 RNG = np.random.default_rng(0)

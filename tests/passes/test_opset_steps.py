@@ -9,7 +9,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from onnxfix.graph import schemas
-from onnxfix.rewrite.catalog import built_in
+from onnxfix.passes import built_in
 from onnxfix.targets import RELEASES, table
 from tests.helpers import assert_same, ops, opset, parse, random_feeds, run
 from tests.passes.opsets import moved, obstacle

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from onnxfix.errors import MALFORMED
 from onnxfix.graph.contrib import fused, quantized
 from onnxfix.graph.contrib.rules import Dims
 from onnxfix.graph.nodes import op_name
 from onnxfix.graph.values import type_name
-from onnxfix.targets.tables import newest_schema
+from onnxfix.tables import newest_schema
 
+_MISFITS = (ArithmeticError, LookupError, TypeError, ValueError)  # a node of other ranks or attributes than its rule's
 _SHAPE_RULES = fused.SHAPE_RULES | quantized.SHAPE_RULES
 
 
@@ -38,5 +38,5 @@ def output_dims(node: ir.Node) -> Sequence[Dims]:
     rule = _SHAPE_RULES.get(op_name(node))
     try:
         return rule(node) if rule else []
-    except MALFORMED:  # the legality check names what is wrong with the node
+    except _MISFITS:  # the legality check names what is wrong with the node
         return []

@@ -4,8 +4,8 @@ import onnx_ir as ir
 
 from onnxfix.graph import attribute, constant, dims, inputs, rank
 from onnxfix.graph.values import contents
-from onnxfix.targets.quirks.quirk import Quirk, is_model_input
-from onnxfix.targets.target import ORT, Effect, runtimes
+from onnxfix.targets.problems import ORT, Effect, runtimes
+from onnxfix.targets.quirk import Quirk, is_model_input
 
 
 def _interpolated_axes(node: ir.Node) -> set[int]:

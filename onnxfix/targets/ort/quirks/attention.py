@@ -8,9 +8,9 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import attribute, constant, rank, type_name, wants
-from onnxfix.targets.quirks.operands import differ, fixed, has_input, is_broadcast
-from onnxfix.targets.quirks.quirk import Quirk
-from onnxfix.targets.target import ORT, Effect, runtimes
+from onnxfix.targets.ort.quirks.operands import differ, fixed, has_input, is_broadcast
+from onnxfix.targets.problems import ORT, Effect, runtimes
+from onnxfix.targets.quirk import Quirk
 
 _QUERY, _KEY, _MASK, _PAST_KEY, _LENGTHS = 0, 1, 3, 4, 6
 _SEQUENCE = -2  # in the 3-D layout as in the 4-D one

@@ -3,9 +3,9 @@
 import onnx_ir as ir
 
 from onnxfix.graph import attribute, rank, wants
-from onnxfix.targets.quirks.operands import differ, fixed, has_input, is_broadcast
-from onnxfix.targets.quirks.quirk import Quirk
-from onnxfix.targets.target import ORT, Effect, runtimes
+from onnxfix.targets.ort.quirks.operands import differ, fixed, has_input, is_broadcast
+from onnxfix.targets.problems import ORT, Effect, runtimes
+from onnxfix.targets.quirk import Quirk
 
 _ATTENTION, _MULTI_HEAD = "com.microsoft::Attention", "com.microsoft::MultiHeadAttention"
 _GROUP_QUERY, _ROTARY = "com.microsoft::GroupQueryAttention", "com.microsoft::RotaryEmbedding"

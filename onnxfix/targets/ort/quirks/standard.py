@@ -9,8 +9,8 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import attribute, constant, dims, type_name
-from onnxfix.targets.quirks.quirk import Quirk, is_model_input
-from onnxfix.targets.target import ORT, Effect, runtimes
+from onnxfix.targets.problems import ORT, Effect, runtimes
+from onnxfix.targets.quirk import Quirk, is_model_input
 
 _REDUCTIONS_BUT_MAX = (
     "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare"

@@ -5,8 +5,8 @@ import itertools
 import onnx_ir as ir
 
 from onnxfix.graph import dims, op_name, rank, stored_tensor
-from onnxfix.targets.quirks.quirk import Quirk
-from onnxfix.targets.target import Effect, runtimes
+from onnxfix.targets.problems import Effect, runtimes
+from onnxfix.targets.quirk import Quirk
 
 # The optimizer moves quantizers across these, or removes them.
 _TRANSPARENT = frozenset(

@@ -1,7 +1,7 @@
 """Nodes that tie a saved model to one device."""
 
-from onnxfix.targets.quirks.quirk import Quirk
-from onnxfix.targets.target import ORT, Effect
+from onnxfix.targets.problems import ORT, Effect
+from onnxfix.targets.quirk import Quirk
 
 QUIRKS = [
     Quirk(

@@ -9,8 +9,8 @@ import onnx_ir as ir
 
 from onnxfix.graph import attribute, rank
 from onnxfix.graph.windows import WindowAxis, window_axes
-from onnxfix.targets.quirks.quirk import Quirk
-from onnxfix.targets.target import ORT, Effect, runtimes
+from onnxfix.targets.problems import ORT, Effect, runtimes
+from onnxfix.targets.quirk import Quirk
 
 _POOLS = "AveragePool LpPool MaxPool"
 

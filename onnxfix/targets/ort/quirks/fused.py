@@ -1,10 +1,9 @@
 """Quirks of the operators that ONNX Runtime's optimizers write."""
 
 from onnxfix.graph import attribute, stored_tensor, type_name, wants
-from onnxfix.targets.quirks import attention, contrib_attention
-from onnxfix.targets.quirks.operands import fixed, has_input
-from onnxfix.targets.quirks.quirk import Quirk
-from onnxfix.targets.target import Effect, runtimes
+from onnxfix.targets.ort.quirks.operands import fixed, has_input
+from onnxfix.targets.problems import Effect, runtimes
+from onnxfix.targets.quirk import Quirk
 
 _CONV_ACTIVATIONS = (None, "Relu", "Tanh", "Sigmoid", "LeakyRelu", "Clip", "HardSigmoid")
 
@@ -98,6 +97,4 @@ QUIRKS = [
         runtimes(last="1.27"),
         lambda node: stored_tensor(node.inputs[1]) is not None,
     ),
-    *contrib_attention.QUIRKS,
-    *attention.QUIRKS,
 ]

@@ -1,14 +1,12 @@
-"""What each ONNX Runtime release knows: operator schemas, kernels, and its newest IR version and opsets.
-
-Types are spelled as ONNX spells them, without `tensor(...)` around a plain tensor: `float`, `seq(tensor(int64))`.
-"""
+"""What each ONNX Runtime release knows: operator schemas, kernels, and its newest IR version and opsets."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from onnxfix.tables.schema import Parameter, Schema, Signature
 
 DATA = Path(__file__).with_name("data")
 
@@ -29,37 +27,6 @@ class Release(NamedTuple):
 RELEASES = tuple(sorted(Release.parse(path.stem) for path in DATA.glob("*.json")))
 
 
-def short_type(spelled: str) -> str:
-    spelled = spelled.replace(" ", "")
-    return spelled[7:-1] if spelled.startswith("tensor(") else spelled
-
-
-class Parameter(NamedTuple):
-    name: str
-    type: str  # a constraint such as "T", a fixed type, or an attribute's type
-    optional: bool
-    variadic: bool
-
-
-@dataclass(frozen=True)
-class Schema:
-    since: int
-    inputs: tuple[Parameter, ...]
-    outputs: tuple[Parameter, ...]
-    attributes: Mapping[str, Parameter]
-    constraints: Mapping[str, frozenset[str]]
-
-    def allowed(self, parameter: Parameter) -> frozenset[str]:
-        return self.constraints.get(parameter.type) or frozenset([short_type(parameter.type)])
-
-    def bind(self, inputs: Sequence[str | None], outputs: Sequence[str | None]) -> Iterator[tuple[Parameter, str]]:
-        """Pair each known type with its parameter, inputs first."""
-        for parameters, types in ((self.inputs, inputs), (self.outputs, outputs)):
-            for position, type_name in enumerate(types):
-                if type_name and parameters and (position < len(parameters) or parameters[-1].variadic):
-                    yield parameters[min(position, len(parameters) - 1)], type_name
-
-
 class Kernel(NamedTuple):
     first: int
     last: int | None
@@ -69,8 +36,11 @@ class Kernel(NamedTuple):
         # An open-ended kernel serves only the schema version that it was written for (kernel_registry.cc).
         return self.first <= since <= (self.last or self.first)
 
-    def accepts(self, bound: Sequence[tuple[Parameter, str]]) -> bool:
+    def takes(self, schema: Schema, signature: Signature) -> bool:
         """ONNX Runtime checks each constraint against the first argument that has its type string or name."""
+        if not self.serves(schema.since):
+            return False
+        bound = list(schema.bind(signature.inputs, signature.outputs))
         for constraint, allowed in self.types.items():
             actual = next((name for parameter, name in bound if constraint in (parameter.type, parameter.name)), None)
             if actual is not None and actual not in allowed:
@@ -103,6 +73,10 @@ class Table:
             entries = self._content[provider].get(op, ())
             self._kernels[provider, op] = [Kernel(first, last, self._types(types)) for first, last, types in entries]
         return self._kernels[provider, op]
+
+    def has_kernel(self, provider: str, signature: Signature) -> bool:
+        schema = self.schema(signature.op, signature.opset)
+        return schema is not None and any(k.takes(schema, signature) for k in self.kernels(provider, signature.op))
 
     def _types(self, indices: dict[str, int]) -> dict[str, frozenset[str]]:
         return {name: self._type_sets[index] for name, index in indices.items()}

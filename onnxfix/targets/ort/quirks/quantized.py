@@ -3,9 +3,8 @@
 import onnx_ir as ir
 
 from onnxfix.graph import attribute, constant, dims, rank
-from onnxfix.targets.quirks import requantized_bias
-from onnxfix.targets.quirks.quirk import Quirk
-from onnxfix.targets.target import ORT, Effect, runtimes
+from onnxfix.targets.problems import ORT, Effect, runtimes
+from onnxfix.targets.quirk import Quirk
 
 _T = ir.DataType
 _BYTES = (_T.INT8, _T.UINT8)
@@ -254,4 +253,4 @@ _BLOCKED = [
     ),
 ]
 
-QUIRKS = [*requantized_bias.QUIRKS, *_LINEAR, *_INTEGER, *_BLOCKED]
+QUIRKS = [*_LINEAR, *_INTEGER, *_BLOCKED]

@@ -1,0 +1,121 @@
+"""The one form for patterns of several nodes: `Chain("MatMul Reshape|Transpose* [BatchNormalization]")`.
+
+onnxscript's matcher has no repetition, cannot look at a node's readers or into a draft, and is slow to import.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from onnxfix.graph.marks import REPLACES
+from onnxfix.graph.nodes import consumers, op_name
+
+_ELIMINATED = frozenset(["Identity", "Dropout"])  # gone by the time that a fusion looks
+_LINK = re.compile(r"(?P<anchor>\[)?(?P<ops>[\w.:|]+)\]?(?P<shared>!)?(?P<count>[*?])?")
+_LONGEST = 32
+
+Neighbours = Callable[[ir.Node], list[ir.Node]]
+
+
+class _Link(NamedTuple):
+    ops: frozenset[str]
+    repeat: str | None
+    may_be_shared: bool
+
+
+@dataclass(frozen=True)
+class Match:
+    nodes: tuple[ir.Node, ...]  # in the order in which the data flows
+
+    def __getitem__(self, key: int | str) -> ir.Node:
+        """By position, or the first node of an operator."""
+        return self.nodes[key] if isinstance(key, int) else self.all(key)[0]
+
+    def all(self, *ops: str) -> list[ir.Node]:
+        return [node for node in self.nodes if op_name(node) in ops]
+
+
+class Chain:
+    """Operators in a row, each of which reads the one before it, at any input.
+
+    `A|B` is either, `A?` is optional, and `A*` repeats. `[A]` is the node that the search starts from; by default,
+    the last. A value inside the chain has no other reader, unless its node is marked `A!`. Identity and Dropout nodes
+    in between are passed over.
+    """
+
+    def __init__(self, text: str) -> None:
+        parts = [_LINK.fullmatch(word) for word in text.split()]
+        parsed = [part for part in parts if part]
+        if len(parsed) != len(parts):
+            raise ValueError(f"{text!r} is no chain")
+        links = [_Link(frozenset(part["ops"].split("|")), part["count"], bool(part["shared"])) for part in parsed]
+        at = next((position for position, part in enumerate(parsed) if part["anchor"]), len(links) - 1)
+        self._before, self._anchor, self._after = links[:at][::-1], links[at], links[at + 1 :]
+        self.anchors = self._anchor.ops
+
+    def matches(self, node: ir.Node) -> Iterator[Match]:
+        if op_name(node) not in self.anchors or (self._after and not _fits(node, self._anchor)):
+            return
+        for before in _follow(node, self._before, producers, leaves_chain=False):
+            for after in _follow(node, self._after, readers, leaves_chain=True):
+                yield Match((*before[::-1], node, *after))
+
+
+def producers(node: ir.Node) -> list[ir.Node]:
+    return list(dict.fromkeys(source for value in node.inputs if value and (source := value.producer())))
+
+
+def readers(node: ir.Node) -> list[ir.Node]:
+    """A draft's output has the readers of the value that it is to replace."""
+    found: list[ir.Node] = []
+    for value in _successions(node):
+        owner = value.producer()
+        found += value.consumers() if owner and owner.graph is None else consumers(value)
+    return found
+
+
+def reachable(node: ir.Node, neighbours: Neighbours, through: Callable[[ir.Node], bool]) -> Iterator[ir.Node]:
+    """The nodes that a walk meets, which goes on only `through` some."""
+    seen, pending = {node}, [node]
+    while pending:
+        for neighbour in neighbours(pending.pop()):
+            if neighbour not in seen:
+                seen.add(neighbour)
+                yield neighbour
+                if through(neighbour):
+                    pending.append(neighbour)
+
+
+def _successions(node: ir.Node) -> Iterator[ir.Value]:
+    value = node.outputs[0] if node.outputs else None
+    while value is not None:
+        yield value
+        value = value.meta.get(REPLACES)
+
+
+def _fits(node: ir.Node, link: _Link) -> bool:
+    """Whether the node's value may lie inside a chain."""
+    return link.may_be_shared or not any(v.is_graph_output() or len(consumers(v)) > 1 for v in _successions(node))
+
+
+def _follow(
+    node: ir.Node, links: Sequence[_Link], neighbours: Neighbours, *, leaves_chain: bool, depth: int = 0
+) -> Iterator[tuple[ir.Node, ...]]:
+    """Each way to match `links` from `node` on. With `leaves_chain`, the last one's value is outside the chain."""
+    if not links:
+        yield ()
+        return
+    link, rest = links[0], links[1:]
+    for other in neighbours(node) if depth < _LONGEST else ():
+        name = op_name(other)
+        is_end = leaves_chain and not rest and name in link.ops
+        if (name in link.ops or name in _ELIMINATED) and (is_end or _fits(other, link)):
+            met = (other,) if name in link.ops else ()
+            onward = rest if met and link.repeat != "*" else links
+            for tail in _follow(other, onward, neighbours, leaves_chain=leaves_chain, depth=depth + 1):
+                yield met + tail
+    if link.repeat:
+        yield from _follow(node, rest, neighbours, leaves_chain=leaves_chain, depth=depth)

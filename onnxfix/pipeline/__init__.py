@@ -1,0 +1,127 @@
+"""One repair from start to end, in memory. `passes.STAGES` has the order of what it runs."""
+
+import onnx_ir as ir
+
+from onnxfix.errors import DamagedFunction
+from onnxfix.findings import Occurrence
+from onnxfix.graph import all_nodes, label, origin
+from onnxfix.graph.inference import infer_graph, restore_declarations, set_declarations_aside
+from onnxfix.graph.inlining import InlinedFunctions
+from onnxfix.pipeline import fixes, reasons
+from onnxfix.pipeline.log import Log
+from onnxfix.pipeline.stages import Stages
+from onnxfix.rewrite import Context, Stage
+from onnxfix.rewrite.catalog import Catalog
+from onnxfix.rewrite.planner import Planner
+from onnxfix.targets import PROVIDERS, STANDARD, Effect, Problem, legality
+from onnxfix.targets.legality import Located
+
+__all__ = ["Log", "run"]
+
+_MOST_ROUNDS = 4
+# A model may already serve these, so the report says if a repair for another provider spoils that.
+_BYSTANDERS = [provider for name, provider in PROVIDERS.items() if provider.is_portable or name == STANDARD.provider]
+
+
+def run(context: Context, catalog: Catalog) -> Log:
+    """Repair `context.model` in place. If the log says that nothing changed, keep the source instead."""
+    return _Pipeline(context, catalog).run()
+
+
+class _Pipeline:
+    def __init__(self, context: Context, catalog: Catalog) -> None:
+        self.context, self.catalog = context, catalog
+        self.editor, self.model, self.target = context.editor, context.model, context.target
+        self.log = Log()
+        self.stages = Stages(context, catalog, self.log)
+
+    def run(self) -> Log:
+        self.stages.run(Stage.STRUCTURE)
+        if self.stages.veto:
+            return self._unchanged(self.stages.veto)
+        self._stamp_nodes()
+        try:
+            functions = InlinedFunctions(self.editor)
+        except DamagedFunction as damage:
+            return self._beyond_repair(str(damage))
+        infer_graph(self.model.graph)
+        self.stages.run(Stage.TYPES)
+        self.stages.run(Stage.PATTERNS)
+        found = self._survey()
+        for node, problem in found:
+            if not (node and origin(node)):
+                self.log.found(Occurrence(problem, label(node) if node else ""), self.target)
+
+        illegal = self._legalize(self._minded(found))
+        if self._has_foreign_nodes():
+            obstacle = self._planner(illegal).obstacle(self.editor.opset)
+            return self._unchanged(f"the repaired nodes fit no single opset: {obstacle}")
+        if self.editor.changed:
+            self.editor.tidy()
+            self.stages.run(Stage.TIDY)
+            self.editor.tidy()
+            found = self._survey()
+        illegal = self._minded(found)
+        explained = list(reasons.explain(illegal, self._planner(illegal), self.stages.unmended)) if illegal else []
+        self.log.authors = _authors(self.model.graph)
+
+        functions.restore()
+        self.stages.run(Stage.HEADER)
+        restore_declarations(self.model.graph)
+        self.log.changed, self.log.remaining = self.editor.changed, self.stages.unmended + explained
+        self.log.problems_after = {problem for _, problem in found} | self.stages.left
+        return self.log
+
+    def _stamp_nodes(self) -> None:
+        imports = self.model.opset_imports
+        imports.setdefault("", 1 if any(not node.domain for node in all_nodes(self.model.graph)) else 13)
+        for node in all_nodes(self.model.graph):
+            node.version = imports.get(node.domain, 1)
+        set_declarations_aside(self.model.graph)
+
+    def _legalize(self, illegal: list[Located]) -> list[Located]:
+        """Rewrite single nodes, and return what stays illegal."""
+        for _ in range(_MOST_ROUNDS):
+            plan = self._planner(illegal).best() if illegal or self._has_foreign_nodes() else None
+            if plan is None:
+                break
+            self.log.fixed += fixes.made_by(plan, illegal, self.context)
+            foreseen = {(leaf.node, p.message) for o in plan.outcomes for leaf in o.leaves for p in leaf.problems}
+            plan.commit(self.editor)
+            mended_more = self.stages.run(Stage.PATTERNS)
+            illegal = self._minded(list(legality.survey(self.model, self.target)))
+            # A rewrite can make its neighbour illegal, where a quirk depends on several nodes.
+            if not mended_more and all(node is None or (node, p.message) in foreseen for node, p in illegal):
+                break
+        return illegal
+
+    def _survey(self) -> list[Located]:
+        return list(legality.survey(self.model, self.target, also=_BYSTANDERS))
+
+    def _minded(self, found: list[Located]) -> list[Located]:
+        return [(node, problem) for node, problem in found if self.target.minds(problem)]
+
+    def _has_foreign_nodes(self) -> bool:
+        """Whether a model pass has left nodes that are written for another opset than the model's."""
+        return any(not node.domain and node.version != self.editor.opset for node in all_nodes(self.model.graph))
+
+    def _planner(self, illegal: list[Located]) -> Planner:
+        problems = [*(problem for _, problem in illegal), *(occurrence.problem for occurrence in self.log.before)]
+        return Planner(self.context, self.catalog, problems)
+
+    def _beyond_repair(self, damage: str) -> Log:
+        if not any(occurrence.problem.kind == "damaged" for occurrence in self.log.before):
+            self.log.found(Occurrence(Problem("damaged", "a function is damaged", Effect.FAILS), ""), self.target)
+        return self._unchanged(damage)
+
+    def _unchanged(self, reason: str) -> Log:
+        """Give up every repair. What had no repair anyway keeps its own reason."""
+        log, own = self.log, {(o.problem, o.where): o.reason for o in self.stages.unmended}
+        log.fixed, log.problems_after = [], log.problems_before
+        log.remaining = [o._replace(reason=own.get((o.problem, o.where), reason)) for o in log.before]
+        return log
+
+
+def _authors(graph: ir.Graph) -> dict[str, str]:
+    written = ((node, source) for node in all_nodes(graph) if (source := origin(node)))
+    return {value.name: source.author for node, source in written for value in node.outputs if value.name}

@@ -1,0 +1,71 @@
+"""What a plan does about each problem, in the report's terms."""
+
+from collections.abc import Iterable, Iterator
+
+import onnx_ir as ir
+
+from onnxfix.findings import Fix, Occurrence, SketchNode
+from onnxfix.graph import label, op_name, stored_tensor
+from onnxfix.rewrite import Context
+from onnxfix.rewrite.legalizer import Outcome
+from onnxfix.rewrite.planner import Plan
+from onnxfix.targets import Effect, Problem
+from onnxfix.targets.legality import Located
+
+
+def made_by(plan: Plan, illegal: list[Located], context: Context) -> Iterator[Occurrence]:
+    """Ask before the plan is committed."""
+    moved = Fix(f"Moved the model from opset {context.editor.opset} to {plan.opset}.")
+    outcomes = {outcome.node: outcome for outcome in plan.outcomes}
+    for node, problem in illegal:
+        if node is None:
+            left, fix = plan.stamp.runtimes if plan.stamp else frozenset(), moved
+        elif outcome := outcomes.get(node):
+            left = frozenset(runtime for runtime, effect in outcome.faults.items() if effect >= problem.effect)
+            fix = _fix_of(outcome) or moved
+        else:  # in the subgraph of a node that was replaced
+            continue
+        if problem.effect and context.target.minds(cured := problem.within(problem.runtimes - left)):
+            yield Occurrence(cured, label(node) if node else "", fix)
+    reported = {node for node, problem in illegal if problem.effect}
+    for outcome in plan.outcomes:
+        if outcome.node not in reported and (collateral := _fix_of(outcome)):
+            message = f"{op_name(outcome.node)} had to be rewritten for opset {plan.opset}"
+            yield Occurrence(Problem("opset", message, Effect.HINT), label(outcome.node), collateral)
+
+
+def _fix_of(outcome: Outcome) -> Fix | None:
+    if not (authors := outcome.authors):
+        return Fix("Wrote it for the other opset.", caveat=outcome.caveat) if outcome.caveat else None
+    names = tuple(author.name for author in authors)
+    return Fix(authors[0].summary, names, outcome.loss, *_sketches(outcome), caveat=outcome.caveat)
+
+
+def _sketches(outcome: Outcome) -> tuple[tuple[SketchNode, ...], tuple[SketchNode, ...]]:
+    """The node and its replacement, with values numbered and constants left out."""
+    successors = {
+        old: new
+        for step in outcome.walk()
+        if step.draft
+        for old, new in zip(step.node.outputs, step.draft.outputs, strict=True)
+        if new is not None
+    }
+    numbers: dict[ir.Value, str] = {}
+
+    def name(value: ir.Value) -> str:
+        while value in successors:
+            value = successors[value]
+        return numbers.setdefault(value, str(len(numbers)))
+
+    def sketch(nodes: Iterable[ir.Node]) -> tuple[SketchNode, ...]:
+        return tuple(
+            SketchNode(
+                node.op_type,
+                tuple(name(value) for value in node.inputs if value is not None and stored_tensor(value) is None),
+                tuple(map(name, node.outputs)),
+            )
+            for node in nodes
+            if node.op_type != "Constant"
+        )
+
+    return sketch([outcome.node]), sketch(leaf.node for leaf in outcome.leaves)

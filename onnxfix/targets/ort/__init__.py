@@ -1,0 +1,64 @@
+"""What ONNX Runtime's providers share: its releases, loader and optimizer, and the quirks of common kernel code."""
+
+import importlib.metadata
+import re
+
+from onnxfix.errors import OnnxfixError
+from onnxfix.tables import RELEASES, Release, Schema, Signature, table
+from onnxfix.targets.provider import Choice, Provider, Refusal
+
+_DISTRIBUTIONS = ("onnxruntime-gpu", "onnxruntime")
+_VERSION = re.compile(r"\d{1,3}\.\d{1,3}(\.\d{1,3})?", re.ASCII)
+
+
+def installed_version() -> str | None:
+    for distribution in _DISTRIBUTIONS:
+        try:
+            return importlib.metadata.version(distribution)
+        except importlib.metadata.PackageNotFoundError:
+            continue
+    return None
+
+
+class OrtProvider(Provider):
+    releases = RELEASES
+    is_in_ort = True
+
+    def has_kernel(self, signature: Signature, release: Release) -> bool:
+        return table(release).has_kernel(self.kernels, signature)
+
+    def choose(self, version: str | None, onward: bool) -> Choice:
+        oldest, newest = self.releases[0], self.releases[-1]
+        if version and not _VERSION.fullmatch(version):
+            raise OnnxfixError(f"the target {self.name} takes a release such as {oldest}, not {version}")
+        version = version or self.default_version()
+        if (release := Release.parse(version)) < oldest:
+            raise OnnxfixError(f"target {self.name}: ONNX Runtime {version} is older than {oldest}, the oldest known")
+        known = self.nearest(release)
+        notes = () if known == release else (f"ONNX Runtime {version} is newer than the tables; judged as {known}.",)
+        exact = version if version.count(".") == 2 else table(known).version if known == release else f"{version}.0"
+        later = tuple(other for other in self.releases if other > known) if onward else ()
+        return Choice((known, *later), (exact, table(newest).version) if later else (exact,), notes=notes)
+
+    def default_version(self) -> str:
+        return installed_version() or str(self.releases[-1])
+
+    def nearest(self, release: Release) -> Release:
+        return max((known for known in self.releases if known <= release), default=self.releases[0])
+
+    def schema(self, op: str, opset: int, release: Release) -> Schema | None:
+        return table(release).schema(op, opset)
+
+    def unknown(self, signature: Signature, release: Release) -> Refusal:
+        op, opset = signature.op, signature.opset
+        error = f"No Op registered for {op} with domain_version of {opset}"
+        if signature.domain:
+            error = f"{op.replace('::', ':')}(-1) is not a registered function/op"
+        message = f"{op} does not exist at opset {opset}" if table(release).knows(op) else f"{op} is not registered"
+        return Refusal("unknown-operator", message, error)
+
+    def newest_opset(self, domain: str, release: Release) -> int | None:
+        return table(release).newest_opsets.get(domain)
+
+    def newest_ir(self, release: Release) -> int:
+        return table(release).newest_ir

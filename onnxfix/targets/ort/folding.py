@@ -1,0 +1,52 @@
+"""What ONNX Runtime computes once, at load, because it depends on constants alone."""
+
+from functools import cache
+
+import onnx_ir as ir
+
+from onnxfix.graph import stored_tensor, subgraphs
+from onnxfix.tables import RELEASES, Signature, table
+from onnxfix.targets.problems import ORT, Runtime
+from onnxfix.targets.providers import cpu
+from onnxfix.targets.validity import signature_of
+
+_FOLDED = "onnxfix.folded"
+_NEVER_FOLDED = frozenset(
+    "DequantizeLinear Bernoulli Dropout Multinomial "
+    "RandomNormal RandomNormalLike RandomUniform RandomUniformLike".split()
+)
+
+
+@cache
+def folding_runtimes(signature: Signature) -> frozenset[Runtime]:
+    """Constant folding needs a CPU kernel for exactly these types."""
+    releases = {release for release in RELEASES if table(release).has_kernel(cpu.PROVIDER.name, signature)}
+    return frozenset(runtime for runtime in ORT if runtime.release in releases)
+
+
+def is_folded(node: ir.Node) -> bool:
+    pending = [node]
+    while pending:
+        current = pending[-1]
+        operands = [value for value in current.inputs if value is not None and stored_tensor(value) is None]
+        producers = [value.producer() for value in operands]
+        if not _can_fold(current) or any(p is None or p.meta.get(_FOLDED) is False for p in producers):
+            for dependant in pending:
+                dependant.meta[_FOLDED] = False
+            return False
+        current.meta[_FOLDED] = True  # for now; this also ends a walk around a cycle
+        if unseen := next((p for p in producers if p is not None and _FOLDED not in p.meta), None):
+            pending.append(unseen)
+        else:
+            pending.pop()
+    return True
+
+
+def _can_fold(node: ir.Node) -> bool:
+    if node.domain or node.op_type in _NEVER_FOLDED or subgraphs(node):
+        return False
+    signature = signature_of(node, node.version or 1)
+    is_plain = all(name is not None and "(" not in name for name in signature.outputs)
+    # A float16 node upstream may lack the CPU kernel that folding needs in some release.
+    has_kernel = Runtime(cpu.PROVIDER.name, RELEASES[-1]) in folding_runtimes(signature)
+    return is_plain and has_kernel and (node.op_type == "Cast" or "float16" not in signature.inputs)

@@ -1,0 +1,175 @@
+"""Chains of nodes that the optimizer of some releases breaks. Every range was measured release by release."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfix.graph import attribute, constant, dims, op_name, rank
+from onnxfix.graph.chains import Match, producers, reachable, readers
+from onnxfix.graph.values import Dim, contents, stored_tensor
+from onnxfix.targets.problems import ORT, Effect, Runtime, runtimes
+from onnxfix.targets.quirk import OPTIMIZER_BUG, FusionQuirk, Quirk
+
+_FUSED_AGAIN = "1.25"  # before this release, the fusions did not know the operator versions of opset 21
+_NEVER_NEGATIVE = frozenset("Abs Exp HardSigmoid Relu Sigmoid Softmax Softplus".split())
+_HOLDS_TRANSPOSE_BACK = frozenset("Conv ConvTranspose Einsum Expand Flatten Gather Gemm MatMul Reshape".split())
+_NOWHERE = frozenset[Runtime]()
+
+
+def _merges_batch_norm(match: Match) -> frozenset[Runtime]:
+    matmul, *moves, norm = match.nodes
+    if len(matmul.inputs) != 2 or len(norm.inputs) != 5:
+        return _NOWHERE
+    if any(value is None or not _may_be_folded(value) for value in (matmul.inputs[1], *norm.inputs[1:])):
+        return _NOWHERE
+    if (dims(matmul.inputs[1]) or ())[1:2] != (dims(norm.inputs[1]) or ()):
+        return _NOWHERE
+    return runtimes(first=_FUSED_AGAIN) if any((node.version or 1) >= 21 for node in moves) else ORT
+
+
+def _multiplies_matrices(match: Match) -> bool:
+    return all(rank(value) == 2 for value in match[0].inputs)
+
+
+def _may_be_folded(value: ir.Value) -> bool:
+    """A weight, or one step from weights, as behind a Cast or Transpose."""
+    producer = value.producer()
+    sources = producer.inputs if producer and producer.inputs else [value]
+    return all(stored_tensor(source) is not None for source in sources if source is not None)
+
+
+def _keeps_columns_as_channels(match: Match) -> bool:
+    """Follows the stride of the product's columns, which a Reshape keeps and a Transpose changes."""
+    _, *moves, norm = match.nodes
+    channels = (dims(norm.inputs[1]) or (None,))[0]
+    stride: int | None = 1
+    for node in match.all("Transpose"):
+        before, after = dims(node.inputs[0]) or (), dims(node.outputs[0]) or ()
+        axes = [axis for axis, size in enumerate(before) if size == channels and _stride(before, axis) == stride]
+        order = attribute(node, "perm", list(reversed(range(len(before)))))
+        stride = _stride(after, order.index(axes[0])) if stride and axes and axes[0] in order else None
+    shape = dims(norm.inputs[0])
+    return not moves or (stride is not None and shape is not None and _stride(shape, 1) == stride)
+
+
+def _stride(shape: Sequence[Dim], axis: int) -> int | None:
+    sizes = [size for size in shape[axis + 1 :] if isinstance(size, int)]
+    return math.prod(sizes) if len(sizes) == len(shape[axis + 1 :]) else None
+
+
+def _zero_padding(pad: ir.Node) -> list[int | None] | None:
+    """What a Pad that the fusion accepts adds at each end of the spatial axes; None for amounts that are unknown."""
+    if attribute(pad, "mode", "constant") != "constant" or attribute(pad, "value") or any(pad.inputs[3:]):
+        return None
+    if len(pad.inputs) > 2 and (fill := constant(pad.inputs[2])) is not None and any(fill.tobytes()):
+        return None  # the fusion compares bytes, so -0.0 is no zero
+    known = contents(pad.inputs[1]) if len(pad.inputs) > 1 else np.array(attribute(pad, "pads", []))
+    if known is None:  # ONNX Runtime folds more than onnxfix does
+        return None if pad.inputs[1] is None or pad.inputs[1].is_graph_input() else [None]
+    if known.dtype == object or known.size % 2 or not known.any():
+        return None
+    ends = known.reshape(2, -1)
+    return None if ends[:, :2].any() or (ends < 0).any() else list(ends[:, 2:].ravel())
+
+
+def _merges_pad(match: Match) -> frozenset[Runtime]:
+    pad, *casts, pool = match.nodes
+    if _zero_padding(pad) is None or attribute(pool, "auto_pad", "NOTSET") != "NOTSET" or len(pool.outputs) > 1:
+        return _NOWHERE
+    own, is_max = attribute(pool, "pads", []), pool.op_type == "MaxPool"
+    first = "1.17" if is_max and not any(_changes_type(node) for node in casts) else "1.19"
+    first = _FUSED_AGAIN if (pad.version or 1) >= 21 else first if own else "1.20"
+    # From 1.21 on, an AveragePool is fused only if it can count all its padding.
+    return runtimes(
+        first=first, last="1.31" if is_max or attribute(pool, "count_include_pad") or not any(own) else "1.20"
+    )
+
+
+def _pads_beyond_the_kernel(match: Match) -> bool:
+    added, pool = _zero_padding(match[0]) or [], match[-1]
+    sides = zip(
+        added, attribute(pool, "pads") or [0] * len(added), attribute(pool, "kernel_shape", []) * 2, strict=False
+    )
+    return any((more or 0) + before >= kernel for more, before, kernel in sides)
+
+
+def _loses_the_zeros(match: Match) -> frozenset[Runtime]:
+    pool = match[-1]
+    if attribute(pool, "ceil_mode") or (pool.op_type == "MaxPool" and _may_be_negative(match[0].inputs[0])):
+        return ORT
+    return _NOWHERE if pool.op_type == "MaxPool" or attribute(pool, "count_include_pad") else runtimes(last="1.20")
+
+
+def _changes_type(node: ir.Node) -> bool:
+    return node.inputs[0] is not None and node.inputs[0].dtype != node.outputs[0].dtype
+
+
+def _may_be_negative(value: ir.Value | None) -> bool:
+    producer = value.producer() if value else None
+    if producer is None:
+        return True
+    if op_name(producer) == "Clip":
+        low = constant(producer.inputs[1]) if len(producer.inputs) > 1 else attribute(producer, "min")
+        return low is None or bool(np.any(low < 0))
+    activation = attribute(producer, "activation") if producer.op_type == "FusedConv" else op_name(producer)
+    return activation not in _NEVER_NEGATIVE
+
+
+def _names_axes_between_transposes(node: ir.Node) -> bool:
+    """The optimizer moves a Transpose only where it expects another to cancel it."""
+    if node.op_type == "Resize":  # with a kept aspect ratio, the other axes cannot be listed
+        names_axes = attribute(node, "axes") and attribute(node, "keep_aspect_ratio_policy", "stretch") == "stretch"
+    else:
+        names_axes = any(node.inputs[3:])
+    if not names_axes or rank(node.inputs[0]) is None:
+        return False
+    before = reachable(node, producers, lambda other: other.op_type not in _HOLDS_TRANSPOSE_BACK)
+    after = reachable(node, readers, lambda other: True)
+    return all(any(other.op_type == "Transpose" for other in side) for side in (before, after))
+
+
+QUIRKS = [
+    FusionQuirk(
+        "MatMul Reshape|Transpose* BatchNormalization",
+        "the optimizer merges a BatchNormalization into the wrong axis of a MatMul",
+        Effect.WRONG,
+        runtimes(first="1.17", last="1.31"),
+        lambda match: (
+            _multiplies_matrices(match) and not _keeps_columns_as_channels(match) and _merges_batch_norm(match)
+        ),
+    ),
+    FusionQuirk(
+        "MatMul Reshape|Transpose* BatchNormalization",
+        "the optimizer merges a BatchNormalization into a MatMul that is not of matrices",
+        Effect.FAILS,
+        runtimes(first="1.17", last="1.20"),
+        lambda match: not _multiplies_matrices(match) and _merges_batch_norm(match),
+        "Node (MatMulBnFusion_Gemm) Op (Gemm) [ShapeInferenceError] First input does not have rank 2",
+    ),
+    FusionQuirk(
+        "Pad Cast* MaxPool|AveragePool",
+        "the optimizer merges a Pad into a pool, which takes no padding as wide as its kernel",
+        Effect.FAILS,
+        runtimes(first="1.17", last="1.31"),
+        lambda match: _pads_beyond_the_kernel(match) and _merges_pad(match),
+        "Pad should be smaller than kernel",
+    ),
+    FusionQuirk(
+        "Pad Cast* MaxPool|AveragePool",
+        "the optimizer merges a Pad into a pool, whose padding is not zeros",
+        Effect.WRONG,
+        runtimes(first="1.17", last="1.31"),
+        lambda match: not _pads_beyond_the_kernel(match) and _merges_pad(match) & _loses_the_zeros(match),
+    ),
+    Quirk(
+        "Pad Resize",
+        "the optimizer may move a Transpose across a Pad or Resize without regard to its axes",
+        Effect.FAILS,
+        ORT,
+        _names_axes_between_transposes,
+        "indices element out of data bounds",
+        OPTIMIZER_BUG,
+    ),
+]

@@ -1,0 +1,85 @@
+"""What onnxfix has to know about a way to run models. Each folder in `providers/` defines one."""
+
+import abc
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+from onnxfix.errors import OnnxfixError
+from onnxfix.tables import Release, Schema, Signature
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from onnxfix.targets.problems import Problem
+
+UNVERSIONED = Release(0, 0)
+
+
+class Choice(NamedTuple):
+    """What a target's name asks of a provider."""
+
+    releases: tuple[Release, ...]
+    versions: tuple[str, ...] = ()  # the exact ones to try a model in
+    max_opset: int | None = None
+    notes: tuple[str, ...] = ()
+
+
+class Refusal(NamedTuple):
+    kind: str
+    message: str
+    error: str = ""
+
+
+class Provider(abc.ABC):
+    """Only what `has_kernel` grants is legal. The `QUIRKS` of the folder's modules then take some of that back.
+
+    The defaults describe a runtime that reads standard ONNX, in one release, and has nothing to fall back on.
+    Listing the targets imports each folder's `__init__`, so that imports onnx only inside its methods.
+    """
+
+    name: str  # as a target
+    title: str  # in a sentence
+    example: str  # of the target, for `onnxfix targets`
+    meaning: str
+    releases: tuple[Release, ...] = (UNVERSIONED,)
+    fallback: "Provider | None" = None  # runs the nodes that this one has no kernel for
+    is_in_ort = False  # so that its loader, its optimizer and its inlining of function bodies apply
+    is_portable = False  # part of the default target
+
+    @property
+    def kernels(self) -> str:
+        """The provider whose kernels, and so whose quirks, this one has."""
+        return self.name
+
+    @abc.abstractmethod
+    def has_kernel(self, signature: Signature, release: Release) -> bool:
+        """Whether it runs a node that fits its schema."""
+
+    def choose(self, version: str | None, onward: bool) -> Choice:
+        """Read what follows the `@` of a target, and whether a `+` follows that."""
+        if version:
+            raise OnnxfixError(f"the target {self.name} takes no version")
+        return Choice(self.releases[-1:])
+
+    def schema(self, op: str, opset: int, release: Release) -> Schema | None:
+        from onnxfix.graph import schemas
+
+        return schemas.standard_schema(op, opset)
+
+    def unknown(self, signature: Signature, release: Release) -> Refusal:
+        """What to say of an operator that has no schema."""
+        return Refusal("not-standard", f"{signature.op} is not a standard operator")
+
+    def newest_opset(self, domain: str, release: Release) -> int | None:
+        from onnxfix.graph import schemas
+
+        return None if domain else schemas.NEWEST_OPSET
+
+    def newest_ir(self, release: Release) -> int:
+        from onnxfix.graph import schemas
+
+        return schemas.NEWEST_IR
+
+    def graph_problems(self, model: "ir.Model", release: Release) -> "Iterable[tuple[ir.Node, Problem]]":
+        """What only the whole graph shows, such as where its nodes are placed."""
+        return ()

@@ -1,0 +1,91 @@
+"""Fusions that the CPU provider applies to a type that the fused kernel lacks. Every range was measured."""
+
+import onnx_ir as ir
+
+from onnxfix.graph import all_nodes, op_name
+from onnxfix.graph.chains import Chain, Match, producers
+from onnxfix.graph.values import contents, stored_tensor
+from onnxfix.targets.problems import Effect, runtimes
+from onnxfix.targets.quirk import FusionQuirk
+
+# 1.16 takes any Cast between two integer types for lossless, and drops it when another Cast follows.
+DROPS_WRAPPING_CASTS = runtimes(last="1.16")
+
+_AFTER_GEMM = "Elu|HardSigmoid|LeakyRelu|Relu|Selu|Sigmoid|Softplus|Softsign|Tanh|ThresholdedRelu"
+_WHOLE_LAYER_NORM = Chain("Sub! [Pow] ReduceMean Add Sqrt Div Mul Add")
+
+
+def _is_float64(match: Match) -> bool:
+    value = match[0].outputs[0]
+    return isinstance(value.type, ir.TensorType) and value.dtype == ir.DataType.DOUBLE
+
+
+def _gates_its_input(match: Match) -> bool:
+    """`x * Sigmoid(x)` or `x * Sigmoid(alpha * x)`."""
+    sigmoid, product = match.nodes
+    scalings = [node for node in producers(sigmoid) if node.op_type == "Mul"]
+    return not {value for node in (sigmoid, *scalings) for value in node.inputs}.isdisjoint(product.inputs)
+
+
+def _is_half_two(value: ir.Value | None) -> bool:
+    if value is None or not isinstance(value.type, ir.TensorType) or value.dtype != ir.DataType.FLOAT16:
+        return False
+    cast = value.producer()
+    known = contents(cast.inputs[0] if cast and op_name(cast) == "Cast" and cast.inputs else value)
+    return known is not None and known.size == 1 and known.item() == 2
+
+
+def _shares_half_exponent(match: Match) -> bool:
+    square = match[0]
+    # From opset 17 on, a whole layer normalization is fused before any Cast is inserted.
+    if not _is_half_two(square.inputs[1]) or ((square.version or 1) >= 17 and any(_WHOLE_LAYER_NORM.matches(square))):
+        return False
+    if square.graph is None or stored_tensor(square.inputs[1]) is None:
+        return True
+    # The optimizer makes equal scalars one. A Cast of a scalar that has a single reader does no harm.
+    others = (node for node in all_nodes(square.graph) if node is not square)
+    return any(_is_half_two(value) for node in others for value in node.inputs)
+
+
+QUIRKS = [
+    FusionQuirk(
+        "[Pow] ReduceMean Add Sqrt Div Mul",
+        "the optimizer fails on a float16 normalization that is spelled out",
+        Effect.FAILS,
+        runtimes("cpu", first="1.23", last="1.27"),
+        _shares_half_exponent,
+        "Attempting to get index by a name which does not exist:InsertedPrecisionFreeCast",
+    ),
+    FusionQuirk(
+        "DequantizeLinear! [ReduceMax|ReduceMin] QuantizeLinear",
+        "the optimizer moves a reduction onto 8-bit integers, which it does not take before opset 12",
+        Effect.FAILS,
+        runtimes("cpu", first="1.20"),
+        lambda match: (match[1].version or 1) < 12,
+        "of input parameter of operator (ReduceMax) is invalid",
+    ),
+    FusionQuirk(
+        "Sigmoid Mul",
+        "the optimizer fuses float64 nodes into QuickGelu, which takes only float32",
+        Effect.FAILS,
+        runtimes("cpu", last="1.30"),
+        lambda match: _is_float64(match) and _gates_its_input(match),
+        "Failed to find kernel for",
+    ),
+    FusionQuirk(
+        "Transpose! MatMul",
+        "the optimizer fuses float64 nodes into FusedMatMul, which takes only float32",
+        Effect.FAILS,
+        runtimes("cpu", last="1.25"),
+        _is_float64,
+        "Failed to find kernel for",
+    ),
+    FusionQuirk(
+        f"Gemm {_AFTER_GEMM}",
+        "the optimizer fuses float64 nodes into FusedGemm, which takes only float32",
+        Effect.FAILS,
+        runtimes("cpu", last="1.17"),
+        _is_float64,
+        "Failed to find kernel for",
+    ),
+]

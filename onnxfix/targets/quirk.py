@@ -1,0 +1,103 @@
+"""What the tables cannot show: a node that has a kernel, yet is refused or computed wrongly."""
+
+import importlib.util
+import pkgutil
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+import onnx_ir as ir
+
+from onnxfix.graph.chains import Chain, Match
+from onnxfix.targets import ort
+from onnxfix.targets.problems import Effect, Problem, Runtime
+from onnxfix.targets.provider import Provider
+from onnxfix.targets.providers import PROVIDERS
+
+OPTIMIZER_BUG = "optimizer-bug"
+
+
+@dataclass(frozen=True)
+class Quirk:
+    """A condition on operator, attributes, types and release.
+
+    `when` sees the node in any version of its operator. It may return a set of runtimes, to narrow `on`.
+    """
+
+    ops: str  # separated by spaces
+    message: str
+    effect: Effect
+    on: frozenset[Runtime]
+    when: Callable[[Any], object] = lambda node: True
+    error: str = ""
+    kind: str = "quirk"
+    is_observed: bool = False
+
+    @cached_property
+    def anchors(self) -> frozenset[str]:
+        """The operators of the nodes that it can be found on."""
+        return frozenset(self.ops.split())
+
+    def problem(self, node: ir.Node) -> Problem | None:
+        if not (verdict := self.holds(node)):
+            return None
+        affected = self.on & verdict if isinstance(verdict, frozenset) else self.on
+        return Problem(self.kind, self.message, self.effect, affected, self.error, self.is_observed)
+
+    def holds(self, node: ir.Node) -> object:
+        return self.when(node)
+
+
+@dataclass(frozen=True)
+class FusionQuirk(Quirk):
+    """Nodes that are right one by one, and that an optimizer breaks. `ops` is a `Chain`, and `when` sees its match."""
+
+    when: Callable[[Match], object] = lambda match: True
+    kind: str = OPTIMIZER_BUG
+
+    @cached_property
+    def chain(self) -> Chain:
+        return Chain(self.ops)
+
+    @cached_property
+    def anchors(self) -> frozenset[str]:
+        return self.chain.anchors
+
+    def holds(self, node: ir.Node) -> object:
+        return next(filter(None, map(self.when, self.chain.matches(node))), None)
+
+
+def quirks_of(*providers: Provider) -> list[Quirk]:
+    """Those in each provider's folder, in the folders of those that it draws on, and in `ort`."""
+    drawn_on = (kin for provider in providers for kin in (provider, PROVIDERS[provider.kernels], provider.fallback))
+    folders = [ort.__name__] * any(provider.is_in_ort for provider in providers)
+    folders += [type(provider).__module__ for provider in drawn_on if provider]
+    return [quirk for folder in dict.fromkeys(folders) for quirk in _defined_in(folder)]
+
+
+@cache
+def quirks_by_op(providers: tuple[Provider, ...]) -> Mapping[str, tuple[Quirk, ...]]:
+    names = {kin.name for provider in providers for kin in (provider, provider.fallback) if kin}
+    index: dict[str, tuple[Quirk, ...]] = defaultdict(tuple)
+    for quirk in quirks_of(*providers):
+        if any(runtime.provider in names for runtime in quirk.on):
+            for op in quirk.anchors:
+                index[op] += (quirk,)
+    return dict(index)
+
+
+def _defined_in(folder: str) -> Iterator[Quirk]:
+    """The `QUIRKS` of the folder's module `quirks`, or of each module in its package of that name."""
+    name = f"{folder}.quirks"
+    if importlib.util.find_spec(name):
+        home = importlib.import_module(name)
+        inner = [found.name for found in pkgutil.iter_modules(getattr(home, "__path__", []), f"{name}.")]
+        for module in (home, *map(importlib.import_module, inner)):
+            yield from getattr(module, "QUIRKS", ())
+
+
+def is_model_input(value: ir.Value | None) -> bool:
+    """For a quirk that only some values set off: a caller may pass any, but those that a model computes are trusted."""
+    return value is not None and value.producer() is None and value.const_value is None

@@ -1,0 +1,1 @@
+"""Spellings that ONNX Runtime's optimizer does not break."""

@@ -1,0 +1,42 @@
+"""The same node in other words, where that costs less than a copy."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfix.graph import Builder, Outputs, constant, inputs
+from onnxfix.passes.versions.padding import pads_of_every_axis
+from onnxfix.passes.versions.sampling import operands_of_every_axis
+from onnxfix.rewrite import rewrites
+from onnxfix.targets.quirk import OPTIMIZER_BUG
+
+
+@rewrites("Pow", only_for=OPTIMIZER_BUG)
+def respell_half_precision_square(op: Builder, node: ir.Node) -> Iterator[Outputs]:
+    """Square the normalization's input without a float16 exponent.
+
+    The CPU provider of some releases casts a shared float16 exponent to float32, then fuses the normalization and
+    trips over that Cast.
+    """
+    x, exponent = inputs(node, 2)
+    cast = exponent.producer()
+    known = constant(cast.inputs[0] if cast and cast.op_type == "Cast" else exponent)
+    if known is not None and known.size == 1 and known.ndim < 2 and known.item() == 2:
+        if op.opset >= 12:  # a float32 exponent keeps the fusion
+            yield op.Pow(x, np.float32(2))
+        yield op.Mul(x, x)
+
+
+@rewrites("Pad", "Resize", only_for=OPTIMIZER_BUG)
+def list_every_axis(op: Builder, node: ir.Node) -> Iterator[Outputs]:
+    """List the pads, scales or sizes of every axis, in place of `axes`.
+
+    Where it expects to save a Transpose, the optimizer of every release moves one across a Pad or Resize, and permutes
+    those as if they were for all axes.
+    """
+    if node.op_type == "Pad" and any(node.inputs[3:]):
+        x, _, filler, _ = inputs(node, 4)
+        yield op.like(node, [x, pads_of_every_axis(op, node), filler])
+    elif "axes" in node.attributes:
+        yield op.like(node, operands_of_every_axis(op, node), axes=None)

@@ -1,0 +1,62 @@
+"""A copy between two nodes, which keeps a fusion from matching."""
+
+import itertools
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from onnxfix.graph import Builder, Outputs, rank
+from onnxfix.rewrite import rewrites
+from onnxfix.rewrite.rules import ANY_OP
+from onnxfix.targets.quirk import OPTIMIZER_BUG
+
+
+@rewrites("BatchNormalization", only_for=OPTIMIZER_BUG)
+def shield_matmul_from_batch_norm(op: Builder, node: ir.Node) -> Iterator[Outputs]:
+    """Put a copy before the BatchNormalization, so that the optimizer does not merge it into the MatMul.
+
+    The fusion writes a Gemm even if an operand is no matrix, and scales the weight's columns even if a Reshape or
+    Transpose has made another axis the channels.
+    """
+    return _shielded(op, node)
+
+
+@rewrites("MaxPool", "AveragePool", only_for=OPTIMIZER_BUG)
+def shield_pad_from_pooling(op: Builder, node: ir.Node) -> Iterator[Outputs]:
+    """Put a copy between the Pad and the pooling, so that the optimizer does not merge them.
+
+    PadFusion moves a Pad's zeros into the pooling's own padding, which is not zeros: MaxPool ignores it, and
+    AveragePool may leave it out of the average. With `ceil_mode` the last window changes too, and padding as wide as
+    the kernel keeps the model from loading.
+    """
+    return _shielded(op, node)
+
+
+@rewrites(ANY_OP, only_for=OPTIMIZER_BUG)
+def shield_from_fusion(op: Builder, node: ir.Node) -> Iterator[Outputs]:
+    """Put a copy beside the node, so that the optimizer does not fuse it with its neighbour.
+
+    It fires where a release fuses right nodes into a wrong one, or into a kernel that lacks their type. A fusion needs
+    its nodes to be adjacent, so one copy of one tensor is the smallest change that stops it.
+    """
+    if node.op_type not in (*shield_matmul_from_batch_norm.ops, *shield_pad_from_pooling.ops):
+        yield from _shielded(op, node)
+
+
+def _shielded(op: Builder, node: ir.Node) -> Iterator[Outputs]:
+    """With a copy of one computed input, of all of them, or of the result."""
+    computed = [value for value in dict.fromkeys(node.inputs) if value and value.producer() and _is_tensor(value)]
+    for chosen in itertools.chain(([value] for value in computed), [computed] * (len(computed) > 1)):
+        yield op.like(node, [_copy(op, value) if value and value in chosen else value for value in node.inputs])
+    first, *others = op.like(node)
+    if _is_tensor(first):
+        yield [_copy(op, first), *others]
+
+
+def _is_tensor(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.TensorType)
+
+
+def _copy(op: Builder, x: ir.Value) -> ir.Value:
+    """An Identity would be eliminated first. A Concat of one tensor stays, and has kernels for every type."""
+    return op.Reshape(op.Concat(op.Reshape(x, [1]), axis=0), []) if rank(x) == 0 else op.Concat(x, axis=0)
