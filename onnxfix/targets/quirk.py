@@ -1,10 +1,11 @@
 """What the tables cannot show: a node that has a kernel, yet is refused or computed wrongly."""
 
+import enum
 import importlib.util
 import pkgutil
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import cache, cached_property
 from typing import Any
 
@@ -12,11 +13,20 @@ import onnx_ir as ir
 
 from onnxfix.graph.chains import Chain, Match
 from onnxfix.targets import ort
+from onnxfix.targets.example import Example
 from onnxfix.targets.problems import Effect, Problem, Runtime
 from onnxfix.targets.provider import Provider
 from onnxfix.targets.providers import PROVIDERS
 
 OPTIMIZER_BUG = "optimizer-bug"
+
+
+class Basis(enum.Enum):
+    """What a quirk rests on."""
+
+    MEASURED = "measured"  # in the real releases: on the CPU, by placement, or in a dry run
+    GPU = "seen on an H100"  # in some releases; the source gives the range
+    SOURCE = "read in the source"
 
 
 @dataclass(frozen=True)
@@ -34,6 +44,10 @@ class Quirk:
     error: str = ""
     kind: str = "quirk"
     is_observed: bool = False
+    _: KW_ONLY
+    example: Example | None = None  # only what was observed in a user's model has none
+    basis: Basis = Basis.MEASURED
+    only_with: str = ""  # the unusual values that set it off, such as "NaN": it is then listed, and is no finding
 
     @cached_property
     def anchors(self) -> frozenset[str]:
@@ -82,7 +96,7 @@ def quirks_by_op(providers: tuple[Provider, ...]) -> Mapping[str, tuple[Quirk, .
     names = {kin.name for provider in providers for kin in (provider, provider.fallback) if kin}
     index: dict[str, tuple[Quirk, ...]] = defaultdict(tuple)
     for quirk in quirks_of(*providers):
-        if any(runtime.provider in names for runtime in quirk.on):
+        if not quirk.only_with and any(runtime.provider in names for runtime in quirk.on):
             for op in quirk.anchors:
                 index[op] += (quirk,)
     return dict(index)

@@ -1,0 +1,86 @@
+"""The small model that shows a quirk, written short enough to stand in line."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike, NDArray
+
+_DOMAINS = {"com.microsoft": 1, "com.microsoft.nchwc": 1, "com.ms.internal.nhwc": 1, "ai.onnx.ml": 3}
+_DYNAMIC_SIZE = 3
+
+
+class Example:
+    """`Example(13, "(float[n, 4] x) => (y) <float[4, 2] w> { y = MatMul(x, w) }", n=0)`: a graph in ONNX's text format.
+
+    A keyword gives an input's values, a weight's, or a dynamic dimension's size. An input, or a name that is declared
+    between `<` and `>` and that nothing computes, is otherwise random. Nothing is parsed until it is asked for.
+    """
+
+    def __init__(self, opset: int, text: str, /, **given: ArrayLike) -> None:
+        self.opset, self.text, self.given = opset, text, given
+
+    def model(self) -> onnx.ModelProto:
+        model = onnx.parser.parse_model(f"{self._header()} example {self.text}")
+        graph = model.graph
+        computed = {name for node in graph.node for name in node.output}
+        for info in [info for info in graph.value_info if info.name not in computed]:
+            graph.initializer.append(onnx.numpy_helper.from_array(self._values(info), info.name))
+            graph.value_info.remove(info)
+        defined = computed | {value.name for value in itertools.chain(graph.input, graph.initializer)}
+        for name in sorted({name for node in graph.node for name in node.input if name} - defined):
+            graph.initializer.append(onnx.numpy_helper.from_array(_as_weight(self.given[name]), name))
+        _type_outputs(model)
+        return model
+
+    def feeds(self) -> dict[str, NDArray[Any]]:
+        return {info.name: self._values(info) for info in self.model().graph.input}
+
+    def _header(self) -> str:
+        imports = {"": self.opset} | {
+            domain: version for domain, version in _DOMAINS.items() if re.search(rf"{domain}\.[A-Z]", self.text)
+        }
+        listed = ", ".join(f'"{domain}": {version}' for domain, version in imports.items())
+        ir_version = max(7, onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", self.opset)]))
+        return f"<ir_version: {ir_version}, opset_import: [{listed}]>"
+
+    def _values(self, info: onnx.ValueInfoProto) -> NDArray[Any]:
+        """As given, or else floats of both signs, and integers from 0 to 3."""
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type)
+        shape = list(self._sizes(info))
+        if info.name in self.given:
+            values = np.asarray(self.given[info.name]).astype(dtype)
+            return values if values.ndim == len(shape) else np.resize(values, shape)
+        random = np.random.default_rng(list(info.name.encode()))
+        if dtype.kind in "biu":
+            return np.asarray(random.integers(0, 2 if dtype.kind == "b" else 4, shape)).astype(dtype)
+        return np.asarray(random.standard_normal(shape)).astype(dtype)
+
+    def _sizes(self, info: onnx.ValueInfoProto) -> Iterator[int]:
+        for dim in info.type.tensor_type.shape.dim:
+            given = self.given.get(dim.dim_param, _DYNAMIC_SIZE)
+            yield dim.dim_value if dim.HasField("dim_value") else np.asarray(given).item()
+
+
+def _as_weight(given: ArrayLike) -> NDArray[Any]:
+    """Python's numbers become float32 and int64."""
+    values = np.asarray(given)
+    if isinstance(given, np.ndarray | np.generic) or values.dtype.kind not in "fi":
+        return values
+    return values.astype(np.float32 if values.dtype.kind == "f" else np.int64)
+
+
+def _type_outputs(model: onnx.ModelProto) -> None:
+    """An output that is written without a type gets the inferred one, or else that of the first input."""
+    inferred = onnx.shape_inference.infer_shapes(model).graph
+    types = {info.name: info.type for info in itertools.chain(inferred.output, inferred.value_info)}
+    for output in model.graph.output:
+        if output.type.WhichOneof("value"):
+            continue
+        if (found := types[output.name]).WhichOneof("value"):
+            output.type.CopyFrom(found)
+        else:
+            output.type.tensor_type.elem_type = model.graph.input[0].type.tensor_type.elem_type
