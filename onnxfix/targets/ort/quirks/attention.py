@@ -1,18 +1,18 @@
 """Quirks of the standard Attention and RotaryEmbedding.
 
 ONNX corrected Attention without a new opset, and the kernels followed in 1.27 and 1.28. The ranges are measured on the
-CPU. CUDA is taken to have followed with it; its own refusals are those that each release's library has a message for.
+CPU, and CUDA is taken to have followed with it.
 """
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, constant, rank, type_name, wants
+from onnxfix.graph import attribute, constant, rank, wants
 from onnxfix.targets.ort.quirks.operands import differ, fixed, has_input, is_broadcast
 from onnxfix.targets.problems import ORT, Effect, runtimes
 from onnxfix.targets.quirk import Quirk
 
-_QUERY, _KEY, _MASK, _PAST_KEY, _LENGTHS = 0, 1, 3, 4, 6
+QUERY, KEY, MASK, PAST_KEY, LENGTHS = 0, 1, 3, 4, 6
 _SEQUENCE = -2  # in the 3-D layout as in the 4-D one
 
 
@@ -20,41 +20,36 @@ def _heads(node: ir.Node, position: int) -> int | None:
     return attribute(node, "kv_num_heads" if position else "q_num_heads") or fixed(node, position, -3)
 
 
-def _shares_heads(node: ir.Node) -> bool:
-    return differ(_heads(node, _QUERY), _heads(node, _KEY))
+def shares_heads(node: ir.Node) -> bool:
+    return differ(_heads(node, QUERY), _heads(node, KEY))
 
 
 def _broadcasts_mask(node: ir.Node) -> bool:
     """Whether the mask lacks a row for each query or a column for each key."""
-    if not has_input(node, _MASK):
+    if not has_input(node, MASK):
         return False
-    new = fixed(node, _KEY, _SEQUENCE)
-    past = fixed(node, _PAST_KEY, _SEQUENCE) if has_input(node, _PAST_KEY) else 0
-    keys, columns = None if new is None or past is None else past + new, fixed(node, _MASK, -1)
-    lacks_rows = is_broadcast(fixed(node, _MASK, -2), fixed(node, _QUERY, _SEQUENCE))
-    return rank(node.inputs[_MASK]) in (0, 1) or lacks_rows or is_broadcast(columns, keys) or differ(columns, keys)
+    new = fixed(node, KEY, _SEQUENCE)
+    past = fixed(node, PAST_KEY, _SEQUENCE) if has_input(node, PAST_KEY) else 0
+    keys, columns = None if new is None or past is None else past + new, fixed(node, MASK, -1)
+    lacks_rows = is_broadcast(fixed(node, MASK, -2), fixed(node, QUERY, _SEQUENCE))
+    return rank(node.inputs[MASK]) in (0, 1) or lacks_rows or is_broadcast(columns, keys) or differ(columns, keys)
 
 
 def _may_hide_every_key(node: ir.Node) -> bool:
-    if has_input(node, _LENGTHS) or not has_input(node, _MASK):
-        return has_input(node, _LENGTHS)
-    if (mask := constant(node.inputs[_MASK])) is None:
+    if has_input(node, LENGTHS) or not has_input(node, MASK):
+        return has_input(node, LENGTHS)
+    if (mask := constant(node.inputs[MASK])) is None:
         return True
     visible = np.atleast_1d(mask if mask.dtype == bool else mask > -np.inf)
     return not (visible[..., :1] if attribute(node, "is_causal") else visible).any(axis=-1).all()
 
 
-def _is_causal_across(node: ir.Node) -> bool:
+def is_causal_across(node: ir.Node) -> bool:
     """Whether it is causal although there are more or fewer new keys than queries."""
-    return bool(attribute(node, "is_causal")) and differ(fixed(node, _QUERY, _SEQUENCE), fixed(node, _KEY, _SEQUENCE))
+    return bool(attribute(node, "is_causal")) and differ(fixed(node, QUERY, _SEQUENCE), fixed(node, KEY, _SEQUENCE))
 
 
-def _builds_a_mask(node: ir.Node) -> bool:
-    is_boolean = has_input(node, _MASK) and type_name(node.inputs[_MASK]) == "bool"
-    return is_boolean or has_input(node, _LENGTHS) or bool(attribute(node, "is_causal"))
-
-
-def _scores_mode(node: ir.Node) -> int | None:
+def scores_mode(node: ir.Node) -> int | None:
     return int(attribute(node, "qk_matmul_output_mode", 0)) if wants(node, 3) else None
 
 
@@ -72,7 +67,7 @@ QUIRKS = [
         "Attention's kernel expects a mask for each key head, not for each query head",
         Effect.FAILS,
         runtimes(last="1.24"),
-        lambda node: _shares_heads(node) and fixed(node, _MASK, -3) not in (None, 1),
+        lambda node: shares_heads(node) and fixed(node, MASK, -3) not in (None, 1),
         "is not compatible with kv_num_heads",
     ),
     Quirk(
@@ -80,7 +75,7 @@ QUIRKS = [
         "Attention's kernel takes past_key only together with present_key",
         Effect.FAILS,
         ORT,
-        lambda node: has_input(node, _PAST_KEY) and not any(output.name for output in node.outputs[1:2]),
+        lambda node: has_input(node, PAST_KEY) and not any(output.name for output in node.outputs[1:2]),
         "The implementation does not support past_key provided and present_key being null",
     ),
     Quirk(
@@ -88,7 +83,7 @@ QUIRKS = [
         "Attention's kernel gives present_key only together with past_key",
         Effect.FAILS,
         runtimes(last="1.23"),
-        lambda node: not has_input(node, _PAST_KEY) and any(output.name for output in node.outputs[1:3]),
+        lambda node: not has_input(node, PAST_KEY) and any(output.name for output in node.outputs[1:3]),
         "The implementation only supports past_key and present_key both null or both not null",
     ),
     Quirk(
@@ -104,69 +99,23 @@ QUIRKS = [
         Effect.WRONG,
         runtimes(first="1.23", last="1.26"),
         lambda node: (
-            _scores_mode(node) == 1
-            or (attribute(node, "softcap") and (has_input(node, _MASK) or attribute(node, "is_causal")))
+            scores_mode(node) == 1
+            or (attribute(node, "softcap") and (has_input(node, MASK) or attribute(node, "is_causal")))
         ),
-    ),
-    Quirk(
-        "Attention",
-        "Attention returns the lowest float for a masked score, not -inf",
-        Effect.WRONG,
-        runtimes("cpu", first="1.23"),
-        lambda node: _scores_mode(node) == 2 and _builds_a_mask(node),
     ),
     Quirk(
         "Attention",
         "Attention ignores is_causal for a single query",
         Effect.WRONG,
         runtimes(first="1.23", last="1.27"),
-        lambda node: _is_causal_across(node) and fixed(node, _QUERY, _SEQUENCE) == 1,
+        lambda node: is_causal_across(node) and fixed(node, QUERY, _SEQUENCE) == 1,
     ),
     Quirk(
         "Attention",
         "Attention's causal mask assumes as many new keys as queries after a cache",
         Effect.WRONG,
         runtimes(first="1.23"),
-        lambda node: _is_causal_across(node) and has_input(node, _PAST_KEY) and fixed(node, _QUERY, _SEQUENCE) == 1,
-    ),
-    Quirk(
-        "Attention",
-        "CUDA's Attention aligns the causal mask with the last key, not the first",
-        Effect.WRONG,
-        runtimes("cuda", first="1.25", last="1.26"),
-        _is_causal_across,
-    ),
-    Quirk(
-        "Attention",
-        "CUDA's Attention returns its scores only before the mask and the soft cap",
-        Effect.FAILS,
-        runtimes("cuda", first="1.25"),
-        _scores_mode,
-        "Only kNone and kQK output modes are supported",
-    ),
-    Quirk(
-        "Attention",
-        "CUDA's Attention shares key heads only in its fused 16-bit kernels",
-        Effect.FAILS,
-        runtimes("cuda", first="1.25", last="1.25"),
-        lambda node: _shares_heads(node) and type_name(node.inputs[_QUERY]) == "float",
-        "ONNX Attention with GQA (q_num_heads != kv_num_heads) is not supported by the unfused runner",
-    ),
-    Quirk(
-        "Attention",
-        "CUDA's Attention does not return its scores when key heads are shared",
-        Effect.FAILS,
-        runtimes("cuda", first="1.25", last="1.26"),
-        lambda node: _shares_heads(node) and wants(node, 3),
-        "and output_qk is not supported by the unfused runner",
-    ),
-    Quirk(
-        "Attention",
-        "CUDA's Attention has no softmax in float64",
-        Effect.FAILS,
-        runtimes("cuda", first="1.25"),
-        lambda node: attribute(node, "softmax_precision") == ir.DataType.DOUBLE,
-        "softmax_precision must be a valid TensorProto data type",
+        lambda node: is_causal_across(node) and has_input(node, PAST_KEY) and fixed(node, QUERY, _SEQUENCE) == 1,
     ),
     Quirk(
         "RotaryEmbedding",

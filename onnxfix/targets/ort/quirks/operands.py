@@ -5,6 +5,10 @@ import onnx_ir as ir
 from onnxfix.graph import dims
 
 
+def operand(node: ir.Node, position: int) -> ir.Value | None:
+    return node.inputs[position] if position < len(node.inputs) else None
+
+
 def has_input(node: ir.Node, position: int) -> bool:
     return any(node.inputs[position : position + 1])
 

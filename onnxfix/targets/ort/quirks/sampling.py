@@ -30,23 +30,15 @@ def _has_negative_axes(node: ir.Node) -> bool:
     return any(axis < 0 for axis in attribute(node, "axes", []))
 
 
-def _is_channels_last(node: ir.Node) -> bool:
+def is_channels_last(node: ir.Node) -> bool:
     changed = _interpolated_axes(node)
     return rank(node.inputs[0]) == 4 and 1 in changed and changed <= {1, 2}
-
-
-def _is_cubic_behind_channels_last(node: ir.Node) -> bool:
-    producer = node.inputs[0].producer() if node.inputs[0] else None
-    is_moved = producer is not None and producer.op_type == "Transpose" and attribute(producer, "perm") == [0, 3, 1, 2]
-    is_draft = node.graph is None  # its readers are not known yet
-    cancels = is_draft or any(reader.op_type == "Transpose" for reader in node.outputs[0].consumers())
-    return attribute(node, "mode") == "cubic" and is_moved and cancels
 
 
 def _resizes_other_axes(node: ir.Node) -> bool:
     mode, count = attribute(node, "mode", "nearest"), rank(node.inputs[0])
     spatial = {2: {0, 1}, 4: {2, 3}} | ({3: {0, 1, 2}, 5: {2, 3, 4}} if mode == "linear" else {})
-    if mode == "nearest" or count is None or _is_channels_last(node):
+    if mode == "nearest" or count is None or is_channels_last(node):
         return False
     return count not in spatial or not _interpolated_axes(node) <= spatial[count]
 
@@ -69,7 +61,7 @@ def _may_crop_beyond_the_axis(node: ir.Node) -> bool:
     return any(size + min(begin, 0) + min(end, 0) < 0 for size, begin, end in _padded_axes(node, "constant"))
 
 
-def _reaches_past_the_axis(node: ir.Node, mode: str, spare: int) -> bool:
+def reaches_past_the_axis(node: ir.Node, mode: str, spare: int) -> bool:
     return any(
         max(begin, end) > max(size + min(begin, 0) + min(end, 0) - spare, 0)
         for size, begin, end in _padded_axes(node, mode)
@@ -77,14 +69,6 @@ def _reaches_past_the_axis(node: ir.Node, mode: str, spare: int) -> bool:
 
 
 QUIRKS = [
-    Quirk(
-        "GridSample",
-        "CUDA's GridSample takes only 4-D input",
-        Effect.FAILS,
-        runtimes("cuda", last="1.24"),
-        lambda node: rank(node.inputs[0]) == 5,
-        "Only 4-D tensor is supported",
-    ),
     Quirk(
         "GridSample",
         "GridSample takes only 4-D input, or 5-D input in a mode other than cubic",
@@ -117,36 +101,6 @@ QUIRKS = [
         "with the corresponding outermost 2 scale values being 1 in the Resize operator",
     ),
     Quirk(
-        "Resize",
-        "cubic Resize takes no channels-last image",
-        Effect.FAILS,
-        runtimes("cpu"),  # from 1.22 on it takes one that only grows
-        lambda node: attribute(node, "mode") == "cubic" and _is_channels_last(node),
-        "with the corresponding outermost 2 scale values being 1 in the Resize operator",
-    ),
-    Quirk(
-        "Resize",
-        "the optimizer cancels the Transposes around a cubic Resize, which takes no channels-last image",
-        Effect.FAILS,
-        runtimes("cpu"),  # from 1.22 on it takes one that only grows
-        _is_cubic_behind_channels_last,
-        "with the corresponding outermost 2 scale values being 1 in the Resize operator",
-    ),
-    Quirk(
-        "Resize",
-        "CUDA's Resize interpolates along the last two axes, even of a channels-last image",
-        Effect.WRONG,
-        runtimes("cuda"),
-        _is_channels_last,
-    ),
-    Quirk(
-        "Resize",
-        "CUDA's cubic Resize with antialias ignores cubic_coeff_a, and leaves part of a smaller image unwritten",
-        Effect.WRONG,
-        runtimes("cuda", last="1.23"),
-        lambda node: attribute(node, "mode") == "cubic" and attribute(node, "antialias"),
-    ),
-    Quirk(
         "Pad",
         "Pad fails if a negative amount is larger than the axis",
         Effect.FAILS,
@@ -159,13 +113,6 @@ QUIRKS = [
         "Pad cannot reflect more than once",
         Effect.WRONG,  # from 1.25 on it fails instead
         ORT,
-        lambda node: _reaches_past_the_axis(node, "reflect", spare=1),
-    ),
-    Quirk(
-        "Pad",
-        "Pad cannot wrap around more than once",
-        Effect.WRONG,
-        runtimes("cpu", last="1.30"),
-        lambda node: _reaches_past_the_axis(node, "wrap", spare=0),
+        lambda node: reaches_past_the_axis(node, "reflect", spare=1),
     ),
 ]

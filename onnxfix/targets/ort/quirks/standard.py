@@ -1,7 +1,4 @@
-"""Quirks of the kernels for reductions, scatters, recurrent layers and the remaining standard operators.
-
-Those of the CPU and of placement were measured in every release. Those of a running CUDA kernel follow from its source.
-"""
+"""Quirks of the kernels for reductions, scatters, recurrent layers and the remaining standard operators."""
 
 import itertools
 
@@ -9,30 +6,25 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import attribute, constant, dims, type_name
+from onnxfix.targets.ort.quirks.operands import operand
 from onnxfix.targets.problems import ORT, Effect, runtimes
-from onnxfix.targets.quirk import Quirk, is_model_input
+from onnxfix.targets.quirk import Quirk
 
 _REDUCTIONS_BUT_MAX = (
     "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare"
 )
 _REDUCTIONS = f"{_REDUCTIONS_BUT_MAX} ReduceMax"
-_CUDNN_ACTIVATIONS = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
-_NO_KERNEL_FITS = "CUDA kernel not supported. Fallback to CPU execution provider"
-
-
-def _optional_input(node: ir.Node, position: int) -> ir.Value | None:
-    return node.inputs[position] if position < len(node.inputs) else None
 
 
 def _reduces_no_axis(node: ir.Node) -> bool:
-    axes = _optional_input(node, 1)
+    axes = operand(node, 1)
     if not attribute(node, "noop_with_empty_axes"):
         return False
     return axes is None or (dims(axes) == (0,) and node.op_type != "ReduceSum")
 
 
-def _reduces_empty_axis(node: ir.Node) -> bool:
-    shape, given = dims(node.inputs[0]) or (), _optional_input(node, 1)
+def reduces_empty_axis(node: ir.Node) -> bool:
+    shape, given = dims(node.inputs[0]) or (), operand(node, 1)
     if 0 not in shape:
         return False
     axes = attribute(node, "axes", []) if given is None else constant(given)
@@ -41,25 +33,9 @@ def _reduces_empty_axis(node: ir.Node) -> bool:
     return axes is None or any(shape[axis % len(shape)] == 0 for axis in np.ravel(axes))
 
 
-def _reduced_type(node: ir.Node) -> str | None:
+def reduced_type(node: ir.Node) -> str | None:
     """The type in which a scatter adds, multiplies or compares, if it does."""
     return type_name(node.inputs[0]) if attribute(node, "reduction") in ("add", "mul", "max", "min") else None
-
-
-def _is_beyond_cudnn(node: ir.Node) -> bool:
-    activations = [name.lower() for name in attribute(node, "activations", [])]
-    return bool(
-        activations != (_CUDNN_ACTIVATIONS[node.op_type] * 2)[: len(activations)]
-        or node.attributes.keys() & {"activation_alpha", "activation_beta", "clip"}
-        or attribute(node, "input_forget")
-        or _optional_input(node, 7)
-        or (node.op_type == "GRU" and not attribute(node, "linear_before_reset"))
-    )
-
-
-def _may_have_empty_sequence(node: ir.Node) -> bool:
-    lengths = constant(node.inputs[1])
-    return is_model_input(node.inputs[1]) if lengths is None else 0 in lengths
 
 
 def emptied_axes(expand: ir.Node) -> list[int]:
@@ -93,10 +69,6 @@ def _broadcasts_beyond_rows(norm: ir.Node) -> bool:
     return _broadcasts_weights(norm) and not (is_adaptive and bias in ([], [scale]))
 
 
-def _is_complex(node: ir.Node) -> bool:
-    return (dims(node.inputs[0]) or ())[2:] == (2,)
-
-
 QUIRKS = [
     Quirk(
         _REDUCTIONS,
@@ -111,7 +83,7 @@ QUIRKS = [
         "a reduction cannot run over an empty axis",
         Effect.FAILS,
         runtimes("cpu", last="1.16") | runtimes("cuda"),
-        _reduces_empty_axis,
+        reduces_empty_axis,
         "Can't reduce on dim with value of 0",
     ),
     Quirk(
@@ -119,53 +91,8 @@ QUIRKS = [
         "a reduction cannot run over an empty axis",
         Effect.FAILS,
         runtimes("cpu", last="1.20") | runtimes("cuda"),
-        _reduces_empty_axis,
+        reduces_empty_axis,
         "Can't reduce on dim with value of 0",
-    ),
-    Quirk(
-        "ReduceMax ReduceMin",
-        "the extreme of no booleans is not implemented",
-        Effect.FAILS,
-        runtimes("cpu"),
-        lambda node: type_name(node.inputs[0]) == "bool" and _reduces_empty_axis(node),
-    ),
-    Quirk(
-        "ReduceMax ReduceMin",
-        "the extreme of no integers is not the limit of their type",
-        Effect.WRONG,
-        runtimes("cpu", last="1.26"),
-        lambda node: "int" in (type_name(node.inputs[0]) or "") and _reduces_empty_axis(node),
-    ),
-    Quirk(
-        "ArgMax ArgMin",
-        "CUDA has no kernel for select_last_index",
-        Effect.STRANDED,
-        runtimes("cuda"),
-        lambda node: attribute(node, "select_last_index"),
-        _NO_KERNEL_FITS,
-    ),
-    Quirk(
-        "ScatterElements ScatterND",
-        "the CPU's scatter lacks reductions in half precision",
-        Effect.FAILS,
-        runtimes("cpu"),
-        lambda node: _reduced_type(node) in ("float16", "bfloat16"),
-        "data type is not supported with Scatter",
-    ),
-    Quirk(
-        "ScatterND",
-        "CUDA's ScatterND reduces only float32 and float16",
-        Effect.FAILS,
-        runtimes("cuda"),
-        lambda node: _reduced_type(node) not in (None, "float", "float16"),
-        "not implemented for ScatterND operator",
-    ),
-    Quirk(
-        "ScatterElements",
-        "CUDA's ScatterElements reduces elements as if they were floats of the same width",
-        Effect.WRONG,
-        runtimes("cuda", last="1.29"),
-        lambda node: _reduced_type(node) not in (None, "double", "float", "float16", "int8"),
     ),
     Quirk(
         "RNN GRU LSTM",
@@ -182,29 +109,6 @@ QUIRKS = [
         ORT,
         lambda node: "hidden_size" not in node.attributes,
         'GetAttr("hidden_size"',
-    ),
-    Quirk(
-        "RNN GRU LSTM",
-        "cuDNN has no peepholes, clip, input_forget, other activations, or GRU without linear_before_reset",
-        Effect.STRANDED,
-        runtimes("cuda"),
-        _is_beyond_cudnn,
-        _NO_KERNEL_FITS,
-    ),
-    Quirk(
-        "ReverseSequence",
-        "ReverseSequence loses a sequence whose length is 0",
-        Effect.WRONG,
-        runtimes("cpu", last="1.27"),
-        _may_have_empty_sequence,
-    ),
-    Quirk(
-        "BatchNormalization",
-        "CUDA's BatchNormalization has no training mode",
-        Effect.FAILS,
-        runtimes("cuda"),
-        lambda node: attribute(node, "training_mode"),
-        "Training mode does not support BN opset 14 (or higher) yet",
     ),
     Quirk(
         "LayerNormalization",
@@ -250,13 +154,5 @@ QUIRKS = [
         runtimes(last="1.26"),
         lambda node: attribute(node, "inverse") and attribute(node, "onesided"),
         "is_onesided and inverse attributes cannot be enabled at the same time",
-    ),
-    Quirk("STFT", "STFT misreads a complex signal", Effect.WRONG, runtimes("cpu", last="1.27"), _is_complex),
-    Quirk(
-        "STFT",
-        "STFT misapplies its window to a complex signal",
-        Effect.WRONG,
-        runtimes("cpu", first="1.28", last="1.30"),
-        lambda node: _is_complex(node) and _optional_input(node, 2),
     ),
 ]

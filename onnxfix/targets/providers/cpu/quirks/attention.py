@@ -1,0 +1,25 @@
+"""Quirks of the CPU's kernels for the standard Attention."""
+
+import onnx_ir as ir
+
+from onnxfix.graph import attribute, type_name
+from onnxfix.targets.ort.quirks.attention import LENGTHS, MASK, scores_mode
+from onnxfix.targets.ort.quirks.operands import has_input
+from onnxfix.targets.problems import Effect, runtimes
+from onnxfix.targets.quirk import Quirk
+
+
+def _builds_a_mask(node: ir.Node) -> bool:
+    is_boolean = has_input(node, MASK) and type_name(node.inputs[MASK]) == "bool"
+    return is_boolean or has_input(node, LENGTHS) or bool(attribute(node, "is_causal"))
+
+
+QUIRKS = [
+    Quirk(
+        "Attention",
+        "Attention returns the lowest float for a masked score, not -inf",
+        Effect.WRONG,
+        runtimes("cpu", first="1.23"),
+        lambda node: scores_mode(node) == 2 and _builds_a_mask(node),
+    ),
+]

@@ -1,0 +1,44 @@
+"""Quirks of the CPU's kernels for the operators that ONNX Runtime's optimizers write."""
+
+from onnxfix.graph import attribute
+from onnxfix.targets.ort.quirks.operands import has_input
+from onnxfix.targets.problems import Effect, runtimes
+from onnxfix.targets.quirk import Quirk
+
+_CONV_ACTIVATIONS = (None, "Relu", "Tanh", "Sigmoid", "LeakyRelu", "Clip", "HardSigmoid")
+
+QUIRKS = [
+    Quirk(
+        "com.microsoft::FusedConv",
+        "FusedConv has an activation that the CPU does not know",
+        Effect.FAILS,
+        runtimes("cpu"),
+        lambda node: attribute(node, "activation") not in (*_CONV_ACTIVATIONS, "HardSwish"),
+        "GetFusedActivationAttr(info, activation_).IsOK() was false",
+        "saved-optimized",
+    ),
+    Quirk(
+        "com.microsoft::FusedConv",
+        "FusedConv with HardSwish is newer than this release",
+        Effect.FAILS,
+        runtimes("cpu", last="1.29"),
+        lambda node: attribute(node, "activation") == "HardSwish",
+        "GetFusedActivationAttr(info, activation_).IsOK() was false",
+        "saved-optimized",
+    ),
+    Quirk(
+        "com.microsoft::FusedConv",
+        "the CPU optimizer mishandles FusedConv's residual input",
+        Effect.WRONG,
+        runtimes("cpu", last="1.26"),
+        lambda node: has_input(node, 2) and has_input(node, 3),  # without a bias, the NCHWc layout leaves it alone
+        kind="saved-optimized",
+    ),
+    Quirk(
+        "com.microsoft::SkipSimplifiedLayerNormalization",
+        "the CPU mishandles the bias of SkipSimplifiedLayerNormalization",
+        Effect.WRONG,
+        runtimes("cpu", last="1.19"),
+        lambda node: has_input(node, 3),
+    ),
+]

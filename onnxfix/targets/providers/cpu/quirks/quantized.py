@@ -1,0 +1,63 @@
+"""Quirks of the CPU's kernels for quantized operators."""
+
+import onnx_ir as ir
+
+from onnxfix.graph import attribute, constant
+from onnxfix.targets.ort.quirks.operands import operand
+from onnxfix.targets.ort.quirks.quantized import QUANTIZERS, code_type, input_type
+from onnxfix.targets.problems import Effect, runtimes
+from onnxfix.targets.quirk import Quirk
+
+
+def _differ(first: ir.DataType | None, second: ir.DataType | None) -> bool:
+    return None not in (first, second) and first != second
+
+
+QUIRKS = [
+    Quirk(
+        QUANTIZERS,
+        "this release has opset 21 but no blocked quantization",
+        Effect.FAILS,
+        runtimes("cpu", first="1.18", last="1.18"),
+        lambda node: attribute(node, "block_size"),
+        "scale must be 1D tensor with size",
+    ),
+    Quirk(
+        "QuantizeLinear",
+        "the CPU truncates float16 instead of rounding it",
+        Effect.WRONG,
+        runtimes("cpu", last="1.29"),
+        lambda node: (
+            input_type(node, 0) == ir.DataType.FLOAT16
+            and (node.version or 0) >= 19
+            and (codes := code_type(node))
+            and codes.is_integer()
+        ),
+    ),
+    Quirk(
+        "QuantizeLinear",
+        "the CPU needs a scale of the input's type",
+        Effect.FAILS,
+        runtimes("cpu", first="1.23", last="1.31"),
+        lambda node: _differ(input_type(node, 0), input_type(node, 1)),
+        "Tensor type mismatch",
+    ),
+    Quirk(
+        "DequantizeLinear",
+        "the CPU needs a scale of the output's type",
+        Effect.FAILS,
+        runtimes("cpu", first="1.23", last="1.30"),
+        lambda node: _differ(input_type(node, 1), node.outputs[0].dtype),
+        "Tensor type mismatch",
+    ),
+    Quirk(
+        "DequantizeLinear",
+        "the CPU refuses a zero point for int32",
+        Effect.FAILS,
+        runtimes("cpu", last="1.23"),
+        lambda node: (
+            input_type(node, 0) == ir.DataType.INT32 and (zero := constant(operand(node, 2))) is not None and zero.any()
+        ),
+        "DequantizeLinear with type int32 or float8 should have no zero point",
+    ),
+]

@@ -1,0 +1,43 @@
+"""Quirks of the CPU's kernels for GridSample, Resize and Pad."""
+
+import onnx_ir as ir
+
+from onnxfix.graph import attribute
+from onnxfix.targets.ort.quirks.sampling import is_channels_last, reaches_past_the_axis
+from onnxfix.targets.problems import Effect, runtimes
+from onnxfix.targets.quirk import Quirk
+
+
+def _is_cubic_behind_channels_last(node: ir.Node) -> bool:
+    producer = node.inputs[0].producer() if node.inputs[0] else None
+    is_moved = producer is not None and producer.op_type == "Transpose" and attribute(producer, "perm") == [0, 3, 1, 2]
+    is_draft = node.graph is None  # its readers are not known yet
+    cancels = is_draft or any(reader.op_type == "Transpose" for reader in node.outputs[0].consumers())
+    return attribute(node, "mode") == "cubic" and is_moved and cancels
+
+
+QUIRKS = [
+    Quirk(
+        "Resize",
+        "cubic Resize takes no channels-last image",
+        Effect.FAILS,
+        runtimes("cpu"),  # from 1.22 on it takes one that only grows
+        lambda node: attribute(node, "mode") == "cubic" and is_channels_last(node),
+        "with the corresponding outermost 2 scale values being 1 in the Resize operator",
+    ),
+    Quirk(
+        "Resize",
+        "the optimizer cancels the Transposes around a cubic Resize, which takes no channels-last image",
+        Effect.FAILS,
+        runtimes("cpu"),  # from 1.22 on it takes one that only grows
+        _is_cubic_behind_channels_last,
+        "with the corresponding outermost 2 scale values being 1 in the Resize operator",
+    ),
+    Quirk(
+        "Pad",
+        "Pad cannot wrap around more than once",
+        Effect.WRONG,
+        runtimes("cpu", last="1.30"),
+        lambda node: reaches_past_the_axis(node, "wrap", spare=0),
+    ),
+]

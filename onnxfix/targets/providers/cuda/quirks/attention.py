@@ -1,0 +1,50 @@
+"""Quirks of CUDA's kernels for the standard Attention."""
+
+import onnx_ir as ir
+
+from onnxfix.graph import attribute, type_name, wants
+from onnxfix.targets.ort.quirks.attention import QUERY, is_causal_across, scores_mode, shares_heads
+from onnxfix.targets.problems import Effect, runtimes
+from onnxfix.targets.quirk import Quirk
+
+QUIRKS = [
+    Quirk(
+        "Attention",
+        "CUDA's Attention aligns the causal mask with the last key, not the first",
+        Effect.WRONG,
+        runtimes("cuda", first="1.25", last="1.26"),
+        is_causal_across,
+    ),
+    Quirk(
+        "Attention",
+        "CUDA's Attention returns its scores only before the mask and the soft cap",
+        Effect.FAILS,
+        runtimes("cuda", first="1.25"),
+        scores_mode,
+        "Only kNone and kQK output modes are supported",
+    ),
+    Quirk(
+        "Attention",
+        "CUDA's Attention shares key heads only in its fused 16-bit kernels",
+        Effect.FAILS,
+        runtimes("cuda", first="1.25", last="1.25"),
+        lambda node: shares_heads(node) and type_name(node.inputs[QUERY]) == "float",
+        "ONNX Attention with GQA (q_num_heads != kv_num_heads) is not supported by the unfused runner",
+    ),
+    Quirk(
+        "Attention",
+        "CUDA's Attention does not return its scores when key heads are shared",
+        Effect.FAILS,
+        runtimes("cuda", first="1.25", last="1.26"),
+        lambda node: shares_heads(node) and wants(node, 3),
+        "and output_qk is not supported by the unfused runner",
+    ),
+    Quirk(
+        "Attention",
+        "CUDA's Attention has no softmax in float64",
+        Effect.FAILS,
+        runtimes("cuda", first="1.25"),
+        lambda node: attribute(node, "softmax_precision") == ir.DataType.DOUBLE,
+        "softmax_precision must be a valid TensorProto data type",
+    ),
+]

@@ -1,0 +1,59 @@
+"""Quirks of CUDA's kernels for ONNX Runtime's own attention operators."""
+
+import onnx_ir as ir
+
+from onnxfix.graph import attribute, wants
+from onnxfix.targets.ort.quirks.contrib_attention import GROUP_QUERY, MULTI_HEAD
+from onnxfix.targets.ort.quirks.operands import has_input
+from onnxfix.targets.problems import Effect, runtimes
+from onnxfix.targets.quirk import Quirk
+
+_POSITION_IDS, _GROUP_QUERY_BIAS, _HEAD_SINK = 9, 10, 11
+
+
+def _is_smoothed(node: ir.Node) -> bool:
+    return has_input(node, _HEAD_SINK) or attribute(node, "smooth_softmax") == 1
+
+
+QUIRKS = [
+    Quirk(
+        MULTI_HEAD,
+        "CUDA's MultiHeadAttention has no causal mask",
+        Effect.FAILS,
+        runtimes("cuda", last="1.18"),
+        lambda node: attribute(node, "unidirectional"),
+        "Unidirectional MHA does not support CUDA kernel",
+    ),
+    Quirk(
+        GROUP_QUERY,
+        "CUDA's GroupQueryAttention takes no position_ids",
+        Effect.FAILS,
+        runtimes("cuda", last="1.23"),
+        lambda node: has_input(node, _POSITION_IDS),
+        "position_ids and attention_bias are not supported in GroupQueryAttention cuda kernel",
+    ),
+    Quirk(
+        GROUP_QUERY,
+        "CUDA's GroupQueryAttention takes no attention_bias",
+        Effect.FAILS,
+        runtimes("cuda", last="1.28"),
+        lambda node: has_input(node, _GROUP_QUERY_BIAS),
+        "attention_bias is not supported in GroupQueryAttention cuda kernel",
+    ),
+    Quirk(
+        GROUP_QUERY,
+        "CUDA's GroupQueryAttention takes no attention_bias together with a head sink",
+        Effect.FAILS,
+        runtimes("cuda", first="1.29"),
+        lambda node: has_input(node, _GROUP_QUERY_BIAS) and _is_smoothed(node),
+        "attention_bias with smooth softmax or head_sink is not implemented",
+    ),
+    Quirk(
+        GROUP_QUERY,
+        "CUDA's GroupQueryAttention does not return its scores",
+        Effect.FAILS,
+        runtimes("cuda"),
+        lambda node: wants(node, 3),
+        "output_qk optional output is not supported",
+    ),
+]

@@ -1,0 +1,51 @@
+"""Quirks of CUDA's kernels for the operators that ONNX Runtime's optimizers write."""
+
+from onnxfix.graph import attribute, type_name
+from onnxfix.targets.ort.quirks.operands import fixed
+from onnxfix.targets.problems import Effect, runtimes
+from onnxfix.targets.quirk import Quirk
+
+QUIRKS = [
+    Quirk(
+        "com.microsoft::FusedConv",
+        "FusedConv has no activation, which CUDA requires",
+        Effect.FAILS,
+        runtimes("cuda"),
+        lambda node: attribute(node, "activation") is None,
+        "No attribute with name:'activation'is defined",
+        "saved-optimized",
+    ),
+    Quirk(
+        "com.microsoft::FusedConv",
+        "CUDA's FusedConv takes no activation but Relu",
+        Effect.FAILS,
+        runtimes("cuda"),
+        lambda node: attribute(node, "activation") not in (None, "Relu"),
+        "unsupported conv activation mode",
+        "saved-optimized",
+    ),
+    Quirk(
+        "com.microsoft::GroupNorm com.microsoft::SkipGroupNorm",
+        "CUDA's GroupNorm takes only channels-last input",
+        Effect.FAILS,
+        runtimes("cuda"),
+        lambda node: not attribute(node, "channels_last", 1),
+        "only the channels_last layout is supported",
+    ),
+    Quirk(
+        "com.microsoft::GroupNorm com.microsoft::SkipGroupNorm",
+        "CUDA's GroupNorm takes its gamma and beta only in float32",
+        Effect.FAILS,
+        runtimes("cuda"),
+        lambda node: type_name(node.inputs[1]) not in (None, "float"),
+        "GroupNorm only supports gamma and beta in float type",
+    ),
+    Quirk(
+        "com.microsoft::BiasSplitGelu",
+        "CUDA's BiasSplitGelu takes only the hidden sizes of Stable Diffusion",
+        Effect.FAILS,
+        runtimes("cuda"),
+        lambda node: fixed(node, 1, 0) not in (None, 2560, 5120, 6144, 10240, 12288),
+        "hidden size should be 2560, 5120, 6144, 10240 or 12288",
+    ),
+]

@@ -1,0 +1,47 @@
+"""Quirks of CUDA's kernels for pooling and convolution."""
+
+import onnx_ir as ir
+
+from onnxfix.graph import attribute
+from onnxfix.graph.windows import WindowAxis, window_axes
+from onnxfix.targets.ort.quirks.windows import is_dilated, on_any_axis
+from onnxfix.targets.problems import Effect, runtimes
+from onnxfix.targets.quirk import Quirk
+
+
+def _is_padded_unevenly(axis: WindowAxis) -> bool:
+    return any(begin != end for begin, end in map(axis.pads_at, axis.sizes))
+
+
+def _crops_unevenly(node: ir.Node) -> bool:
+    pads = attribute(node, "pads", [])
+    return pads[: len(pads) // 2] != pads[len(pads) // 2 :] or str(attribute(node, "auto_pad")).startswith("SAME")
+
+
+QUIRKS = [
+    Quirk(
+        "AveragePool",
+        "CUDA's AveragePool counts the padding at the start of an axis for its end too",
+        Effect.WRONG,
+        runtimes("cuda", last="1.28"),
+        lambda node: attribute(node, "count_include_pad") and any(map(_is_padded_unevenly, window_axes(node))),
+    ),
+    Quirk(
+        "AveragePool", "CUDA's AveragePool ignores dilations", Effect.WRONG, runtimes("cuda", last="1.28"), is_dilated
+    ),
+    Quirk(
+        "MaxPool",
+        "CUDA's MaxPool misplaces a dilated window that starts in the padding",
+        Effect.WRONG,
+        runtimes("cuda"),  # reported against 1.28; no release is known to have the fix
+        on_any_axis(lambda axis: axis.dilation > 1 and axis.pads[0] > 0),
+    ),
+    Quirk(
+        "ConvTranspose",
+        "CUDA leaves a ConvTranspose with unequal or SAME padding to the CPU",
+        Effect.STRANDED,
+        runtimes("cuda"),
+        _crops_unevenly,
+        "to CPU because it requires asymmetric padding",
+    ),
+]
