@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import onnx
 
+import onnxfix
 from onnxfix.graph import Builder, schemas
 from tests.helpers import parse, saved
 
@@ -32,6 +33,11 @@ def test_an_opset_beyond_the_installed_onnx_names_the_cure(cli, tmp_path, monkey
     path = saved(parse("g (float[2] x) => (float[2] y) { y = Relu(x) }", 21, 10), tmp_path / "m.onnx")
     code, _, err = cli("repair", path, tmp_path / "out.onnx")
     assert code == 2 and "imports opset 21" in err and f"onnx {onnx.__version__}" in err and "--upgrade onnx" in err
+
+
+def test_no_pass_touches_a_node_of_an_opset_that_nobody_knows():
+    result = onnxfix.repair(parse("g (float[2, 3] x) => (float[2, 3] y) { y = Hardmax(x) }", 99), verify=False)
+    assert not result.changed and "upgrading onnx" in result.remaining[0].reason
 
 
 def test_an_operator_version_without_a_step_is_a_finding(tmp_path):

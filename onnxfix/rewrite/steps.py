@@ -57,9 +57,12 @@ class Steps:
         return (op, version) in self._steps or changes_only_types(op, version)
 
     def understand(self, node: ir.Node) -> bool:
-        """False for an operator version that came with a newer onnx, which passes would take for the one before."""
-        later = () if node.domain else schemas.versions(node.op_type)[1:]
-        return all(self.covers(node.op_type, version) for version in later if version <= (node.version or 1))
+        """False for an operator version newer than onnxfix or onnx, which passes would take for the one before."""
+        if node.domain:
+            return True
+        opset = node.version or 1
+        behind = (version for version in schemas.versions(node.op_type)[1:] if version <= opset)
+        return opset <= schemas.NEWEST_OPSET and all(self.covers(node.op_type, version) for version in behind)
 
     def carry(self, node: ir.Node, opset: int) -> Draft | None:
         """The first rewrite on the node's way to `opset`; None if it means the same there as it stands."""
@@ -67,7 +70,7 @@ class Steps:
         if start == opset or node.domain or schemas.onnx_schema(op, start) is None:
             return None
         if max(start, opset) > schemas.NEWEST_OPSET:
-            raise Unsupported(f"the installed onnx knows no opset beyond {schemas.NEWEST_OPSET}; a newer one may")
+            raise Unsupported(f"the installed onnx knows no opset beyond {schemas.NEWEST_OPSET}; try upgrading onnx")
         versions = schemas.versions(op)
         if opset < versions[0]:
             raise Unsupported(f"{op} does not exist before opset {versions[0]}")
