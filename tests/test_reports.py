@@ -100,3 +100,11 @@ def test_the_page_in_a_browser(cli, tmp_path, hostile, browser_page):
     drawings = details.locator("article", has_text="IsNaN").locator("svg")
     assert [svg.locator("text").all_text_contents() for svg in drawings.all()] == [["IsNaN"], ["Equal", "Not"]]
     assert "<img src=x" in page.locator("#model-1").text_content()
+
+
+def test_a_repair_that_ranks_nan_differently_says_so(cli, tmp_path):
+    model = saved(parse("g (float[2, 4] x) => (float[2, 4] y) { y = Hardmax (x) }"), tmp_path / "m.onnx")
+    said = {form: cli("check", model, "--target", "cuda@1.17", "--format", form).out for form in ("text", "json")}
+    jsonschema.validate(document := json.loads(said["json"]), SCHEMA)
+    (finding,) = document["models"][0]["remaining"]
+    assert "NaN" in finding["fix"]["caveat"] and finding["fix"]["caveat"] in said["text"]

@@ -54,6 +54,7 @@ class Builder:
     def __init__(self, opset: int) -> None:
         self.opset = opset
         self._nodes: list[ir.Node] = []
+        self._shapes: dict[ir.Value, ir.Value] = {}
         self._loss: str | None = None
         self._caveat: str | None = None
 
@@ -120,6 +121,12 @@ class Builder:
                 return self.const(known, dtype)
         return self.Cast(value, to=dtype)
 
+    def shape(self, value: ir.Value) -> ir.Value:
+        """A Shape, emitted once for each value in a draft."""
+        if value not in self._shapes:
+            self._shapes[value] = self.Shape(value)
+        return self._shapes[value]
+
     def lossy(self, why: str) -> None:
         """Mark this rewrite as changing the numbers beyond rounding, so that it needs `--allow-lossy`."""
         self._loss = why
@@ -139,6 +146,7 @@ class Builder:
     def take(self) -> list[ir.Node]:
         """The nodes emitted since the last call."""
         nodes, self._nodes, self._loss, self._caveat = self._nodes, [], None, None
+        self._shapes.clear()
         return nodes
 
     def draft(self, replaced: ir.Node, results: Outputs) -> Draft:

@@ -4,6 +4,7 @@ Sizes are plain integers where the shape is known, so the same formula serves fi
 The nodes are written for the builder's opset; `along` and `never_empty` need 13 or later.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias
 
@@ -13,7 +14,7 @@ import onnx_ir as ir
 from onnxfix.errors import Unsupported
 from onnxfix.graph.builder import Bound, Builder
 from onnxfix.graph.nodes import inputs
-from onnxfix.graph.values import contents, dim, dims, may_be_empty, need_dtype, need_rank
+from onnxfix.graph.values import contents, dim, dims, may_be_empty, need_dtype, need_rank, rank
 
 Size: TypeAlias = "int | Term"  # a Term here is an int64 scalar
 TO_THE_END = 2**63 - 1  # an open end of a Slice
@@ -63,12 +64,16 @@ class Term(Bound):
         return need_rank(self.value)
 
     @property
+    def shape(self) -> "Term":
+        return Term(self.op, self.op.shape(self.value))
+
+    @property
     def sizes(self) -> list[Size]:
         return [self.size(axis) for axis in range(self.rank)]
 
     def size(self, axis: int) -> Size:
         known = dim(self.value, axis)
-        return known if isinstance(known, int) else self.Shape().Gather(np.int64(axis))
+        return known if isinstance(known, int) else self.shape.Gather(np.int64(axis))
 
     def element(self, position: int) -> Size:
         """One element of an integer tensor, which is a number if the tensor is constant."""
@@ -120,7 +125,13 @@ class Term(Bound):
         """
         if not may_be_empty(self.value):
             return compute(self)
-        shape = self.Shape()
+        if rank(self.value) and self.value.dtype and self.dtype.is_integer():  # CUDA pads only floats
+            sizes = self.sizes
+            filled = [at_least(length, 1) for length in sizes]
+            count = math.prod(filled) - math.prod(sizes)
+            filler = self.emit("ConstantOfShape", [count], value=np.zeros(1, self.dtype.numpy()))
+            return compute(self.Reshape([-1]).Concat(filler, axis=0).Reshape(filled)).Slice([0] * len(sizes), sizes)
+        shape = self.shape
         missing = shape.Equal(0).to(ir.DataType.INT64)
         zeros = missing - missing
         return compute(self.Pad(zeros.Concat(missing, axis=0))).Slice(zeros, shape)
@@ -153,6 +164,11 @@ def at_least(size: Any, lowest: Any) -> Any:
 
 def clamped(index: Term, last: Size) -> Term:
     return (index < 0).Where(0, (index > last).Where(last, index))
+
+
+def front_axis(x: ir.Value, axis: int) -> int:
+    """Counted from the front if the rank is known: old releases do not reduce an empty tensor along a negative axis."""
+    return axis + (rank(x) or 0) if axis < 0 else axis
 
 
 def check_axis(axis: int, rank: int) -> int:

@@ -74,7 +74,9 @@ def unfuse_group_query_attention(op: Builder, node: ir.Node) -> Outputs:
     weights = _softmax(op, given, op.Add(logits, heads.penalty(op, hidden, -math.inf, query)), sink)
     if given.local_window_size >= 0:  # a padding token's window can hold no key at all
         weights = op.Where(hidden, 0.0, weights)
-    y = heads.merge_heads(op, op.MatMul(weights, heads.for_each_head(op, value, query)))
+    attended = Term(op, weights).MatMul(heads.for_each_head(op, value, query))
+    width = given.num_heads * size(op, query, 3)  # a cache often declares no head size
+    y = attended.Transpose(perm=heads.SWAP_HEADS_AND_SEQUENCE).regrouped(2, [width]).value
     return y, present_key, present_value, {1: op.Where(hidden, 0.0, logits), 2: weights}.get(given.qk_output)
 
 

@@ -16,7 +16,7 @@ _SHARED_OPTIONS = {"num_heads": 0, "unidirectional": 0, "scale": 0.0, "mask_filt
 _SHARED_BUFFER = "it writes its cache in place, into a buffer that the caller shares between past and present"
 
 
-@rewrites("com.microsoft::Attention", opset=13)
+@rewrites("com.microsoft::Attention", opset=16)
 def unfuse_attention(op: Builder, node: ir.Node) -> Outputs:
     """Write it as the projection, then MatMul, Softmax and MatMul, with its masks built in the graph."""
     x, weights, bias, mask, past, attention_bias, _ = inputs(node, 7)
@@ -40,7 +40,7 @@ def unfuse_attention(op: Builder, node: ir.Node) -> Outputs:
     return y, op.Concat(op.Unsqueeze(key, [0]), op.Unsqueeze(value, [0]), axis=0)
 
 
-@rewrites("com.microsoft::MultiHeadAttention", opset=13)
+@rewrites("com.microsoft::MultiHeadAttention", opset=16)
 def unfuse_multi_head_attention(op: Builder, node: ir.Node) -> Outputs:
     """Write it as MatMul, Softmax and MatMul, with its masks built in the graph."""
     query, key, value, bias, mask, attention_bias, past_key, past_value, past_length, beams = inputs(node, 10)

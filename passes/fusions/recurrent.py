@@ -44,6 +44,6 @@ def unfuse_gated_rms_norm(op: Builder, node: ir.Node) -> ir.Value:
     if given.activation not in ("silu", "swish", "sigmoid"):
         raise Unsupported(f"its activation {given.activation!r} is unknown")
     heads = op.Reshape(x, [-1, need_dim(scale, 0, "scale")])
-    normal = Term(op, heads).RMSNormalization(scale, epsilon=given.epsilon).shaped(Term(op, x).Shape())
+    normal = Term(op, heads).RMSNormalization(scale, epsilon=given.epsilon).shaped(Term(op, x).shape)
     y = op.Mul(normal, op.Sigmoid(gate) if given.activation == "sigmoid" else swish(op, gate))
     return op.cast(y, need_dtype(node.inputs[0]))

@@ -25,7 +25,7 @@ def unfuse_bias_softmax(op: Builder, node: ir.Node) -> ir.Value:
     many = count // at_least(few, 1)
     groups, rows = ([few, many], [few, 1]) if given.is_inner_broadcast else ([many, few], [1, few])
     biased = Term(op, x).shaped([*groups, width]) + Term(op, bias).shaped([*rows, width])
-    return biased.Softmax(axis=2).shaped(Term(op, x).Shape()).value
+    return biased.Softmax(axis=2).shaped(Term(op, x).shape).value
 
 
 def _broadcasts_alike(x: ir.Value, bias: ir.Value, axis: int, *, repeats: int) -> bool:

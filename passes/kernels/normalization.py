@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Outputs, dims, inputs, need_dtype, need_rank, options, rank, wants
-from onnxfix.graph.terms import Term
+from onnxfix.graph import Builder, Outputs, dims, inputs, need_dtype, need_rank, options, wants
+from onnxfix.graph.terms import Term, front_axis
 from onnxfix.rewrite import rewrites
 
 
@@ -19,8 +19,8 @@ def decompose_layer_norm(op: Builder, node: ir.Node) -> Outputs:
     x, scale, bias = inputs(node, 3)
     given = options(node, axis=-1, epsilon=1e-5, stash_type=1)
     axes = trailing_axes(x, given.axis)
-    if (wants(node, 1) or wants(node, 2)) and (count := rank(x)):
-        axes = [axis + count for axis in axes]  # old releases do not reduce an empty tensor along a negative axis
+    if wants(node, 1) or wants(node, 2):
+        axes = [front_axis(x, axis) for axis in axes]
     wide = op.cast(x, working_type(x))
     mean = op.ReduceMean(wide, axes=axes)
     centred = op.Sub(wide, mean)
@@ -66,7 +66,7 @@ def decompose_group_norm(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     for normalize in (as_instances, by_moments):
         wide = Term(op, x).to(dtype)
         groups = wide.regrouped(1, [given.num_groups, math.prod(wide.sizes[1:]) // given.num_groups])
-        y = Term(op, normalize(groups.value)).shaped(wide.Shape())
+        y = Term(op, normalize(groups.value)).shaped(wide.shape)
         yield op.cast(op.Add(op.Mul(y, per_channel(scale)), per_channel(bias)), need_dtype(x))
 
 

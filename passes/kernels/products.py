@@ -37,18 +37,16 @@ def cumprod_by_scan(op: Builder, node: ir.Node) -> ir.Value:
     given, axis = inputs(node, 2)
     wanted = options(node, exclusive=0, reverse=0)
     dtype = working_type(given) if need_dtype(given).is_floating_point() else need_dtype(given)
-    x = Term(op, given).to(dtype)
+    known = constant(axis)
 
-    def along(factors: Term, at: int) -> Term:  # a Scan of empty slices kills the process
-        return factors.never_empty(
-            lambda full: Term(op, _products(op, full.value, at, wanted.exclusive, wanted.reverse))
-        )
+    def multiplied(x: Term) -> Term:
+        if known is not None:
+            return Term(op, _products(op, x.value, known.item() % need_rank(given), wanted.exclusive, wanted.reverse))
+        around = x.Reshape(_around(op, x.value, axis))
+        return Term(op, _products(op, around.value, 1, wanted.exclusive, wanted.reverse)).Reshape(x.shape)
 
-    if (known := constant(axis)) is not None:
-        y = along(x, known.item() % x.rank)
-    else:
-        y = along(x.shaped(Term(op, _around(op, x.value, axis))), 1).shaped(x.Shape())
-    return y.to(need_dtype(given)).value
+    # A Scan of empty slices kills the process.
+    return Term(op, given).to(dtype).never_empty(multiplied).to(need_dtype(given)).value
 
 
 def _around(op: Builder, x: ir.Value, axis: ir.Value) -> ir.Value:
@@ -94,11 +92,12 @@ def grouped_matmul_by_sorting(op: Builder, node: ir.Node) -> ir.Value:
         return op.emit("TopK", [keys, op.Shape(keys)], {"largest": 0}, outputs=2)[1]
 
     order = order_of(chosen)
-    counts = op.ReduceSum(op.cast(op.Equal(chosen, np.arange(groups, dtype=np.int64)[:, None]), INT64), [1], keepdims=0)
+    is_in_group = op.Equal(chosen, np.arange(groups, dtype=np.int64)[:, None])
+    counts = op.Squeeze(op.ReduceSum(op.cast(is_in_group, INT64), [1]), [1])  # 1.16 cannot drop an empty axis itself
     rows = op.Expand(op.Unsqueeze(count_to(op, size(op, x, 0)), [1]), op.Shape(selections))
     tokens = op.Gather(x, op.Gather(op.Reshape(rows, [-1]), order))
     shares = op.emit("Split", [tokens, counts], outputs=groups)
     products = [op.Gemm(share, op.Gather(weights, group), transB=transposed) for group, share in enumerate(shares)]
-    places = Term(op, order_of(order)).shaped(Term(op, selections).Shape())
+    places = Term(op, order_of(order)).shaped(Term(op, selections).shape)
     y = op.Gather(op.Concat(*products, axis=0), places)
     return y if bias is None else op.Add(y, op.Gather(bias, selections))

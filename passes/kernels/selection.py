@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, options
-from onnxfix.graph.terms import TO_THE_END, Term, at_least, check_axis, count_to, operands
+from onnxfix.graph.terms import TO_THE_END, Term, at_least, check_axis, count_to, front_axis, operands
 from onnxfix.rewrite import Unsupported, rewrites
 
 _INT64 = ir.DataType.INT64
@@ -25,7 +25,7 @@ def find_extreme(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     given = options(node, axis=0, keepdims=1, select_last_index=0)
 
     def by_arg(y: Term) -> Term:
-        return y.emit(node.op_type, y, axis=given.axis, keepdims=given.keepdims)
+        return y.emit(node.op_type, y, axis=front_axis(x.value, given.axis), keepdims=given.keepdims)
 
     def by_top_k(y: Term) -> Term:
         order = {"axis": given.axis, "largest": node.op_type == "ArgMax"}

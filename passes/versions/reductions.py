@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, Outputs, attribute, dims, inputs, need_rank, rank
-from onnxfix.graph.terms import TO_THE_END, Term, size
+from onnxfix.graph.terms import TO_THE_END, Term, front_axis, size
 from onnxfix.passes.kernels.selection import note_nan_order
 from onnxfix.passes.versions.common import attribute_to_input, axis_flags, listed, without
 from onnxfix.rewrite import Step
@@ -58,7 +58,7 @@ def _first_index_of_reversed(op: Builder, node: ir.Node) -> Outputs | None:
     note_nan_order(op, x)
     backwards = op.Slice(x, [-1], [-TO_THE_END], [axis], [-1])
     last = size(op, x, axis) - 1
-    return op.Sub(last, op.like(node, [backwards], select_last_index=None)[0])
+    return op.Sub(last, op.like(node, [backwards], axis=front_axis(x, axis), select_last_index=None)[0])
 
 
 def _is_last_that_counts(x: ir.Value, axis: int) -> bool:
@@ -82,7 +82,7 @@ def _softmax_of_flattened(op: Builder, node: ir.Node) -> Outputs | None:
     if _is_last_that_counts(x, axis):
         return None if "axis" in node.attributes else op.like(node, axis=axis)
     (y,) = op.like(node, [op.Flatten(x, axis=axis)], axis=1)
-    return Term(op, y).shaped(Term(op, x).Shape()).value
+    return Term(op, y).shaped(Term(op, x).shape).value
 
 
 STEPS = [
