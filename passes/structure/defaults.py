@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import all_nodes, attribute, label, op_name, subgraphs
+from onnxfix.graph import all_nodes, attribute, label, subgraphs
 from onnxfix.graph.nodes import release
 from onnxfix.rewrite import Context, Defect, repairs
-from onnxfix.targets import ORT, Problem, Target, legality
+from onnxfix.targets import Problem, Target, legality
 
 # ONNX Runtime adds attributes to its own operators without a new version. With these values, a node means what it
 # meant before the attribute existed. MoE and QMoE are left out, since the layout of their weights changed as well.
@@ -41,13 +41,6 @@ _NEUTRAL: dict[str, dict[str, tuple[object, ...]]] = {
 }
 _ONCE_REQUIRED = {"MatMulNBits": [ir.AttrInt64("bits", 4)]}
 
-# These go by the length of the list, and then read what is not there.
-_COUNT_INPUTS = frozenset(
-    "Concat DFT LayerNormalization Max MaxUnpool Mean Min Squeeze Sum com.microsoft::QLinearAdd "
-    "com.microsoft::QLinearMul".split()
-)
-_COUNT_OUTPUTS = frozenset(["BatchNormalization"])
-
 
 @dataclass(frozen=True)
 class _Spelling:
@@ -69,8 +62,8 @@ def drop_spelled_out_defaults(context: Context) -> Iterator[Defect]:
     """Leave out trailing empty inputs and outputs, and attributes that have their default. The operator stays.
 
     Exporters write every input and attribute of the newest release, such as `""` for GroupQueryAttention's
-    `head_sink`, and `softcap=0`. An older release refuses the node for that alone, though it could run it. A few
-    kernels, LayerNormalization's among them, crash on a trailing `""` in every release. MatMulNBits gets the `bits=4`
+    `head_sink`, and `softcap=0`. An older release refuses the node for that alone, though it could run it. Some
+    kernels crash on a trailing `""`, such as LayerNormalization's, and Conv's on CUDA. MatMulNBits gets the `bits=4`
     that older releases require.
     """
     for node in list(all_nodes(context.model.graph)):
@@ -93,15 +86,9 @@ def _plainest(node: ir.Node) -> _Spelling | None:
 
 
 def _cured_by(plain: _Spelling, node: ir.Node, opset: int, target: Target) -> list[Problem]:
-    op = op_name(node)
     outputs = [ir.Value(name=value.name, type=value.type, shape=value.shape) for value in node.outputs[: plain.outputs]]
     twin = ir.Node(node.domain, node.op_type, node.inputs[: plain.inputs], plain.attributes, outputs=outputs)
     twin.version = node.version
     left = {problem.message for problem in legality.problems(twin, opset, target)}
     release([twin])
-    cured = [problem for problem in legality.problems(node, opset, target) if problem.message not in left]
-    if op in _COUNT_INPUTS and plain.inputs < len(node.inputs):
-        cured.append(Problem("quirk", f"{op} fails or crashes on a trailing empty input", runtimes=ORT))
-    if op in _COUNT_OUTPUTS and plain.outputs < len(node.outputs):
-        cured.append(Problem("quirk", f"{op} fails or crashes on a trailing empty output", runtimes=ORT))
-    return cured
+    return [problem for problem in legality.problems(node, opset, target) if problem.message not in left]

@@ -32,6 +32,22 @@ def test_an_attribute_that_means_something_is_not_dropped():
     assert_same(run(result, feeds), run(model, feeds))
 
 
+@pytest.mark.parametrize(("target", "fused"), [("cpu@1.19", 0), ("cpu@1.20", 1)])
+def test_attention_that_continues_a_prompt_is_spelled_out_where_the_cache_would_be_ignored(target, fused):
+    text = (ATTENTION % "0.0").replace("1, 0, 16", "1, 2, 16").replace("1, 3, 16", "1, 5, 16")
+    model = parse(text.replace("{2}", "{4}").replace("{3}", "{5}"), com_microsoft=1)
+    result, feeds = repaired(model, target), random_feeds(model)
+    assert ops(result)["GroupQueryAttention"] == fused
+    assert_same(run(result, feeds), run(model, feeds))
+
+
+@pytest.mark.parametrize(("target", "inputs"), [("cpu@1.17", 3), ("cuda@1.17", 2), ("cuda@1.32", 3)])
+def test_an_empty_bias_goes_only_where_it_crashes(target, inputs):
+    model = parse('g (float[1, 2, 4] x, float[2, 2, 1] w) => (float[1, 2, 4] y) { y = Conv (x, w, "") }')
+    (node,) = repaired(model, target).graph.node
+    assert len(node.input) == inputs
+
+
 def test_a_blocked_matmul_gets_the_attribute_that_was_once_required():
     model = parse(
         """g (float[2, 16] x) => (float[2, 1] y) <uint8[1, 1, 8] w = {1, 2, 3, 4, 5, 6, 7, 8}, float[1] scale = {2}> {

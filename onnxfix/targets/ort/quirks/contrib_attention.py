@@ -1,7 +1,7 @@
 """Quirks of ONNX Runtime's own attention operators. Where releases disagree, the newest one defines the operator."""
 
 from onnxfix.graph import attribute, rank
-from onnxfix.targets.ort.quirks.operands import fixed, is_broadcast
+from onnxfix.targets.ort.quirks.operands import fixed, has_input, is_broadcast
 from onnxfix.targets.problems import ORT, Effect, runtimes
 from onnxfix.targets.quirk import Quirk
 
@@ -24,6 +24,13 @@ QUIRKS = [
         Effect.WRONG,
         runtimes(last="1.23"),
         lambda node: attribute(node, "local_window_size", -1) >= 0,
+    ),
+    Quirk(
+        GROUP_QUERY,
+        "GroupQueryAttention ignores its cache when it gets several tokens, as in the second turn of a chat",
+        Effect.WRONG,
+        runtimes(last="1.19"),
+        lambda node: has_input(node, 3) and fixed(node, 3, 2) != 0 and fixed(node, 0, 1) != 1,
     ),
     Quirk(
         GROUP_QUERY,
