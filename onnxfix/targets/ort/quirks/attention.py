@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import attribute, constant, rank, wants
+from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.operands import differ, fixed, has_input, is_broadcast
 from onnxfix.targets.problems import ORT, Effect, runtimes
 from onnxfix.targets.quirk import Quirk
@@ -61,6 +62,9 @@ QUIRKS = [
         ORT,
         _broadcasts_mask,
         "inconsistent q_sequence_length (between attn_mask and Q)",
+        example=Example(
+            23, "(float[1, 2, 3, 8] q, float[1, 2, 3, 8] k, float[1, 3] mask) => (y) { y = Attention(q, k, k, mask) }"
+        ),
     ),
     Quirk(
         "Attention",
@@ -69,6 +73,11 @@ QUIRKS = [
         runtimes(last="1.24"),
         lambda node: shares_heads(node) and fixed(node, MASK, -3) not in (None, 1),
         "is not compatible with kv_num_heads",
+        example=Example(
+            23,
+            "(float[1, 4, 3, 8] q, float[1, 2, 3, 8] k, float[1, 4, 3, 3] mask) => (y)"
+            " { y = Attention(q, k, k, mask) }",
+        ),
     ),
     Quirk(
         "Attention",
@@ -77,6 +86,11 @@ QUIRKS = [
         ORT,
         lambda node: has_input(node, PAST_KEY) and not any(output.name for output in node.outputs[1:2]),
         "The implementation does not support past_key provided and present_key being null",
+        example=Example(
+            23,
+            "(float[1, 2, 3, 8] q, float[1, 2, 3, 8] k, float[1, 2, 2, 8] past) => (y)"
+            ' { y = Attention(q, k, k, "", past, past) }',
+        ),
     ),
     Quirk(
         "Attention",
@@ -85,6 +99,10 @@ QUIRKS = [
         runtimes(last="1.23"),
         lambda node: not has_input(node, PAST_KEY) and any(output.name for output in node.outputs[1:3]),
         "The implementation only supports past_key and present_key both null or both not null",
+        example=Example(
+            23,
+            "(float[1, 2, 3, 8] q, float[1, 2, 3, 8] k) => (y, keys, values) { y, keys, values = Attention(q, k, k) }",
+        ),
     ),
     Quirk(
         "Attention",
@@ -92,6 +110,11 @@ QUIRKS = [
         Effect.WRONG,
         runtimes(first="1.23", last="1.27"),
         _may_hide_every_key,
+        example=Example(
+            23,
+            "(float[1, 2, 3, 8] q, float[1, 2, 3, 8] k, bool[3, 3] mask) => (y) { y = Attention(q, k, k, mask) }",
+            mask=[0, 0, 0, 1, 1],
+        ),
     ),
     Quirk(
         "Attention",
@@ -102,6 +125,11 @@ QUIRKS = [
             scores_mode(node) == 1
             or (attribute(node, "softcap") and (has_input(node, MASK) or attribute(node, "is_causal")))
         ),
+        example=Example(
+            23,
+            "(float[1, 2, 3, 8] q, float[1, 2, 3, 8] k) => (y)"
+            " { y = Attention<is_causal = 1, softcap = 2.0>(q, k, k) }",
+        ),
     ),
     Quirk(
         "Attention",
@@ -109,6 +137,9 @@ QUIRKS = [
         Effect.WRONG,
         runtimes(first="1.23", last="1.27"),
         lambda node: is_causal_across(node) and fixed(node, QUERY, _SEQUENCE) == 1,
+        example=Example(
+            23, "(float[1, 2, 1, 8] q, float[1, 2, 3, 8] k) => (y) { y = Attention<is_causal = 1>(q, k, k) }"
+        ),
     ),
     Quirk(
         "Attention",
@@ -116,6 +147,11 @@ QUIRKS = [
         Effect.WRONG,
         runtimes(first="1.23"),
         lambda node: is_causal_across(node) and has_input(node, PAST_KEY) and fixed(node, QUERY, _SEQUENCE) == 1,
+        example=Example(
+            23,
+            "(float[1, 2, 1, 8] q, float[1, 2, 3, 8] k, float[1, 2, 2, 8] past) => (y, keys, values)"
+            ' { y, keys, values = Attention<is_causal = 1>(q, k, k, "", past, past) }',
+        ),
     ),
     Quirk(
         "RotaryEmbedding",
@@ -124,6 +160,11 @@ QUIRKS = [
         runtimes(last="1.23"),
         lambda node: attribute(node, "rotary_embedding_dim") and not attribute(node, "num_heads"),
         "num_heads must be provided if rotary_embedding_dim is specified",
+        example=Example(
+            23,
+            "(float[1, 2, 3, 8] x, float[1, 3, 2] cos, float[1, 3, 2] sin) => (y)"
+            " { y = RotaryEmbedding<rotary_embedding_dim = 4>(x, cos, sin) }",
+        ),
     ),
     Quirk(
         "RotaryEmbedding",
@@ -132,5 +173,9 @@ QUIRKS = [
         ORT,
         lambda node: is_broadcast(fixed(node, 1, -3), fixed(node, 0, 0)),
         "Inputs 'cos_cache' and 'sin_cache' are expected to have the same shape as input 'x'",
+        example=Example(
+            23,
+            "(float[2, 2, 3, 8] x, float[1, 3, 4] cos, float[1, 3, 4] sin) => (y) { y = RotaryEmbedding(x, cos, sin) }",
+        ),
     ),
 ]

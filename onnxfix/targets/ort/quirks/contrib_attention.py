@@ -1,6 +1,9 @@
 """Quirks of ONNX Runtime's own attention operators. Where releases disagree, the newest one defines the operator."""
 
+import numpy as np
+
 from onnxfix.graph import attribute, rank
+from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.operands import fixed, has_input, is_broadcast
 from onnxfix.targets.problems import ORT, Effect, runtimes
 from onnxfix.targets.quirk import Quirk
@@ -17,6 +20,11 @@ QUIRKS = [
         runtimes(last="1.19") | runtimes("cpu", last="1.20"),
         lambda node: is_broadcast(fixed(node, ATTENTION_BIAS, 1), attribute(node, "num_heads")),
         "dimension 1 should be same as number of heads",
+        example=Example(
+            13,
+            "(float[1, 3, 8] x, float[1, 1, 3, 3] bias) => (y)"
+            ' { y = com.microsoft.MultiHeadAttention<num_heads = 2>(x, x, x, "", "", bias) }',
+        ),
     ),
     Quirk(
         GROUP_QUERY,
@@ -24,6 +32,15 @@ QUIRKS = [
         Effect.WRONG,
         runtimes(last="1.23"),
         lambda node: attribute(node, "local_window_size", -1) >= 0,
+        example=Example(
+            13,
+            "(float16[1, 4, 32] q, float16[1, 4, 16] k, float16[1, 1, 4, 16] past) => (y)"
+            " { y, keys, values = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1,"
+            " local_window_size = 2>"
+            "(q, k, k, past, past, last, total) }",
+            last=np.array([3], np.int32),
+            total=np.int32(4),
+        ),
     ),
     Quirk(
         GROUP_QUERY,
@@ -31,6 +48,13 @@ QUIRKS = [
         Effect.WRONG,
         runtimes(last="1.19"),
         lambda node: has_input(node, 3) and fixed(node, 3, 2) != 0 and fixed(node, 0, 1) != 1,
+        example=Example(
+            13,
+            "(float[1, 2, 32] q, float[1, 2, 16] k, float[1, 1, 2, 16] past) => (y) { y, keys, values ="
+            " com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1>(q, k, k, past, past, last, total) }",
+            last=np.array([3], np.int32),
+            total=np.int32(4),
+        ),
     ),
     Quirk(
         GROUP_QUERY,
@@ -39,6 +63,14 @@ QUIRKS = [
         runtimes(last="1.26"),
         lambda node: fixed(node, 1, 1) == 0,
         "Input 'query' and 'key' shall have same dim 1",
+        example=Example(
+            13,
+            "(float16[1, 4, 32] q, float16[1, 0, 16] k, float16[1, 1, 4, 16] past) => (y)"
+            " { y, keys, values = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1>"
+            "(q, k, k, past, past, last, total) }",
+            last=np.array([3], np.int32),
+            total=np.int32(4),
+        ),
     ),
     Quirk(
         ROTARY,
@@ -47,6 +79,11 @@ QUIRKS = [
         runtimes(last="1.16"),
         lambda node: rank(node.inputs[0]) == 4,
         "Input 'x' is expected to have 3 dimensions",
+        example=Example(
+            13,
+            "(float[1, 2, 3, 8] x, int64[1, 3] at) => (y) <float[4, 4] cos, float[4, 4] sin>"
+            " { y = com.microsoft.RotaryEmbedding(x, at, cos, sin) }",
+        ),
     ),
     Quirk(
         ROTARY,
@@ -55,5 +92,10 @@ QUIRKS = [
         ORT,
         lambda node: attribute(node, "rotary_embedding_dim") and not attribute(node, "num_heads"),
         "num_heads must be provided if rotary_embedding_dim is specified",
+        example=Example(
+            13,
+            "(float[1, 2, 3, 8] x, int64[1, 3] at) => (y) <float[4, 2] cos, float[4, 2] sin>"
+            " { y = com.microsoft.RotaryEmbedding<rotary_embedding_dim = 4>(x, at, cos, sin) }",
+        ),
     ),
 ]

@@ -1,6 +1,9 @@
 """Quirks of the operators that ONNX Runtime's optimizers write."""
 
+import numpy as np
+
 from onnxfix.graph import stored_tensor, wants
+from onnxfix.targets.example import Example
 from onnxfix.targets.problems import Effect, runtimes
 from onnxfix.targets.quirk import Quirk
 
@@ -11,6 +14,11 @@ QUIRKS = [
         Effect.WRONG,
         runtimes(last="1.29"),
         lambda node: wants(node, 1) or wants(node, 2),
+        example=Example(
+            13,
+            "(float[1, 2, 4] x, float[1, 2, 4] skip) => (y, mean) <float[4] gamma>"
+            " { y, mean = com.microsoft.SkipLayerNormalization(x, skip, gamma) }",
+        ),
     ),
     Quirk(
         "com.microsoft::ExpandDims",
@@ -18,5 +26,6 @@ QUIRKS = [
         Effect.FAILS,
         runtimes(last="1.27"),
         lambda node: stored_tensor(node.inputs[1]) is not None,
+        example=Example(13, "(float[2, 3] x) => (y) { y = com.microsoft.ExpandDims(x, axis) }", axis=np.int32(-1)),
     ),
 ]

@@ -1,5 +1,6 @@
 """Nodes that tie a saved model to one device."""
 
+from onnxfix.targets.example import Example
 from onnxfix.targets.problems import ORT, Effect
 from onnxfix.targets.quirk import Quirk
 
@@ -10,5 +11,8 @@ QUIRKS = [
         Effect.STRANDED,
         ORT,
         kind="saved-optimized",
+        example=Example(
+            13, "(float[3] x) => (y) { a = Relu(x) b = MemcpyToHost(a) c = Neg(b) d = MemcpyFromHost(c) y = Abs(d) }"
+        ),
     ),
 ]

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from onnxfix.graph import attribute, constant, dims, op_name, rank
 from onnxfix.graph.chains import Match, producers, reachable, readers
 from onnxfix.graph.values import Dim, contents, stored_tensor
+from onnxfix.targets.example import Example
 from onnxfix.targets.problems import ORT, Effect, Runtime, runtimes
 from onnxfix.targets.quirk import OPTIMIZER_BUG, FusionQuirk, Quirk
 
@@ -139,6 +140,12 @@ QUIRKS = [
         lambda match: (
             _multiplies_matrices(match) and not _keeps_columns_as_channels(match) and _merges_batch_norm(match)
         ),
+        example=Example(
+            15,
+            "(float[4, 3] x) => (y) <float[3, 4] w, float[4] s, float[4] v>"
+            " { h = MatMul(x, w) t = Transpose(h) y = BatchNormalization(t, s, s, s, v) }",
+            v=1,
+        ),
     ),
     FusionQuirk(
         "MatMul Reshape|Transpose* BatchNormalization",
@@ -147,6 +154,12 @@ QUIRKS = [
         runtimes(first="1.17", last="1.20"),
         lambda match: not _multiplies_matrices(match) and _merges_batch_norm(match),
         "Node (MatMulBnFusion_Gemm) Op (Gemm) [ShapeInferenceError] First input does not have rank 2",
+        example=Example(
+            15,
+            "(float[2, 4, 3] x) => (y) <float[3, 4] w, float[4] s, float[4] v>"
+            " { h = MatMul(x, w) y = BatchNormalization(h, s, s, s, v) }",
+            v=1,
+        ),
     ),
     FusionQuirk(
         "Pad Cast* MaxPool|AveragePool",
@@ -155,6 +168,12 @@ QUIRKS = [
         runtimes(first="1.17", last="1.31"),
         lambda match: _pads_beyond_the_kernel(match) and _merges_pad(match),
         "Pad should be smaller than kernel",
+        example=Example(
+            13,
+            "(float[1, 1, 4, 4] x) => (y)"
+            " { p = Pad(x, pads) y = MaxPool<kernel_shape = [2, 2], pads = [0, 0, 0, 0]>(p) }",
+            pads=[0, 0, 2, 2] * 2,
+        ),
     ),
     FusionQuirk(
         "Pad Cast* MaxPool|AveragePool",
@@ -162,6 +181,12 @@ QUIRKS = [
         Effect.WRONG,
         runtimes(first="1.17", last="1.31"),
         lambda match: not _pads_beyond_the_kernel(match) and _merges_pad(match) & _loses_the_zeros(match),
+        example=Example(
+            13,
+            "(float[1, 1, 4, 4] x) => (y)"
+            " { p = Pad(x, pads) y = MaxPool<kernel_shape = [2, 2], pads = [0, 0, 0, 0]>(p) }",
+            pads=[0, 0, 1, 1] * 2,
+        ),
     ),
     Quirk(
         "Pad Resize",
@@ -171,5 +196,13 @@ QUIRKS = [
         _names_axes_between_transposes,
         "indices element out of data bounds",
         OPTIMIZER_BUG,
+        example=Example(
+            18,
+            "(float[1, 4, 5, 3] x) => (y)"
+            ' { t = Transpose<perm = [0, 3, 1, 2]>(x) p = Pad(t, pads, "", axes)'
+            " y = Transpose<perm = [0, 2, 3, 1]>(p) }",
+            pads=[1, 2],
+            axes=[2],
+        ),
     ),
 ]

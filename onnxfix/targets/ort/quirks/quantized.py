@@ -3,6 +3,7 @@
 import onnx_ir as ir
 
 from onnxfix.graph import attribute, constant, dims
+from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.operands import operand
 from onnxfix.targets.problems import ORT, Effect, runtimes
 from onnxfix.targets.quirk import Quirk
@@ -55,6 +56,9 @@ QUIRKS = [
         runtimes(first="1.19"),
         lambda node: attribute(node, "block_size") and dims(node.inputs[1]) in ((), (1,)),
         "block_size must be 0 for per-tensor quantization",
+        example=Example(
+            21, "(int8[4] x) => (y) <float[1] scale> { y = DequantizeLinear<axis = 0, block_size = 4>(x, scale) }"
+        ),
     ),
     Quirk(
         "QuantizeLinear",
@@ -62,6 +66,12 @@ QUIRKS = [
         Effect.WRONG,
         runtimes("cpu", last="1.31") | runtimes("cuda"),
         lambda node: attribute(node, "precision", 0) not in (0, ir.DataType.FLOAT, input_type(node, 1)),
+        example=Example(
+            23,
+            "(float[2] x) => (y) <int8 zero> { y = QuantizeLinear<precision = 10>(x, scale, zero) }",
+            x=[100.51, 1],
+            scale=1.0,
+        ),
     ),
     Quirk(
         "ConvInteger",
@@ -70,6 +80,11 @@ QUIRKS = [
         ORT,
         lambda node: is_vector(operand(node, 3)),
         "Non per-tensor quantization is not supported now",
+        example=Example(
+            13,
+            '(uint8[1, 1, 3, 3] x) => (y) <uint8[2, 1, 2, 2] w, uint8[2] zero> { y = ConvInteger(x, w, "", zero) }',
+            zero=[1, 2],
+        ),
     ),
     Quirk(
         "MatMulInteger",
@@ -78,6 +93,9 @@ QUIRKS = [
         ORT,
         lambda node: is_vector(operand(node, 2)),
         "input1 zero point must be a scalar or 1D tensor of size 1",
+        example=Example(
+            13, "(int8[2, 4] x) => (y) <int8[4, 4] w, int8[2, 1] zero> { y = MatMulInteger(x, w, zero) }", zero=[1, 2]
+        ),
     ),
     Quirk(
         "QLinearMatMul",
@@ -86,6 +104,13 @@ QUIRKS = [
         ORT,
         lambda node: any(is_vector(node.inputs[position]) for position in (1, 2, 6, 7)),
         "QLinearMatmul : input zero point must be a scalar or 1D tensor of size 1",
+        example=Example(
+            13,
+            "(uint8[2, 4] x) => (y) <uint8[4, 3] w, uint8[2, 1] zeros, uint8 zero>"
+            " { y = QLinearMatMul(x, scales, zeros, w, one, zero, one, zero) }",
+            scales=[[1.0], [2.0]],
+            one=1.0,
+        ),
     ),
     Quirk(
         "QLinearConv com.microsoft::QLinearConv",
@@ -94,6 +119,15 @@ QUIRKS = [
         runtimes(last="1.26"),
         lambda node: may_differ(node.inputs[5]),
         "zero point of per-channel filter must be same",
+        example=Example(
+            13,
+            "(uint8[1, 1, 3, 3] x) => (y) <uint8[2, 1, 2, 2] w, uint8 zero, uint8[2] zeros>"
+            " { y = QLinearConv(x, one, zero, w, ones, zeros, one, zero) }",
+            one=1.0,
+            ones=[1.0, 1.0],
+            zero=0,
+            zeros=[0, 1],
+        ),
     ),
     Quirk(
         MATMUL_NBITS,
@@ -102,6 +136,11 @@ QUIRKS = [
         runtimes("cpu", last="1.22") | runtimes("cuda", last="1.21"),
         lambda node: _bits(node) == 8,
         "Only 4b quantization is supported",
+        example=Example(
+            13,
+            "(float[2, 32] x) => (y) <uint8[4, 1, 32] w, float[4] scales>"
+            " { y = com.microsoft.MatMulNBits<K = 32, N = 4, bits = 8, block_size = 32>(x, w, scales) }",
+        ),
     ),
     Quirk(
         MATMUL_NBITS,
@@ -110,6 +149,11 @@ QUIRKS = [
         runtimes("cpu", last="1.23") | runtimes("cuda", last="1.30"),
         lambda node: _bits(node) == 2,
         "quantization is supported for MatMulNBits op, additional bits support is planned",
+        example=Example(
+            13,
+            "(float[2, 32] x) => (y) <uint8[4, 1, 8] w, float[4] scales>"
+            " { y = com.microsoft.MatMulNBits<K = 32, N = 4, bits = 2, block_size = 32>(x, w, scales) }",
+        ),
     ),
     Quirk(
         MATMUL_NBITS,
@@ -117,6 +161,11 @@ QUIRKS = [
         Effect.FAILS,
         ORT,
         lambda node: _bits(node) not in (2, 4, 8),
+        example=Example(
+            13,
+            "(float[2, 32] x) => (y) <uint8[4, 1, 12] w, float[4] scales>"
+            " { y = com.microsoft.MatMulNBits<K = 32, N = 4, bits = 3, block_size = 32>(x, w, scales) }",
+        ),
     ),
     Quirk(
         MATMUL_NBITS,
@@ -125,6 +174,11 @@ QUIRKS = [
         ORT,
         lambda node: _bits(node) != 4 and _needs_unpacking(node),
         "quantization is supported for unpacked compute",
+        example=Example(
+            13,
+            "(float[2, 32] x) => (y) <uint8[4, 1, 32] w, float[4] scales, float[4] zeros>"
+            " { y = com.microsoft.MatMulNBits<K = 32, N = 4, bits = 8, block_size = 32>(x, w, scales, zeros) }",
+        ),
     ),
     Quirk(
         MATMUL_NBITS,
@@ -132,6 +186,11 @@ QUIRKS = [
         Effect.WRONG,
         runtimes(last="1.16"),
         _has_odd_packed_zero_points,
+        example=Example(
+            13,
+            "(float[2, 32] x) => (y) <uint8[4, 1, 16] w, float[4] scales, uint8[4] zeros>"
+            " { y = com.microsoft.MatMulNBits<K = 32, N = 4, bits = 4, block_size = 32>(x, w, scales, zeros) }",
+        ),
     ),
     Quirk(
         GATHER_BLOCKS,
@@ -139,6 +198,13 @@ QUIRKS = [
         Effect.WRONG,
         runtimes(first="1.23", last="1.26"),
         _has_odd_packed_zero_points,
+        example=Example(
+            13,
+            "(int64[2] at) => (float[2, 32] y) <uint8[4, 16] table, float[4, 1] scales, uint8[4, 1] zeros>"
+            " { y = com.microsoft.GatherBlockQuantized<block_size = 32>(table, at, scales, zeros) }",
+            at=[1, 3],
+            zeros=[1, 2, 3, 4],
+        ),
     ),
     Quirk(
         GATHER_BLOCKS,
@@ -146,6 +212,11 @@ QUIRKS = [
         Effect.FAILS,
         runtimes(first="1.22", last="1.22"),
         lambda node: input_type(node, 3) == ir.DataType.UINT8,
+        example=Example(
+            13,
+            "(int64[2] at) => (float[2, 32] y) <uint8[4, 16] table, float[4, 1] scales, uint8[4, 1] zeros>"
+            " { y = com.microsoft.GatherBlockQuantized<block_size = 32>(table, at, scales, zeros) }",
+        ),
     ),
     Quirk(
         GATHER_BLOCKS,
@@ -153,5 +224,10 @@ QUIRKS = [
         Effect.FAILS,
         runtimes(last="1.26"),
         lambda node: input_type(node, 0) == ir.DataType.UINT8 and _bits(node) == 2,
+        example=Example(
+            13,
+            "(int64[2] at) => (float[2, 32] y) <uint8[4, 8] table, float[4, 1] scales>"
+            " { y = com.microsoft.GatherBlockQuantized<bits = 2, block_size = 32>(table, at, scales) }",
+        ),
     ),
 ]

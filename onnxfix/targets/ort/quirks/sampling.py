@@ -4,6 +4,7 @@ import onnx_ir as ir
 
 from onnxfix.graph import attribute, constant, dims, inputs, rank
 from onnxfix.graph.values import contents
+from onnxfix.targets.example import Example
 from onnxfix.targets.problems import ORT, Effect, runtimes
 from onnxfix.targets.quirk import Quirk, is_model_input
 
@@ -76,6 +77,7 @@ QUIRKS = [
         ORT,
         lambda node: rank(node.inputs[0]) not in (None, 4, 4 if attribute(node, "mode") == "cubic" else 5),
         "Only 4-D or 5-D tensor is supported",
+        example=Example(20, "(float[1, 2, 5] x, float[1, 4, 1] grid) => (y) { y = GridSample(x, grid) }"),
     ),
     Quirk(
         "Resize",
@@ -84,6 +86,9 @@ QUIRKS = [
         runtimes(last="1.26"),
         _has_negative_axes,
         "Scale value should be greater than 0",
+        example=Example(
+            18, '(float[1, 1, 2, 3] x) => (y) { y = Resize<axes = [-2, -1]>(x, "", "", sizes) }', sizes=[4, 6]
+        ),
     ),
     Quirk(
         "Resize",
@@ -91,6 +96,12 @@ QUIRKS = [
         Effect.WRONG,
         runtimes(first="1.27"),
         lambda node: _has_negative_axes(node) and attribute(node, "keep_aspect_ratio_policy", "stretch") != "stretch",
+        example=Example(
+            18,
+            "(float[1, 1, 2, 3] x) => (y)"
+            ' { y = Resize<axes = [-2, -1], keep_aspect_ratio_policy = "not_larger">(x, "", "", sizes) }',
+            sizes=[4, 9],
+        ),
     ),
     Quirk(
         "Resize",
@@ -99,6 +110,9 @@ QUIRKS = [
         ORT,
         _resizes_other_axes,
         "with the corresponding outermost 2 scale values being 1 in the Resize operator",
+        example=Example(
+            13, '(float[2, 2, 3, 3] x) => (y) { y = Resize<mode = "linear">(x, "", scales) }', scales=[2.0, 1, 2, 2]
+        ),
     ),
     Quirk(
         "Pad",
@@ -107,6 +121,7 @@ QUIRKS = [
         runtimes(last="1.23"),
         _may_crop_beyond_the_axis,
         "Integer overflow",
+        example=Example(13, "(float[2, 3] x) => (y) { y = Pad(x, pads) }", pads=[0, -4, 0, 3]),
     ),
     Quirk(
         "Pad",
@@ -114,5 +129,6 @@ QUIRKS = [
         Effect.WRONG,  # from 1.25 on it fails instead
         ORT,
         lambda node: reaches_past_the_axis(node, "reflect", spare=1),
+        example=Example(13, '(float[2, 3] x) => (y) { y = Pad<mode = "reflect">(x, pads) }', pads=[0, 4, 0, 4]),
     ),
 ]

@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import attribute, constant, dims, type_name
+from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.operands import operand
 from onnxfix.targets.problems import ORT, Effect, runtimes
 from onnxfix.targets.quirk import Quirk
@@ -77,6 +78,7 @@ QUIRKS = [
         runtimes(last="1.23"),
         _reduces_no_axis,
         "Reduction on all axes, output size should be 1",
+        example=Example(18, "(float[2, 3] x) => (y) { y = ReduceSumSquare<noop_with_empty_axes = 1>(x) }"),
     ),
     Quirk(
         _REDUCTIONS_BUT_MAX,
@@ -85,6 +87,7 @@ QUIRKS = [
         runtimes("cpu", last="1.16") | runtimes("cuda"),
         reduces_empty_axis,
         "Can't reduce on dim with value of 0",
+        example=Example(13, "(float[2, 0] x) => (y) { y = ReduceMin<axes = [1], keepdims = 0>(x) }"),
     ),
     Quirk(
         "ReduceMax",
@@ -93,6 +96,7 @@ QUIRKS = [
         runtimes("cpu", last="1.20") | runtimes("cuda"),
         reduces_empty_axis,
         "Can't reduce on dim with value of 0",
+        example=Example(13, "(float[2, 0] x) => (y) { y = ReduceMax<axes = [1], keepdims = 0>(x) }"),
     ),
     Quirk(
         "RNN GRU LSTM",
@@ -101,6 +105,11 @@ QUIRKS = [
         ORT,
         lambda node: attribute(node, "layout"),
         "Batchwise recurrent operations (layout == 1) are not supported",
+        example=Example(
+            14,
+            "(float[2, 3, 4] x) => (y) <float[1, 5, 4] w, float[1, 5, 5] r>"
+            " { y = RNN<hidden_size = 5, layout = 1>(x, w, r) }",
+        ),
     ),
     Quirk(
         "RNN GRU LSTM",
@@ -109,6 +118,7 @@ QUIRKS = [
         ORT,
         lambda node: "hidden_size" not in node.attributes,
         'GetAttr("hidden_size"',
+        example=Example(14, "(float[3, 2, 4] x) => (y) <float[1, 5, 4] w, float[1, 5, 5] r> { y = RNN(x, w, r) }"),
     ),
     Quirk(
         "LayerNormalization",
@@ -117,6 +127,7 @@ QUIRKS = [
         runtimes(last="1.20"),
         _broadcasts_weights,
         "Size of scale and bias (if provided) must match this",
+        example=Example(17, "(float[2, 3, 4] x) => (y) <float[2, 1, 4] scale> { y = LayerNormalization(x, scale) }"),
     ),
     Quirk(
         "LayerNormalization RMSNormalization",
@@ -124,6 +135,7 @@ QUIRKS = [
         Effect.FAILS,
         runtimes(first="1.21", last="1.23"),
         _broadcasts_beyond_rows,
+        example=Example(17, "(float[2, 3, 4] x) => (y) <float[1] scale> { y = LayerNormalization(x, scale) }"),
     ),
     Quirk(
         "Expand",
@@ -131,6 +143,7 @@ QUIRKS = [
         Effect.WRONG,
         ORT,
         emptied_axes,
+        example=Example(13, "(float[1, 3] x) => (y) { none = Expand(x, shape) y = Relu(none) }", shape=[0, 3]),
     ),
     Quirk(
         "Gemm",
@@ -139,6 +152,7 @@ QUIRKS = [
         runtimes(last="1.19"),
         lambda node: (dims(node.inputs[0]) or ())[1 - attribute(node, "transA", 0) :][:1] == (0,),
         "K_ > 0",
+        example=Example(13, "(float[2, 0] a, float[0, 3] b) => (y) { y = Gemm(a, b) }"),
     ),
     Quirk(
         "MatMul",
@@ -146,6 +160,7 @@ QUIRKS = [
         Effect.FAILS,
         runtimes(first="1.21", last="1.31"),
         sums_no_products,
+        example=Example(13, "(float[2, 3, 0] x) => (y) <float[0, 4] w, float[4] b> { h = MatMul(x, w) y = Add(h, b) }"),
     ),
     Quirk(
         "DFT",
@@ -154,5 +169,6 @@ QUIRKS = [
         runtimes(last="1.26"),
         lambda node: attribute(node, "inverse") and attribute(node, "onesided"),
         "is_onesided and inverse attributes cannot be enabled at the same time",
+        example=Example(17, "(float[1, 5, 2] x) => (y) { y = DFT<inverse = 1, onesided = 1>(x) }"),
     ),
 ]

@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from onnxfix.graph import attribute, rank
 from onnxfix.graph.windows import WindowAxis, window_axes
+from onnxfix.targets.example import Example
 from onnxfix.targets.problems import ORT, Effect, runtimes
 from onnxfix.targets.quirk import Quirk
 
@@ -36,6 +37,11 @@ QUIRKS = [
         Effect.WRONG,
         runtimes(last="1.20"),
         on_any_axis(lambda axis: axis.may_start_in_padding),
+        example=Example(
+            13,
+            "(float[1, 1, 5] x) => (y)"
+            " { y = MaxPool<kernel_shape = [2], strides = [2], pads = [1, 1], ceil_mode = 1>(x) }",
+        ),
     ),
     Quirk(
         _POOLS,
@@ -43,6 +49,11 @@ QUIRKS = [
         Effect.WRONG,
         ORT,
         on_any_axis(lambda axis: axis.is_same and axis.dilation > 1 and axis.kernel > 1),
+        example=Example(
+            13,
+            "(float[1, 1, 6] x) => (y)"
+            ' { y = MaxPool<kernel_shape = [3], dilations = [2], auto_pad = "SAME_UPPER">(x) }',
+        ),
     ),
     Quirk(
         _POOLS,
@@ -50,6 +61,10 @@ QUIRKS = [
         Effect.WRONG,
         ORT,
         on_any_axis(_skips_the_start),
+        example=Example(
+            13,
+            '(float[1, 1, 8] x) => (y) { y = MaxPool<kernel_shape = [1], strides = [4], auto_pad = "SAME_UPPER">(x) }',
+        ),
     ),
     Quirk(
         _POOLS,
@@ -58,6 +73,11 @@ QUIRKS = [
         ORT,
         on_any_axis(lambda axis: max(axis.pads) >= axis.kernel),
         "Pad should be smaller than kernel",
+        example=Example(
+            13,
+            "(float[1, 1, 6] x) => (y)"
+            " { y = AveragePool<kernel_shape = [2], pads = [2, 2], count_include_pad = 1>(x) }",
+        ),
     ),
     Quirk(
         "AveragePool",
@@ -65,6 +85,13 @@ QUIRKS = [
         Effect.WRONG,
         runtimes(first="1.21"),
         lambda node: counts_padding_of_overhang(node) and is_dilated(node),
+        example=Example(
+            19,
+            "(float[1, 1, 6] x) => (y)"
+            " { y = AveragePool<kernel_shape = [3], strides = [2], dilations = [2], ceil_mode = 1,"
+            " count_include_pad = 1>"
+            "(x) }",
+        ),
     ),
     Quirk(
         f"{_POOLS} MaxUnpool",
@@ -73,6 +100,7 @@ QUIRKS = [
         ORT,
         lambda node: len(window_axes(node)) > 3,
         "Unsupported pooling size",
+        example=Example(13, "(float[1, 1, 3, 3, 3, 3] x) => (y) { y = MaxPool<kernel_shape = [2, 2, 2, 2]>(x) }"),
     ),
     Quirk(
         "Conv",
@@ -81,6 +109,11 @@ QUIRKS = [
         ORT,
         on_any_axis(lambda axis: axis.is_same and axis.dilation > 1),
         "Dilation not supported for AutoPadType::SAME_UPPER or AutoPadType::SAME_LOWER",
+        example=Example(
+            13,
+            "(float[1, 1, 6, 6] x) => (y) <float[1, 1, 3, 3] w>"
+            ' { y = Conv<dilations = [2, 2], auto_pad = "SAME_UPPER">(x, w) }',
+        ),
     ),
     Quirk(
         "LRN",
@@ -89,6 +122,7 @@ QUIRKS = [
         ORT,
         lambda node: attribute(node, "size") % 2 == 0,
         "% 2 == 1 was false",
+        example=Example(13, "(float[4, 4, 2, 2] x) => (y) { y = LRN<size = 2>(x) }"),
     ),
     Quirk(
         "LRN",
@@ -97,5 +131,6 @@ QUIRKS = [
         ORT,
         lambda node: rank(node.inputs[0]) not in (None, 4),
         "NumDimensions() == 4 was false",
+        example=Example(13, "(float[1, 4, 5] x) => (y) { y = LRN<size = 3>(x) }"),
     ),
 ]

@@ -3,6 +3,7 @@
 import onnx_ir as ir
 
 from onnxfix.graph import attribute, type_name
+from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.attention import LENGTHS, MASK, scores_mode
 from onnxfix.targets.ort.quirks.operands import has_input
 from onnxfix.targets.problems import Effect, runtimes
@@ -21,5 +22,10 @@ QUIRKS = [
         Effect.WRONG,
         runtimes("cpu", first="1.23"),
         lambda node: scores_mode(node) == 2 and _builds_a_mask(node),
+        example=Example(
+            23,
+            "(float[1, 2, 3, 8] q, float[1, 2, 3, 8] k) => (y, scores)"
+            ' { y, "", "", scores = Attention<is_causal = 1, qk_matmul_output_mode = 2>(q, k, k) }',
+        ),
     ),
 ]

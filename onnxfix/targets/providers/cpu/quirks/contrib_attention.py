@@ -1,6 +1,9 @@
 """Quirks of the CPU's kernels for ONNX Runtime's own attention operators."""
 
+import numpy as np
+
 from onnxfix.graph import attribute, rank
+from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.contrib_attention import ATTENTION, ATTENTION_BIAS, GROUP_QUERY, MULTI_HEAD
 from onnxfix.targets.ort.quirks.operands import differ, fixed, has_input, is_broadcast
 from onnxfix.targets.problems import Effect, runtimes
@@ -13,6 +16,9 @@ QUIRKS = [
         Effect.FAILS,
         runtimes("cpu", last="1.31"),
         lambda node: not has_input(node, 2),
+        example=Example(
+            13, "(float[1, 3, 8] x) => (y) <float[8, 24] w> { y = com.microsoft.Attention<num_heads = 2>(x, w) }"
+        ),
     ),
     Quirk(
         ATTENTION,
@@ -21,6 +27,11 @@ QUIRKS = [
         runtimes("cpu"),
         lambda node: attribute(node, "do_rotary"),
         "Rotary embedding is not supported in Attention CPU kernel",
+        example=Example(
+            13,
+            "(float[1, 3, 64] x) => (y) <float[64, 192] w, float[192] b>"
+            " { y = com.microsoft.Attention<num_heads = 2, do_rotary = 1>(x, w, b) }",
+        ),
     ),
     Quirk(
         ATTENTION,
@@ -29,6 +40,12 @@ QUIRKS = [
         runtimes("cpu"),
         lambda node: has_input(node, 3) and rank(node.inputs[3]) == 4,
         "4D mask in attention cpu kernel is not supported",
+        example=Example(
+            13,
+            "(float[1, 3, 8] x, int32[1, 1, 3, 3] mask) => (y) <float[8, 24] w, float[24] b>"
+            " { y = com.microsoft.Attention<num_heads = 2>(x, w, b, mask) }",
+            mask=[1, 1, 0],
+        ),
     ),
     Quirk(
         f"{ATTENTION} {MULTI_HEAD}",
@@ -36,6 +53,11 @@ QUIRKS = [
         Effect.WRONG,
         runtimes("cpu", last="1.19"),
         lambda node: is_broadcast(fixed(node, ATTENTION_BIAS, 0), fixed(node, 0, 0)),
+        example=Example(
+            13,
+            "(float[2, 3, 8] x, float[1, 2, 3, 3] bias) => (y)"
+            ' { y = com.microsoft.MultiHeadAttention<num_heads = 2>(x, x, x, "", "", bias) }',
+        ),
     ),
     Quirk(
         MULTI_HEAD,
@@ -44,6 +66,9 @@ QUIRKS = [
         runtimes("cpu"),
         lambda node: not has_input(node, 2),
         "not implemented for CPU",
+        example=Example(
+            13, "(float[1, 3, 2, 3, 8] qkv) => (y) { y = com.microsoft.MultiHeadAttention<num_heads = 2>(qkv) }"
+        ),
     ),
     Quirk(
         MULTI_HEAD,
@@ -51,6 +76,11 @@ QUIRKS = [
         Effect.WRONG,
         runtimes("cpu", last="1.20"),
         lambda node: attribute(node, "unidirectional") and differ(fixed(node, 0, 1), fixed(node, 1, -2)),
+        example=Example(
+            13,
+            "(float[1, 2, 8] q, float[1, 4, 8] k) => (y)"
+            " { y = com.microsoft.MultiHeadAttention<num_heads = 2, unidirectional = 1>(q, k, k) }",
+        ),
     ),
     Quirk(
         GROUP_QUERY,
@@ -58,5 +88,13 @@ QUIRKS = [
         Effect.FAILS,
         runtimes("cpu"),
         lambda node: has_input(node, 14),
+        example=Example(
+            13,
+            "(float16[1, 4, 32] q, float16[1, 4, 16] k, float16[1, 1, 4, 16] past, float16[16] norm) => (y)"
+            " { y, keys, values = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1>"
+            '(q, k, k, past, past, last, total, "", "", "", "", "", "", "", norm, norm) }',
+            last=np.array([3], np.int32),
+            total=np.int32(4),
+        ),
     ),
 ]

@@ -1,6 +1,7 @@
 """Quirks of the CPU's kernels for the operators that ONNX Runtime's optimizers write."""
 
 from onnxfix.graph import attribute
+from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.operands import has_input
 from onnxfix.targets.problems import Effect, runtimes
 from onnxfix.targets.quirk import Quirk
@@ -16,6 +17,11 @@ QUIRKS = [
         lambda node: attribute(node, "activation") not in (*_CONV_ACTIVATIONS, "HardSwish"),
         "GetFusedActivationAttr(info, activation_).IsOK() was false",
         "saved-optimized",
+        example=Example(
+            13,
+            "(float[1, 2, 4, 4] x) => (y) <float[2, 2, 3, 3] w>"
+            ' { y = com.microsoft.FusedConv<activation = "Softplus">(x, w) }',
+        ),
     ),
     Quirk(
         "com.microsoft::FusedConv",
@@ -25,6 +31,11 @@ QUIRKS = [
         lambda node: attribute(node, "activation") == "HardSwish",
         "GetFusedActivationAttr(info, activation_).IsOK() was false",
         "saved-optimized",
+        example=Example(
+            13,
+            "(float[1, 2, 4, 4] x) => (y) <float[2, 2, 3, 3] w>"
+            ' { y = com.microsoft.FusedConv<activation = "HardSwish">(x, w) }',
+        ),
     ),
     Quirk(
         "com.microsoft::FusedConv",
@@ -33,6 +44,11 @@ QUIRKS = [
         runtimes("cpu", last="1.26"),
         lambda node: has_input(node, 2) and has_input(node, 3),  # without a bias, the NCHWc layout leaves it alone
         kind="saved-optimized",
+        example=Example(
+            13,
+            "(float[1, 16, 4, 4] x, float[1, 16, 4, 4] z) => (y) <float[16, 16, 1, 1] w, float[16] b>"
+            ' { y = com.microsoft.FusedConv<activation = "Relu">(x, w, b, z) }',
+        ),
     ),
     Quirk(
         "com.microsoft::SkipSimplifiedLayerNormalization",
@@ -40,5 +56,10 @@ QUIRKS = [
         Effect.WRONG,
         runtimes("cpu", last="1.19"),
         lambda node: has_input(node, 3),
+        example=Example(
+            13,
+            "(float[1, 2, 4] x, float[1, 2, 4] skip) => (y) <float[4] gamma, float[4] bias>"
+            " { y = com.microsoft.SkipSimplifiedLayerNormalization(x, skip, gamma, bias) }",
+        ),
     ),
 ]

@@ -1,10 +1,12 @@
 """Fusions that the CPU provider applies to a type that the fused kernel lacks. Every range was measured."""
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import all_nodes, op_name
 from onnxfix.graph.chains import Chain, Match, producers
 from onnxfix.graph.values import contents, stored_tensor
+from onnxfix.targets.example import Example
 from onnxfix.targets.problems import Effect, runtimes
 from onnxfix.targets.quirk import FusionQuirk
 
@@ -55,6 +57,14 @@ QUIRKS = [
         runtimes("cpu", first="1.23", last="1.27"),
         _shares_half_exponent,
         "Attempting to get index by a name which does not exist:InsertedPrecisionFreeCast",
+        example=Example(
+            13,
+            "(float16[2, 4] x) => (y, z) <float16 two, float16 epsilon, float16[4] scale>"
+            " { square = Pow(x, two) mean = ReduceMean<axes = [-1]>(square) safe = Add(mean, epsilon)"
+            " root = Sqrt(safe) unit = Div(x, root) y = Mul(unit, scale) z = Pow(y, two) }",
+            two=2,
+            epsilon=1e-3,
+        ),
     ),
     FusionQuirk(
         "DequantizeLinear! [ReduceMax|ReduceMin] QuantizeLinear",
@@ -63,6 +73,14 @@ QUIRKS = [
         runtimes("cpu", first="1.20"),
         lambda match: (match[1].version or 1) < 12,
         "of input parameter of operator (ReduceMax) is invalid",
+        example=Example(
+            11,
+            "(uint8[2, 3] x) => (y)"
+            " { f = DequantizeLinear(x, scale, zero) m = ReduceMax<axes = [1]>(f)"
+            " y = QuantizeLinear(m, scale, zero) }",
+            scale=0.5,
+            zero=np.uint8(0),
+        ),
     ),
     FusionQuirk(
         "Sigmoid Mul",
@@ -71,6 +89,7 @@ QUIRKS = [
         runtimes("cpu", last="1.30"),
         lambda match: _is_float64(match) and _gates_its_input(match),
         "Failed to find kernel for",
+        example=Example(13, "(double[3] x) => (y) { gate = Sigmoid(x) y = Mul(x, gate) }"),
     ),
     FusionQuirk(
         "Transpose! MatMul",
@@ -79,6 +98,7 @@ QUIRKS = [
         runtimes("cpu", last="1.25"),
         _is_float64,
         "Failed to find kernel for",
+        example=Example(13, "(double[3, 2] a, double[3, 4] b) => (y) { t = Transpose(a) y = MatMul(t, b) }"),
     ),
     FusionQuirk(
         f"Gemm {_AFTER_GEMM}",
@@ -87,5 +107,6 @@ QUIRKS = [
         runtimes("cpu", last="1.17"),
         _is_float64,
         "Failed to find kernel for",
+        example=Example(13, "(double[2, 3] a, double[3, 4] b) => (y) { h = Gemm(a, b) y = Tanh(h) }"),
     ),
 ]

@@ -3,6 +3,7 @@
 import onnx_ir as ir
 
 from onnxfix.graph import attribute, constant
+from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.operands import operand
 from onnxfix.targets.ort.quirks.quantized import QUANTIZERS, code_type, input_type
 from onnxfix.targets.problems import Effect, runtimes
@@ -21,6 +22,9 @@ QUIRKS = [
         runtimes("cpu", first="1.18", last="1.18"),
         lambda node: attribute(node, "block_size"),
         "scale must be 1D tensor with size",
+        example=Example(
+            21, "(int8[2, 4] x) => (y) <float[2, 2] scale> { y = DequantizeLinear<block_size = 2>(x, scale) }"
+        ),
     ),
     Quirk(
         "QuantizeLinear",
@@ -33,6 +37,12 @@ QUIRKS = [
             and (codes := code_type(node))
             and codes.is_integer()
         ),
+        example=Example(
+            19,
+            "(float16[2] x) => (y) <float16 scale, int8 zero> { y = QuantizeLinear(x, scale, zero) }",
+            x=[0.75, 2.75],
+            scale=1,
+        ),
     ),
     Quirk(
         "QuantizeLinear",
@@ -41,6 +51,9 @@ QUIRKS = [
         runtimes("cpu", first="1.23", last="1.31"),
         lambda node: _differ(input_type(node, 0), input_type(node, 1)),
         "Tensor type mismatch",
+        example=Example(
+            23, "(float[4] x) => (y) <float16 scale, int8 zero> { y = QuantizeLinear(x, scale, zero) }", scale=0.125
+        ),
     ),
     Quirk(
         "DequantizeLinear",
@@ -49,6 +62,7 @@ QUIRKS = [
         runtimes("cpu", first="1.23", last="1.30"),
         lambda node: _differ(input_type(node, 1), node.outputs[0].dtype),
         "Tensor type mismatch",
+        example=Example(23, "(int8[4] x) => (y) { y = DequantizeLinear<output_dtype = 10>(x, scale) }", scale=0.5),
     ),
     Quirk(
         "DequantizeLinear",
@@ -59,5 +73,8 @@ QUIRKS = [
             input_type(node, 0) == ir.DataType.INT32 and (zero := constant(operand(node, 2))) is not None and zero.any()
         ),
         "DequantizeLinear with type int32 or float8 should have no zero point",
+        example=Example(
+            13, "(int32[4] x) => (y) <int32 zero> { y = DequantizeLinear(x, scale, zero) }", scale=0.5, zero=2
+        ),
     ),
 ]

@@ -3,6 +3,7 @@
 import onnx_ir as ir
 
 from onnxfix.graph import attribute
+from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.sampling import is_channels_last, reaches_past_the_axis
 from onnxfix.targets.problems import Effect, runtimes
 from onnxfix.targets.quirk import Quirk
@@ -24,6 +25,9 @@ QUIRKS = [
         runtimes("cpu"),  # from 1.22 on it takes one that only grows
         lambda node: attribute(node, "mode") == "cubic" and is_channels_last(node),
         "with the corresponding outermost 2 scale values being 1 in the Resize operator",
+        example=Example(
+            13, '(float[1, 8, 8, 3] x) => (y) { y = Resize<mode = "cubic">(x, "", scales) }', scales=[1, 0.5, 0.5, 1]
+        ),
     ),
     Quirk(
         "Resize",
@@ -32,6 +36,13 @@ QUIRKS = [
         runtimes("cpu"),  # from 1.22 on it takes one that only grows
         _is_cubic_behind_channels_last,
         "with the corresponding outermost 2 scale values being 1 in the Resize operator",
+        example=Example(
+            13,
+            "(float[1, 8, 8, 3] x) => (y)"
+            ' { t = Transpose<perm = [0, 3, 1, 2]>(x) r = Resize<mode = "cubic">(t, "", scales)'
+            " y = Transpose<perm = [0, 2, 3, 1]>(r) }",
+            scales=[1, 1, 0.5, 0.5],
+        ),
     ),
     Quirk(
         "Pad",
@@ -39,5 +50,6 @@ QUIRKS = [
         Effect.WRONG,
         runtimes("cpu", last="1.30"),
         lambda node: reaches_past_the_axis(node, "wrap", spare=0),
+        example=Example(19, '(float[2, 3] x) => (y) { y = Pad<mode = "wrap">(x, pads) }', pads=[0, 4, 0, 4]),
     ),
 ]

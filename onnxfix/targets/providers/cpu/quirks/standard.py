@@ -3,6 +3,7 @@
 import onnx_ir as ir
 
 from onnxfix.graph import constant, dims, type_name
+from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.operands import operand
 from onnxfix.targets.ort.quirks.standard import reduced_type, reduces_empty_axis
 from onnxfix.targets.problems import Effect, runtimes
@@ -25,6 +26,7 @@ QUIRKS = [
         Effect.FAILS,
         runtimes("cpu"),
         lambda node: type_name(node.inputs[0]) == "bool" and reduces_empty_axis(node),
+        example=Example(20, "(bool[2, 0] x) => (y) { y = ReduceMax(x, axes) }", axes=[1]),
     ),
     Quirk(
         "ReduceMax ReduceMin",
@@ -32,6 +34,7 @@ QUIRKS = [
         Effect.WRONG,
         runtimes("cpu", last="1.26"),
         lambda node: "int" in (type_name(node.inputs[0]) or "") and reduces_empty_axis(node),
+        example=Example(13, "(int32[2, 0] x) => (y) { y = ReduceMin<axes = [1]>(x) }"),
     ),
     Quirk(
         "ScatterElements ScatterND",
@@ -40,6 +43,9 @@ QUIRKS = [
         runtimes("cpu"),
         lambda node: reduced_type(node) in ("float16", "bfloat16"),
         "data type is not supported with Scatter",
+        example=Example(
+            16, '(float16[4] x, float16[2] u) => (y) { y = ScatterElements<reduction = "add">(x, at, u) }', at=[1, 3]
+        ),
     ),
     Quirk(
         "ReverseSequence",
@@ -47,13 +53,28 @@ QUIRKS = [
         Effect.WRONG,
         runtimes("cpu", last="1.27"),
         _may_have_empty_sequence,
+        example=Example(
+            13, "(float[3, 2] x, int64[2] lengths) => (y) { y = ReverseSequence(x, lengths) }", lengths=[0, 2]
+        ),
     ),
-    Quirk("STFT", "STFT misreads a complex signal", Effect.WRONG, runtimes("cpu", last="1.27"), _is_complex),
+    Quirk(
+        "STFT",
+        "STFT misreads a complex signal",
+        Effect.WRONG,
+        runtimes("cpu", last="1.27"),
+        _is_complex,
+        example=Example(
+            17, '(float[1, 16, 2] x) => (y) { y = STFT<onesided = 0>(x, step, "", length) }', step=4, length=8
+        ),
+    ),
     Quirk(
         "STFT",
         "STFT misapplies its window to a complex signal",
         Effect.WRONG,
         runtimes("cpu", first="1.28", last="1.30"),
         lambda node: _is_complex(node) and operand(node, 2),
+        example=Example(
+            17, "(float[1, 16, 2] x) => (y) <float[8] window> { y = STFT<onesided = 0>(x, step, window) }", step=4
+        ),
     ),
 ]

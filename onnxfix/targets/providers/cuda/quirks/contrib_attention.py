@@ -1,8 +1,10 @@
 """Quirks of CUDA's kernels for ONNX Runtime's own attention operators."""
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import attribute, wants
+from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.contrib_attention import GROUP_QUERY, MULTI_HEAD
 from onnxfix.targets.ort.quirks.operands import has_input
 from onnxfix.targets.problems import Effect, runtimes
@@ -23,6 +25,11 @@ QUIRKS = [
         runtimes("cuda", last="1.18"),
         lambda node: attribute(node, "unidirectional"),
         "Unidirectional MHA does not support CUDA kernel",
+        example=Example(
+            13,
+            "(float[1, 4, 8] q, float[1, 4, 8] k) => (y)"
+            " { y = com.microsoft.MultiHeadAttention<num_heads = 2, unidirectional = 1>(q, k, k) }",
+        ),
     ),
     Quirk(
         GROUP_QUERY,
@@ -31,6 +38,14 @@ QUIRKS = [
         runtimes("cuda", last="1.23"),
         lambda node: has_input(node, _POSITION_IDS),
         "position_ids and attention_bias are not supported in GroupQueryAttention cuda kernel",
+        example=Example(
+            13,
+            "(float16[1, 4, 32] q, float16[1, 4, 16] k, float16[1, 1, 4, 16] past, int64[1, 4] positions) => (y)"
+            " { y, keys, values = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1>"
+            '(q, k, k, past, past, last, total, "", "", positions) }',
+            last=np.array([3], np.int32),
+            total=np.int32(4),
+        ),
     ),
     Quirk(
         GROUP_QUERY,
@@ -39,6 +54,14 @@ QUIRKS = [
         runtimes("cuda", last="1.28"),
         lambda node: has_input(node, _GROUP_QUERY_BIAS),
         "attention_bias is not supported in GroupQueryAttention cuda kernel",
+        example=Example(
+            13,
+            "(float16[1, 4, 32] q, float16[1, 4, 16] k, float16[1, 1, 4, 16] past, float16[1, 2, 4, 4] bias) => (y)"
+            " { y, keys, values = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1>"
+            '(q, k, k, past, past, last, total, "", "", "", bias) }',
+            last=np.array([3], np.int32),
+            total=np.int32(4),
+        ),
     ),
     Quirk(
         GROUP_QUERY,
@@ -47,6 +70,16 @@ QUIRKS = [
         runtimes("cuda", first="1.29"),
         lambda node: has_input(node, _GROUP_QUERY_BIAS) and _is_smoothed(node),
         "attention_bias with smooth softmax or head_sink is not implemented",
+        example=Example(
+            13,
+            "(float16[1, 4, 32] q, float16[1, 4, 16] k, float16[1, 1, 4, 16] past, float16[1, 2, 4, 4] bias,"
+            " float16[2] sink)"
+            " => (y)"
+            " { y, keys, values = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1>"
+            '(q, k, k, past, past, last, total, "", "", "", bias, sink) }',
+            last=np.array([3], np.int32),
+            total=np.int32(4),
+        ),
     ),
     Quirk(
         GROUP_QUERY,
@@ -55,5 +88,14 @@ QUIRKS = [
         runtimes("cuda"),
         lambda node: wants(node, 3),
         "output_qk optional output is not supported",
+        example=Example(
+            13,
+            "(float16[1, 4, 32] q, float16[1, 4, 16] k, float16[1, 1, 4, 16] past) => (y, scores)"
+            " { y, keys, values, scores = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1,"
+            " qk_output = 1>"
+            "(q, k, k, past, past, last, total) }",
+            last=np.array([3], np.int32),
+            total=np.int32(4),
+        ),
     ),
 ]

@@ -1,6 +1,7 @@
 """Quirks of CUDA's kernels for the operators that ONNX Runtime's optimizers write."""
 
 from onnxfix.graph import attribute, type_name
+from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.operands import fixed
 from onnxfix.targets.problems import Effect, runtimes
 from onnxfix.targets.quirk import Quirk
@@ -14,6 +15,7 @@ QUIRKS = [
         lambda node: attribute(node, "activation") is None,
         "No attribute with name:'activation'is defined",
         "saved-optimized",
+        example=Example(13, "(float[1, 2, 4, 4] x) => (y) <float[2, 2, 3, 3] w> { y = com.microsoft.FusedConv(x, w) }"),
     ),
     Quirk(
         "com.microsoft::FusedConv",
@@ -23,6 +25,11 @@ QUIRKS = [
         lambda node: attribute(node, "activation") not in (None, "Relu"),
         "unsupported conv activation mode",
         "saved-optimized",
+        example=Example(
+            13,
+            "(float[1, 2, 4, 4] x) => (y) <float[2, 2, 3, 3] w>"
+            ' { y = com.microsoft.FusedConv<activation = "Tanh">(x, w) }',
+        ),
     ),
     Quirk(
         "com.microsoft::GroupNorm com.microsoft::SkipGroupNorm",
@@ -31,6 +38,11 @@ QUIRKS = [
         runtimes("cuda"),
         lambda node: not attribute(node, "channels_last", 1),
         "only the channels_last layout is supported",
+        example=Example(
+            13,
+            "(float[1, 8, 8, 8] x) => (y) <float[8] gamma, float[8] beta>"
+            " { y = com.microsoft.GroupNorm<groups = 2, activation = 0, channels_last = 0>(x, gamma, beta) }",
+        ),
     ),
     Quirk(
         "com.microsoft::GroupNorm com.microsoft::SkipGroupNorm",
@@ -39,6 +51,11 @@ QUIRKS = [
         runtimes("cuda"),
         lambda node: type_name(node.inputs[1]) not in (None, "float"),
         "GroupNorm only supports gamma and beta in float type",
+        example=Example(
+            13,
+            "(float16[1, 8, 8, 8] x) => (y) <float16[8] gamma, float16[8] beta>"
+            " { y = com.microsoft.GroupNorm<groups = 2, activation = 0>(x, gamma, beta) }",
+        ),
     ),
     Quirk(
         "com.microsoft::BiasSplitGelu",
@@ -47,5 +64,6 @@ QUIRKS = [
         runtimes("cuda"),
         lambda node: fixed(node, 1, 0) not in (None, 2560, 5120, 6144, 10240, 12288),
         "hidden size should be 2560, 5120, 6144, 10240 or 12288",
+        example=Example(13, "(float[1, 2, 8] x) => (y) <float[8] bias> { y = com.microsoft.BiasSplitGelu(x, bias) }"),
     ),
 ]

@@ -3,6 +3,7 @@
 import onnx_ir as ir
 
 from onnxfix.graph import attribute, rank
+from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.operands import operand
 from onnxfix.targets.ort.quirks.quantized import MATMUL_NBITS, QUANTIZERS, code_type, input_type, is_vector
 from onnxfix.targets.problems import Effect, runtimes
@@ -24,6 +25,9 @@ QUIRKS = [
             and code_type(node) in (*_BYTES, *_FLOAT8_ON_CUDA, ir.DataType.INT4, ir.DataType.UINT4)
         ),
         "x_shape.NumDimensions() > 1 was false",
+        example=Example(
+            13, "(int8[3] x) => (y) <float[3] scale, int8[3] zero> { y = DequantizeLinear<axis = 0>(x, scale, zero) }"
+        ),
     ),
     Quirk(
         QUANTIZERS,
@@ -32,6 +36,9 @@ QUIRKS = [
         runtimes("cuda", first="1.20"),
         lambda node: attribute(node, "block_size") and code_type(node) in (*_BYTES, *_FLOAT8_ON_CUDA),
         "Unsupported quantization type",
+        example=Example(
+            21, "(int8[2, 4] x) => (y) <float[2, 2] scale> { y = DequantizeLinear<block_size = 2>(x, scale) }"
+        ),
     ),
     Quirk(
         "MatMulInteger",
@@ -40,6 +47,9 @@ QUIRKS = [
         runtimes("cuda"),
         lambda node: input_type(node, 0) == input_type(node, 1) == ir.DataType.INT8 and is_vector(operand(node, 3)),
         "input2 zero point must be a scalar or 1D tensor of size 1",
+        example=Example(
+            13, '(int8[2, 4] x) => (y) <int8[4, 4] w, int8[4] zero> { y = MatMulInteger(x, w, "", zero) }', zero=[1, 2]
+        ),
     ),
     Quirk(
         MATMUL_NBITS,
@@ -48,5 +58,10 @@ QUIRKS = [
         runtimes("cuda", first="1.19", last="1.27"),
         lambda node: operand(node, 5) is not None,
         "MatMulNBits does not support bias in CUDA kernel",
+        example=Example(
+            13,
+            "(float[2, 32] x) => (y) <uint8[4, 1, 16] w, float[4] scales, float[4] bias>"
+            ' { y = com.microsoft.MatMulNBits<K = 32, N = 4, bits = 4, block_size = 32>(x, w, scales, "", "", bias) }',
+        ),
     ),
 ]

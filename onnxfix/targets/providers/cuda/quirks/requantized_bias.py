@@ -2,9 +2,11 @@
 
 import itertools
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import dims, op_name, rank, stored_tensor
+from onnxfix.targets.example import Example
 from onnxfix.targets.problems import Effect, runtimes
 from onnxfix.targets.quirk import Quirk
 
@@ -81,6 +83,14 @@ QUIRKS = [
         runtimes("cuda", first="1.21"),
         lambda node: bias_to_quantize(node) and _feeds_quantizer(node),
         _ERROR,
+        example=Example(
+            13,
+            "(float[2, 4] x) => (y) <int8[4, 3] codes, float[3] bias>"
+            " { q = QuantizeLinear(x, scale, zero) a = DequantizeLinear(q, scale, zero)"
+            " w = DequantizeLinear(codes, scale, zero) h = Gemm(a, w, bias) y = QuantizeLinear(h, scale, zero) }",
+            scale=0.125,
+            zero=np.int8(0),
+        ),
     ),
     Quirk(  # 1.21 does not look at what follows the layer
         _LAYERS,
@@ -89,5 +99,13 @@ QUIRKS = [
         runtimes("cuda", first="1.21", last="1.21"),
         lambda node: bias_to_quantize(node) and not _feeds_quantizer(node),
         _ERROR,
+        example=Example(
+            13,
+            "(float[2, 4] x) => (y) <int8[4, 3] codes, float[3] bias>"
+            " { q = QuantizeLinear(x, scale, zero) a = DequantizeLinear(q, scale, zero)"
+            " w = DequantizeLinear(codes, scale, zero) y = Gemm(a, w, bias) }",
+            scale=0.125,
+            zero=np.int8(0),
+        ),
     ),
 ]

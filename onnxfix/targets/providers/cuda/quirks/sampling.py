@@ -1,9 +1,10 @@
 """Quirks of CUDA's kernels for GridSample, Resize and Pad."""
 
 from onnxfix.graph import attribute, rank
+from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.sampling import is_channels_last
 from onnxfix.targets.problems import Effect, runtimes
-from onnxfix.targets.quirk import Quirk
+from onnxfix.targets.quirk import Basis, Quirk
 
 QUIRKS = [
     Quirk(
@@ -13,6 +14,7 @@ QUIRKS = [
         runtimes("cuda", last="1.24"),
         lambda node: rank(node.inputs[0]) == 5,
         "Only 4-D tensor is supported",
+        example=Example(20, "(float[1, 1, 3, 3, 3] x, float[1, 2, 2, 2, 3] grid) => (y) { y = GridSample(x, grid) }"),
     ),
     Quirk(
         "Resize",
@@ -20,6 +22,10 @@ QUIRKS = [
         Effect.WRONG,
         runtimes("cuda"),
         is_channels_last,
+        example=Example(
+            13, '(float[1, 4, 4, 3] x) => (y) { y = Resize<mode = "linear">(x, "", scales) }', scales=[1, 2.0, 2, 1]
+        ),
+        basis=Basis.SOURCE,
     ),
     Quirk(
         "Resize",
@@ -27,5 +33,12 @@ QUIRKS = [
         Effect.WRONG,
         runtimes("cuda", last="1.23"),
         lambda node: attribute(node, "mode") == "cubic" and attribute(node, "antialias"),
+        example=Example(
+            18,
+            "(float[1, 1, 8, 8] x) => (y)"
+            ' { y = Resize<mode = "cubic", antialias = 1, cubic_coeff_a = -0.5>(x, "", scales) }',
+            scales=[1, 1, 0.5, 0.5],
+        ),
+        basis=Basis.SOURCE,
     ),
 ]

@@ -3,10 +3,11 @@
 import onnx_ir as ir
 
 from onnxfix.graph import attribute
+from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.operands import operand
 from onnxfix.targets.ort.quirks.standard import reduced_type
 from onnxfix.targets.problems import Effect, runtimes
-from onnxfix.targets.quirk import Quirk
+from onnxfix.targets.quirk import Basis, Quirk
 
 _CUDNN_ACTIVATIONS = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
 _NO_KERNEL_FITS = "CUDA kernel not supported. Fallback to CPU execution provider"
@@ -31,6 +32,7 @@ QUIRKS = [
         runtimes("cuda"),
         lambda node: attribute(node, "select_last_index"),
         _NO_KERNEL_FITS,
+        example=Example(13, "(float[2, 3] x) => (y) { y = ArgMax<select_last_index = 1>(x) }"),
     ),
     Quirk(
         "ScatterND",
@@ -39,6 +41,9 @@ QUIRKS = [
         runtimes("cuda"),
         lambda node: reduced_type(node) not in (None, "float", "float16"),
         "not implemented for ScatterND operator",
+        example=Example(
+            16, '(int32[4] x, int32[2] u) => (y) { y = ScatterND<reduction = "add">(x, at, u) }', at=[[1], [3]]
+        ),
     ),
     Quirk(
         "ScatterElements",
@@ -46,6 +51,14 @@ QUIRKS = [
         Effect.WRONG,
         runtimes("cuda", last="1.29"),
         lambda node: reduced_type(node) not in (None, "double", "float", "float16", "int8"),
+        example=Example(
+            16,
+            '(int32[4] x, int32[2] u) => (y) { y = ScatterElements<reduction = "add">(x, at, u) }',
+            at=[1, 3],
+            x=[-5, 1 << 30],
+            u=[-7, 9],
+        ),
+        basis=Basis.SOURCE,
     ),
     Quirk(
         "RNN GRU LSTM",
@@ -54,6 +67,9 @@ QUIRKS = [
         runtimes("cuda"),
         _is_beyond_cudnn,
         _NO_KERNEL_FITS,
+        example=Example(
+            14, "(float[3, 2, 4] x) => (y) <float[1, 6, 4] w, float[1, 6, 2] r> { y = GRU<hidden_size = 2>(x, w, r) }"
+        ),
     ),
     Quirk(
         "BatchNormalization",
@@ -62,5 +78,11 @@ QUIRKS = [
         runtimes("cuda"),
         lambda node: attribute(node, "training_mode"),
         "Training mode does not support BN opset 14 (or higher) yet",
+        example=Example(
+            15,
+            "(float[2, 3, 4] x) => (y, mean, variance) <float[3] s, float[3] b, float[3] m, float[3] v>"
+            " { y, mean, variance = BatchNormalization<training_mode = 1>(x, s, b, m, v) }",
+            v=1,
+        ),
     ),
 ]

@@ -4,9 +4,10 @@ import onnx_ir as ir
 
 from onnxfix.graph import attribute
 from onnxfix.graph.windows import WindowAxis, window_axes
+from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.windows import is_dilated, on_any_axis
 from onnxfix.targets.problems import Effect, runtimes
-from onnxfix.targets.quirk import Quirk
+from onnxfix.targets.quirk import Basis, Quirk
 
 
 def _is_padded_unevenly(axis: WindowAxis) -> bool:
@@ -25,9 +26,21 @@ QUIRKS = [
         Effect.WRONG,
         runtimes("cuda", last="1.28"),
         lambda node: attribute(node, "count_include_pad") and any(map(_is_padded_unevenly, window_axes(node))),
+        example=Example(
+            13,
+            "(float[1, 1, 6] x) => (y)"
+            " { y = AveragePool<kernel_shape = [3], pads = [0, 1], count_include_pad = 1>(x) }",
+        ),
+        basis=Basis.SOURCE,
     ),
     Quirk(
-        "AveragePool", "CUDA's AveragePool ignores dilations", Effect.WRONG, runtimes("cuda", last="1.28"), is_dilated
+        "AveragePool",
+        "CUDA's AveragePool ignores dilations",
+        Effect.WRONG,
+        runtimes("cuda", last="1.28"),
+        is_dilated,
+        example=Example(19, "(float[1, 1, 6] x) => (y) { y = AveragePool<kernel_shape = [2], dilations = [2]>(x) }"),
+        basis=Basis.SOURCE,
     ),
     Quirk(
         "MaxPool",
@@ -35,6 +48,12 @@ QUIRKS = [
         Effect.WRONG,
         runtimes("cuda"),  # reported against 1.28; no release is known to have the fix
         on_any_axis(lambda axis: axis.dilation > 1 and axis.pads[0] > 0),
+        example=Example(
+            13,
+            "(float[1, 1, 6] x) => (y) { y = MaxPool<kernel_shape = [2], dilations = [2], pads = [1, 1]>(x) }",
+            x=[5, 1, 4, 2, 6, 3],
+        ),
+        basis=Basis.SOURCE,
     ),
     Quirk(
         "ConvTranspose",
@@ -43,5 +62,8 @@ QUIRKS = [
         runtimes("cuda"),
         _crops_unevenly,
         "to CPU because it requires asymmetric padding",
+        example=Example(
+            13, "(float[1, 1, 4, 4] x) => (y) <float[1, 1, 3, 3] w> { y = ConvTranspose<pads = [0, 0, 1, 1]>(x, w) }"
+        ),
     ),
 ]

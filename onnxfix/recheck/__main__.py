@@ -1,0 +1,70 @@
+"""Rechecks the quirks in real releases, prints what disagrees, and exits with 1 if anything does."""
+
+import argparse
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from onnxfix.errors import OnnxfixError
+from onnxfix.recheck.bench import Bench
+from onnxfix.recheck.trial import Outcome, Trial
+from onnxfix.runtime import Runner, install_release
+from onnxfix.targets import PROVIDERS, RELEASES, Provider, Target, table
+from onnxfix.targets.quirk import Quirk, quirks_of
+
+
+def recheck(quirks: Sequence[Quirk], bench: Bench, newest: Bench) -> Iterator[tuple[Quirk, Provider, Outcome]]:
+    """Each quirk on the providers that it names, and on the portable ones, where it might have gone unnoticed."""
+    for quirk in quirks:
+        trial, named = Trial(quirk, newest), {runtime.provider for runtime in quirk.on}
+        for provider in PROVIDERS.values():
+            has_own_kernels = provider.is_in_ort and provider.kernels == provider.name
+            if has_own_kernels and (provider.is_portable or provider.name in named):
+                yield quirk, provider, trial.outcome(bench, provider)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m onnxfix.recheck", description=__doc__)
+    parser.add_argument("versions", nargs="+", metavar="VERSION", help="a release of ONNX Runtime, such as 1.17.1")
+    parser.add_argument("--only", default="", metavar="WORD", help="only the quirks whose operators or message have it")
+    parser.add_argument("--verbose", action="store_true", help="print what agrees too")
+    given = parser.parse_args(arguments)
+    known = quirks_of(*(provider for provider in PROVIDERS.values() if provider.is_in_ort))
+    quirks = [quirk for quirk in known if given.only.lower() in f"{quirk.ops} {quirk.message}".lower()]
+    if not quirks:
+        parser.error(f"no quirk has the word {given.only!r}")
+    try:
+        versions = [_exact(version) for version in given.versions]
+        with _runner(table(RELEASES[-1]).version) as runner, Bench(runner) as newest:
+            return int(sum(_report(quirks, version, newest, given.verbose) for version in versions) > 0)
+    except OnnxfixError as error:
+        parser.error(str(error))
+
+
+def _exact(version: str) -> str:
+    (_, exact), *_ = Target.parse(f"cpu@{version}").proofs
+    return exact
+
+
+def _runner(version: str) -> Runner:
+    return Runner(install_release(version, lambda step: print(step, file=sys.stderr)))
+
+
+def _report(quirks: Sequence[Quirk], version: str, newest: Bench, is_verbose: bool) -> int:
+    """Prints a release's outcomes, and returns how many disagree."""
+    counts: dict[Provider, Counter[str]] = {}
+    disagreements = 0
+    with _runner(version) as runner, Bench(runner) as bench:
+        for quirk, provider, outcome in recheck(quirks, bench, newest):
+            counts.setdefault(provider, Counter())[outcome.verdict.value] += 1
+            disagreements += outcome.disagrees
+            if outcome.disagrees or is_verbose:
+                found = filter(None, (quirk.message, outcome.verdict.value, outcome.detail))
+                print(f"{provider.name}@{version}", *found, sep=": ", flush=True)
+    for provider, count in counts.items():
+        print(f"{provider.name}@{version}", *(f"{n:5} {verdict}" for verdict, n in count.most_common()), sep="\n")
+    return disagreements
+
+
+if __name__ == "__main__":
+    sys.exit(main())

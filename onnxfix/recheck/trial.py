@@ -1,0 +1,145 @@
+"""Compares what a quirk says with what its example does."""
+
+import enum
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from onnxfix import api
+from onnxfix.graph import all_nodes, op_name
+from onnxfix.graph.inference import infer_graph
+from onnxfix.recheck.bench import Bench, Sighting, by_the_standard
+from onnxfix.targets import Effect, Provider, Runtime, Target
+from onnxfix.targets.legality import survey
+from onnxfix.targets.quirk import OPTIMIZER_BUG, Basis, Quirk
+from onnxfix.verification.compare import difference, precision
+
+_ROUNDING = 1e-4  # as a share of the largest output: kernels differ by less, and faults by more
+
+
+class Verdict(enum.Enum):
+    CURED = "there, and cured by the repair"
+    THERE = "there, and cured as far as a dry run shows"
+    UNREPAIRED = "there, with no repair"
+    ABSENT = "absent, as listed"
+    HIDDEN = "hidden behind another problem"
+    NEEDS_GPU = "needs a GPU"
+    NO_ORACLE = "has nothing to be compared with"
+    NOT_SET_OFF = "its example does not set it off"
+    GONE = "listed, but does not show"
+    UNLISTED = "shows, but is not listed"
+    UNCURED = "the repair does not cure it"
+
+
+_DISAGREEMENTS = (Verdict.NOT_SET_OFF, Verdict.GONE, Verdict.UNLISTED, Verdict.UNCURED)
+
+
+class Outcome(NamedTuple):
+    verdict: Verdict
+    detail: str = ""
+
+    @property
+    def disagrees(self) -> bool:
+        return self.verdict in _DISAGREEMENTS
+
+
+class Trial:
+    """One quirk's example. `newest` is the newest release, whose plain kernels say what its own operators mean."""
+
+    def __init__(self, quirk: Quirk, newest: Bench) -> None:
+        assert quirk.example
+        self.quirk, self._newest = quirk, newest
+        self._model, self._feeds = quirk.example.model(), quirk.example.feeds()
+        self._typed = _typed(self._model)
+
+    def outcome(self, bench: Bench, provider: Provider) -> Outcome:
+        if not (listed := listed_for_example(self.quirk)):
+            return Outcome(Verdict.NOT_SET_OFF)
+        name = f"{provider.name}@{bench.runner.version}"
+        (runtime,) = Target.parse(name).strict
+        seen, others = bench.sight(self._model, self._feeds, provider), self._other_effects(runtime)
+        if self.quirk.effect == Effect.STRANDED:
+            symptom = "a node is stranded" if seen.is_stranded else None
+            is_hidden = seen.is_stranded is None or Effect.STRANDED in others
+        else:
+            symptom = seen.failure or self._mismatch(seen)
+            # Another quirk may be what shows, and a stranded node runs another provider's kernel.
+            is_hidden = Effect.FAILS in others or Effect.STRANDED in others
+            is_hidden |= Effect.WRONG in others and runtime not in listed
+        if is_hidden:
+            return Outcome(Verdict.HIDDEN)
+        if not symptom and (doubt := self._doubt(seen)):
+            relapse = self._relapse(bench, provider, name) if runtime in listed else None
+            return relapse if relapse and relapse.disagrees else Outcome(doubt)
+        if runtime not in listed:
+            return Outcome(Verdict.UNLISTED, symptom) if symptom else Outcome(Verdict.ABSENT)
+        if not symptom:
+            return Outcome(Verdict.GONE)
+        cured = Verdict.CURED if bench.has_device(provider) else Verdict.THERE
+        return self._relapse(bench, provider, name) or Outcome(cured)
+
+    def _other_effects(self, runtime: Runtime) -> set[Effect]:
+        found = (problem for _, problem in survey(self._typed, Target.parse(str(runtime))))
+        own = (self.quirk.message, self.quirk.effect)
+        return {p.effect for p in found if runtime in p.runtimes and (p.message, p.effect) != own}
+
+    def _doubt(self, seen: Sighting) -> Verdict | None:
+        """Why a trial that showed nothing does not prove the fault absent."""
+        if self.quirk.effect == Effect.STRANDED:
+            return None
+        if seen.outputs is not None:
+            return Verdict.NO_ORACLE if self.quirk.effect == Effect.WRONG and not self._oracles else None
+        is_a_refusal_of_the_host = self.quirk.effect == Effect.FAILS and self.quirk.basis == Basis.MEASURED
+        return None if is_a_refusal_of_the_host and seen.shapes is not None else Verdict.NEEDS_GPU
+
+    def _relapse(self, bench: Bench, provider: Provider, target: str) -> Outcome | None:
+        """What is amiss after the repair."""
+        result = api.repair(self._model, target=target, verify=False)
+        if not result.ok or (self.quirk.only_with and not result.changed):
+            return Outcome(Verdict.UNREPAIRED)
+        seen = bench.sight(result.model, self._feeds, provider)
+        symptom = seen.failure or ("a node is stranded" if seen.is_stranded else self._mismatch(seen))
+        return Outcome(Verdict.UNCURED, symptom) if symptom else None
+
+    def _mismatch(self, seen: Sighting) -> str | None:
+        """How the outputs differ from the first oracle's, if they agree with none."""
+        found = [self._difference(seen, expected) for expected in self._oracles]
+        return found[0] if found and all(found) else None
+
+    def _difference(self, seen: Sighting, expected: list[Any]) -> str | None:
+        shapes = [list(np.shape(output)) for output in expected]
+        if seen.shapes is not None and seen.shapes != shapes:
+            return f"the shapes are {seen.shapes}, not {shapes}"
+        if seen.outputs is None:
+            return None
+        found = difference(seen.outputs, expected)
+        if found.error <= max(precision(self._typed), _ROUNDING):
+            return None
+        return f"an output {found.detail or f'is off by {found.absolute:.3g}'}"
+
+    @cached_property
+    def _oracles(self) -> list[list[Any]]:
+        """ONNX's evaluator has faults of its own, so the newest kernels count too, unless they are listed as faulty."""
+        found = [by_the_standard(self._model, self._feeds)]
+        (newest,) = Target.parse(f"cpu@{self._newest.runner.version}").strict
+        if self.quirk.kind == OPTIMIZER_BUG or newest not in self.quirk.on:
+            found.append(self._newest.unoptimized(self._model, self._feeds))
+        return [outputs for outputs in found if outputs is not None]
+
+
+def listed_for_example(quirk: Quirk) -> frozenset[Runtime]:
+    """The runtimes in which the quirk says that its own example has the fault."""
+    nodes = all_nodes(_typed(quirk.example.model()).graph) if quirk.example else ()
+    found = (quirk.problem(node) for node in nodes if op_name(node) in quirk.anchors)
+    return frozenset().union(*(problem.runtimes for problem in found if problem))
+
+
+def _typed(model: onnx.ModelProto) -> ir.Model:
+    typed = ir.from_proto(model)
+    for node in all_nodes(typed.graph):
+        node.version = typed.opset_imports[node.domain]
+    infer_graph(typed.graph)
+    return typed
