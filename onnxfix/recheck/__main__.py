@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from onnxfix.errors import OnnxfixError
 from onnxfix.recheck.bench import Bench
-from onnxfix.recheck.trial import Outcome, Trial
+from onnxfix.recheck.trial import Outcome, Trial, Verdict, listed_for_example
 from onnxfix.runtime import Runner, install_release
 from onnxfix.targets import PROVIDERS, RELEASES, Provider, Target, table
 from onnxfix.targets.quirk import Quirk, quirks_of
@@ -16,11 +16,12 @@ from onnxfix.targets.quirk import Quirk, quirks_of
 def recheck(quirks: Sequence[Quirk], bench: Bench, newest: Bench) -> Iterator[tuple[Quirk, Provider, Outcome]]:
     """Each quirk on the providers that it names, and on the portable ones, where it might have gone unnoticed."""
     for quirk in quirks:
-        trial, named = Trial(quirk, newest), {runtime.provider for runtime in quirk.on}
+        trial = Trial(quirk, quirk.example, newest) if quirk.example and listed_for_example(quirk) else None
+        named = {runtime.provider for runtime in quirk.on}
         for provider in PROVIDERS.values():
             has_own_kernels = provider.is_in_ort and provider.kernels == provider.name
             if has_own_kernels and (provider.is_portable or provider.name in named):
-                yield quirk, provider, trial.outcome(bench, provider)
+                yield quirk, provider, trial.outcome(bench, provider) if trial else Outcome(Verdict.NOT_SET_OFF)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
@@ -65,7 +66,7 @@ class Bench(contextlib.ExitStack):
                 outputs = outputs_of(*self.runner.run(path, [feeds], provider.name, exact_integers=True))
             except RunFailure as failure:
                 return replace(seen, failure=str(failure))
-        return replace(seen, shapes=[list(output.shape) for output in outputs], outputs=outputs)
+        return replace(seen, shapes=[list(np.shape(output)) for output in outputs], outputs=outputs)
 
     def _dry_run(self, model: onnx.ModelProto, feeds: Feed, provider: Provider) -> Sighting:
         if self._stand_in is None:

@@ -13,6 +13,7 @@ from onnxfix.graph import all_nodes, op_name
 from onnxfix.graph.inference import infer_graph
 from onnxfix.recheck.bench import Bench, Sighting, by_the_standard
 from onnxfix.targets import Effect, Provider, Runtime, Target
+from onnxfix.targets.example import Example
 from onnxfix.targets.legality import survey
 from onnxfix.targets.quirk import OPTIMIZER_BUG, Basis, Quirk
 from onnxfix.verification.compare import difference, precision
@@ -28,7 +29,7 @@ class Verdict(enum.Enum):
     HIDDEN = "hidden behind another problem"
     NEEDS_GPU = "needs a GPU"
     NO_ORACLE = "has nothing to be compared with"
-    NOT_SET_OFF = "its example does not set it off"
+    NOT_SET_OFF = "no example sets it off"
     GONE = "listed, but does not show"
     UNLISTED = "shows, but is not listed"
     UNCURED = "the repair does not cure it"
@@ -49,16 +50,13 @@ class Outcome(NamedTuple):
 class Trial:
     """One quirk's example. `newest` is the newest release, whose plain kernels say what its own operators mean."""
 
-    def __init__(self, quirk: Quirk, newest: Bench) -> None:
-        assert quirk.example
+    def __init__(self, quirk: Quirk, example: Example, newest: Bench) -> None:
         self.quirk, self._newest = quirk, newest
-        self._model, self._feeds = quirk.example.model(), quirk.example.feeds()
+        self._model, self._feeds = example.model(), example.feeds()
         self._typed = _typed(self._model)
 
     def outcome(self, bench: Bench, provider: Provider) -> Outcome:
-        if not (listed := listed_for_example(self.quirk)):
-            return Outcome(Verdict.NOT_SET_OFF)
-        name = f"{provider.name}@{bench.runner.version}"
+        listed, name = listed_for_example(self.quirk), f"{provider.name}@{bench.runner.version}"
         (runtime,) = Target.parse(name).strict
         seen, others = bench.sight(self._model, self._feeds, provider), self._other_effects(runtime)
         if self.quirk.effect == Effect.STRANDED:
