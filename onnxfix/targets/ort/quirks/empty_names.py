@@ -1,31 +1,59 @@
 """Code that goes by the length of a node's list of inputs or outputs, and so reads a trailing one that is omitted."""
 
-import onnx_ir as ir
+import numpy as np
 
-from onnxfix.targets.problems import ORT, Effect, runtimes
+from onnxfix.targets.example import Example
+from onnxfix.targets.problems import ORT, Effect, Runtime, runtimes
 from onnxfix.targets.quirk import Quirk
 
 _REDUCTIONS = """ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
     ReduceSumSquare"""
-_COUNT_INPUTS = {
-    "Concat DFT LayerNormalization Max MaxUnpool Mean Min Sum": ORT,
-    "com.microsoft::QLinearAdd com.microsoft::QLinearMul": ORT,
-    "Conv ConvTranspose com.microsoft::FusedConv": runtimes("cuda", last="1.30"),
-    "ConvInteger": runtimes("cpu", last="1.21"),
-    "DequantizeLinear": runtimes(last="1.16"),
-    "Squeeze": runtimes("cpu") | runtimes("cuda", last="1.30"),
-    _REDUCTIONS: runtimes("cpu", last="1.16") | runtimes("cuda", last="1.19"),
-}
 
 
-def _ends_in_empty_input(node: ir.Node) -> bool:
-    return bool(node.inputs) and node.inputs[-1] is None
+def _counts_inputs(ops: str, on: frozenset[Runtime], example: Example) -> Quirk:
+    message = "a trailing empty input is refused, or crashes the process"
+    return Quirk(ops, message, Effect.FAILS, on, lambda node: node.inputs and node.inputs[-1] is None, example=example)
 
 
 QUIRKS = [
-    *(
-        Quirk(ops, "a trailing empty input is refused, or crashes the process", Effect.FAILS, on, _ends_in_empty_input)
-        for ops, on in _COUNT_INPUTS.items()
+    _counts_inputs(
+        "Concat DFT LayerNormalization Max MaxUnpool Mean Min Sum",
+        ORT,
+        Example(17, '(float[2, 4] x) => (y) <float[4] scale> { y = LayerNormalization(x, scale, "") }'),
+    ),
+    _counts_inputs(
+        "com.microsoft::QLinearAdd com.microsoft::QLinearMul",
+        ORT,
+        Example(
+            13,
+            '(uint8[4] x) => (y) <uint8 zero> { y = com.microsoft.QLinearAdd(x, one, zero, x, one, zero, one, "") }',
+            one=1.0,
+        ),
+    ),
+    _counts_inputs(
+        "Conv ConvTranspose com.microsoft::FusedConv",
+        runtimes("cuda", last="1.30"),
+        Example(13, '(float[1, 1, 4, 4] x) => (y) <float[1, 1, 3, 3] w> { y = Conv(x, w, "") }'),
+    ),
+    _counts_inputs(
+        "ConvInteger",
+        runtimes("cpu", last="1.21"),
+        Example(13, '(uint8[1, 1, 4, 4] x) => (y) <uint8[1, 1, 3, 3] w> { y = ConvInteger(x, w, "") }'),
+    ),
+    _counts_inputs(
+        "DequantizeLinear",
+        runtimes(last="1.16"),
+        Example(13, '(int8[4] x) => (y) { y = DequantizeLinear(x, scale, "") }', scale=0.5),
+    ),
+    _counts_inputs(
+        "Squeeze",
+        runtimes("cpu") | runtimes("cuda", last="1.30"),
+        Example(13, '(float[1, 4] x) => (float[4] y) { y = Squeeze(x, "") }'),
+    ),
+    _counts_inputs(
+        _REDUCTIONS,
+        runtimes("cpu", last="1.16") | runtimes("cuda", last="1.19"),
+        Example(13, '(float[2, 4] x) => (y) { y = ReduceSum(x, "") }'),
     ),
     Quirk(
         "BatchNormalization",
@@ -33,6 +61,9 @@ QUIRKS = [
         Effect.FAILS,
         ORT,
         lambda node: len(node.outputs) > 1 and all(value.name == "" for value in node.outputs[1:]),
+        example=Example(
+            15, '(float[2, 3, 4] x) => (y) <float[3] w> { y, "", "" = BatchNormalization(x, w, w, w, w) }', w=1
+        ),
     ),
     Quirk(
         "com.microsoft::GroupQueryAttention",
@@ -41,5 +72,12 @@ QUIRKS = [
         runtimes("cpu", first="1.23", last="1.30") | runtimes("cuda", first="1.23"),
         lambda node: len(node.outputs) > 3 and node.outputs[-1].name == "",
         "buffer was provided but qk_output attribute was not configured",
+        example=Example(
+            13,
+            '(float16[1, 1, 32] q, float16[1, 1, 16] k, float16[1, 1, 4, 16] past) => (y) { y, keys, values, "" ='
+            " com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1>(q, k, k, past, past, last, total) }",
+            last=np.array([3], np.int32),
+            total=np.int32(4),
+        ),
     ),
 ]
