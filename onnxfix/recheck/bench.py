@@ -62,7 +62,7 @@ class Bench(contextlib.ExitStack):
         with _saved(model) as path:
             try:
                 if provider.fallback:
-                    seen = Sighting(is_stranded=bool(self.runner.place(path, provider.name).stranded))
+                    seen = _placed(self.runner, path, provider)
                 outputs = outputs_of(*self.runner.run(path, [feeds], provider.name, exact_integers=True))
             except RunFailure as failure:
                 return replace(seen, failure=str(failure))
@@ -74,11 +74,16 @@ class Bench(contextlib.ExitStack):
         seen = Sighting()
         with _saved(model) as path:
             try:
-                seen = Sighting(is_stranded=bool(self._stand_in.place(path, provider.name).stranded))
+                seen = _placed(self._stand_in, path, provider)
                 shapes = outputs_of(*self._stand_in.dry_run(path, [feeds], provider.name))
             except RunFailure as failure:
                 return replace(seen, failure=str(failure))
         return replace(seen, shapes=shapes)
+
+
+def _placed(runner: Runner, model: Path, provider: Provider) -> Sighting:
+    placement = runner.place(model, provider.name)
+    return Sighting(is_stranded=bool(placement.stranded or placement.copies))
 
 
 def by_the_standard(model: onnx.ModelProto, feeds: Feed) -> list[Any] | None:

@@ -52,7 +52,7 @@ class Trial:
 
     def __init__(self, quirk: Quirk, example: Example, newest: Bench) -> None:
         self.quirk, self._newest = quirk, newest
-        self._model, self._feeds = example.model(), example.feeds()
+        self._model, self._feeds, self._stated = example.model(), example.feeds(), example.expected()
         self._typed = _typed(self._model)
 
     def outcome(self, bench: Bench, provider: Provider) -> Outcome:
@@ -81,8 +81,8 @@ class Trial:
 
     def _other_effects(self, runtime: Runtime) -> set[Effect]:
         found = (problem for _, problem in survey(self._typed, Target.parse(str(runtime))))
-        own = (self.quirk.message, self.quirk.effect)
-        return {p.effect for p in found if runtime in p.runtimes and (p.message, p.effect) != own}
+        own = self.quirk.message if runtime in self.quirk.on else None  # a namesake may take over in other releases
+        return {problem.effect for problem in found if runtime in problem.runtimes and problem.message != own}
 
     def _doubt(self, seen: Sighting) -> Verdict | None:
         """Why a trial that showed nothing does not prove the fault absent."""
@@ -121,6 +121,8 @@ class Trial:
     @cached_property
     def _oracles(self) -> list[list[Any]]:
         """ONNX's evaluator has faults of its own, so the newest kernels count too, unless they are listed as faulty."""
+        if self._stated:
+            return [self._stated]
         found = [by_the_standard(self._model, self._feeds)]
         (newest,) = Target.parse(f"cpu@{self._newest.runner.version}").strict
         if self.quirk.kind == OPTIMIZER_BUG or newest not in self.quirk.on:

@@ -16,8 +16,8 @@ _DYNAMIC_SIZE = 3
 class Example:
     """`Example(13, "(float[n, 4] x) => (y) <float[4, 2] w> { y = MatMul(x, w) }", n=0)`: a graph in ONNX's text format.
 
-    A keyword gives an input's values, a weight's, or a dynamic dimension's size. An input, or a name that is declared
-    between `<` and `>` and that nothing computes, is otherwise random. Nothing is parsed until it is asked for.
+    A keyword gives the values of an input, a weight or an output, or the size of a dynamic dimension. Inputs, and the
+    weights that are declared between `<` and `>`, are otherwise random. Nothing is parsed until it is asked for.
     """
 
     def __init__(self, opset: int, text: str, /, **given: ArrayLike) -> None:
@@ -39,6 +39,11 @@ class Example:
     def feeds(self) -> dict[str, NDArray[Any]]:
         return {info.name: self._values(info) for info in self.model().graph.input}
 
+    def expected(self) -> list[NDArray[Any]] | None:
+        """The outputs, if they are all given: for an example that ONNX's own evaluator gets wrong."""
+        outputs = self.model().graph.output
+        return [self._values(info) for info in outputs] if all(info.name in self.given for info in outputs) else None
+
     def _header(self) -> str:
         imports = {"": self.opset} | {
             domain: version for domain, version in _DOMAINS.items() if re.search(rf"{domain}\.[A-Z]", self.text)
@@ -53,7 +58,7 @@ class Example:
         shape = list(self._sizes(info))
         if info.name in self.given:
             values = np.asarray(self.given[info.name]).astype(dtype)
-            return values if values.ndim == len(shape) else np.resize(values, shape)
+            return values if _fits(values, info) else np.resize(values, shape)
         random = np.random.default_rng(list(info.name.encode()))
         if dtype.kind in "biu":
             return np.asarray(random.integers(0, 2 if dtype.kind == "b" else 4, shape)).astype(dtype)
@@ -63,6 +68,12 @@ class Example:
         for dim in info.type.tensor_type.shape.dim:
             given = self.given.get(dim.dim_param, _DYNAMIC_SIZE)
             yield dim.dim_value if dim.HasField("dim_value") else np.asarray(given).item()
+
+
+def _fits(values: NDArray[Any], info: onnx.ValueInfoProto) -> bool:
+    dims = info.type.tensor_type.shape.dim
+    pairs = zip(dims, values.shape, strict=False)
+    return values.ndim == len(dims) and all(dim.dim_value == size for dim, size in pairs if dim.HasField("dim_value"))
 
 
 def _as_weight(given: ArrayLike) -> NDArray[Any]:

@@ -12,7 +12,7 @@ QUIRKS = [
         "com.microsoft::SkipLayerNormalization com.microsoft::SkipSimplifiedLayerNormalization",
         "the kernel leaves its mean and inv_std_var outputs unwritten",
         Effect.WRONG,
-        runtimes(last="1.29"),
+        runtimes("cpu", last="1.29") | runtimes("cuda"),
         lambda node: wants(node, 1) or wants(node, 2),
         example=Example(
             13,

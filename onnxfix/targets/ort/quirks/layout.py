@@ -12,7 +12,8 @@ QUIRKS = [
         ORT,
         kind="saved-optimized",
         example=Example(
-            13, "(float[3] x) => (y) { a = Relu(x) b = MemcpyToHost(a) c = Neg(b) d = MemcpyFromHost(c) y = Abs(d) }"
+            13,
+            "(float[3] x) => (y) { a = Relu(x) b = MemcpyToHost(a) c = Softsign(b) d = MemcpyFromHost(c) y = Abs(d) }",
         ),
     ),
 ]

@@ -143,7 +143,9 @@ QUIRKS = [
         Effect.WRONG,
         ORT,
         emptied_axes,
-        example=Example(13, "(float[1, 3] x) => (y) { none = Expand(x, shape) y = Relu(none) }", shape=[0, 3]),
+        example=Example(
+            13, "(float[1, 3] x) => (y) { h = Abs(x) none = Expand(h, shape) y = Neg(none) }", shape=[0, 3]
+        ),
     ),
     Quirk(
         "Gemm",

@@ -64,6 +64,8 @@ QUIRKS = [
         example=Example(
             13,
             '(float[1, 1, 8] x) => (y) { y = MaxPool<kernel_shape = [1], strides = [4], auto_pad = "SAME_UPPER">(x) }',
+            x=range(8),
+            y=[0, 4],
         ),
     ),
     Quirk(

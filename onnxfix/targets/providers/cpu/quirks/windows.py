@@ -16,6 +16,8 @@ QUIRKS = [
             13,
             "(float[1, 1, 6] x) => (y)"
             " { y = AveragePool<kernel_shape = [3], strides = [2], ceil_mode = 1, count_include_pad = 1>(x) }",
+            x=1,
+            y=1,
         ),
     ),
 ]
