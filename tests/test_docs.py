@@ -4,6 +4,7 @@ import shlex
 
 import pytest
 
+from onnxfix.passes import built_in
 from tests.helpers import FIXTURES
 
 ROOT = FIXTURES.parent
@@ -29,3 +30,7 @@ def test_links_lead_somewhere(page):
     links = re.findall(r"\]\(([\w./-]+)(?:#[\w-]*)?\)", page.read_text(encoding="utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
     assert page.parent.name != "docs" or f"(docs/{page.name})" in PAGES[0].read_text(encoding="utf-8")
+
+
+def test_every_pass_says_when_it_fires_and_why():
+    assert not [found.name for found in built_in().passes if "\n\n" not in found.doc], "add a second paragraph"

@@ -12,7 +12,11 @@ from onnxfix.rewrite import rewrites
     "com.microsoft::Gelu", "com.microsoft::BiasGelu", "com.microsoft::FastGelu", "com.microsoft::GemmFastGelu", opset=20
 )
 def unfuse_gelu(op: Builder, node: ir.Node) -> ir.Value:
-    """Write it as Add for the bias, then the standard Gelu. FastGelu stays the tanh approximation."""
+    """Write it as Add for the bias, then the standard Gelu. FastGelu stays the tanh approximation.
+
+    It fires for a type that the fused kernel lacks, for GemmFastGelu, which neither the CPU nor CUDA has, and for a
+    target that reads only standard ONNX.
+    """
     if node.op_type == "GemmFastGelu":
         x, weight, bias = inputs(node, 3)
         x = op.MatMul(x, weight)
@@ -23,20 +27,30 @@ def unfuse_gelu(op: Builder, node: ir.Node) -> ir.Value:
 
 @rewrites("com.microsoft::QuickGelu", opset=13)
 def unfuse_quick_gelu(op: Builder, node: ir.Node) -> ir.Value:
-    """Write it as `x * Sigmoid(alpha * x)`."""
+    """Write it as `x * Sigmoid(alpha * x)`.
+
+    ONNX Runtime's optimizer writes QuickGelu. It is undone for a target that reads only standard ONNX, or that has no
+    kernel for its type.
+    """
     return swish(op, *inputs(node, 1), alpha=options(node, alpha=1.702).alpha)
 
 
 @rewrites("com.microsoft::BiasSplitGelu", opset=20)
 def unfuse_bias_split_gelu(op: Builder, node: ir.Node) -> ir.Value:
-    """Write it as Add and Split, then the first half times the Gelu of the second."""
+    """Write it as Add and Split, then the first half times the Gelu of the second.
+
+    Only CUDA has this kernel, and only for the hidden sizes of Stable Diffusion, so the model fails everywhere else.
+    """
     linear, gate = _halves(op, op.Add(*inputs(node, 2)))
     return op.Mul(linear, op.Gelu(gate))
 
 
 @rewrites("com.microsoft::SwiGLU", opset=13)
 def unfuse_swiglu(op: Builder, node: ir.Node) -> ir.Value:
-    """Write it as `gate * Sigmoid(alpha * gate) * (up + beta)`, with Clip where it has a limit."""
+    """Write it as `gate * Sigmoid(alpha * gate) * (up + beta)`, with Clip where it has a limit.
+
+    Only the CUDA provider of recent releases has this kernel, so the model does not load anywhere else.
+    """
     gate, up = inputs(node, 2)
     given = options(node, activation_alpha=1.0, activation_beta=0.0, limit=0.0, round_activation=0)
     if up is None:
@@ -48,7 +62,10 @@ def unfuse_swiglu(op: Builder, node: ir.Node) -> ir.Value:
 
 @rewrites("com.microsoft::BiasAdd", opset=13)
 def unfuse_bias_add(op: Builder, node: ir.Node) -> ir.Value:
-    """Write it as two Adds."""
+    """Write it as two Adds.
+
+    Only CUDA has this kernel, so a diffusion model that was optimized for it does not load on the CPU.
+    """
     x, bias, skip = inputs(node, 3)
     return op.Add(op.Add(x, bias), skip)
 

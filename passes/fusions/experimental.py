@@ -10,7 +10,11 @@ from onnxfix.rewrite import Unsupported, rewrites
 
 @rewrites("Affine", "Crop", "DynamicSlice", "ImageScaler", "ParametricSoftplus", "Scale", "ScaledTanh", opset=11)
 def replace_experimental(op: Builder, node: ir.Node) -> ir.Value:
-    """Write an operator that ONNX has dropped as the arithmetic or the Slice that it stands for."""
+    """Write an operator that ONNX has dropped as the arithmetic or the Slice that it stands for.
+
+    Early exporters wrote these operators. ONNX Runtime still knows them below opset 10, but no other runtime has to,
+    and they keep a model from moving to a newer opset.
+    """
     if node.op_type == "DynamicSlice":
         return op.Slice(*inputs(node, 4))
     (x,) = inputs(node, 1)

@@ -29,7 +29,10 @@ def unfuse_matmul(op: Builder, node: ir.Node) -> ir.Value:
 
 @rewrites("com.microsoft::FusedGemm", opset=13)
 def unfuse_gemm(op: Builder, node: ir.Node) -> ir.Value:
-    """Write it as Gemm, then the activation. Only the CPU provider has FusedGemm, and it fuses the two again."""
+    """Write it as Gemm, then the activation. Only the CPU provider has FusedGemm, and it fuses the two again.
+
+    It fires on a model that a CPU session has saved: on CUDA the layer would run on the CPU, between two copies.
+    """
     given = options(node, alpha=None, beta=None, transA=None, transB=None, **_ACTIVATION)
     y = op.Gemm(*inputs(node, 3), alpha=given.alpha, beta=given.beta, transA=given.transA, transB=given.transB)
     return _activated(op, y, node)

@@ -18,7 +18,11 @@ _SHARED_BUFFER = "it writes its cache in place, into a buffer that the caller sh
 
 @rewrites("com.microsoft::Attention", opset=16)
 def unfuse_attention(op: Builder, node: ir.Node) -> Outputs:
-    """Write it as the projection, then MatMul, Softmax and MatMul, with its masks built in the graph."""
+    """Write it as the projection, then MatMul, Softmax and MatMul, with its masks built in the graph.
+
+    It fires for a target that reads only standard ONNX, and on the forms that a release's kernel refuses or computes
+    wrongly. The fused kernel is faster, so it stays wherever it is right.
+    """
     x, weights, bias, mask, past, attention_bias, _ = inputs(node, 7)
     given = options(
         node,
@@ -42,7 +46,11 @@ def unfuse_attention(op: Builder, node: ir.Node) -> Outputs:
 
 @rewrites("com.microsoft::MultiHeadAttention", opset=16)
 def unfuse_multi_head_attention(op: Builder, node: ir.Node) -> Outputs:
-    """Write it as MatMul, Softmax and MatMul, with its masks built in the graph."""
+    """Write it as MatMul, Softmax and MatMul, with its masks built in the graph.
+
+    It fires on the forms that a kernel refuses or computes wrongly, such as packed inputs on the CPU, and for a target
+    that reads only standard ONNX. The fused kernel is faster, so it stays wherever it is right.
+    """
     query, key, value, bias, mask, attention_bias, past_key, past_value, past_length, beams = inputs(node, 10)
     given = options(node, **_SHARED_OPTIONS)
     if past_length is not None or beams is not None:

@@ -14,7 +14,11 @@ _BERT_EPSILON = 1e-12
 
 @rewrites("com.microsoft::SkipLayerNormalization", opset=17)
 def unfuse_skip_layer_norm(op: Builder, node: ir.Node) -> Outputs:
-    """Write it as Add, then LayerNormalization."""
+    """Write it as Add, then LayerNormalization.
+
+    The transformer optimizer writes SkipLayerNormalization. It is undone for a target that reads only standard ONNX, or
+    that has no kernel for its type.
+    """
     x, skip, gamma, beta, bias = _without_float16(op, node, 5)
     _refuse_statistics(node, 1, 2)
     total = op.Add(plus(op, x, bias), skip)
@@ -25,7 +29,10 @@ def unfuse_skip_layer_norm(op: Builder, node: ir.Node) -> Outputs:
 
 @rewrites("com.microsoft::SkipSimplifiedLayerNormalization", opset=23)
 def unfuse_skip_rms_norm(op: Builder, node: ir.Node) -> Outputs:
-    """Write it as Add, then RMSNormalization."""
+    """Write it as Add, then RMSNormalization.
+
+    It fires where the CPU of an old release mishandles the bias, and for a target that lacks the operator or its type.
+    """
     x, skip, gamma, bias = _without_float16(op, node, 4)
     _refuse_statistics(node, 1, 2)
     total = op.Add(plus(op, x, bias), skip)
@@ -69,7 +76,10 @@ def unfuse_embed_layer_norm(op: Builder, node: ir.Node) -> Outputs:
 
 @rewrites("com.microsoft::GroupNorm", "com.microsoft::SkipGroupNorm", opset=21)
 def unfuse_group_norm(op: Builder, node: ir.Node) -> Outputs:
-    """Write it as Add for the skip and the bias, GroupNormalization between Transposes, then the activation."""
+    """Write it as Add for the skip and the bias, GroupNormalization between Transposes, then the activation.
+
+    Only CUDA has these kernels, and it takes only channels-last input with float32 weights. Everything else fails.
+    """
     x, gamma, beta, skip, bias = inputs(node, 5)
     given = options(node, groups=None, activation=0, epsilon=None, channels_last=1)
     if given.activation not in (0, 1):

@@ -11,7 +11,10 @@ from onnxfix.rewrite import Unsupported, rewrites
 
 @rewrites("com.microsoft::RelativePositionBias", opset=18)
 def unfuse_position_bias(op: Builder, node: ir.Node) -> ir.Value:
-    """Look up the bucket of each distance between a query and a key, and then the bucket's bias."""
+    """Look up the bucket of each distance between a query and a key, and then the bucket's bias.
+
+    Only CUDA has this kernel, so a T5 model that was optimized for it does not load on the CPU.
+    """
     table, queries, keys = operands(op, node, 3)
     given = options(node, max_distance=0, is_bidirectional=0)
     count, reach = need_dim(table.value, 0, "table"), given.max_distance
@@ -39,7 +42,10 @@ def _buckets(count: int, reach: int, *, is_bidirectional: bool) -> Array:
 
 @rewrites("com.microsoft::GatedRelativePositionBias", opset=18)
 def unfuse_gated_position_bias(op: Builder, node: ir.Node) -> ir.Value:
-    """Compute two gates from each query with MatMul and Sigmoid, and scale the position bias by them."""
+    """Compute two gates from each query with MatMul and Sigmoid, and scale the position bias by them.
+
+    Only CUDA has this kernel, so a model that was optimized for it does not load on the CPU.
+    """
     query, query_bias, position_bias, weight, bias, eco_a, token_offset = operands(op, node, 7)
     if token_offset is not None:
         raise Unsupported("its tokens are packed")

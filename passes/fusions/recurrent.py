@@ -22,7 +22,11 @@ _EXTENSIONS = {
 
 @rewrites("com.microsoft::LinearAttention", "com.microsoft::CausalConvWithState", opset=29)
 def standard_stateful_operator(op: Builder, node: ir.Node) -> Outputs:
-    """Use the standard operator of the same name."""
+    """Use the standard operator of the same name.
+
+    It fires for a target that lacks ONNX Runtime's own operator, as older releases do. The standard one can be
+    rewritten further, down to what the target has.
+    """
     for name, default in _EXTENSIONS.items():
         if attribute(node, name, default) != default:
             raise Unsupported(f"the standard operator has no {name}")
@@ -38,7 +42,10 @@ def standard_stateful_operator(op: Builder, node: ir.Node) -> Outputs:
 
 @rewrites("com.microsoft::GatedRMSNorm", opset=23)
 def unfuse_gated_rms_norm(op: Builder, node: ir.Node) -> ir.Value:
-    """Write it as RMSNormalization of each head, times the activated gate, in float32."""
+    """Write it as RMSNormalization of each head, times the activated gate, in float32.
+
+    Only recent releases know this operator, so a model that was built for them does not load in the others.
+    """
     x, scale, gate = (op.cast(value, ir.DataType.FLOAT) for value in inputs(node, 3))
     given = options(node, activation="silu", epsilon=None)
     if given.activation not in ("silu", "swish", "sigmoid"):

@@ -10,7 +10,11 @@ from onnxfix.rewrite import Unsupported, rewrites
 
 @rewrites("RotaryEmbedding", opset=23)
 def decompose_rotary_embedding(op: Builder, node: ir.Node) -> ir.Value:
-    """Write RotaryEmbedding as Slice, Mul, Add and Concat."""
+    """Write RotaryEmbedding as Slice, Mul, Add and Concat.
+
+    It fires for a target that is older than the operator, and on the forms that its kernel refuses, such as angles that
+    are broadcast over the batch.
+    """
     x, cos, sin, position_ids = inputs(node, 4)
     given = options(node, interleaved=0, num_heads=0, rotary_embedding_dim=0)
     is_flat = need_rank(x) == 3
@@ -32,7 +36,11 @@ def decompose_rotary_embedding(op: Builder, node: ir.Node) -> ir.Value:
 
 @rewrites("com.microsoft::RotaryEmbedding", opset=23)
 def standard_rotary_embedding(op: Builder, node: ir.Node) -> ir.Value:
-    """Use the standard RotaryEmbedding, with a position for every token."""
+    """Use the standard RotaryEmbedding, with a position for every token.
+
+    It fires for a target that reads only standard ONNX, and on the forms that ONNX Runtime's own kernel refuses. The
+    standard operator is decomposed in turn where the target lacks it.
+    """
     x, position_ids, cos, sin = inputs(node, 4)
     # No kernel reads `scale`, and `is_packed_batching` only turns off a check of the sequence length.
     given = options(node, interleaved=None, num_heads=0, rotary_embedding_dim=0, scale=None, is_packed_batching=0)

@@ -19,7 +19,11 @@ from onnxfix.rewrite import Unsupported, rewrites
     opset=16,
 )
 def standard_twin(op: Builder, node: ir.Node) -> Outputs:
-    """Use the standard operator that does the same."""
+    """Use the standard operator that does the same.
+
+    ONNX Runtime had these operators before ONNX did. Most of them have only a CPU kernel, so CUDA leaves them there,
+    and other runtimes do not know them.
+    """
     match node.op_type:
         case "Range":
             start, limit, delta = (_scalar(op, value) for value in inputs(node, 3))
@@ -49,7 +53,10 @@ def standard_twin(op: Builder, node: ir.Node) -> Outputs:
 
 @rewrites("com.microsoft::EPContext", "com.microsoft::Snpe")
 def compiled_context(op: Builder, node: ir.Node) -> Outputs:
-    """Nothing: the node holds what one provider compiled for one device, not the operators that it was made from."""
+    """Nothing: the node holds what one provider compiled for one device, not the operators that it was made from.
+
+    It fires on a model that was saved with its compiled engine, so that the finding says why there is no repair.
+    """
     raise Unsupported("it holds a provider's compiled engine, which cannot be undone; start from the model before it")
 
 

@@ -16,7 +16,11 @@ _POWERS = np.append(np.uint64(1) << np.arange(64, dtype=np.uint64), np.uint64(0)
 
 @rewrites("BitwiseNot", *_BYTEWISE, opset=18)
 def bitwise_by_arithmetic(op: Builder, node: ir.Node) -> ir.Value:
-    """Write a bitwise operator as integer arithmetic, with a table of all pairs of bytes where one is needed."""
+    """Write a bitwise operator as integer arithmetic, with a table of all pairs of bytes where one is needed.
+
+    CUDA had no bitwise kernels until recently, so each of these nodes ran on the CPU, between two copies. The
+    arithmetic is exact.
+    """
     x, y = operands(op, node, 2)
     a: Term = x.to(_INT64)
     if node.op_type == "BitwiseNot":
@@ -57,7 +61,10 @@ def _bytes(x: Term, count: int) -> Iterator[Term]:
 
 @rewrites("BitShift", opset=28)
 def shift_by_arithmetic(op: Builder, node: ir.Node) -> ir.Value:
-    """Write BitShift as a product with, or a division by, a power of two."""
+    """Write BitShift as a product with, or a division by, a power of two.
+
+    It fires where the target has no BitShift for the type, as on CUDA in all but recent releases. The result is exact.
+    """
     x, y = operands(op, node, 2)
     bits: Term = x.to(_INT64)
     amount: Term = y.to(_INT64)

@@ -10,7 +10,11 @@ from onnxfix.rewrite import Unsupported, rewrites
 
 @rewrites("TensorScatter", opset=24)
 def tensor_scatter_by_elements(op: Builder, node: ir.Node) -> ir.Value:
-    """Update the cache with ScatterElements."""
+    """Update the cache with ScatterElements.
+
+    It fires for a target that has no kernel for TensorScatter, with which recent exporters write into a cache of keys
+    and values.
+    """
     cache, update, starts = inputs(node, 3)
     given = options(node, axis=-2, mode="linear")
     if given.mode not in ("linear", "circular"):

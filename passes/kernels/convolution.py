@@ -13,7 +13,10 @@ from onnxfix.rewrite import Unsupported, rewrites
 
 @rewrites("Conv", opset=22)
 def explicit_conv_pads(op: Builder, node: ir.Node) -> ir.Value:
-    """Spell out the padding that Conv's `auto_pad` stands for, as a Pad if it depends on the input's size."""
+    """Spell out the padding that Conv's `auto_pad` stands for, as a Pad if it depends on the input's size.
+
+    ONNX Runtime refuses SAME padding together with dilations, but takes the same amounts when they are stated.
+    """
     x, *_ = operands(op, node, 3)
     axes = need_window(node)
     pads = stated_pads(x, axes)
@@ -24,7 +27,10 @@ def explicit_conv_pads(op: Builder, node: ir.Node) -> ir.Value:
 
 @rewrites("ConvTranspose", opset=22)
 def crop_conv_transpose(op: Builder, node: ir.Node) -> ir.Value:
-    """Give ConvTranspose equal pads at both ends, and cut the rest off with a Slice."""
+    """Give ConvTranspose equal pads at both ends, and cut the rest off with a Slice.
+
+    cuDNN pads both ends alike, so CUDA leaves a ConvTranspose with unequal or SAME padding to the CPU.
+    """
     axes = need_window(node)
     extras = attribute(node, "output_padding") or [0] * len(axes)
     wanted = (attribute(node, "output_shape") or [None] * len(axes))[-len(axes) :]
@@ -50,7 +56,10 @@ def _cropping(axis: WindowAxis, output_padding: int, wanted: int | None) -> tupl
 
 @rewrites("DeformConv", opset=22)
 def deform_conv_by_sampling(op: Builder, node: ir.Node) -> ir.Value:
-    """Write DeformConv as a GridSample of every tap and a MatMul, in the memory that its own kernel needs."""
+    """Write DeformConv as a GridSample of every tap and a MatMul, in the memory that its own kernel needs.
+
+    Only recent releases have a kernel for DeformConv, so the model does not load in the others.
+    """
     x, weights, offsets, bias, mask = (term and term.widened() for term in operands(op, node, 5))
     given = options(node, dilations=[1, 1], group=1, kernel_shape=None, offset_group=1, pads=[0] * 4, strides=[1, 1])
     if x.rank != 4:
@@ -80,7 +89,11 @@ def deform_conv_by_sampling(op: Builder, node: ir.Node) -> ir.Value:
 
 @rewrites("Col2Im", opset=18)
 def col2im_by_gather(op: Builder, node: ir.Node) -> ir.Value:
-    """Write Col2Im, axis by axis, as a Gather of the blocks that cover each position and their sum."""
+    """Write Col2Im, axis by axis, as a Gather of the blocks that cover each position and their sum.
+
+    CUDA has no Col2Im, which PyTorch writes for `fold`, so it would run on the CPU. Gathering needs no scatter that
+    adds.
+    """
     x, image_shape, block_shape = operands(op, node, 3)
     count = need_dim(image_shape.value, 0, "image_shape")
     given = options(node, dilations=[1] * count, pads=[0] * 2 * count, strides=[1] * count)

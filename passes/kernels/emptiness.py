@@ -28,7 +28,11 @@ _REDUCTIONS: dict[str, tuple[Callable[[Term], Term], float]] = {
 
 @rewrites(*_REDUCTIONS, opset=20)
 def reduce_nothing(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
-    """Replace a reduction over no axes by what it does to each element, and one of an empty tensor by a constant."""
+    """Replace a reduction over no axes by what it does to each element, and one of an empty tensor by a constant.
+
+    Kernels refuse an empty axis, or mishandle `noop_with_empty_axes`. In both cases nothing is left to reduce, so no
+    kernel is needed.
+    """
     x, axes = operands(op, node, 2)
     of_one, of_none = _REDUCTIONS[node.op_type]
     names_none = axes is None or dims(axes.value) == (0,)
@@ -60,7 +64,11 @@ def _representable(number: float, dtype: ir.DataType) -> float:
 
 @rewrites("Expand", opset=18)
 def slice_before_expand(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
-    """Empty an axis with a Slice, where Expand would take it from size 1 to size 0."""
+    """Empty an axis with a Slice, where Expand would take it from size 1 to size 0.
+
+    ONNX Runtime's optimizer takes such an Expand for one that changes nothing and removes it, so the tensor keeps its
+    element.
+    """
     if axes := emptied_axes(node):
         x, shape = operands(op, node, 2)
         yield x.Slice([0] * len(axes), [0] * len(axes), axes).Expand(shape).value
@@ -68,7 +76,10 @@ def slice_before_expand(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
 
 @rewrites("MatMul", opset=18)
 def zeros_for_empty_product(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
-    """Replace a MatMul over an empty inner axis by zeros."""
+    """Replace a MatMul over an empty inner axis by zeros.
+
+    In some releases the optimizer fails to merge a bias into such a product. A sum of no terms is zero anyway.
+    """
     if sums_no_products(node):
         left, right = operands(op, node, 2)
         yield left.like(0).Expand([*left.sizes[:-1], right.size(1)]).value

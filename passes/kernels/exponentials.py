@@ -11,7 +11,10 @@ from onnxfix.rewrite import Unsupported, rewrites
 
 @rewrites("Gelu", opset=20)
 def decompose_gelu(op: Builder, node: ir.Node) -> ir.Value:
-    """Write Gelu, exact or approximated by tanh, as the standard operators that ONNX Runtime fuses again."""
+    """Write Gelu, exact or approximated by tanh, as the standard operators that ONNX Runtime fuses again.
+
+    It fires for a target that is older than opset 20, which brought Gelu, or that has no kernel for the type.
+    """
     (given,) = inputs(node, 1)
     x = op.cast(given, ir.DataType.FLOAT) if need_dtype(given) == ir.DataType.BFLOAT16 else given
     match options(node, approximate="none").approximate:
@@ -28,7 +31,10 @@ def decompose_gelu(op: Builder, node: ir.Node) -> ir.Value:
 
 @rewrites("Log1p", opset=29)
 def log1p_by_log(op: Builder, node: ir.Node) -> ir.Value:
-    """Write Log1p with Log, corrected for the rounding of `1 + x` so that small inputs keep their precision."""
+    """Write Log1p with Log, corrected for the rounding of `1 + x` so that small inputs keep their precision.
+
+    It fires for a target that has no kernel for Log1p. The plain `Log(1 + x)` would lose every digit of a tiny input.
+    """
     (given,) = inputs(node, 1)
     x = op.cast(given, working_type(given))
     successor = op.Add(x, 1.0)
@@ -38,7 +44,10 @@ def log1p_by_log(op: Builder, node: ir.Node) -> ir.Value:
 
 @rewrites("Expm1", opset=29)
 def expm1_by_exp(op: Builder, node: ir.Node) -> ir.Value:
-    """Write Expm1 with Exp, corrected for the rounding of `exp(x)` so that small inputs keep their precision."""
+    """Write Expm1 with Exp, corrected for the rounding of `exp(x)` so that small inputs keep their precision.
+
+    It fires for a target that has no kernel for Expm1. The plain `Exp(x) - 1` would lose every digit of a tiny input.
+    """
     (given,) = inputs(node, 1)
     x = op.cast(given, working_type(given))
     power = op.Exp(x)

@@ -34,7 +34,11 @@ def decompose_layer_norm(op: Builder, node: ir.Node) -> Outputs:
 
 @rewrites("RMSNormalization", opset=23)
 def decompose_rms_norm(op: Builder, node: ir.Node) -> Outputs:
-    """Write RMSNormalization as the standard operators that ONNX Runtime fuses again."""
+    """Write RMSNormalization as the standard operators that ONNX Runtime fuses again.
+
+    It fires for a target that is older than opset 23, which brought the operator, and for a scale that the kernel
+    cannot broadcast.
+    """
     x, scale = inputs(node, 2)
     given = options(node, axis=-1, epsilon=1e-5, stash_type=1)
     wide = op.cast(x, working_type(x))

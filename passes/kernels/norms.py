@@ -26,7 +26,10 @@ def _norm(x: Term, axes: list[int], p: int) -> Term:
 
 @rewrites("GlobalLpPool", opset=22)
 def global_lp_pool_by_sum(op: Builder, node: ir.Node) -> ir.Value:
-    """Write GlobalLpPool as the root of a sum of powers."""
+    """Write GlobalLpPool as the root of a sum of powers.
+
+    CUDA has no kernel for it, so the whole feature map would be copied to the CPU.
+    """
     (x,) = operands(op, node, 1)
     if x.rank < 3:
         raise Unsupported("its input has no spatial axis")
@@ -35,7 +38,10 @@ def global_lp_pool_by_sum(op: Builder, node: ir.Node) -> ir.Value:
 
 @rewrites("LpNormalization", opset=22)
 def lp_normalization_by_sum(op: Builder, node: ir.Node) -> ir.Value:
-    """Write LpNormalization as a division by the norm. A vector of zeros stays zero."""
+    """Write LpNormalization as a division by the norm. A vector of zeros stays zero.
+
+    Only recent releases have it on CUDA. In the others it runs on the CPU, between two copies.
+    """
     (x,) = operands(op, node, 1)
     given = options(node, axis=-1, p=2)
     wide: Term = x.widened()
@@ -45,7 +51,10 @@ def lp_normalization_by_sum(op: Builder, node: ir.Node) -> ir.Value:
 
 @rewrites("LRN", opset=18)
 def lrn_by_slices(op: Builder, node: ir.Node) -> ir.Value:
-    """Write LRN with a sum over shifted slices of the channels."""
+    """Write LRN with a sum over shifted slices of the channels.
+
+    ONNX Runtime's LRN takes only 4-D input and an odd size, where the standard allows any.
+    """
     (x,) = operands(op, node, 1)
     given = options(node, alpha=1e-4, beta=0.75, bias=1.0, size=1)
     wide: Term = x.widened()
@@ -57,7 +66,11 @@ def lrn_by_slices(op: Builder, node: ir.Node) -> ir.Value:
 
 @rewrites("BatchNormalization", opset=18)
 def batch_statistics_by_mean(op: Builder, node: ir.Node) -> Iterator[Outputs]:
-    """Work out the statistics of a BatchNormalization in training mode with ReduceMean."""
+    """Work out the statistics of a BatchNormalization in training mode with ReduceMean.
+
+    It fires on a model that was exported in training mode, which CUDA's kernel refuses. The model goes on using the
+    batch's own statistics.
+    """
     given = options(node, epsilon=1e-5, momentum=0.9, training_mode=0)
     if not given.training_mode:
         return

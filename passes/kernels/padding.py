@@ -11,7 +11,11 @@ from onnxfix.rewrite import Unsupported, rewrites
 
 @rewrites("Pad", opset=19)
 def pad_by_gather(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
-    """Write Pad as a Gather along each padded axis, or, for a constant fill, as a Pad and then a crop."""
+    """Write Pad as a Gather along each padded axis, or, for a constant fill, as a Pad and then a crop.
+
+    It fires where the target lacks the mode or the type, and on amounts that the kernel refuses or gets wrong: a
+    reflection or a wrap that goes round more than once, or a crop that is larger than the axis.
+    """
     mode = options(node, mode="constant").mode
     x, pads, fill, axes = operands(op, node, 4)
     if mode == "constant":

@@ -21,7 +21,11 @@ def _read_pool(op: Builder, node: ir.Node) -> tuple[Term, list[WindowAxis]]:
 
 @rewrites("MaxPool")
 def explicit_max_pool(op: Builder, node: ir.Node) -> Iterator[Outputs]:
-    """Spell out the padding that MaxPool's `auto_pad` or `ceil_mode` stands for, if need be as a Pad."""
+    """Spell out the padding that MaxPool's `auto_pad` or `ceil_mode` stands for, if need be as a Pad.
+
+    ONNX Runtime works out these paddings wrongly in several cases, such as SAME with dilations, and refuses one as
+    large as the kernel. Stated amounts leave it nothing to work out.
+    """
     x, axes = _read_pool(op, node)
     pads = floor_pads(stated_pads(x, axes), axes)
     if all(isinstance(pad, int) and pad < axis.kernel for pad, axis in zip(flat(pads), axes * 2, strict=True)):
@@ -65,7 +69,11 @@ def _over_counted_taps(means: Term, x: Term, pads: Pads, counted: Pads, axes: Se
 
 @rewrites("LpPool")
 def lp_pool_by_average(op: Builder, node: ir.Node) -> ir.Value:
-    """Write LpPool as the root of a window's sum of powers."""
+    """Write LpPool as the root of a window's sum of powers.
+
+    CUDA has no LpPool, but it has the AveragePool that sums a window. It also fires on the paddings that ONNX Runtime
+    works out wrongly.
+    """
     x, axes = _read_pool(op, node)
     p = attribute(node, "p", 2)
     means = window_means(power(x.widened(), p), floor_pads(stated_pads(x, axes), axes), axes)
@@ -74,7 +82,10 @@ def lp_pool_by_average(op: Builder, node: ir.Node) -> ir.Value:
 
 @rewrites("MaxUnpool", opset=22)
 def unpool_by_scatter(op: Builder, node: ir.Node) -> ir.Value:
-    """Write MaxUnpool as a scatter into zeros."""
+    """Write MaxUnpool as a scatter into zeros.
+
+    CUDA has no MaxUnpool, so a decoder such as SegNet's would go through the CPU at every stage.
+    """
     x, indices, output_shape = operands(op, node, 3)
     axes = need_window(node)
     sizes: list[Size] = [x.size(0), x.size(1)]

@@ -17,7 +17,11 @@ _MOST_FACTORS = 16
 
 @rewrites("ReduceProd", opset=17)
 def multiply_out(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
-    """Multiply the few slices of a short axis one by one, as in the product of a shape, which is exact for integers."""
+    """Multiply the few slices of a short axis one by one, as in the product of a shape, which is exact for integers.
+
+    It fires where the target has no ReduceProd for an integer type, as CUDA has none for int64. Going through floats
+    would round a large product.
+    """
     (x,), given = inputs(node, 1), options(node, axes=None, keepdims=1)
     axes, shape = given.axes or list(range(len(dims(x) or ()))), dims(x) or ()
     sizes = [shape[axis] for axis in axes] if shape else [None]

@@ -10,7 +10,10 @@ _BATCH_FIRST_INPUTS = (0, 5, 6)  # X, initial_h, initial_c
 
 @rewrites("RNN", "GRU", "LSTM", opset=22)
 def sequence_first_recurrence(op: Builder, node: ir.Node) -> Outputs:
-    """Run a recurrent layer with `layout=0`, between Transposes, and with its `hidden_size` stated."""
+    """Run a recurrent layer with `layout=0`, between Transposes, and with its `hidden_size` stated.
+
+    No provider takes `layout=1` or infers the hidden size, although the standard allows both.
+    """
     hidden_size = attribute(node, "hidden_size") or need_dim(node.inputs[2], -1, "recurrence weights")
     if not attribute(node, "layout"):
         if "hidden_size" in node.attributes:

@@ -8,7 +8,11 @@ from onnxfix.rewrite import Unsupported, rewrites
 
 @rewrites("BitCast", opset=26)
 def bitcast_by_cast(op: Builder, node: ir.Node) -> ir.Value:
-    """Write a BitCast between integer types as a Cast, which keeps the bits; reinterpret a constant in advance."""
+    """Write a BitCast between integer types as a Cast, which keeps the bits; reinterpret a constant in advance.
+
+    Only the CPU provider of recent releases has BitCast. Between a float and an integer that are known only at run
+    time, there is no repair.
+    """
     (x,) = inputs(node, 1)
     source, result = need_dtype(x), ir.DataType(attribute(node, "to"))
     if source.bitwidth != result.bitwidth:

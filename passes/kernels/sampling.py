@@ -20,7 +20,11 @@ _MOST_TAPS = 16  # each is a Gather of the output's size
 
 @rewrites("GridSample", opset=16)
 def contrib_grid_sample(op: Builder, node: ir.Node) -> ir.Value:
-    """Use ONNX Runtime's own GridSample, which equals opset 16's and is on CUDA in every release."""
+    """Use ONNX Runtime's own GridSample, which equals opset 16's and is on CUDA in every release.
+
+    It fires where CUDA has no kernel for the standard operator, which would then run on the CPU. It keeps one kernel
+    where the standard form takes a Gather for each neighbour.
+    """
     x, grid = inputs(node, 2)
     if rank(x) not in (None, 4):
         raise Unsupported("ONNX Runtime's own GridSample takes only 4-D input")

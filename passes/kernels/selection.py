@@ -20,7 +20,11 @@ def note_nan_order(op: Builder, x: ir.Value) -> None:
 
 @rewrites("ArgMax", "ArgMin", opset=18)
 def find_extreme(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
-    """Find the last of equal extremes along the reversed axis, and use TopK where ArgMax or ArgMin has no kernel."""
+    """Find the last of equal extremes along the reversed axis, and use TopK where ArgMax or ArgMin has no kernel.
+
+    CUDA leaves a node with `select_last_index` to the CPU, as it does one of a type or an opset that it has no kernel
+    for.
+    """
     (x,) = operands(op, node, 1)
     given = options(node, axis=0, keepdims=1, select_last_index=0)
 
@@ -45,7 +49,10 @@ def find_extreme(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
 
 @rewrites("Hardmax", opset=18)
 def hardmax_by_arg_max(op: Builder, node: ir.Node) -> ir.Value:
-    """Write Hardmax as a comparison of each position with ArgMax."""
+    """Write Hardmax as a comparison of each position with ArgMax.
+
+    CUDA has no Hardmax, so it would run on the CPU. ArgMax picks the first of equal values, as Hardmax does.
+    """
     (x,) = operands(op, node, 1)
     axis = options(node, axis=-1).axis
     length = x.size(axis)
@@ -60,7 +67,11 @@ def hardmax_by_arg_max(op: Builder, node: ir.Node) -> ir.Value:
 
 @rewrites("OneHot", opset=28)
 def one_hot_by_comparison(op: Builder, node: ir.Node) -> ir.Value:
-    """Write OneHot as a comparison of each position with the index."""
+    """Write OneHot as a comparison of each position with the index.
+
+    ONNX Runtime has OneHot only for a few combinations of the types of indices, depth and values. A comparison serves
+    them all.
+    """
     indices, depth, values = operands(op, node, 3)
     rank, classes = indices.rank + 1, depth.element(0)
     axis = check_axis(options(node, axis=-1).axis, rank)
@@ -71,7 +82,11 @@ def one_hot_by_comparison(op: Builder, node: ir.Node) -> ir.Value:
 
 @rewrites("Trilu", opset=18)
 def trilu_by_mask(op: Builder, node: ir.Node) -> ir.Value:
-    """Write Trilu as a Where on the distance from the diagonal."""
+    """Write Trilu as a Where on the distance from the diagonal.
+
+    It fires where the target has no Trilu for the type, or its opset is older than the operator. Exporters write it for
+    causal masks.
+    """
     x, diagonal = operands(op, node, 2)
     if x.dtype == ir.DataType.STRING:
         raise Unsupported("strings have no zero to fill in")
@@ -83,6 +98,10 @@ def trilu_by_mask(op: Builder, node: ir.Node) -> ir.Value:
 
 @rewrites("ReverseSequence", opset=18)
 def reverse_at_least_one(op: Builder, node: ir.Node) -> ir.Value:
-    """Give ReverseSequence a length of 1 in place of 0. Both mean that nothing moves."""
+    """Give ReverseSequence a length of 1 in place of 0. Both mean that nothing moves.
+
+    The CPU kernel of some releases loses a sequence whose length is 0. It fires if such a length is a constant, or if
+    the caller passes the lengths.
+    """
     x, lengths = operands(op, node, 2)
     return op.like(node, [x.value, at_least(lengths, 1).value])[0]

@@ -9,7 +9,11 @@ from onnxfix.rewrite import Unsupported, rewrites
 
 @rewrites("com.microsoft::DynamicQuantizeMatMul", "com.microsoft::MatMulIntegerToFloat", opset=13)
 def unfuse_integer_matmul(op: Builder, node: ir.Node) -> ir.Value:
-    """Write it as the MatMulInteger, Cast and Mul that ONNX Runtime fused, and fuses again."""
+    """Write it as the MatMulInteger, Cast and Mul that ONNX Runtime fused, and fuses again.
+
+    Only the CPU provider has these fusions. Their parts are standard operators, which other runtimes read and which can
+    be rewritten further for CUDA.
+    """
     if node.op_type == "DynamicQuantizeMatMul":
         x, b, b_scale, b_zero, bias = inputs(node, 5)
         a, a_scale, a_zero = op.emit("DynamicQuantizeLinear", [x], outputs=3)
@@ -24,7 +28,11 @@ def unfuse_integer_matmul(op: Builder, node: ir.Node) -> ir.Value:
 
 @rewrites("com.microsoft::DynamicQuantizeLSTM", opset=14)
 def dequantize_lstm(op: Builder, node: ir.Node) -> Outputs:
-    """Use a float LSTM. The file keeps its 8-bit weights; ONNX Runtime expands them when it loads the model."""
+    """Use a float LSTM. The file keeps its 8-bit weights; ONNX Runtime expands them when it loads the model.
+
+    Only the CPU provider has the quantized LSTM. The float one does not round its input and hidden state, so this needs
+    `--allow-lossy`.
+    """
     x, w, r, *others, w_scale, w_zero, r_scale, r_zero = inputs(node, 12)
     op.lossy("it no longer quantizes the LSTM's input and hidden state")
 
@@ -40,7 +48,11 @@ def dequantize_lstm(op: Builder, node: ir.Node) -> Outputs:
 
 @rewrites("com.microsoft::QAttention", opset=13)
 def dequantize_attention(op: Builder, node: ir.Node) -> Outputs:
-    """Use the float Attention on the dequantized input and weights."""
+    """Use the float Attention on the dequantized input and weights.
+
+    It fires where the target has no QAttention for these types. Float kernels round otherwise than integer ones, so
+    this needs `--allow-lossy`.
+    """
     x, weight, bias, x_scale, weight_scale, mask, x_zero, weight_zero, past = inputs(node, 9)
     if attribute(node, "do_rotary") or attribute(node, "past_present_share_buffer"):
         raise Unsupported("its kernels ignore do_rotary and past_present_share_buffer, which Attention does not")
@@ -55,7 +67,10 @@ def dequantize_attention(op: Builder, node: ir.Node) -> Outputs:
 
 @rewrites("com.microsoft::QEmbedLayerNormalization", opset=13)
 def dequantize_embeddings(op: Builder, node: ir.Node) -> Outputs:
-    """Use the float EmbedLayerNormalization. The file keeps its 8-bit tables; ONNX Runtime expands them at load."""
+    """Use the float EmbedLayerNormalization. The file keeps its 8-bit tables; ONNX Runtime expands them at load.
+
+    Only the CPU provider has the quantized operator, while CUDA has the float one, which can also be undone further.
+    """
     ids, segment_ids, *rest = inputs(node, 18)
     codes, mask, scales, zero_points = rest[:5], rest[5], rest[6:11], rest[11:]
     tables = [

@@ -118,7 +118,11 @@ def _per_row(op: Builder, parameter: ir.Value) -> ir.Value:
 
 @rewrites("QLinearMatMul", "QLinearConv", opset=21)
 def dequantize_integer_layer(op: Builder, node: ir.Node) -> ir.Value:
-    """Run it in float32, between DequantizeLinear and QuantizeLinear. The weights stay quantized."""
+    """Run it in float32, between DequantizeLinear and QuantizeLinear. The weights stay quantized.
+
+    CUDA has neither operator, so every such layer would run on the CPU. Float sums can round a result to the
+    neighbouring code, so this needs `--allow-lossy`.
+    """
     x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, bias = _with_float_scales(op, node)
     is_conv = node.op_type == "QLinearConv"
     if not all(map(is_single, (x_scale, x_zero, y_scale))) or rank(w_scale) not in (0, 1):

@@ -28,7 +28,11 @@ Formula = Callable[[ir.Value, ir.Value, ir.Value | None], ir.Value]
 
 @rewrites("com.microsoft::QuantizeLinear", "com.microsoft::DequantizeLinear", opset=21)
 def standard_quantizer(op: Builder, node: ir.Node) -> ir.Value:
-    """Use ONNX's operator of the same name, which has since gained the 16-bit and 4-bit types."""
+    """Use ONNX's operator of the same name, which has since gained the 16-bit and 4-bit types.
+
+    Quantization tools wrote ONNX Runtime's own operators for those types. It fires where the target has no kernel for
+    them, or reads only standard ONNX.
+    """
     return op.emit(node.op_type, node.inputs, vars(options(node, axis=None)))[0]
 
 
@@ -63,7 +67,11 @@ def dequantized(
 
 @rewrites("QuantizeLinear", opset=23)
 def quantize_by_arithmetic(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
-    """Quantize in float32, or write QuantizeLinear as `clip(round(x / scale) + zero_point)` and a Cast."""
+    """Quantize in float32, or write QuantizeLinear as `clip(round(x / scale) + zero_point)` and a Cast.
+
+    It fires where the target lacks the type or the blocks, and where its kernel is wrong, as when the CPU truncates
+    float16 instead of rounding it.
+    """
     x, scale, zero_point = inputs(node, 3)
     given = options(node, axis=1, block_size=0, output_dtype=0, precision=0, saturate=1)
     dtype = need_dtype(node.outputs[0], "output")

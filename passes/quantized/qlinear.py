@@ -15,7 +15,11 @@ def _contrib(op_types: str) -> list[str]:
 
 @rewrites(*_contrib("QLinearAdd QLinearMul QLinearSigmoid QLinearLeakyRelu QLinearWhere QLinearConcat"), opset=13)
 def unfuse_quantized_elementwise(op: Builder, node: ir.Node) -> ir.Value:
-    """Write it as the float operator between DequantizeLinear and QuantizeLinear, which ONNX Runtime fuses again."""
+    """Write it as the float operator between DequantizeLinear and QuantizeLinear, which ONNX Runtime fuses again.
+
+    Only the CPU provider has the QLinear operators, so CUDA would leave each of them there, and other runtimes do not
+    know them.
+    """
     name = node.op_type.removeprefix("QLinear")
     condition = []
     if name == "Concat":
@@ -34,7 +38,10 @@ def unfuse_quantized_elementwise(op: Builder, node: ir.Node) -> ir.Value:
 
 @rewrites(*_contrib("QLinearAveragePool QLinearGlobalAveragePool QLinearReduceMean QLinearSoftmax"), opset=13)
 def unfuse_quantized_reduction(op: Builder, node: ir.Node) -> ir.Value:
-    """Write it as the float operator between DequantizeLinear and QuantizeLinear, with the channels first."""
+    """Write it as the float operator between DequantizeLinear and QuantizeLinear, with the channels first.
+
+    At most the CPU provider has these operators, so CUDA would leave them there, and other runtimes do not know them.
+    """
     x, x_scale, x_zero, y_scale, y_zero = inputs(node, 5)
 
     def compute(codes: ir.Value) -> ir.Value:
@@ -60,7 +67,11 @@ def _reduced(op: Builder, node: ir.Node, x: ir.Value) -> ir.Value:
 
 @rewrites("com.microsoft::QLinearConv", "com.microsoft::NhwcMaxPool", opset=13)
 def quantized_channels_first(op: Builder, node: ir.Node) -> ir.Value:
-    """Use ONNX's own QLinearConv or MaxPool, between Transposes where the channels come last."""
+    """Use ONNX's own QLinearConv or MaxPool, between Transposes where the channels come last.
+
+    A CPU session moves quantized convolutions to channels-last, and a model that it saves keeps them so. No other
+    provider has those kernels.
+    """
     x, *parameters = inputs(node, 9)
     name = node.op_type.removeprefix("Nhwc")
 

@@ -6,7 +6,11 @@ from onnxfix.rewrite import Context, tidies
 
 @tidies
 def cancel_transposes(context: Context) -> None:
-    """Remove a Transpose that undoes the one before it, where a rewrite wrote either."""
+    """Remove a Transpose that undoes the one before it, where a rewrite wrote either.
+
+    Neighbouring channels-last nodes are each rewritten between Transposes of their own, and every pair that stayed
+    would move a whole tensor twice.
+    """
     for node in list(all_nodes(context.model.graph)):
         first = node.inputs[0].producer() if op_name(node) == "Transpose" and node.inputs and node.inputs[0] else None
         if first is None or op_name(first) != "Transpose" or not (origin(first) or origin(node)):

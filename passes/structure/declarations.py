@@ -89,7 +89,11 @@ def drop_outer_declarations(context: Context) -> Iterator[Defect]:
 
 @tidies
 def forget_example_sizes(context: Context) -> None:
-    """Drop the declared sizes that depend on the data, if a rewrite asks for one: ONNX Runtime would believe them."""
+    """Drop the declared sizes that depend on the data, if a rewrite asks for one: ONNX Runtime would believe them.
+
+    An exporter declares the sizes that its example input gave. The optimizer would fold a Shape of such a value into
+    that constant, which is wrong for other data.
+    """
     graph = context.model.graph
     if any(origin(node) and doubts.asks_for_size(node, doubts.UNSTEADY) for node in all_nodes(graph)):
         outputs = set(graph.outputs)

@@ -74,7 +74,10 @@ def freeze_initializers(context: Context) -> Iterator[Defect]:
 
 @repairs
 def match_input_defaults(context: Context) -> Iterator[Defect]:
-    """Make an input and the initializer of the same name agree. An input without any type cannot be repaired."""
+    """Make an input and the initializer of the same name agree. An input without any type cannot be repaired.
+
+    Such an initializer is the input's default value, and ONNX Runtime refuses a model in which the two disagree.
+    """
     for value in context.model.graph.inputs:
         name, default = value.name or "", value.const_value
         if default is None:
@@ -98,7 +101,11 @@ def match_input_defaults(context: Context) -> Iterator[Defect]:
 
 @repairs
 def complete_header(context: Context) -> Iterator[Defect]:
-    """Fill in what the format requires: an IR version, a name for each graph, and in IR 3 the list of initializers."""
+    """Fill in what the format requires: an IR version, a name for each graph, and in IR 3 the list of initializers.
+
+    Graphs that are built by hand often lack these, and the loader or the checker then refuses the whole model. No
+    number changes.
+    """
     model = context.model
     if model.ir_version < _FIRST_IR_WITH_IMPORTS:
         problem = Problem("ir-version", "the IR version is missing or too old", error="Missing model IR version")

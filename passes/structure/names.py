@@ -96,7 +96,11 @@ def rename_shadowing_values(context: Context) -> Iterator[Defect]:
 
 @tidies
 def separate_scopes(context: Context) -> None:
-    """Rename what a subgraph names like an outer value, since a rewrite may have made it read or follow that value."""
+    """Rename what a subgraph names like an outer value, since a rewrite may have made it read or follow that value.
+
+    ONNX allows no name in a subgraph that is visible from outside it, and a name that was harmless before a rewrite may
+    now hide another.
+    """
     for nested in nested_graphs(context.model):
         for value in own_values(nested.graph):
             if nested.anywhere.get(value.name, value) is not value:

@@ -67,7 +67,11 @@ def align_channel_parameters(context: Context) -> Iterator[Defect]:
 
 @repairs
 def name_impossible_shapes(context: Context) -> Iterator[Defect]:
-    """Name each node whose inputs do not fit it. Only the model's author knows which shape is the wrong one."""
+    """Name each node whose inputs do not fit it. Only the model's author knows which shape is the wrong one.
+
+    It fires where the shapes that are known already make a node fail, at load or in every run, so that such a model is
+    not called ok.
+    """
     graph = context.model.graph
     errors = {
         node: error

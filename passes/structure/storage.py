@@ -25,7 +25,11 @@ _SHAPE_INPUTS_FROM = dict.fromkeys(
 
 @repairs
 def rewrite_storage(context: Context) -> Iterator[Defect]:
-    """Write the weights to a data file beside the model."""
+    """Write the weights to a data file beside the model.
+
+    It fires when the weights are stored in a way that onnxfix can read and the target cannot. Writing them anew is the
+    whole repair.
+    """
     for fault in context.model.meta.get(marks.FILE_FAULTS, ()):
         tolerant = ORT - runtimes(first=fault.first, last=fault.last)
         yield Defect(Problem("storage", fault.message, runtimes=EVERYWHERE - tolerant), fault.where, mend=written_anew)

@@ -92,7 +92,11 @@ def sort_nodes(context: Context) -> Iterator[Defect]:
 
 @repairs
 def name_missing_values(context: Context) -> Iterator[Defect]:
-    """Name each value that is read or returned but never defined. Only the model's author knows what it was."""
+    """Name each value that is read or returned but never defined. Only the model's author knows what it was.
+
+    This is what an edit leaves when it deletes or renames a node and forgets its readers. The runtime stops at the
+    first such value; the report lists them all.
+    """
     functions = context.model.functions
     for graph in model_graphs(context.model):
         for node in graph:
@@ -110,7 +114,10 @@ def name_missing_values(context: Context) -> Iterator[Defect]:
 
 @repairs
 def drop_broken_unused_functions(context: Context) -> Iterator[Defect]:
-    """Remove a function that nothing calls and that holds an invalid node. It can keep the model from loading."""
+    """Remove a function that nothing calls and that holds an invalid node. It can keep the model from loading.
+
+    A local function is part of the model even if nothing calls it, so removing it changes no result.
+    """
     model = context.model
     called = {node.op_identifier() for graph in model_graphs(model) for node in graph} if model.functions else set()
     for identifier, function in list(model.functions.items()):
