@@ -77,6 +77,21 @@ def readers(node: ir.Node) -> list[ir.Node]:
     return found
 
 
+def feeds(node: ir.Node, value: ir.Value | None) -> bool:
+    """Whether a value is the node's result, or the one that a draft is to replace by it."""
+    return value in _successions(node)
+
+
+def is_returned(node: ir.Node) -> bool:
+    return any(value.is_graph_output() for value in _successions(node))
+
+
+def home(node: ir.Node) -> ir.Graph | None:
+    """The graph that a node is in, or that a draft's last node is meant for."""
+    owners = (value.producer() for value in _successions(node))
+    return next((owner.graph for owner in owners if owner is not None and owner.graph is not None), None)
+
+
 def reachable(node: ir.Node, neighbours: Neighbours, through: Callable[[ir.Node], bool]) -> Iterator[ir.Node]:
     """The nodes that a walk meets, which goes on only `through` some."""
     seen, pending = {node}, [node]

@@ -9,6 +9,8 @@ from onnxfix.graph.windows import window_axes
 
 UNSTEADY = "onnxfix.unsteady"  # on a value whose sizes may differ from the declared ones in a model that runs
 MISINFERRED = "onnxfix.misinferred"  # on one for which ONNX Runtime infers a size that its kernels do not give
+SELECTED = "onnxfix.selected"  # on one that has no elements when a selection by the data finds none
+_SELECTING = ("Compress", "NonMaxSuppression", "NonZero")
 _SIZED_BY_DATA = frozenset("Compress Loop NonMaxSuppression NonZero SequenceAt Unique".split())
 _POOLS = ("AveragePool", "LpPool", "MaxPool")
 
@@ -20,6 +22,13 @@ def is_sized_by_data(node: ir.Node) -> bool:
     if node.op_type == "TopK" and len(node.inputs) > 1 and constant(node.inputs[1]) is None:
         return True
     return reads(node, UNSTEADY)
+
+
+def is_selected(node: ir.Node) -> bool:
+    """A scatter of a selection has the size of the whole again."""
+    if node.op_type.startswith("Scatter"):
+        return node.inputs[0] is not None and SELECTED in node.inputs[0].meta
+    return node.op_type in _SELECTING or reads(node, SELECTED)
 
 
 def reads(node: ir.Node, mark: str) -> bool:

@@ -143,8 +143,11 @@ class _Walk:
             if is_unsteady:
                 value.meta[doubts.UNSTEADY] = True
             # Once all its sizes are known again, as behind a Reshape or a global pool, the doubt has ended.
-            if is_misinferred and not all(isinstance(size, int) for size in (shape if shape is not None else [None])):
+            is_open = not all(isinstance(size, int) for size in (shape if shape is not None else [None]))
+            if is_misinferred and is_open:
                 value.meta[doubts.MISINFERRED] = True
+            if is_unsteady and is_open and doubts.is_selected(node):
+                value.meta[doubts.SELECTED] = True
             self._annotate(value, Annotation(kind, shape))
         if node.outputs and node.inputs:
             known = arithmetic.evaluate(node) if self.evaluates else None

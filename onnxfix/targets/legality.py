@@ -60,7 +60,7 @@ def _problems(
     quirks = [seen for quirk in candidates if (seen := quirk.problem(node))] if not malformation(node) else []
     found += [problem for problem in quirks if problem.effect == Effect.STRANDED]
     on_cpu = _stranded_on(found)
-    if (on_cpu or quirks) and folding.is_folded(node):
+    if (on_cpu or quirks) and not depth and folding.is_folded(node):  # a body is inlined after constants are folded
         folds = folding.folding_runtimes(signature)
         found = [p.within(EVERYWHERE - folds) if _is_about_placement(p) else p for p in found]
         on_cpu |= folds

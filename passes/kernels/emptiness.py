@@ -54,6 +54,11 @@ def _reduced_shape(x: Term, axes: Term | None, keepdims: bool) -> object:
     return is_kept.Where(x.Shape(), const(x.op, 1)) if keepdims else x.Shape().Compress(is_kept)
 
 
+def neutral_element(reduction: str, dtype: ir.DataType) -> float:
+    """The element that leaves a reduction's result as it is."""
+    return 0 if reduction == "ReduceLogSum" else _representable(_REDUCTIONS[reduction][1], dtype)
+
+
 def _representable(number: float, dtype: ir.DataType) -> float:
     if math.isfinite(number) or dtype.is_floating_point():
         return number

@@ -27,3 +27,8 @@ def differ(left: int | None, right: int | None) -> bool:
 def is_broadcast(size: int | None, against: int | None) -> bool:
     """Whether a size of 1 meets one that can be larger."""
     return size == 1 and against != 1
+
+
+def is_one_number(value: ir.Value | None) -> bool:
+    shape = dims(value)
+    return shape is not None and all(size == 1 for size in shape)

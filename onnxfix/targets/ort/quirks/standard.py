@@ -58,7 +58,8 @@ def _broadcasts_weights(norm: ir.Node) -> bool:
     normalized = shape[attribute(norm, "axis", -1) :] if shape else (None,) * -attribute(norm, "axis", -1)
     for weight in filter(None, map(dims, norm.inputs[1:])) if normalized else ():
         pairs = itertools.zip_longest(reversed(weight), reversed(normalized), fillvalue=1)
-        if any(ours != theirs and (theirs == 1 or (ours == 1 and isinstance(theirs, int))) for ours, theirs in pairs):
+        is_known = len(normalized) > 1 or isinstance(normalized[0], int)  # one dynamic axis is as long as its weight
+        if any(ours != theirs and (theirs == 1 or (ours == 1 and is_known)) for ours, theirs in pairs):
             return True
     return False
 

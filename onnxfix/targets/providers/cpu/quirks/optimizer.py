@@ -22,7 +22,7 @@ def _is_float64(match: Match) -> bool:
     return isinstance(value.type, ir.TensorType) and value.dtype == ir.DataType.DOUBLE
 
 
-def _gates_its_input(match: Match) -> bool:
+def gates_its_input(match: Match) -> bool:
     """`x * Sigmoid(x)` or `x * Sigmoid(alpha * x)`."""
     sigmoid, product = match.nodes
     scalings = [node for node in producers(sigmoid) if node.op_type == "Mul"]
@@ -87,7 +87,7 @@ QUIRKS = [
         "the optimizer fuses float64 nodes into QuickGelu, which takes only float32",
         Effect.FAILS,
         runtimes("cpu", last="1.30"),
-        lambda match: _is_float64(match) and _gates_its_input(match),
+        lambda match: _is_float64(match) and gates_its_input(match),
         "Failed to find kernel for",
         example=Example(13, "(double[3] x) => (y) { gate = Sigmoid(x) y = Mul(x, gate) }"),
     ),

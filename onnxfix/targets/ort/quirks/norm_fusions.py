@@ -1,0 +1,139 @@
+"""Normalizations that the optimizer takes for other ones than they are."""
+
+from collections.abc import Callable
+
+import onnx_ir as ir
+
+from onnxfix.graph import attribute, constant, dims, rank, wants
+from onnxfix.graph.chains import Match, producers
+from onnxfix.targets.example import Example
+from onnxfix.targets.ort.quirks.operands import is_one_number
+from onnxfix.targets.problems import ORT, Effect, Runtime, runtimes
+from onnxfix.targets.quirk import FusionQuirk
+
+# The search starts at the variance, which is the smallest tensor to copy.
+_SPELLED_OUT = "Pow ReduceMean Add [Sqrt] Div Cast? Mul"
+_NOWHERE = frozenset[Runtime]()
+
+
+def _centring(match: Match) -> tuple[ir.Node, ir.Node] | None:
+    """The ReduceMean and the Sub before the square, if the mean is taken out."""
+    nearest = producers(match["Pow"])
+    nearest += [source for node in nearest if node.op_type == "Cast" for source in producers(node)]
+    differences = (node for node in nearest if node.op_type == "Sub")
+    return next(((mean, sub) for sub in differences for mean in producers(sub) if mean.op_type == "ReduceMean"), None)
+
+
+def _drops_an_axis(match: Match) -> bool:
+    means = (match["ReduceMean"], *(_centring(match) or ())[:1])
+    return any(not attribute(mean, "keepdims", 1) and rank(mean.outputs[0]) != 0 for mean in means)
+
+
+def _is_no_square(match: Match) -> frozenset[Runtime]:
+    exponent = constant(match["Pow"].inputs[1])
+    if exponent is None or (exponent == 2).all():
+        return _NOWHERE
+    return ORT if _centring(match) else runtimes(last="1.27")
+
+
+def _subtracts_from_the_mean(match: Match) -> bool:
+    centring = _centring(match)
+    return centring is not None and centring[1].inputs[0] is centring[0].outputs[0]
+
+
+def _has_many_epsilons(match: Match) -> bool:
+    return any((known := constant(value)) is not None and known.size > 1 for value in match["Add"].inputs)
+
+
+def _has_one_gain(match: Match) -> bool:
+    width = (dims(match["Pow"].inputs[0]) or (None,))[-1]
+    return width != 1 and any(rank(value) == 1 and is_one_number(value) for value in match["Mul"].inputs)
+
+
+def _is_skip(when: Callable[[ir.Node], object]) -> Callable[[Match], object]:
+    return lambda match: all(rank(value) == 3 for value in match[0].inputs) and when(match[1])
+
+
+def _layer_norm(
+    *, keepdims: int = 1, centred: str = "x, m", power: float = 2.0, epsilon: float | list[float] = 0.1, width: int = 4
+) -> Example:
+    mean = f"ReduceMean<axes = [-1], keepdims = {keepdims}>"
+    shape = "" if isinstance(epsilon, float) else "[4]"
+    return Example(
+        17,
+        f"""(float[4, 4, 4] x) => (y) <float[{width}] gain, float[4] shift, float{shape} epsilon> {{
+            m = {mean}(x) c = Sub({centred}) p = Pow(c, power) v = {mean}(p) e = Add(v, epsilon)
+            s = Sqrt(e) u = Div(c, s) g = Mul(u, gain) y = Add(g, shift)
+        }}""",
+        power=power,
+        epsilon=epsilon,
+    )
+
+
+QUIRKS = [
+    FusionQuirk(
+        _SPELLED_OUT,
+        "the optimizer fuses a normalization without regard to keepdims",
+        Effect.WRONG,
+        ORT,
+        _drops_an_axis,
+        example=_layer_norm(keepdims=0),
+    ),
+    FusionQuirk(
+        _SPELLED_OUT,
+        "the optimizer fuses a normalization as if its power were a square",
+        Effect.WRONG,
+        ORT,
+        _is_no_square,
+        example=_layer_norm(power=4.0),
+    ),
+    FusionQuirk(
+        _SPELLED_OUT,
+        "the optimizer fuses a normalization that subtracts its input from the mean, and loses the sign",
+        Effect.WRONG,
+        ORT,
+        _subtracts_from_the_mean,
+        example=_layer_norm(centred="m, x"),
+    ),
+    FusionQuirk(
+        _SPELLED_OUT,
+        "the optimizer fuses a normalization with only the first of its epsilons",
+        Effect.WRONG,
+        runtimes(last="1.31"),
+        _has_many_epsilons,
+        example=_layer_norm(epsilon=[0.1, 1, 2, 3]),
+    ),
+    FusionQuirk(
+        _SPELLED_OUT,
+        "the optimizer fuses a normalization into a kernel that cannot broadcast its gain",
+        Effect.FAILS,
+        runtimes(last="1.23"),
+        _has_one_gain,
+        example=_layer_norm(width=1),
+    ),
+    FusionQuirk(
+        "Add LayerNormalization",
+        "the optimizer fuses an Add into SkipLayerNormalization, which takes only vectors as its gain and bias",
+        Effect.FAILS,
+        runtimes(last="1.23"),
+        _is_skip(lambda norm: any((rank(value) or 1) > 1 for value in norm.inputs[1:])),
+        "is expected to have 1 dimension, got",
+        example=Example(
+            17,
+            "(float[1, 3, 8] x, float[1, 3, 8] z) => (y) <float[1, 1, 8] g, float[1, 1, 8] b>"
+            " { t = Add(x, z) y = LayerNormalization(t, g, b) }",
+        ),
+    ),
+    FusionQuirk(
+        "Add LayerNormalization",
+        "the optimizer fuses an Add into SkipLayerNormalization, and loses the mean and the deviation",
+        Effect.FAILS,
+        runtimes(last="1.29"),
+        _is_skip(lambda norm: wants(norm, 1) or wants(norm, 2)),
+        example=Example(
+            17,
+            "(float[2, 3, 8] x, float[2, 3, 8] z) => (y, m) <float[8] g, float[8] b>"
+            " { t = Add(x, z) y, m = LayerNormalization(t, g, b) }",
+        ),
+    ),
+]

@@ -1,0 +1,177 @@
+"""What the optimizer does wrong around DequantizeLinear.
+
+The integer kernels that it fuses into are the CPU's, to which a CUDA session too leaves many quantized nodes.
+"""
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfix.graph import attribute, constant, dims, rank, stored_tensor, type_name
+from onnxfix.graph.chains import Chain, Match, feeds, home
+from onnxfix.targets.example import Example
+from onnxfix.targets.ort.quirks.operands import has_input, is_one_number
+from onnxfix.targets.problems import ORT, Effect, Runtime, runtimes
+from onnxfix.targets.quirk import OPTIMIZER_BUG, FusionQuirk, Quirk
+
+_PROPAGATION = "[DequantizeLinear]! MaxPool|Reshape|Slice|Squeeze|Transpose|Unsqueeze"
+_REQUANTIZED = Chain("[Conv] Relu|Clip? QuantizeLinear")
+_NOWHERE = frozenset[Runtime]()
+_ACTIVATION = "q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z)"
+_ZERO = np.uint8(128)
+
+
+def _propagates(match: Match) -> frozenset[Runtime]:
+    """Where the optimizer repeats a per-tensor quantization behind a node that only moves elements."""
+    codes, *parameters = filter(None, match[0].inputs)
+    if not all(is_one_number(value) and stored_tensor(value) is not None for value in parameters):
+        return _NOWHERE
+    return runtimes(
+        first="1.19" if match[1].op_type == "Slice" else "1.16",
+        last="1.26" if stored_tensor(codes) is not None else "999.0",
+    )
+
+
+def _loses_the_type(match: Match) -> frozenset[Runtime]:
+    node = match[0]
+    if has_input(node, 2) or type_name(node.inputs[0]) in (None, "uint8", "int32"):
+        return _NOWHERE
+    return _propagates(match) & (runtimes(first="1.19", last="1.26") if (node.version or 1) >= 21 else ORT)
+
+
+def _dequantizer(value: ir.Value | None) -> ir.Node | None:
+    producer = value.producer() if value else None
+    return producer if producer and producer.op_type == "DequantizeLinear" else None
+
+
+def _is_fused(layer: ir.Node) -> bool:
+    """Whether a layer reads 8-bit activations and, if it is a Conv, writes them."""
+    source = _dequantizer(layer.inputs[0])
+    reads_bytes = source is not None and type_name(source.inputs[0]) in ("int8", "uint8")
+    return reads_bytes and (layer.op_type != "Conv" or any(_REQUANTIZED.matches(layer)))
+
+
+def _has_channel_scales(match: Match) -> bool:
+    """Whether these are the 8-bit weights of a fused layer, with a scale for each position on one axis."""
+    node, layer = match.nodes
+    is_weight = len(layer.inputs) > 1 and feeds(node, layer.inputs[1])
+    is_per_axis = rank(node.inputs[1]) == 1 and not is_one_number(node.inputs[1]) and not attribute(node, "block_size")
+    return is_weight and is_per_axis and type_name(node.inputs[0]) in ("int8", "uint8") and _is_fused(layer)
+
+
+def _scales_another_axis(match: Match) -> bool:
+    node, layer = match.nodes
+    if not (count := rank(node.inputs[0])) or not _has_channel_scales(match):
+        return False
+    outputs = 0 if layer.op_type == "Conv" or attribute(layer, "transB") else count - 1
+    return bool(attribute(node, "axis", 1) % count != outputs)
+
+
+def _has_own_bias_scale(layer: ir.Node) -> frozenset[Runtime]:
+    sources = [source for value in layer.inputs if (source := _dequantizer(value))]
+    if len(sources) != 3 or type_name(sources[2].inputs[0]) != "int32" or not _is_fused(layer):
+        return _NOWHERE
+    x, weight, bias = (constant(source.inputs[1]) for source in sources)
+    if x is None or weight is None or bias is None or x.size != 1 or len({weight.size, bias.size} - {1}) > 1:
+        return _NOWHERE
+    if attribute(layer, "alpha", 1) != 1 or np.allclose(bias.ravel(), x.item() * weight.ravel(), rtol=1e-2, atol=0):
+        return _NOWHERE
+    return runtimes(last="1.26") if layer.op_type == "Conv" else ORT
+
+
+def _reads_outer_weights(match: Match) -> bool:
+    node, product = match.nodes
+    operands = list(filter(None, node.inputs))
+    if not feeds(node, product.inputs[1]) or any(stored_tensor(value) is None for value in operands):
+        return False
+    is_matrix = len(dims(operands[0]) or ()) == 2 and type_name(operands[0]) != "int32"
+    return is_matrix and any(value.graph not in (None, home(node)) for value in operands) and home(node) is not None
+
+
+QUIRKS = [
+    FusionQuirk(
+        _PROPAGATION,
+        "the optimizer quantizes a tensor again as uint8, because its DequantizeLinear has no zero point",
+        Effect.WRONG,
+        ORT,
+        _loses_the_type,
+        example=Example(13, "(int8[2, 4] x) => (y) { d = DequantizeLinear(x, s) y = Transpose(d) }", x=[-9, 5], s=0.1),
+    ),
+    FusionQuirk(
+        _PROPAGATION,
+        "the optimizer quantizes a tensor again to int32, which QuantizeLinear cannot give",
+        Effect.FAILS,
+        ORT,
+        lambda match: type_name(match[0].inputs[0]) == "int32" and _propagates(match),
+        example=Example(
+            13, "(int32[2, 4] x) => (y) { d = DequantizeLinear(x, s, z) y = Transpose(d) }", s=0.1, z=np.int32(0)
+        ),
+    ),
+    FusionQuirk(
+        "[DequantizeLinear]! Gemm",
+        "the optimizer fuses a Gemm into QGemm, which needs a zero point for each of the weight's scales",
+        Effect.FAILS,
+        runtimes(last="1.27"),
+        lambda match: not has_input(match[0], 2) and _has_channel_scales(match),
+        "zero point and scale of input b should have same shape size",
+        example=Example(
+            13,
+            f"(float[2, 8] x) => (y) <int8[8, 2] w> {{ {_ACTIVATION} e = DequantizeLinear(w, t) y = Gemm(d, e) }}",
+            s=0.02,
+            z=_ZERO,
+            t=[0.1, 0.2],
+        ),
+    ),
+    FusionQuirk(
+        "[DequantizeLinear]! Conv|Gemm|MatMul",
+        "the optimizer takes a weight's scales for those of its output channels, whatever their axis",
+        Effect.WRONG,
+        ORT,
+        _scales_another_axis,
+        example=Example(
+            13,
+            f"(float[4, 2] x) => (y) <int8[2, 2] w> {{ {_ACTIVATION}"
+            " e = DequantizeLinear<axis = 0>(w, t, u) y = MatMul(d, e) }",
+            w=[1, 2, 3, 4],
+            s=0.02,
+            z=_ZERO,
+            t=[0.1, 2.0],
+            u=np.zeros(2, np.int8),
+        ),
+    ),
+    Quirk(
+        "Conv Gemm",
+        "the optimizer takes a bias's scale for the product of the input's and the weight's",
+        Effect.WRONG,
+        ORT,
+        _has_own_bias_scale,
+        kind=OPTIMIZER_BUG,
+        example=Example(
+            13,
+            f"(float[4, 2] x) => (y) <int8[2, 2] w, int8 u> {{ {_ACTIVATION}"
+            " e = DequantizeLinear(w, s, u) f = DequantizeLinear(b, t) y = Gemm(d, e, f) }",
+            s=0.02,
+            z=_ZERO,
+            u=0,
+            b=np.array([5, -7], np.int32),
+            t=0.5,
+        ),
+    ),
+    FusionQuirk(
+        "[DequantizeLinear] MatMul",
+        "the optimizer fuses a subgraph's MatMul into MatMulNBits, and misses the weights of the outer graph",
+        Effect.FAILS,
+        runtimes(first="1.25"),
+        _reads_outer_weights,
+        "TransposeDQWeightsForMatMulNBits Missing required",
+        example=Example(
+            14,
+            """(float[2, 64] x, bool flag) => (float[2, 64] y) <int8[64, 64] w, float s> {
+                y = If(flag) <
+                    then_branch = layer () => (float[2, 64] a) { d = DequantizeLinear(w, s) a = MatMul(x, d) },
+                    else_branch = skip () => (float[2, 64] b) { b = Neg(x) }
+                >
+            }""",
+            s=0.1,
+        ),
+    ),
+]
