@@ -63,6 +63,7 @@ class _Pipeline:
             found = self._survey()
         illegal = self._minded(found)
         explained = list(reasons.explain(illegal, self._planner(illegal), self.stages.unmended)) if illegal else []
+        explained += self._hints(found)
         self.log.authors = _authors(self.model.graph)
 
         functions.restore()
@@ -99,7 +100,12 @@ class _Pipeline:
         return list(legality.survey(self.model, self.target, also=_BYSTANDERS))
 
     def _minded(self, found: list[Located]) -> list[Located]:
-        return [(node, problem) for node, problem in found if self.target.minds(problem)]
+        return [(node, problem) for node, problem in found if problem.effect and self.target.minds(problem)]
+
+    def _hints(self, found: list[Located]) -> list[Occurrence]:
+        """They are reported, and no reason to plan a rewrite."""
+        mild = ((node, problem) for node, problem in found if not problem.effect and self.target.minds(problem))
+        return [Occurrence(problem, label(node) if node else "") for node, problem in mild]
 
     def _has_foreign_nodes(self) -> bool:
         """Whether a model pass has left nodes that are written for another opset than the model's."""

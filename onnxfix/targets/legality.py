@@ -58,6 +58,9 @@ def _problems(
     if not (found or candidates):
         return found
     quirks = [seen for quirk in candidates if (seen := quirk.problem(node))] if not malformation(node) else []
+    # A quirk of this kind is about the function body, which runs only where there is no kernel.
+    lacking = frozenset().union(*(problem.runtimes for problem in found if problem.kind == NO_KERNEL))
+    quirks = [problem.within(lacking) if problem.kind == NO_KERNEL else problem for problem in quirks]
     found += [problem for problem in quirks if problem.effect == Effect.STRANDED]
     on_cpu = _stranded_on(found)
     if (on_cpu or quirks) and not depth and folding.is_folded(node):  # a body is inlined after constants are folded

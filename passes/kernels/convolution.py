@@ -5,24 +5,39 @@ import math
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, attribute, may_be_empty, need_dim, need_dtype, options
-from onnxfix.graph.terms import TO_THE_END, Size, Term, const, count_to, operands
+from onnxfix.graph.terms import TO_THE_END, Size, Term, at_least, const, count_to, operands
 from onnxfix.graph.windows import WindowAxis
 from onnxfix.passes.kernels.windows import flat, need_window, padded, stated_pads
 from onnxfix.rewrite import Unsupported, rewrites
+from onnxfix.targets.ort.quirks.windows import is_dilated, skips_the_start
 
 
 @rewrites("Conv", opset=22)
 def explicit_conv_pads(op: Builder, node: ir.Node) -> ir.Value:
     """Spell out the padding that Conv's `auto_pad` stands for, as a Pad if it depends on the input's size.
 
-    ONNX Runtime refuses SAME padding together with dilations, but takes the same amounts when they are stated.
+    ONNX Runtime refuses SAME padding together with dilations, but takes the same amounts when they are stated. With
+    a stride beyond the kernel its padding is negative, which cuDNN refuses; a Pad then crops as the CPU does.
     """
     x, *_ = operands(op, node, 3)
     axes = need_window(node)
-    pads = stated_pads(x, axes)
-    if all(isinstance(pad, int) for pad in flat(pads)):
+    if any(map(skips_the_start, axes)) and not is_dilated(node):
+        op.caveat("like the newest ONNX Runtime on the CPU, and unlike TensorFlow, it skips the first rows and columns")
+        pads = [_signed_pads(axis, x.size(position)) for position, axis in enumerate(axes, start=2)]
+    else:
+        pads = stated_pads(x, axes)
+    if all(isinstance(pad, int) and pad >= 0 for pad in flat(pads)):
         return op.like(node, pads=flat(pads), auto_pad=None)[0]
     return op.like(node, [padded(x, pads).value, *node.inputs[1:]], pads=None, auto_pad=None)[0]
+
+
+def _signed_pads(axis: WindowAxis, size: Size) -> tuple[Size, Size]:
+    """As the newest release splits them. Older ones skip one more element at every other size."""
+    total = axis.same_total(size)
+    is_negative = int(total < 0) if isinstance(total, int) else (total < 0).to(ir.DataType.INT64)
+    doubled = total + is_negative + int(axis.auto_pad == "SAME_LOWER")
+    begin = int(doubled / 2) if isinstance(doubled, int) else doubled / 2  # both round towards zero
+    return begin, at_least(total - begin, 0)
 
 
 @rewrites("ConvTranspose", opset=22)
@@ -34,7 +49,7 @@ def crop_conv_transpose(op: Builder, node: ir.Node) -> ir.Value:
     axes = need_window(node)
     extras = attribute(node, "output_padding") or [0] * len(axes)
     wanted = (attribute(node, "output_shape") or [None] * len(axes))[-len(axes) :]
-    pads = [_cropping(*one) for one in zip(axes, extras, wanted, strict=True)]
+    pads = [cropping(*one) for one in zip(axes, extras, wanted, strict=True)]
     if min(map(min, pads)) < 0:
         raise Unsupported("its output is larger than its kernel reaches")
     shared = [min(ends) for ends in pads]
@@ -46,7 +61,7 @@ def crop_conv_transpose(op: Builder, node: ir.Node) -> ir.Value:
     return y.Slice(starts, ends, list(range(2, 2 + len(axes)))).value
 
 
-def _cropping(axis: WindowAxis, output_padding: int, wanted: int | None) -> tuple[int, int]:
+def cropping(axis: WindowAxis, output_padding: int, wanted: int | None) -> tuple[int, int]:
     if wanted is None:
         return axis.split(output_padding + axis.extent - axis.stride) if axis.is_same else axis.pads
     if axis.size is None:

@@ -10,6 +10,7 @@ from onnxfix.graph import Builder, attribute, constant, dims
 from onnxfix.graph.terms import Term, const, count_to, operands
 from onnxfix.rewrite import rewrites
 from onnxfix.targets.ort.quirks.standard import emptied_axes, sums_no_products
+from onnxfix.targets.providers.cuda.quirks.reductions import reduced_axes, reduces_single_elements
 
 # For each reduction: what it makes of a single element, and of none.
 _REDUCTIONS: dict[str, tuple[Callable[[Term], Term], float]] = {
@@ -28,10 +29,10 @@ _REDUCTIONS: dict[str, tuple[Callable[[Term], Term], float]] = {
 
 @rewrites(*_REDUCTIONS, opset=20)
 def reduce_nothing(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
-    """Replace a reduction over no axes by what it does to each element, and one of an empty tensor by a constant.
+    """Replace a reduction of single elements by what it does to each, and one of an empty tensor by a constant.
 
-    Kernels refuse an empty axis, or mishandle `noop_with_empty_axes`. In both cases nothing is left to reduce, so no
-    kernel is needed.
+    Kernels refuse an empty axis, mishandle `noop_with_empty_axes`, or merely copy along an axis of one. In each case
+    nothing is left to reduce, so no kernel is needed.
     """
     x, axes = operands(op, node, 2)
     of_one, of_none = _REDUCTIONS[node.op_type]
@@ -41,6 +42,9 @@ def reduce_nothing(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     elif 0 in (dims(x.value) or ()) and (names_none or isinstance(axes.size(0), int)):
         shape = _reduced_shape(x, None if names_none else axes, attribute(node, "keepdims", 1))
         yield x.like(_representable(of_none, x.dtype)).Expand(shape).value
+    elif reduces_single_elements(node):
+        dropped = [] if attribute(node, "keepdims", 1) else reduced_axes(node)
+        yield (of_one(x).Squeeze(dropped) if dropped else of_one(x)).value
 
 
 def _reduced_shape(x: Term, axes: Term | None, keepdims: bool) -> object:

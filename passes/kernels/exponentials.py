@@ -7,6 +7,7 @@ import onnx_ir as ir
 from onnxfix.graph import Builder, inputs, need_dtype, options
 from onnxfix.passes.kernels.normalization import working_type
 from onnxfix.rewrite import Unsupported, rewrites
+from onnxfix.targets.providers.cuda.quirks.normalization import has_odd_count_of_halves
 
 
 @rewrites("Gelu", opset=20)
@@ -16,7 +17,9 @@ def decompose_gelu(op: Builder, node: ir.Node) -> ir.Value:
     It fires for a target that is older than opset 20, which brought Gelu, or that has no kernel for the type.
     """
     (given,) = inputs(node, 1)
-    x = op.cast(given, ir.DataType.FLOAT) if need_dtype(given) == ir.DataType.BFLOAT16 else given
+    # In float16, the kernel that it is fused into would leave out the last element.
+    is_widened = need_dtype(given) == ir.DataType.BFLOAT16 or has_odd_count_of_halves(node)
+    x = op.cast(given, ir.DataType.FLOAT) if is_widened else given
     match options(node, approximate="none").approximate:
         case "none":
             gate = op.Erf(op.Div(x, math.sqrt(2)))

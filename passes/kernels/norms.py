@@ -8,6 +8,7 @@ from onnxfix.graph import Builder, Outputs, options
 from onnxfix.graph.terms import Term, operands
 from onnxfix.passes.kernels.windows import sum_along
 from onnxfix.rewrite import Unsupported, rewrites
+from onnxfix.targets.providers.cuda.quirks.normalization import has_one_pixel
 
 
 def power(x: Term, p: int) -> Term:
@@ -87,3 +88,28 @@ def batch_statistics_by_mean(op: Builder, node: ir.Node) -> Iterator[Outputs]:
         for old, new in zip(running, (mean, variance), strict=True)
     ]
     yield [y.to(x.dtype).value, *updated]
+
+
+@rewrites("BatchNormalization", opset=18)
+def batch_norm_by_arithmetic(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
+    """Write BatchNormalization as a Sub, a Mul and an Add for each channel.
+
+    It fires where cuDNN refuses the shape, as it does a batch of more than 65,535.
+    """
+    given = options(node, epsilon=1e-5, momentum=0.9, training_mode=0)
+    if not given.training_mode:
+        x, *parameters = operands(op, node, 5)
+        wide: Term = x.widened()
+        scale, bias, mean, variance = (term.to(wide.dtype).along(min(1, x.rank - 1), x.rank) for term in parameters)
+        yield ((wide - mean) * (scale / (variance + given.epsilon).Sqrt()) + bias).to(x.dtype).value
+
+
+@rewrites("InstanceNormalization", opset=22)
+def normalize_single_pixel(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
+    """Replace the InstanceNormalization of a single pixel, which is its own mean, by the bias.
+
+    For a batch, CUDA starts from cuDNN's unbiased variance, which is 0 / 0 for one pixel.
+    """
+    if has_one_pixel(node):
+        x, _, bias = operands(op, node, 3)
+        yield (x - x + bias.along(1, x.rank)).value  # a NaN stays one

@@ -9,8 +9,18 @@ from onnxfix.graph import Builder, Outputs, attribute, wants
 from onnxfix.graph.terms import Size, Term, const, count_to, operands
 from onnxfix.graph.windows import WindowAxis
 from onnxfix.passes.kernels.norms import power, root
-from onnxfix.passes.kernels.windows import Pads, flat, floor_pads, need_window, padded, stated_pads, window_means
+from onnxfix.passes.kernels.windows import (
+    MOST_TAPS,
+    Pads,
+    flat,
+    floor_pads,
+    need_window,
+    padded,
+    stated_pads,
+    window_means,
+)
 from onnxfix.rewrite import Unsupported, rewrites
+from onnxfix.targets.providers.cuda.quirks.libraries import compares_doubles_as_floats
 
 
 def _read_pool(op: Builder, node: ir.Node) -> tuple[Term, list[WindowAxis]]:
@@ -36,6 +46,36 @@ def explicit_max_pool(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     floats = x if x.dtype.is_floating_point() else x.widened()
     window = {name: attribute(node, name) for name in ("kernel_shape", "strides", "dilations")}
     yield padded(floats, pads, -math.inf).MaxPool(**window).to(x.dtype).value
+
+
+@rewrites("MaxPool")
+def max_pool_by_comparison(op: Builder, node: ir.Node) -> Iterator[Outputs]:
+    """Find the maximum of float64 windows and its index with a Gather and a comparison for each tap of each axis.
+
+    With indices or dilations, CUDA's kernel rounds the maximum so far to float32, and picks the wrong one of close
+    values.
+    """
+    if not compares_doubles_as_floats(node):
+        return
+    x, axes = _read_pool(op, node)
+    if attribute(node, "storage_order") or sum(axis.kernel for axis in axes) > MOST_TAPS:
+        raise Unsupported(f"its indices are in column-major order, or its window has more than {MOST_TAPS} taps")
+    pads = floor_pads(stated_pads(x, axes), axes)
+    best, index = x, count_to(op, math.prod(x.sizes)).shaped(x.sizes)
+    # The last axis goes first, so that the first of equal values wins.
+    for position, axis, (begin, end) in reversed(list(zip(range(2, x.rank), axes, pads, strict=True))):
+        size = x.size(position)
+        starts = count_to(op, (size + begin + end - axis.extent) // axis.stride + 1) * axis.stride - begin
+        first = (starts < 0).Where((starts + begin * axis.dilation) % axis.dilation, starts)
+        values, places = best, index
+        best, index = values.Gather(first, axis=position), places.Gather(first, axis=position)
+        for offset in range(axis.dilation, axis.extent, axis.dilation):
+            at = starts + offset
+            at = ((at < 0) | (at > size - 1)).Where(first, at)
+            tap = values.Gather(at, axis=position)
+            wins = tap > best
+            best, index = wins.Where(tap, best), wins.Where(places.Gather(at, axis=position), index)
+    yield [best.value, index.value]
 
 
 @rewrites("AveragePool")

@@ -1,11 +1,17 @@
 """RNN, GRU and LSTM."""
 
+from collections.abc import Iterator
+from typing import Any
+
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Outputs, attribute, need_dim
+from onnxfix.graph import Builder, Outputs, attribute, attributes, dim, need_dim
+from onnxfix.graph.terms import Term, operands
 from onnxfix.rewrite import Unsupported, rewrites
+from onnxfix.targets.providers.cuda.quirks.libraries import MOST_ROWS, has_only_a_late_bias
 
 _BATCH_FIRST_INPUTS = (0, 5, 6)  # X, initial_h, initial_c
+_ACTIVATION_SETTINGS = ("activations", "activation_alpha", "activation_beta")
 
 
 @rewrites("RNN", "GRU", "LSTM", opset=22)
@@ -19,11 +25,67 @@ def sequence_first_recurrence(op: Builder, node: ir.Node) -> Outputs:
         if "hidden_size" in node.attributes:
             raise Unsupported("a loop over the time steps would launch dozens of kernels for each of them")
         return op.like(node, hidden_size=hidden_size)
-    operands = [
+    moved = [
         op.Transpose(value, perm=[1, 0, 2]) if value is not None and position in _BATCH_FIRST_INPUTS else value
         for position, value in enumerate(node.inputs)
     ]
     return [
         None if value.name == "" else op.Transpose(value, perm=[1, 0, 2] if position else [2, 0, 1, 3])
-        for position, value in enumerate(op.like(node, operands, layout=None, hidden_size=hidden_size))
+        for position, value in enumerate(op.like(node, moved, layout=None, hidden_size=hidden_size))
     ]
+
+
+@rewrites("RNN", "GRU", "LSTM", opset=22)
+def pack_weights_at_run_time(op: Builder, node: ir.Node) -> Iterator[Outputs]:
+    """Pass the weights through a Concat with the bias, so that the kernel reads all of them in every run.
+
+    CUDA's kernel packs constant weights once, at load, and never looks at a bias that is known only later.
+    """
+    if has_only_a_late_bias(node):
+        x, weights, recurrence, bias, *others = operands(op, node, len(node.inputs))
+        joined = weights.Reshape([-1]).Concat(bias.Reshape([-1]), axis=0)
+        late = joined.part(0, weights.size(0) * weights.size(1) * weights.size(2)).shaped(weights.sizes)
+        yield op.like(node, [x, late, recurrence, bias, *others])
+
+
+@rewrites("RNN", "GRU", "LSTM", opset=22)
+def recur_in_pieces(op: Builder, node: ir.Node) -> Iterator[Outputs]:
+    """Run a long sequence in pieces of at most 65,535 steps, each of which starts from the state of the one before.
+
+    cuDNN refuses more steps than that. It fires only where the length is fixed.
+    """
+    steps = dim(node.inputs[0], 0)
+    if attribute(node, "layout") or not isinstance(steps, int) or steps <= MOST_ROWS:
+        return
+    x, weights, recurrence, bias, lengths, hidden, cell, peepholes = operands(op, node, 8)
+    if lengths is not None:
+        raise Unsupported("its sequences have lengths of their own")
+    direction = attribute(node, "direction", "forward")
+    directions = ["forward", "reverse"] if direction == "bidirectional" else [direction]
+    results = []
+    for side, name in enumerate(directions):
+        own = [term and term.part(side, side + 1, 0) for term in (weights, recurrence, bias, hidden, cell, peepholes)]
+        settings = attributes(node) | {"direction": name}
+        for key in _ACTIVATION_SETTINGS:
+            if listed := attribute(node, key):
+                if key != "activations" and len(directions) > 1:
+                    raise Unsupported("onnxfix cannot tell which direction its activations' parameters belong to")
+                share = len(listed) // len(directions)
+                settings[key] = listed[side * share : (side + 1) * share]
+        results.append(_in_one_direction(node.op_type, x, steps, own, settings))
+    sequences, *states = zip(*results, strict=True)
+    yield [_joined(op, sequences, axis=1), *(_joined(op, state, axis=0) for state in states)]
+
+
+def _in_one_direction(op_type: str, x: Term, steps: int, own: list[Any], settings: dict[str, Any]) -> list[ir.Value]:
+    parameters, state, peepholes = own[:3], own[3:5], own[5]
+    order, pieces = -1 if settings["direction"] == "reverse" else 1, []
+    for start in range(0, steps, MOST_ROWS)[::order]:
+        given = [x.part(start, start + MOST_ROWS, 0), *parameters, None, *state, peepholes]
+        piece, *state = x.op.emit(op_type, given, settings, outputs=3 if op_type == "LSTM" else 2)
+        pieces.append(piece)
+    return [x.op.Concat(*pieces[::order], axis=0), *state]
+
+
+def _joined(op: Builder, values: tuple[ir.Value, ...], axis: int) -> ir.Value:
+    return op.Concat(*values, axis=axis) if len(values) > 1 else values[0]

@@ -12,8 +12,10 @@ from onnxfix.graph.terms import Size, Term, check_axis, clamped, const, count_to
 from onnxfix.graph.values import contents
 from onnxfix.passes.kernels.interpolation import RADII, filter_weight
 from onnxfix.rewrite import Unsupported, rewrites
+from onnxfix.targets.providers.cuda.quirks.resizing import is_linear_in_integers, scales_to_the_same_size
 
 _FLOAT, _INT64 = ir.DataType.FLOAT, ir.DataType.INT64
+_CROP = "tf_crop_and_resize"
 _DEFAULTS = {
     "antialias": 0,
     "axes": None,
@@ -35,12 +37,28 @@ class _Stretch(NamedTuple):
 
 
 @rewrites("Resize", opset=19)
+def interpolate_in_float(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
+    """Interpolate the integers in float32 and cut off the fraction, as the CPU does.
+
+    CUDA's kernel casts its weights to the integer type, which turns most of them into 0.
+    """
+    if is_linear_in_integers(node):
+        x, *others = operands(op, node, 4)
+        op.caveat("a result that is a whole number but for rounding can come out one nearer to zero")
+        yield op.cast(op.like(node, [x.to(_FLOAT), *others])[0], x.dtype)
+
+
+@rewrites("Resize", opset=19)
 def resize_by_gather(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     """Count Resize's axes from the front, or write it as a Gather and a weighted sum along each resized axis.
 
-    The sum holds two (linear) or four (cubic) times the larger of input and output in memory.
+    The sum holds two (linear) or four (cubic) times the larger of input and output in memory. A Resize that changes
+    no size is a copy, as on the CPU.
     """
-    x, _, scales, sizes = operands(op, node, 4)
+    x, roi, scales, sizes = operands(op, node, 4)
+    if scales_to_the_same_size(node):
+        yield x.value
+        return
     given = options(node, **_DEFAULTS)
     axes = [check_axis(axis, x.rank) for axis in given.axes or range(x.rank)]
     if given.axes and given.axes != axes:
@@ -48,15 +66,24 @@ def resize_by_gather(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     if given.mode != "nearest" and not (given.mode in RADII and x.dtype.is_floating_point()):
         raise Unsupported(f"onnxfix cannot resize {x.dtype.name.lower()} in mode {given.mode!r}")
     y: Term = x if given.mode == "nearest" else x.widened()
+    outside: list[Term] = []
     for stretch in _by_scales(x, axes, scales) if sizes is None else _by_sizes(x, axes, sizes, given):
         if given.antialias and given.mode != "nearest":  # the kernel then skips an axis that keeps its size
             is_kept = const(op, stretch.new).Equal(const(op, stretch.old))
             stretch = stretch._replace(scale=is_kept.Where(1.0, stretch.scale))
-        position = _positions(stretch, given.coordinate_transformation_mode)
+        if given.coordinate_transformation_mode == _CROP and roi is not None:
+            start, end = (roi.to(_FLOAT).Gather(np.int64(axes.index(stretch.axis) + half)) for half in (0, len(axes)))
+            position, last = _cropped_positions(stretch, start, end), start.like(stretch.old - 1)
+            outside.append(((position < 0) | (position > last)).along(stretch.axis, x.rank))
+            position = position.Max(0).Min(last)
+        else:
+            position = _positions(stretch, given.coordinate_transformation_mode)
         if given.mode == "nearest":
             y = y.Gather(clamped(_nearest(position, given.nearest_mode).to(_INT64), stretch.old - 1), axis=stretch.axis)
         else:
             y = _interpolated(y, x.rank, stretch, position, given)
+    for mask in outside:
+        y = mask.Where(y.like(given.extrapolation_value), y)
     yield y.to(x.dtype).value
 
 
@@ -106,6 +133,17 @@ def _positions(stretch: _Stretch, mode: str) -> Term:
         case "asymmetric":
             return at / scale
     raise Unsupported(f"onnxfix has no rewrite for its coordinate transformation {mode!r}")
+
+
+def _cropped_positions(stretch: _Stretch, start: Term, end: Term) -> Term:
+    """ONNX Runtime does not crop an axis whose scale is 1."""
+    at, last, steps = (
+        count_to(start.op, stretch.new).to(_FLOAT),
+        start.like(stretch.old - 1),
+        start.like(stretch.new - 1),
+    )
+    spread = (steps > 0).Where(start * last + at * (end - start) * last / steps.Max(1), 0.5 * (start + end) * last)
+    return stretch.scale.Equal(1).Where(at, spread)
 
 
 def _nearest(position: Term, mode: str) -> Term:

@@ -13,7 +13,7 @@ from onnxfix.rewrite import Unsupported
 
 Pads = list[tuple[Size, Size]]  # before and behind each spatial axis
 
-_MOST_TAPS = 64  # each costs a Slice and an Add
+MOST_TAPS = 64  # each costs a Slice and an Add
 
 
 def need_window(node: ir.Node) -> list[WindowAxis]:
@@ -49,8 +49,8 @@ def padded(x: Term, pads: Pads, fill: float = -0.0) -> Term:
 
 def sum_along(x: Term, axis: int, kernel: int, stride: int = 1, dilation: int = 1) -> Term:
     """The sum under a window along one axis, without padding."""
-    if kernel > _MOST_TAPS:
-        raise Unsupported(f"a window of {kernel} would take more than {_MOST_TAPS} slices")
+    if kernel > MOST_TAPS:
+        raise Unsupported(f"a window of {kernel} would take more than {MOST_TAPS} slices")
     taps = (
         x.Slice([tap * dilation], [(tap - kernel + 1) * dilation or TO_THE_END], [axis], [stride])
         for tap in range(kernel)

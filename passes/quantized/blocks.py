@@ -2,14 +2,27 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, dims, inputs, need_constant, need_dim, need_dtype, need_rank, op_name, options
+from onnxfix.graph import (
+    Builder,
+    attribute,
+    dims,
+    inputs,
+    need_constant,
+    need_dim,
+    need_dtype,
+    need_rank,
+    op_name,
+    options,
+)
 from onnxfix.passes.quantized.linear import dequantized
 from onnxfix.passes.quantized.scaling import FLOAT, derived, in_whole_bytes, need_stored, reshaped, unpacked
 from onnxfix.rewrite import Unsupported, rewrites
+from onnxfix.targets.providers.cuda.quirks.transformers import implies_zero_points
 
 _UINT4, _UINT8 = ir.DataType.UINT4, ir.DataType.UINT8
 _QUANTIZES_ITS_INPUT = 4  # an accuracy_level
@@ -80,6 +93,22 @@ def _zero_points(op: Builder, packed: ir.Value | None, bits: int, dtype: ir.Data
     if packed is not None:
         return _codes(op, packed, bits, dtype, shape, shape[-1], "zero point")
     return derived(op, ir.Tensor(np.array(2 ** (bits - 1))), dtype, shape, lambda middle: np.full(shape, middle))
+
+
+@rewrites("com.microsoft::GatherBlockQuantized", opset=13)
+def state_zero_points(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
+    """Give GatherBlockQuantized the zero points that it implies.
+
+    CUDA's kernel takes missing ones for 0, and the CPU's for the middle of the range. The table stays packed, and
+    shared with the last layer.
+    """
+    if implies_zero_points(node):
+        data, indices, scales, _ = inputs(node, 4)
+        bits = attribute(node, "bits", 4)
+        *rows, blocks = (need_dim(scales, axis, "scale") for axis in range(need_rank(scales, "scale")))
+        middles = ir.Tensor(np.array(sum(1 << (end - 1) for end in range(bits, 9, bits))))
+        shape = (*rows, -(-blocks * bits // 8))
+        yield op.like(node, [data, indices, scales, derived(op, middles, _UINT8, shape, partial(np.full, shape))])[0]
 
 
 @rewrites("com.microsoft::GatherBlockQuantized", opset=13)

@@ -50,3 +50,9 @@ def _can_fold(node: ir.Node) -> bool:
     # A float16 node upstream may lack the CPU kernel that folding needs in some release.
     has_kernel = Runtime(cpu.PROVIDER.name, RELEASES[-1]) in folding_runtimes(signature)
     return is_plain and has_kernel and (node.op_type == "Cast" or "float16" not in signature.inputs)
+
+
+def is_known_at_load(value: ir.Value | None) -> bool:
+    """Whether a kernel finds it constant when it is constructed."""
+    producer = value.producer() if value else None
+    return stored_tensor(value) is not None or (producer is not None and is_folded(producer))

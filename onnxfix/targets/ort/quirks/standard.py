@@ -17,7 +17,7 @@ _REDUCTIONS_BUT_MAX = (
 _REDUCTIONS = f"{_REDUCTIONS_BUT_MAX} ReduceMax"
 
 
-def _reduces_no_axis(node: ir.Node) -> bool:
+def reduces_no_axis(node: ir.Node) -> bool:
     axes = operand(node, 1)
     if not attribute(node, "noop_with_empty_axes"):
         return False
@@ -64,7 +64,7 @@ def _broadcasts_weights(norm: ir.Node) -> bool:
     return False
 
 
-def _broadcasts_beyond_rows(norm: ir.Node) -> bool:
+def broadcasts_beyond_rows(norm: ir.Node) -> bool:
     """All but the form of adaptive layer normalization: weights of one shape, with three axes like the input."""
     x, scale, *bias = (dims(value) or () for value in norm.inputs if value is not None)
     is_adaptive = len(x) == len(scale) == 3 and scale[-1] != 1 and attribute(norm, "axis", -1) in (-1, 2)
@@ -77,7 +77,7 @@ QUIRKS = [
         "a reduction mishandles noop_with_empty_axes",
         Effect.WRONG,
         runtimes(last="1.23"),
-        _reduces_no_axis,
+        reduces_no_axis,
         "Reduction on all axes, output size should be 1",
         example=Example(18, "(float[2, 3] x) => (y) { y = ReduceSumSquare<noop_with_empty_axes = 1>(x) }"),
     ),
@@ -135,7 +135,7 @@ QUIRKS = [
         "a normalization cannot broadcast its scale or bias",
         Effect.FAILS,
         runtimes(first="1.21", last="1.23"),
-        _broadcasts_beyond_rows,
+        broadcasts_beyond_rows,
         example=Example(17, "(float[2, 3, 4] x) => (y) <float[1] scale> { y = LayerNormalization(x, scale) }"),
     ),
     Quirk(

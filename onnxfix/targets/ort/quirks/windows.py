@@ -25,7 +25,7 @@ def counts_padding_of_overhang(node: ir.Node) -> bool:
     return bool(attribute(node, "count_include_pad")) and any(axis.overhang for axis in window_axes(node))
 
 
-def _skips_the_start(axis: WindowAxis) -> bool:
+def skips_the_start(axis: WindowAxis) -> bool:
     """ONNX Runtime splits a negative padding between both ends, where the standard has none."""
     return axis.is_same and bool(min(map(axis.same_total, axis.sizes)) < -1 - (axis.auto_pad == "SAME_LOWER"))
 
@@ -60,7 +60,7 @@ QUIRKS = [
         "with SAME padding and a stride beyond the kernel, pooling skips the first elements",
         Effect.WRONG,
         ORT,
-        on_any_axis(_skips_the_start),
+        on_any_axis(skips_the_start),
         example=Example(
             13,
             '(float[1, 1, 8] x) => (y) { y = MaxPool<kernel_shape = [1], strides = [4], auto_pad = "SAME_UPPER">(x) }',

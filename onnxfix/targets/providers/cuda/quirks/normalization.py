@@ -1,0 +1,134 @@
+"""Where CUDA's normalizations and activations give other numbers than the CPU's."""
+
+import math
+
+import onnx_ir as ir
+
+from onnxfix.graph import attribute, dims, rank, type_name
+from onnxfix.graph.chains import Match
+from onnxfix.targets.example import Example
+from onnxfix.targets.ort.quirks.operands import fixed, has_input
+from onnxfix.targets.ort.quirks.standard import broadcasts_beyond_rows
+from onnxfix.targets.problems import Effect, runtimes
+from onnxfix.targets.quirk import Basis, FusionQuirk, Quirk
+
+_SUMS_IN_HALVES = runtimes("cuda", last="1.26")
+_OVERFLOW = (
+    "CUDA's SkipLayerNormalization sums in float16, and gives zeros once activations reach the hundreds; "
+    "the provider option enable_skip_layer_norm_strict_mode=1 avoids that"
+)
+
+
+def _is_half(node: ir.Node) -> bool:
+    return type_name(node.inputs[0]) == "float16"
+
+
+def has_one_pixel(node: ir.Node) -> bool:
+    return set((dims(node.inputs[0]) or ())[2:]) == {1}
+
+
+def has_odd_count_of_halves(node: ir.Node) -> bool:
+    shape = dims(node.inputs[0])
+    return _is_half(node) and shape is not None and math.prod(s if isinstance(s, int) else 0 for s in shape) % 2 == 1
+
+
+def _drops_last_half(node: ir.Node) -> bool:
+    """The kernel takes two at a time, unless a bias has an odd length."""
+    is_fast = node.op_type == "FastGelu" or attribute(node, "approximate") == "tanh"
+    return is_fast and not has_input(node, 1) and has_odd_count_of_halves(node)
+
+
+def _is_fused_with_its_skip(match: Match) -> bool:
+    add, norm = match[0], match[-1]
+    is_residual = rank(add.inputs[0]) == 3 and dims(add.inputs[0]) == dims(add.inputs[1])
+    return is_residual and _is_half(norm) and attribute(norm, "axis", -1) in (-1, 2)
+
+
+QUIRKS = [
+    Quirk(
+        "LayerNormalization RMSNormalization",
+        "CUDA's normalization accepts a scale or bias that broadcasts, and reads past its end",
+        Effect.WRONG,
+        runtimes("cuda", first="1.24"),
+        broadcasts_beyond_rows,
+        example=Example(
+            17, "(float[2, 3, 4] x) => (y) <float[4] scale> { y = LayerNormalization<axis = 1>(x, scale) }"
+        ),
+        basis=Basis.GPU,
+    ),
+    Quirk(
+        "RMSNormalization",
+        "CUDA's RMSNormalization gives NaN in float64",
+        Effect.WRONG,
+        runtimes("cuda", first="1.23", last="1.31"),  # 1.32 is right, and is the first with another kernel for it
+        lambda node: type_name(node.inputs[0]) == "double",
+        example=Example(23, "(double[3, 4] x) => (y) <double[4] scale> { y = RMSNormalization(x, scale) }"),
+        basis=Basis.GPU,
+    ),
+    Quirk(
+        "InstanceNormalization",
+        "CUDA's InstanceNormalization gives NaN for a batch of single pixels",
+        Effect.WRONG,
+        runtimes("cuda"),  # it corrects cuDNN's unbiased variance, which is 0 / 0
+        lambda node: has_one_pixel(node) and fixed(node, 0, 0) != 1,
+        example=Example(
+            13, "(float[2, 3, 1, 1] x) => (y) <float[3] scale, float[3] b> { y = InstanceNormalization(x, scale, b) }"
+        ),
+        basis=Basis.GPU,
+    ),
+    Quirk(
+        "Gelu com.microsoft::FastGelu",
+        "CUDA's tanh Gelu leaves out the last of an odd number of float16 elements",
+        Effect.WRONG,
+        runtimes("cuda"),
+        _drops_last_half,
+        example=Example(13, "(float16[3] x) => (y) { y = com.microsoft.FastGelu(x) }", x=[-1, 0, 1]),
+        basis=Basis.GPU,
+    ),
+    Quirk(
+        "com.microsoft::SkipLayerNormalization com.microsoft::SkipSimplifiedLayerNormalization",
+        _OVERFLOW,
+        Effect.HINT,
+        _SUMS_IN_HALVES,
+        _is_half,
+        example=Example(
+            13,
+            """(float16[1, 2, 256] x) => (y) <float16[256] scale> {
+            y = com.microsoft.SkipSimplifiedLayerNormalization<epsilon = 1e-6>(x, x, scale) }""",
+            x=[400, -300, 100],
+        ),
+        basis=Basis.GPU,
+    ),
+    FusionQuirk(
+        "Add LayerNormalization",
+        f"the optimizer fuses Add and LayerNormalization: {_OVERFLOW}",
+        Effect.HINT,
+        _SUMS_IN_HALVES,
+        _is_fused_with_its_skip,
+        example=Example(
+            17,
+            """(float16[1, 2, 256] x, float16[1, 2, 256] skip) => (y) <float16[256] scale, float16[256] b> {
+            sum = Add(x, skip) y = LayerNormalization(sum, scale, b) }""",
+            x=[800, -600, 200],
+        ),
+        basis=Basis.GPU,
+    ),
+    FusionQuirk(
+        "Pow ReduceSum|ReduceMean Add? Sqrt",
+        "CUDA squares and sums this norm in float16, which ends at 65,504; the CPU does so in float32",
+        Effect.HINT,
+        runtimes("cuda"),
+        # ReduceMean with an epsilon becomes a normalization, which works in float32.
+        lambda match: _is_half(match[0]) and not (match.all("ReduceMean") and match.all("Add")),
+        example=Example(
+            13,
+            """(float16[2, 64] x) => (y) <float16 two> {
+            squares = Pow(x, two) sum = ReduceSum(squares, axes) y = Sqrt(sum) }""",
+            x=[100],
+            two=2,
+            axes=[1],
+        ),
+        basis=Basis.GPU,
+        kind="quirk",
+    ),
+]

@@ -1,0 +1,108 @@
+"""Where CUDA's kernels for attention and quantized embeddings crash, or give other numbers than the CPU's."""
+
+import onnx_ir as ir
+
+from onnxfix.graph import attribute, type_name
+from onnxfix.targets.example import Example
+from onnxfix.targets.kernels import NO_KERNEL
+from onnxfix.targets.ort.quirks.operands import differ, fixed, has_input
+from onnxfix.targets.problems import Effect, runtimes
+from onnxfix.targets.quirk import Basis, Quirk
+
+_GATHER = "com.microsoft::GatherBlockQuantized"
+_PAST_KEY, _PAST_VALUE = 4, 5
+
+
+def _counts_positions(node: ir.Node) -> bool:
+    """ONNX's function body then has `Squeeze(zero, zero)`, whose axes the host reads from the device's copy."""
+    is_windowed = max(attribute(node, f"{side}_window_size", -1) for side in ("left", "right")) >= 0
+    return is_windowed or bool(attribute(node, "is_causal"))
+
+
+def _has_ragged_cache(node: ir.Node) -> bool:
+    """The cache is copied 8 bytes at a time."""
+    at_a_time = {"float16": 4, "bfloat16": 4, "float": 2}.get(type_name(node.inputs[0]) or "", 1)
+    return any((fixed(node, position, -1) or 0) % at_a_time for position in (_PAST_KEY, _PAST_VALUE))
+
+
+def _is_causal_across(node: ir.Node) -> bool:
+    return (
+        bool(attribute(node, "unidirectional")) and has_input(node, 2) and differ(fixed(node, 0, 1), fixed(node, 1, -2))
+    )
+
+
+def implies_zero_points(gather: ir.Node) -> bool:
+    return type_name(gather.inputs[0]) == "uint8" and not has_input(gather, 3)
+
+
+def _has_partial_block(node: ir.Node) -> bool:
+    codes_a_byte = 8 // max(1, attribute(node, "bits", 4)) if type_name(node.inputs[0]) == "uint8" else 1
+    length = (fixed(node, 0, attribute(node, "quantize_axis", 1)) or 0) * codes_a_byte
+    return bool(length % (attribute(node, "block_size", 128) or 1))
+
+
+QUIRKS = [
+    Quirk(
+        "Attention",
+        "a causal or windowed Attention that has no kernel is inlined into nodes that crash the process on CUDA",
+        Effect.FAILS,
+        runtimes("cuda", first="1.24"),
+        _counts_positions,
+        kind=NO_KERNEL,
+        example=Example(23, "(double[1, 2, 4, 8] x) => (y) { y = Attention<is_causal = 1>(x, x, x) }"),
+        basis=Basis.GPU,
+    ),
+    Quirk(
+        "Attention",
+        "CUDA's Attention garbles a cache whose heads are no multiple of 8 bytes wide",
+        Effect.WRONG,
+        runtimes("cuda", first="1.25"),
+        _has_ragged_cache,
+        example=Example(
+            23,
+            """(float16[1, 2, 4, 10] x, float16[1, 2, 3, 10] past) => (y, keys, values) {
+            y, keys, values = Attention(x, x, x, "", past, past) }""",
+        ),
+        basis=Basis.GPU,
+    ),
+    Quirk(
+        "com.microsoft::MultiHeadAttention",
+        "CUDA's MultiHeadAttention aligns the causal mask with the last key, and the CPU's with the first",
+        Effect.WRONG,
+        runtimes("cuda", first="1.19"),
+        _is_causal_across,
+        example=Example(
+            17,
+            """(float[2, 3, 16] q, float[2, 5, 16] k, float[2, 5, 16] v) => (y) {
+            y = com.microsoft.MultiHeadAttention<num_heads = 2, unidirectional = 1>(q, k, v) }""",
+        ),
+        basis=Basis.GPU,
+    ),
+    Quirk(
+        _GATHER,
+        "CUDA's GatherBlockQuantized takes a missing zero point for 0, not for the middle of the range",
+        Effect.WRONG,
+        runtimes("cuda", first="1.23", last="1.31"),  # 1.32 is right; no earlier release is known to have the fix
+        implies_zero_points,
+        example=Example(
+            17,
+            """(int64[3] at) => (float[3, 64] y) <uint8[4, 32] table, float[4, 2] scales> {
+            y = com.microsoft.GatherBlockQuantized<block_size = 32>(table, at, scales) }""",
+        ),
+        basis=Basis.GPU,
+    ),
+    Quirk(
+        _GATHER,
+        "CUDA's GatherBlockQuantized takes the wrong scales if a row ends in a partial block",
+        Effect.WRONG,
+        runtimes("cuda", first="1.23"),
+        _has_partial_block,
+        example=Example(
+            17,
+            """(int64[3] at) => (float[3, 48] y) <uint8[4, 24] table, float[4, 2] scales, uint8[4, 1] zeros> {
+            y = com.microsoft.GatherBlockQuantized<block_size = 32>(table, at, scales, zeros) }""",
+            at=[1, 2, 3],
+        ),
+        basis=Basis.SOURCE,
+    ),
+]
