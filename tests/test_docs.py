@@ -11,9 +11,9 @@ ROOT = FIXTURES.parent
 PAGES = [ROOT / "README.md", FIXTURES / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def test_the_pass_reference_is_current():
-    generator = runpy.run_path(str(ROOT / "docs" / "generate.py"))
-    assert generator["PAGE"].read_text(encoding="utf-8") == generator["render"](), "run python docs/generate.py"
+def test_the_generated_pages_are_current():
+    for page, render in runpy.run_path(str(ROOT / "docs" / "generate.py"))["PAGES"].items():
+        assert page.read_text(encoding="utf-8") == render(), "run python docs/generate.py"
 
 
 def test_the_readme_shows_real_output(cli, tmp_path, monkeypatch):
