@@ -44,7 +44,7 @@ A provider that is named without releases has the fault in all of them. Some for
 
 | Basis | Means |
 |---|---|
-| measured | In the real releases: on the CPU, by placement or in a dry run. What CUDA computes is taken to follow the CPU. |
+| measured | On the CPU, by placement or in a dry run. What CUDA computes is taken to follow the CPU. |
 | seen on an H100 | In some releases; ONNX Runtime's source gives the range. |
 | read in the source | In ONNX Runtime's source or its issue tracker, and not run on a GPU. |
 

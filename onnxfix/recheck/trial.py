@@ -96,7 +96,8 @@ class Trial:
     def _relapse(self, bench: Bench, provider: Provider, target: str) -> Outcome | None:
         """What is amiss after the repair."""
         result = api.repair(self._model, target=target, verify=False)
-        if not result.ok or (self.quirk.only_with and not result.changed):
+        is_no_finding = self.quirk.only_with or self.quirk.effect == Effect.HINT
+        if not result.ok or (is_no_finding and not result.changed):
             return Outcome(Verdict.UNREPAIRED)
         seen = bench.sight(result.model, self._feeds, provider)
         symptom = seen.failure or ("a node is stranded" if seen.is_stranded else self._mismatch(seen))
