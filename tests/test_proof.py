@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import onnx
 import pytest
 
@@ -89,9 +90,11 @@ def pretend_gpu(monkeypatch):
     settings, call = {"factor": 1}, Runner.call
 
     def redirected(self, name, **arguments):
-        if arguments.get("provider") != "cuda":
+        if arguments.get("setup", {}).get("name") != "cuda":
             return call(self, name, **arguments)
-        reply = call(self, name, **arguments | {"provider": "cpu"})
+        reply = call(self, name, **arguments | {"setup": arguments["setup"] | {"name": "cpu"}})
+        if name == "placement_log":
+            return []
         return [[output * settings["factor"] for output in run] for run in reply] if name == "run" else reply
 
     monkeypatch.setattr(Runner, "call", redirected)
@@ -138,3 +141,13 @@ def test_shape_arithmetic_that_is_fused_after_placement_is_not_stranded(release,
     )
     placement = release(NEWEST).place(saved(model, tmp_path / "m.onnx"), "cuda", save_as=tmp_path / "optimized.onnx")
     assert "Split" in ops(onnx.load(tmp_path / "optimized.onnx")) and placement.stranded == {}
+
+
+def test_a_dry_run_shows_shapes_and_refusals_until_something_is_read_back(release, tmp_path):
+    def dry_run(body):
+        model = saved(parse(f"g (float[n, 4] x) => (y) {{ {body} }}", 13), tmp_path / "m.onnx")
+        return release(OLD).dry_run(model, [{"x": np.ones((3, 4), "f4")}])[0]
+
+    assert dry_run("y = Transpose(x)") == [[4, 3]]
+    assert "dimension mismatch" in str(dry_run("y = MatMul(x, x)"))
+    assert dry_run("y = NonZero(x)") is None

@@ -2,9 +2,12 @@
 
 from onnxfix.runtime.child import Child, RunFailure
 from onnxfix.runtime.environments import Environment, Unavailable, install_release, on_null_device
-from onnxfix.runtime.runner import Placement, Runner, outputs_of
+from onnxfix.runtime.placement import Placement
+from onnxfix.runtime.runner import HOST, Backend, Runner, outputs_of
 
 __all__ = [
+    "HOST",
+    "Backend",
     "Child",
     "Environment",
     "Placement",

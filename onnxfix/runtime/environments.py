@@ -36,7 +36,10 @@ class Environment:
         if self.null_device is None:
             return variables
         search_path = filter(None, [str(self.null_device), os.environ.get("LD_LIBRARY_PATH")])
-        return variables | {"LD_LIBRARY_PATH": os.pathsep.join(search_path), "ONNXFIX_NULL_DEVICE": "1"}
+        return variables | {
+            "LD_LIBRARY_PATH": os.pathsep.join(search_path),
+            "ONNXFIX_NULL_DEVICE": str(self.null_device),
+        }
 
 
 def cache_folder() -> Path:

@@ -1,32 +1,43 @@
 """One ONNX Runtime installation, behind a worker process."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 from onnxfix.runtime.child import Child, RunFailure
 from onnxfix.runtime.environments import Environment
+from onnxfix.runtime.placement import Placement, read_placement
 
 Feed = Mapping[str, Any]
+Shapes = list[list[int]]
+_Result = TypeVar("_Result")
 
 
-@dataclass(frozen=True)
-class Placement:
-    """Where a session put the nodes: operators stranded on the CPU with their counts, and the copies it added."""
+class Backend(NamedTuple):
+    """How a session gets its execution provider. Where a method takes one, its name will do."""
 
-    stranded: dict[str, int]
-    copies: int
+    name: str
+    settings: tuple[tuple[str, str], ...] = ()
+    plugin: str | None = None  # the Python module that brings the provider
+    replays: bool = False  # whether a run is captured, then replayed
+
+
+HOST = Backend("cpu")
 
 
 class Runner(Child):
     def __init__(
-        self, environment: Environment | None = None, *, timeout: float = 300, memory: int | None = None
+        self,
+        environment: Environment | None = None,
+        *,
+        timeout: float = 300,
+        memory: int | None = None,
+        tf32: bool = False,
     ) -> None:
         self.environment = environment or Environment()
         # This turns TF32 off in cuBLAS and cuDNN; the provider's own option is newer than 1.17.
-        variables = {"NVIDIA_TF32_OVERRIDE": "0", **self.environment.variables}
+        variables = ({} if tf32 else {"NVIDIA_TF32_OVERRIDE": "0"}) | self.environment.variables
         worker = Path(__file__).with_name("worker.py")
         super().__init__("ONNX Runtime", self.environment.python, worker, variables, timeout, memory)
 
@@ -38,9 +49,8 @@ class Runner(Child):
     def version(self) -> str:
         return str(self._description["version"])
 
-    @property
-    def is_cuda_build(self) -> bool:
-        return bool(self._description["cuda_build"])
+    def is_built_with(self, provider: str) -> bool:
+        return f"{provider.upper()}ExecutionProvider" in self._description["providers"]
 
     def gpu_name(self) -> str:
         return str(self.call("gpu_name"))
@@ -48,43 +58,78 @@ class Runner(Child):
     def registry(self) -> dict[str, Any]:
         return dict(self.call("registry"))
 
-    def place(self, model: Path, provider: str, *, level: str = "all", save_as: Path | None = None) -> Placement:
+    def place(
+        self,
+        model: Path,
+        backend: Backend | str,
+        *,
+        level: str = "all",
+        disabled: Sequence[str] = (),
+        save_as: Path | None = None,
+    ) -> Placement:
         """Create a session without running it. `save_as` receives the model as the optimizer left it."""
-        saved = str(save_as) if save_as else None
-        return Placement(**self.call("place", model=str(model), provider=provider, level=level, save_as=saved))
+        setup = _setup(model, backend, level, disabled)
+        log = self.call("placement_log", setup=setup, save_as=save_as and str(save_as))
+        return Placement() if setup["name"] == HOST.name else read_placement(log)
 
     def run(
         self,
         model: Path,
         feeds: Sequence[Feed],
-        provider: str = "cpu",
+        backend: Backend | str = HOST,
         *,
         level: str = "all",
         disabled: Sequence[str] = (),
         exact_integers: bool = False,
     ) -> list[list[Any] | RunFailure]:
         """The outputs for each feed, or why that feed failed. Raises if the session cannot be created."""
-        self._require_real_device(provider)
-        arguments = {
-            "provider": provider,
-            "level": level,
-            "disabled": tuple(disabled),
-            "exact_integers": exact_integers,
-        }
-        results = self.call("run", model=str(model), feeds=[dict(feed) for feed in feeds], **arguments)
-        return [RunFailure(result) if isinstance(result, str) else result for result in results]
+        setup = self._on_real_device(_setup(model, backend, level, disabled) | {"exact_integers": exact_integers})
+        return _with_failures(self.call("run", setup=setup, feeds=list(map(dict, feeds))))
 
-    def latency(self, model: Path, feed: Feed, provider: str = "cpu") -> float:
+    def dry_run(
+        self,
+        model: Path,
+        feeds: Sequence[Feed],
+        backend: Backend | str = "cuda",
+        *,
+        level: str = "all",
+        disabled: Sequence[str] = (),
+    ) -> list[Shapes | RunFailure | None]:
+        """Take the provider's host code through every node on the null device, where no kernel runs.
+
+        For each feed: the shapes of the outputs, the refusal, or None if a read-back made the run show nothing.
+        """
+        setup = _setup(model, backend, level, disabled)
+        return _with_failures(self.call("dry_run", setup=setup, feeds=list(map(dict, feeds))))
+
+    def executed(self, model: Path, feeds: Sequence[Feed]) -> set[str]:
+        """The names of the nodes that run for any of the feeds, at any depth."""
+        return set(self.call("executed", setup=_setup(model, HOST, "none"), feeds=list(map(dict, feeds))))
+
+    def latency(self, model: Path, feed: Feed, backend: Backend | str = HOST) -> float:
         """Seconds a run."""
-        self._require_real_device(provider)
-        return float(self.call("latency", model=str(model), feed=dict(feed), provider=provider))
+        return float(self.call("latency", setup=self._on_real_device(_setup(model, backend, "all")), feed=dict(feed)))
 
-    def _require_real_device(self, provider: str) -> None:
-        if provider == "cuda" and self.environment.null_device:
+    def evaluate(self, model: Path, feeds: Sequence[Feed]) -> list[list[Any] | RunFailure]:
+        """As `run`, by ONNX's reference implementation."""
+        return _with_failures(self.call("evaluate", model=str(model), feeds=list(map(dict, feeds))))
+
+    def _on_real_device(self, setup: dict[str, Any]) -> dict[str, Any]:
+        if setup["name"] != HOST.name and self.environment.null_device:
             raise ValueError("the null device computes nothing")
+        return setup
 
 
-def outputs_of(run: list[Any] | RunFailure) -> list[Any]:
+def _setup(model: Path, backend: Backend | str, level: str, disabled: Sequence[str] = ()) -> dict[str, Any]:
+    chosen = Backend(backend) if isinstance(backend, str) else backend
+    return chosen._asdict() | {"model": str(model), "level": level, "disabled": tuple(disabled)}
+
+
+def _with_failures(results: list[Any]) -> list[Any]:
+    return [RunFailure(result) if isinstance(result, str) else result for result in results]
+
+
+def outputs_of(run: _Result | RunFailure) -> _Result:
     if isinstance(run, RunFailure):
         raise run
     return run

@@ -1,8 +1,10 @@
 """The child process that holds ONNX Runtime. It runs as a script, where only NumPy and onnxruntime may exist."""
 
-import collections
 import contextlib
 import ctypes
+import functools
+import importlib
+import json
 import os
 import re
 import runpy
@@ -14,23 +16,24 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-FUSED_FROM_GATHERS = ("Split", "Squeeze")  # after placement, so the log does not list them as chosen
-PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 LEVELS = {"none": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
 VERBOSE, ERRORS_ONLY = 0, 3
 WARM_UP_RUNS, TIMED_RUNS = 5, 20
+RUNS_BEFORE_REPLAY = 3  # a captured graph is recorded in the second or third run
+NULL_DEVICE = os.environ.get("ONNXFIX_NULL_DEVICE")  # the folder of its libraries
 
 Feed = dict[str, Any]
+Setup = dict[str, Any]  # the fields of a `Backend`, and those of one session: model, level and so on
 
 
 def describe() -> dict[str, Any]:
     import onnxruntime as ort
 
-    return {"version": ort.__version__, "cuda_build": PROVIDERS["cuda"] in ort.get_available_providers()}
+    return {"version": ort.__version__, "providers": ort.get_available_providers()}
 
 
 def gpu_name() -> str:
-    """The name of device 0, from the driver."""
+    """The name of device 0, from NVIDIA's driver."""
     driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     device, name = ctypes.c_int(), ctypes.create_string_buffer(256)
     failed = (
@@ -71,42 +74,60 @@ def registry() -> dict[str, Any]:
     return {"kernels": kernels, "schemas": schemas}
 
 
-def _session(
-    model: str,
-    provider: str,
-    level: str = "all",
-    *,
-    severity: int = ERRORS_ONLY,
-    save_as: str | None = None,
-    disabled: tuple[str, ...] = (),
-    exact_integers: bool = False,
-) -> Any:
+@functools.cache
+def _devices_of(plugin: str) -> list[Any]:
+    import onnxruntime as ort
+
+    module = importlib.import_module(plugin)
+    ort.register_execution_provider_library(plugin, module.get_library_path())
+    return [device for device in ort.get_ep_devices() if device.ep_name == module.get_ep_name()]
+
+
+def _session(setup: Setup, severity: int = ERRORS_ONLY, **fields: Any) -> Any:
     import onnxruntime as ort
 
     options = ort.SessionOptions()
-    options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, f"ORT_{LEVELS[level]}")
+    options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, f"ORT_{LEVELS[setup['level']]}")
     options.log_severity_level = severity
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    if exact_integers:  # else fused uint8 x int8 kernels saturate on x86 processors without VNNI
+    if setup.get("exact_integers"):  # else fused uint8 x int8 kernels saturate on x86 processors without VNNI
         options.add_session_config_entry("session.x64quantprecision", "1")
+    for name, content in fields.items():
+        setattr(options, name, content)
     ort.set_default_logger_severity(severity)
-    if save_as:
-        options.optimized_model_filepath = save_as
-    if provider == "cuda" and hasattr(ort, "preload_dlls") and "ONNXFIX_NULL_DEVICE" not in os.environ:
-        ort.preload_dlls()  # finds CUDA and cuDNN when pip installed them
-    extra = {"disabled_optimizers": set(disabled)} if disabled else {}
-    session = ort.InferenceSession(model, options, providers=[PROVIDERS[provider]], **extra)
-    # The Python wrapper retries on the CPU after provider errors, with only a log line.
-    if PROVIDERS[provider] not in session.get_providers():
-        raise RuntimeError(f"the {provider.upper()} provider did not load, and the session fell back to the CPU")
+    ort.set_seed(0)  # random kernels read it while the session is created
+    extra: dict[str, Any] = {"disabled_optimizers": set(setup["disabled"])} if setup.get("disabled") else {}
+    if setup["plugin"]:
+        if not (devices := _devices_of(setup["plugin"])):
+            raise RuntimeError(f"{setup['plugin']} finds no device")
+        provider = devices[0].ep_name
+        options.add_provider_for_devices(devices[:1], dict(setup["settings"]))
+    else:
+        provider = f"{setup['name'].upper()}ExecutionProvider"
+        extra["providers"] = [(provider, dict(setup["settings"]))]
+        if provider != "CPUExecutionProvider" and hasattr(ort, "preload_dlls") and not NULL_DEVICE:
+            ort.preload_dlls()  # finds CUDA and cuDNN when pip installed them
+    # The Python wrapper would retry on the CPU after a provider's error, and only print that.
+    with _native_log(when=severity != VERBOSE) as log, contextlib.redirect_stdout(sys.stderr):
+        session = ort.InferenceSession(setup["model"], options, **extra)
+        sys.stderr.flush()
+    if provider not in session.get_providers():
+        raise RuntimeError(f"{provider} did not load, and the session fell back to the CPU. {_complaint(log)}")
     session.disable_fallback()
     return session
 
 
+def _complaint(log: list[str]) -> str:
+    return " ".join(re.sub(r"\x1b\[[\d;]*m", "", line) for line in log if re.search("(?i)error|fail", line))[:1000]
+
+
 @contextlib.contextmanager
-def _native_log() -> Iterator[list[str]]:
+def _native_log(when: bool = True) -> Iterator[list[str]]:
     """Collect what the C++ side writes to standard error."""
     lines: list[str] = []
+    if not when:
+        yield lines
+        return
     with tempfile.TemporaryFile() as file:
         saved = os.dup(2)
         os.dup2(file.fileno(), 2)
@@ -119,35 +140,14 @@ def _native_log() -> Iterator[list[str]]:
             lines += file.read().decode(errors="replace").replace("\0", "").splitlines()
 
 
-def _stranded(log: list[str]) -> dict[str, int]:
-    """Operators left on the CPU against ONNX Runtime's will. It keeps shape arithmetic there by choice."""
-    text = "\n".join(log)
-    chosen = set(re.findall(r"Force fallback to CPU execution for node: (.*?) because", text))
-    no_kernel = set(re.findall(r"kernel not found in registries for Op type: (\w+) node name: ?([^\n\x1b]*)", text))
-    on_cpu, provider = [], None
-    for line in log:
-        if "VerifyEachNodeIsAssignedToAnEp" not in line:
-            continue
-        if whole := re.search(rf"All nodes placed on \[{PROVIDERS['cpu']}\]\. Number of nodes: (\d+)", line):
-            return dict(collections.Counter(op for op, _ in no_kernel)) or {"all nodes": int(whole[1])}
-        if heading := re.search(r"Node\(s\) placed on \[(\w+)\]", line):
-            provider = heading[1]
-        elif provider == PROVIDERS["cpu"] and (node := re.search(r"\]\s+(\w+) \((.*)\)", line)):
-            on_cpu.append((node[1], node[2]))
-    unwilling = [op for op, name in on_cpu if name not in chosen and op not in FUSED_FROM_GATHERS]
-    return dict(
-        collections.Counter(unwilling) | collections.Counter(op for op, name in on_cpu if (op, name) in no_kernel)
-    )
-
-
-def place(model: str, provider: str, level: str, save_as: str | None) -> dict[str, Any]:
-    """Create a session, and read from its log where the nodes went."""
-    with _native_log() as log:
-        _session(model, provider, level, severity=VERBOSE, save_as=save_as)
-    return {
-        "stranded": _stranded(log) if provider == "cuda" else {},
-        "copies": sum("Add Memcpy" in line for line in log),
-    }
+def placement_log(setup: Setup, save_as: str | None) -> list[str]:
+    """Create a session, and return what it logs about where the nodes went."""
+    try:
+        with _native_log() as log:
+            _session(setup, VERBOSE, optimized_model_filepath=save_as or "")
+    except RuntimeError as error:
+        raise RuntimeError(f"{error} {_complaint([line for line in log if 'EP Error' in line])}") from error
+    return [line for line in log if re.search("VerifyEachNode|fallback to CPU|kernel not found|Add Memcpy", line)]
 
 
 def _accepted(session: Any, feed: Feed) -> Feed:
@@ -156,36 +156,87 @@ def _accepted(session: Any, feed: Feed) -> Feed:
     return {name: value for name, value in feed.items() if name in names}
 
 
-def run(
-    model: str, feeds: list[Feed], provider: str, level: str, disabled: tuple[str, ...], exact_integers: bool
-) -> list[Any]:
-    """For each feed, the outputs or the error message."""
-    import onnxruntime as ort
-
-    ort.set_seed(0)  # random kernels read it while the session is created
-    session = _session(model, provider, level, disabled=disabled, exact_integers=exact_integers)
+def _each(attempt: Any, feeds: list[Feed]) -> list[Any]:
+    """For each feed, the result or the error message."""
     results: list[Any] = []
     for feed in feeds:
         try:
-            results.append(session.run(None, _accepted(session, feed)))
+            results.append(attempt(feed))
         except Exception as error:
-            results.append(str(error))
+            results.append(str(error) or repr(error))
     return results
 
 
-def latency(model: str, feed: Feed, provider: str) -> float:
-    """Median seconds a run, with inputs and outputs bound to the device so that their transfer is not timed."""
+def run(setup: Setup, feeds: list[Feed]) -> list[Any]:
+    session = _session(setup)
+    if setup["replays"]:
+        return _each(lambda feed: _replayed(setup, feed), feeds)
+    return _each(lambda feed: session.run(None, _accepted(session, feed)), feeds)
+
+
+def _bound(session: Any, feed: Feed, device: str) -> tuple[Any, dict[str, Any]]:
+    """A binding whose inputs and outputs lie on the device, and those inputs."""
     import onnxruntime as ort
 
-    session = _session(model, provider)
     binding = session.io_binding()
-    on_device = {
-        name: ort.OrtValue.ortvalue_from_numpy(array, provider, 0) for name, array in _accepted(session, feed).items()
-    }
-    for name, value in on_device.items():
+    inputs = {name: ort.OrtValue.ortvalue_from_numpy(x, device, 0) for name, x in _accepted(session, feed).items()}
+    for name, value in inputs.items():
         binding.bind_ortvalue_input(name, value)
     for output in session.get_outputs():
-        binding.bind_output(output.name, provider)
+        binding.bind_output(output.name, device)
+    return binding, inputs
+
+
+def _replayed(setup: Setup, feed: Feed) -> list[Any]:
+    """A captured graph keeps its shapes and addresses. It is captured on other floats than it is replayed on."""
+    session = _session(setup)
+    other = {name: x.copy() if x.dtype.kind != "f" else (x * 0.5).astype(x.dtype)[...] for name, x in feed.items()}
+    binding, inputs = _bound(session, other, setup["name"])
+    for _ in range(RUNS_BEFORE_REPLAY):
+        session.run_with_iobinding(binding)
+    for name, value in inputs.items():
+        value.update_inplace(feed[name])
+    session.run_with_iobinding(binding)
+    return list(binding.copy_outputs_to_cpu())
+
+
+def dry_run(setup: Setup, feeds: list[Feed]) -> list[Any]:
+    """For each feed, the shapes of the outputs, or None once the host has read garbage back from the device."""
+    session = _session(setup)
+    read_backs = ctypes.CDLL(str(next(Path(NULL_DEVICE or "").glob("libcudart*")))).null_read_backs
+
+    def shapes(feed: Feed) -> list[list[int]] | None:
+        binding, before = session.io_binding(), read_backs()
+        try:
+            for name, array in _accepted(session, feed).items():
+                binding.bind_cpu_input(name, array)
+            for output in session.get_outputs():
+                binding.bind_output(output.name, setup["name"])
+        except Exception:  # strings, sequences and maps cannot be bound
+            return None
+        try:
+            session.run_with_iobinding(binding)
+        except Exception:
+            if read_backs() == before:
+                raise
+        return [value.shape() for value in binding.get_outputs()] if read_backs() == before else None
+
+    return _each(shapes, feeds)
+
+
+def executed(setup: Setup, feeds: list[Feed]) -> set[str]:
+    """The names of the nodes that ran for any feed, at any depth."""
+    with tempfile.TemporaryDirectory() as folder:
+        session = _session(setup, enable_profiling=True, profile_file_prefix=str(Path(folder, "profile")))
+        _each(lambda feed: session.run(None, _accepted(session, feed)), feeds)
+        events = json.loads(Path(session.end_profiling()).read_bytes())
+    return {event["name"].removesuffix("_kernel_time") for event in events if event["cat"] == "Node"}
+
+
+def latency(setup: Setup, feed: Feed) -> float:
+    """Median seconds a run, with inputs and outputs bound to the device so that their transfer is not timed."""
+    session = _session(setup)
+    binding, _inputs = _bound(session, feed, setup["name"])
     seconds = []
     for _ in range(WARM_UP_RUNS + TIMED_RUNS):
         start = time.perf_counter()
@@ -195,6 +246,14 @@ def latency(model: str, feed: Feed, provider: str) -> float:
     return statistics.median(seconds[WARM_UP_RUNS:])
 
 
+def evaluate(model: str, feeds: list[Feed]) -> list[Any]:
+    """As `run`, by ONNX's reference implementation. Only onnxfix's own environment has that."""
+    import onnx.reference
+
+    evaluator = onnx.reference.ReferenceEvaluator(onnx.load(model))
+    return _each(lambda feed: evaluator.run(None, feed), feeds)
+
+
 if __name__ == "__main__":
     channel = runpy.run_path(str(Path(__file__).with_name("channel.py")))
-    channel["serve"](describe, gpu_name, registry, place, run, latency)
+    channel["serve"](describe, gpu_name, registry, placement_log, run, dry_run, executed, latency, evaluate)

@@ -37,7 +37,7 @@ class Machine:
     @cached_property
     def gpu(self) -> str | RunFailure:
         """The GPU's name, or why CUDA cannot compute here. Listing the provider proves nothing, so run a model."""
-        if not self.runner.is_cuda_build:
+        if not self.runner.is_built_with("cuda"):
             return RunFailure("this is the CPU build of ONNX Runtime")
         try:
             name = self.runner.gpu_name()
