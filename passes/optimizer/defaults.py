@@ -1,4 +1,4 @@
-"""An operand spelled out as a fusion or a kernel expects it, which keeps the fusion and costs nothing."""
+"""An operand or attribute spelled as a fusion or a kernel expects it, which keeps the fusion and costs nothing."""
 
 from collections.abc import Iterator
 
@@ -46,3 +46,13 @@ def flatten_norm_weights(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     is_by_rows = attribute(node, "axis", -1) in (-1, (rank(x) or 0) - 1)
     if is_by_rows and all(set((dims(weight) or (None, None))[:-1]) <= {1} for weight in weights):
         yield op.like(node, [x, *(reshaped(op, weight, [need_dim(weight, -1, "weight")]) for weight in weights)])
+
+
+@rewrites("AveragePool", only_for=OPTIMIZER_BUG)
+def drop_unit_dilations(op: Builder, node: ir.Node) -> Iterator[Outputs]:
+    """Leave out the AveragePool's dilations, which are all 1.
+
+    Between DequantizeLinear and QuantizeLinear the optimizer fuses it into a kernel that has no such attribute.
+    """
+    if set(attribute(node, "dilations", [])) == {1}:
+        yield op.like(node, dilations=None)

@@ -2,17 +2,19 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, constant, dims, rank, wants
-from onnxfix.graph.chains import Match, producers
+from onnxfix.graph import attribute, constant, dims, rank, type_name, wants
+from onnxfix.graph.chains import Match, feeds, producers
 from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.operands import is_one_number
 from onnxfix.targets.problems import ORT, Effect, Runtime, runtimes
-from onnxfix.targets.quirk import FusionQuirk
+from onnxfix.targets.quirk import FusionQuirk, is_model_input
 
 # The search starts at the variance, which is the smallest tensor to copy.
 _SPELLED_OUT = "Pow ReduceMean Add [Sqrt] Div Cast? Mul"
+_DEFAULT_EPSILON = 1e-5
 _NOWHERE = frozenset[Runtime]()
 
 
@@ -41,8 +43,19 @@ def _subtracts_from_the_mean(match: Match) -> bool:
     return centring is not None and centring[1].inputs[0] is centring[0].outputs[0]
 
 
-def _has_many_epsilons(match: Match) -> bool:
-    return any((known := constant(value)) is not None and known.size > 1 for value in match["Add"].inputs)
+def _loses_epsilon(match: Match) -> frozenset[Runtime]:
+    """The fusion expects one stored float32 as the Add's second input, and otherwise takes its default."""
+    first, second = match["Add"].inputs
+    is_swapped = feeds(match["ReduceMean"], second)
+    epsilon = first if is_swapped else second
+    known = constant(epsilon)
+    if is_model_input(epsilon) or (known is not None and known.size > 1):
+        return runtimes(last="1.31")
+    if known is None or known.dtype not in (np.float32, np.float64) or np.allclose(known, _DEFAULT_EPSILON, atol=0):
+        return _NOWHERE
+    if is_swapped:
+        return runtimes(last="1.31" if _centring(match) else "1.27")
+    return runtimes(last="1.29") if known.dtype == np.float64 and _centring(match) else _NOWHERE
 
 
 def _has_one_gain(match: Match) -> bool:
@@ -97,10 +110,10 @@ QUIRKS = [
     ),
     FusionQuirk(
         _SPELLED_OUT,
-        "the optimizer fuses a normalization with only the first of its epsilons",
+        "the optimizer fuses a normalization with another epsilon than its own",
         Effect.WRONG,
         runtimes(last="1.31"),
-        _has_many_epsilons,
+        _loses_epsilon,
         example=_layer_norm(epsilon=[0.1, 1, 2, 3]),
     ),
     FusionQuirk(
@@ -134,6 +147,18 @@ QUIRKS = [
             17,
             "(float[2, 3, 8] x, float[2, 3, 8] z) => (y, m) <float[8] g, float[8] b>"
             " { t = Add(x, z) y, m = LayerNormalization(t, g, b) }",
+        ),
+    ),
+    FusionQuirk(
+        "Add LayerNormalization",
+        "the optimizer fuses bfloat16 nodes into SkipLayerNormalization, which lacks that type",
+        Effect.FAILS,
+        runtimes("cuda", last="1.23"),
+        _is_skip(lambda norm: type_name(norm.inputs[0]) == "bfloat16"),
+        example=Example(
+            17,
+            "(float[2, 3, 8] x) => (y) <bfloat16[8] g>"
+            " { b = Cast<to = 16>(x) p = Mul(b, b) t = Add(b, p) n = LayerNormalization(t, g, g) y = Cast<to = 1>(n) }",
         ),
     ),
 ]

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from onnxfix.graph import attribute, constant, dims, rank, stored_tensor, type_name
 from onnxfix.graph.chains import Chain, Match, feeds, home
+from onnxfix.graph.values import value_key
 from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.operands import has_input, is_one_number
 from onnxfix.targets.problems import ORT, Effect, Runtime, runtimes
@@ -53,9 +54,18 @@ def _is_fused(layer: ir.Node) -> bool:
 def _has_channel_scales(match: Match) -> bool:
     """Whether these are the 8-bit weights of a fused layer, with a scale for each position on one axis."""
     node, layer = match.nodes
-    is_weight = len(layer.inputs) > 1 and feeds(node, layer.inputs[1])
-    is_per_axis = rank(node.inputs[1]) == 1 and not is_one_number(node.inputs[1]) and not attribute(node, "block_size")
-    return is_weight and is_per_axis and type_name(node.inputs[0]) in ("int8", "uint8") and _is_fused(layer)
+    return len(layer.inputs) > 1 and feeds(node, layer.inputs[1]) and _is_per_axis(node) and _is_fused(layer)
+
+
+def _is_per_axis(node: ir.Node) -> bool:
+    has_vector = rank(node.inputs[1]) == 1 and not is_one_number(node.inputs[1]) and not attribute(node, "block_size")
+    return has_vector and type_name(node.inputs[0]) in ("int8", "uint8")
+
+
+def _scales_operand_by_axis(match: Match) -> bool:
+    node, reader = match[0], match[1]
+    is_operand = reader.op_type != "MatMul" or feeds(node, reader.inputs[0])
+    return is_operand and _is_per_axis(node) and all(map(_dequantizer, reader.inputs))
 
 
 def _scales_another_axis(match: Match) -> bool:
@@ -73,9 +83,16 @@ def _has_own_bias_scale(layer: ir.Node) -> frozenset[Runtime]:
     x, weight, bias = (constant(source.inputs[1]) for source in sources)
     if x is None or weight is None or bias is None or x.size != 1 or len({weight.size, bias.size} - {1}) > 1:
         return _NOWHERE
-    if attribute(layer, "alpha", 1) != 1 or np.allclose(bias.ravel(), x.item() * weight.ravel(), rtol=1e-2, atol=0):
+    alpha = attribute(layer, "alpha", 1)  # QGemm applies it to the bias too
+    if np.allclose(bias.ravel(), alpha * x.item() * weight.ravel(), rtol=1e-2, atol=0):
         return _NOWHERE
+    if alpha != 1:
+        return runtimes(last="1.27")
     return runtimes(last="1.26") if layer.op_type == "Conv" else ORT
+
+
+def _keeps_quantization(first: ir.Node, last: ir.Node) -> bool:
+    return list(map(value_key, first.inputs[1:])) == list(map(value_key, last.inputs[1:]))
 
 
 def _reads_outer_weights(match: Match) -> bool:
@@ -172,6 +189,68 @@ QUIRKS = [
                 >
             }""",
             s=0.1,
+        ),
+    ),
+    FusionQuirk(
+        "[DequantizeLinear]! MatMul",
+        "the optimizer fuses a MatMul into an integer kernel, which takes only one scale for its first operand",
+        Effect.FAILS,
+        ORT,
+        _scales_operand_by_axis,
+        example=Example(
+            13,
+            "(uint8[2, 2] x) => (y) <uint8[2, 2] w, uint8[2] u>"
+            " { a = DequantizeLinear(x, t, u) b = DequantizeLinear(w, s, z) y = MatMul(a, b) }",
+            s=0.1,
+            z=_ZERO,
+            t=[0.1, 0.2],
+        ),
+    ),
+    FusionQuirk(
+        "[DequantizeLinear]! Add|Mul QuantizeLinear",
+        "the optimizer fuses an Add or Mul into an integer kernel, which takes only one scale for each operand",
+        Effect.FAILS,
+        runtimes(last="1.31"),
+        _scales_operand_by_axis,
+        "Scale and Zero-point must be a scalar",
+        example=Example(
+            13,
+            "(uint8[2, 2] x, uint8[2, 2] v) => (y) <uint8[2] u> { a = DequantizeLinear(x, s, z)"
+            " b = DequantizeLinear(v, t, u) c = Add(a, b) y = QuantizeLinear(c, s, z) }",
+            s=0.1,
+            z=_ZERO,
+            t=[0.1, 0.2],
+        ),
+    ),
+    FusionQuirk(
+        "DequantizeLinear! [AveragePool] QuantizeLinear",
+        "the optimizer passes dilations on to QLinearAveragePool, which has none",
+        Effect.FAILS,
+        ORT,
+        lambda match: "dilations" in match[1].attributes and type_name(match[0].inputs[0]) in ("int8", "uint8"),
+        "Unrecognized attribute: dilations for operator QLinearAveragePool",
+        example=Example(
+            19,
+            "(uint8[1, 1, 6] x) => (y) { d = DequantizeLinear(x, s, z)"
+            " p = AveragePool<kernel_shape = [2], dilations = [1]>(d) y = QuantizeLinear(p, s, z) }",
+            x=40,
+            s=0.1,
+            z=_ZERO,
+        ),
+    ),
+    FusionQuirk(
+        "DequantizeLinear! [Resize] QuantizeLinear",
+        "the optimizer moves a cubic Resize onto 8-bit integers, which it does not take",
+        Effect.FAILS,
+        runtimes(last="1.26"),
+        lambda match: attribute(match[1], "mode") == "cubic" and _keeps_quantization(match[0], match[2]),
+        example=Example(
+            13,
+            "(uint8[1, 1, 2, 2] x) => (y) { d = DequantizeLinear(x, s, z)"
+            ' r = Resize<mode = "cubic">(d, "", scales) y = QuantizeLinear(r, s, z) }',
+            s=0.1,
+            z=_ZERO,
+            scales=[1.0, 1, 2, 2],
         ),
     ),
 ]

@@ -138,4 +138,24 @@ QUIRKS = [
             step=1,
         ),
     ),
+    FusionQuirk(
+        "MatMul Mul|Div",
+        "the optimizer merges a factor behind a MatMul into it, and loses the axes that it adds",
+        Effect.WRONG,
+        runtimes(last="1.22"),
+        _scale_adds_axes,
+        example=Example(
+            14, "(float[4, 4] x) => (y) <float[1, 1, 1] s, float[4, 4] w> { d = MatMul(x, w) y = Mul(d, s) }"
+        ),
+    ),
+    FusionQuirk(
+        "Gemm Transpose",
+        "the optimizer merges a Transpose behind a Gemm into it even if it moves no axis",
+        Effect.WRONG,
+        runtimes(last="1.29"),
+        lambda match: not has_input(match[0], 2) and _order(match[1]) == [0, 1],
+        example=Example(
+            14, "(float[4, 4] x) => (y) <float[4, 4] w> { t = Gemm(x, w) y = Transpose<perm = [0, 1]>(t) }"
+        ),
+    ),
 ]
