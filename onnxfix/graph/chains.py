@@ -79,7 +79,7 @@ def readers(node: ir.Node) -> list[ir.Node]:
 
 def feeds(node: ir.Node, value: ir.Value | None) -> bool:
     """Whether a value is the node's result, or the one that a draft is to replace by it."""
-    return value in _successions(node)
+    return value is not None and value in _successions(node)
 
 
 def is_returned(node: ir.Node) -> bool:
