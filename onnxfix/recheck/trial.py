@@ -12,7 +12,7 @@ from onnxfix import api
 from onnxfix.graph import all_nodes, op_name
 from onnxfix.graph.inference import infer_graph
 from onnxfix.recheck.bench import Bench, Sighting, by_the_standard
-from onnxfix.targets import Effect, Provider, Runtime, Target
+from onnxfix.targets import PROVIDERS, Effect, Provider, Runtime, Target
 from onnxfix.targets.example import Example
 from onnxfix.targets.legality import survey
 from onnxfix.targets.quirk import OPTIMIZER_BUG, Basis, Quirk
@@ -69,7 +69,7 @@ class Trial:
             is_hidden |= Effect.WRONG in others and runtime not in listed
         if is_hidden:
             return Outcome(Verdict.HIDDEN)
-        if not symptom and (doubt := self._doubt(seen)):
+        if not symptom and (doubt := self._doubt(seen, runtime in listed)):
             relapse = self._relapse(bench, provider, name) if runtime in listed else None
             return relapse if relapse and relapse.disagrees else Outcome(doubt)
         if runtime not in listed:
@@ -84,14 +84,17 @@ class Trial:
         own = self.quirk.message if runtime in self.quirk.on else None  # a namesake may take over in other releases
         return {problem.effect for problem in found if runtime in problem.runtimes and problem.message != own}
 
-    def _doubt(self, seen: Sighting) -> Verdict | None:
+    def _doubt(self, seen: Sighting, is_listed: bool) -> Verdict | None:
         """Why a trial that showed nothing does not prove the fault absent."""
         if self.quirk.effect == Effect.STRANDED:
             return None
         if seen.outputs is not None:
-            return Verdict.NO_ORACLE if self.quirk.effect == Effect.WRONG and not self._oracles else None
-        is_a_refusal_of_the_host = self.quirk.effect == Effect.FAILS and self.quirk.basis == Basis.MEASURED
-        return None if is_a_refusal_of_the_host and seen.shapes is not None else Verdict.NEEDS_GPU
+            return None if self._oracles else Verdict.NO_ORACLE
+        is_the_hosts_refusal = self.quirk.effect == Effect.FAILS and self.quirk.basis == Basis.MEASURED
+        # A kernel may misread what only the CPU's code checks for, and refuses.
+        follows_the_cpu = any(not PROVIDERS[runtime.provider].fallback for runtime in self.quirk.on)
+        is_settled = is_the_hosts_refusal and seen.shapes is not None and not (follows_the_cpu and is_listed)
+        return None if is_settled else Verdict.NEEDS_GPU
 
     def _relapse(self, bench: Bench, provider: Provider, target: str) -> Outcome | None:
         """What is amiss after the repair."""

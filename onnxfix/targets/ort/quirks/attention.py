@@ -88,7 +88,7 @@ QUIRKS = [
         "The implementation does not support past_key provided and present_key being null",
         example=Example(
             23,
-            "(float[1, 2, 3, 8] q, float[1, 2, 3, 8] k, float[1, 2, 2, 8] past) => (y)"
+            "(float16[1, 2, 3, 8] q, float16[1, 2, 3, 8] k, float16[1, 2, 2, 8] past) => (y)"
             ' { y = Attention(q, k, k, "", past, past) }',
         ),
     ),

@@ -22,7 +22,7 @@ QUIRKS = [
         "dimension 1 should be same as number of heads",
         example=Example(
             13,
-            "(float[1, 3, 8] x, float[1, 1, 3, 3] bias) => (y)"
+            "(float[2, 3, 8] x, float[2, 1, 3, 3] bias) => (y)"
             ' { y = com.microsoft.MultiHeadAttention<num_heads = 2>(x, x, x, "", "", bias) }',
         ),
     ),

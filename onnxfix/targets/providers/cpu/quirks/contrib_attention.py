@@ -30,7 +30,7 @@ QUIRKS = [
         example=Example(
             13,
             "(float[1, 3, 64] x) => (y) <float[64, 192] w, float[192] b>"
-            " { y = com.microsoft.Attention<num_heads = 2, do_rotary = 1>(x, w, b) }",
+            " { y = com.microsoft.Attention<num_heads = 1, do_rotary = 1>(x, w, b) }",
         ),
     ),
     Quirk(

@@ -33,7 +33,7 @@ QUIRKS = [
         "Resize",
         "the optimizer cancels the Transposes around a cubic Resize, which takes no channels-last image",
         Effect.FAILS,
-        runtimes("cpu"),  # from 1.22 on it takes one that only grows
+        runtimes("cpu", first="1.17"),  # from 1.22 on it takes one that only grows
         _is_cubic_behind_channels_last,
         "with the corresponding outermost 2 scale values being 1 in the Resize operator",
         example=Example(
