@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, attribute, constant, dims
+from onnxfix.graph import Builder, attribute, constant, dim, dims, rank
 from onnxfix.graph.terms import Term, const, count_to, operands
 from onnxfix.rewrite import rewrites
-from onnxfix.targets.ort.quirks.standard import emptied_axes, sums_no_products
+from onnxfix.targets.ort.quirks.standard import emptied_axes
 from onnxfix.targets.providers.cuda.quirks.reductions import reduced_axes, reduces_single_elements
 
 # For each reduction: what it makes of a single element, and of none.
@@ -87,8 +87,8 @@ def slice_before_expand(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
 def zeros_for_empty_product(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     """Replace a MatMul over an empty inner axis by zeros.
 
-    In some releases the optimizer fails to merge a bias into such a product. A sum of no terms is zero anyway.
+    Old kernels do not clear the result, and later optimizers fail to merge a bias into it. A sum of no terms is zero.
     """
-    if sums_no_products(node):
+    if dim(node.inputs[0], -1) == 0 and rank(node.inputs[1]) == 2:
         left, right = operands(op, node, 2)
         yield left.like(0).Expand([*left.sizes[:-1], right.size(1)]).value

@@ -43,7 +43,12 @@ QUIRKS = [
     _counts_inputs(
         "DequantizeLinear",
         runtimes(last="1.16"),
-        Example(13, '(int8[4] x) => (y) { y = DequantizeLinear(x, scale, "") }', scale=0.5),
+        Example(
+            13,
+            '(float[4] x) => (y) <int8 zero> { q = QuantizeLinear(x, scale, zero) h = DequantizeLinear(q, scale, "")'
+            " y = Abs(h) }",
+            scale=0.5,
+        ),
     ),
     _counts_inputs(
         "Squeeze",

@@ -129,6 +129,8 @@ QUIRKS = [
         Effect.WRONG,  # from 1.25 on it fails instead
         ORT,
         lambda node: reaches_past_the_axis(node, "reflect", spare=1),
-        example=Example(13, '(float[3] x) => (y) { y = Pad<mode = "reflect">(x, pads) }', pads=[4, 4], x=[1, 2, 3], y=[1, 2, 3, 2]),
+        example=Example(
+            13, '(float[3] x) => (y) { y = Pad<mode = "reflect">(x, pads) }', pads=[4, 4], x=[1, 2, 3], y=[1, 2, 3, 2]
+        ),
     ),
 ]

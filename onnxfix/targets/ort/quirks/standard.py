@@ -46,7 +46,7 @@ def emptied_axes(expand: ir.Node) -> list[int]:
     return [-1 - position for position, pair in enumerate(pairs) if pair == (1, 0)]
 
 
-def sums_no_products(matmul: ir.Node) -> bool:
+def _sums_no_products(matmul: ir.Node) -> bool:
     """Whether a batch of rows without elements meets a single matrix."""
     left, right = (dims(value) or () for value in matmul.inputs)
     return len(left) > 2 and len(right) == 2 and left[-1] == 0
@@ -162,7 +162,7 @@ QUIRKS = [
         "the optimizer cannot merge a bias into a batched MatMul whose inner axis is empty",
         Effect.FAILS,
         runtimes(first="1.21", last="1.31"),
-        sums_no_products,
+        _sums_no_products,
         example=Example(13, "(float[2, 3, 0] x) => (y) <float[0, 4] w, float[4] b> { h = MatMul(x, w) y = Add(h, b) }"),
     ),
     Quirk(

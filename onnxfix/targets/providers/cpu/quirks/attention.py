@@ -20,7 +20,7 @@ QUIRKS = [
         "Attention",
         "Attention returns the lowest float for a masked score, not -inf",
         Effect.WRONG,
-        runtimes("cpu", first="1.23"),
+        runtimes("cpu", first="1.24"),
         lambda node: scores_mode(node) == 2 and _builds_a_mask(node),
         example=Example(
             23,

@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from onnxfix.graph import constant, dims, type_name
 from onnxfix.targets.example import Example
-from onnxfix.targets.ort.quirks.operands import operand
+from onnxfix.targets.ort.quirks.operands import fixed, operand
 from onnxfix.targets.ort.quirks.standard import reduced_type, reduces_empty_axis
 from onnxfix.targets.problems import Effect, runtimes
 from onnxfix.targets.quirk import Quirk, is_model_input
@@ -75,6 +75,19 @@ QUIRKS = [
         lambda node: _is_complex(node) and operand(node, 2),
         example=Example(
             17, "(float[1, 16, 2] x) => (y) <float[8] window> { y = STFT<onesided = 0>(x, step, window) }", step=4
+        ),
+    ),
+    Quirk(
+        "MatMul",
+        "over an empty inner axis, MatMul keeps any NaN that its output's memory held",
+        Effect.WRONG,
+        runtimes("cpu", last="1.18"),
+        lambda node: fixed(node, 0, -1) == 0,
+        example=Example(
+            13,
+            "(float[2, 3] x, float[2, 0] a, float[0, 3] b) => (y) { nans = Sqrt(x) sum = ReduceSum(nans)"
+            " none = Mul(a, sum) zeros = MatMul(none, b) y = Neg(zeros) }",
+            x=-1,
         ),
     ),
 ]

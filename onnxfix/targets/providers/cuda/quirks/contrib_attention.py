@@ -3,12 +3,12 @@
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, wants
+from onnxfix.graph import attribute, type_name, wants
 from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.contrib_attention import GROUP_QUERY, MULTI_HEAD
 from onnxfix.targets.ort.quirks.operands import has_input
 from onnxfix.targets.problems import Effect, runtimes
-from onnxfix.targets.quirk import Quirk
+from onnxfix.targets.quirk import Basis, Quirk
 
 _POSITION_IDS, _GROUP_QUERY_BIAS, _HEAD_SINK = 9, 10, 11
 
@@ -35,7 +35,7 @@ QUIRKS = [
         GROUP_QUERY,
         "CUDA's GroupQueryAttention takes no position_ids",
         Effect.FAILS,
-        runtimes("cuda", last="1.23"),
+        runtimes("cuda", first="1.23", last="1.23"),
         lambda node: has_input(node, _POSITION_IDS),
         "position_ids and attention_bias are not supported in GroupQueryAttention cuda kernel",
         example=Example(
@@ -51,7 +51,7 @@ QUIRKS = [
         GROUP_QUERY,
         "CUDA's GroupQueryAttention takes no attention_bias",
         Effect.FAILS,
-        runtimes("cuda", last="1.28"),
+        runtimes("cuda", first="1.23", last="1.28"),
         lambda node: has_input(node, _GROUP_QUERY_BIAS),
         "attention_bias is not supported in GroupQueryAttention cuda kernel",
         example=Example(
@@ -96,6 +96,33 @@ QUIRKS = [
             "(q, k, k, past, past, last, total) }",
             last=np.array([3], np.int32),
             total=np.int32(4),
+        ),
+    ),
+    Quirk(
+        GROUP_QUERY,
+        "CUDA's GroupQueryAttention ignores position_ids and attention_bias",
+        Effect.WRONG,
+        runtimes("cuda", last="1.22"),
+        lambda node: has_input(node, _POSITION_IDS) or has_input(node, _GROUP_QUERY_BIAS),
+        example=Example(
+            13,
+            "(float16[1, 4, 32] q, float16[1, 4, 16] k, float16[1, 1, 4, 16] past, float16[1, 2, 4, 4] bias) => (y)"
+            " { y, keys, values = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1>"
+            '(q, k, k, past, past, last, total, "", "", "", bias) }',
+            last=np.array([3], np.int32),
+            total=np.int32(4),
+        ),
+        basis=Basis.SOURCE,
+    ),
+    Quirk(
+        MULTI_HEAD,
+        "CUDA's MultiHeadAttention takes packed inputs only in its fused float16 kernels",
+        Effect.FAILS,
+        runtimes("cuda", last="1.18"),
+        lambda node: not has_input(node, 2) and type_name(node.inputs[0]) == "float",
+        "format is not implemented for current GPU",
+        example=Example(
+            13, "(float[1, 3, 2, 3, 8] qkv) => (y) { y = com.microsoft.MultiHeadAttention<num_heads = 2>(qkv) }"
         ),
     ),
 ]

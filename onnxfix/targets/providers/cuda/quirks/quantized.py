@@ -7,10 +7,15 @@ from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.operands import operand
 from onnxfix.targets.ort.quirks.quantized import MATMUL_NBITS, QUANTIZERS, code_type, input_type, is_vector
 from onnxfix.targets.problems import Effect, runtimes
-from onnxfix.targets.quirk import Quirk
+from onnxfix.targets.quirk import Basis, Quirk
 
 _BYTES = (ir.DataType.INT8, ir.DataType.UINT8)
 _FLOAT8_ON_CUDA = (ir.DataType.FLOAT8E4M3FN, ir.DataType.FLOAT8E5M2)
+_WITH_BIAS = Example(
+    13,
+    "(float[2, 32] x) => (y) <uint8[4, 1, 16] w, float[4] scales, float[4] bias>"
+    ' { y = com.microsoft.MatMulNBits<K = 32, N = 4, bits = 4, block_size = 32>(x, w, scales, "", "", bias) }',
+)
 
 QUIRKS = [
     Quirk(
@@ -55,13 +60,18 @@ QUIRKS = [
         MATMUL_NBITS,
         "CUDA's MatMulNBits has no bias",
         Effect.FAILS,
-        runtimes("cuda", first="1.19", last="1.27"),
+        runtimes("cuda", first="1.22", last="1.27"),
         lambda node: operand(node, 5) is not None,
         "MatMulNBits does not support bias in CUDA kernel",
-        example=Example(
-            13,
-            "(float[2, 32] x) => (y) <uint8[4, 1, 16] w, float[4] scales, float[4] bias>"
-            ' { y = com.microsoft.MatMulNBits<K = 32, N = 4, bits = 4, block_size = 32>(x, w, scales, "", "", bias) }',
-        ),
+        example=_WITH_BIAS,
+    ),
+    Quirk(
+        MATMUL_NBITS,
+        "CUDA's MatMulNBits ignores its bias",
+        Effect.WRONG,
+        runtimes("cuda", first="1.19", last="1.21"),
+        lambda node: operand(node, 5) is not None,
+        example=_WITH_BIAS,
+        basis=Basis.SOURCE,
     ),
 ]

@@ -1,0 +1,90 @@
+"""Every quirk's example sets it off, and the real releases agree with what the quirks say."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import onnx
+import pytest
+
+from onnxfix import api
+from onnxfix.recheck.__main__ import main, recheck
+from onnxfix.recheck.bench import Bench
+from onnxfix.recheck.trial import Trial, Verdict, listed_for_example
+from onnxfix.targets import ORT, PROVIDERS, Effect, runtimes
+from onnxfix.targets.example import Example
+from onnxfix.targets.quirk import Quirk, quirks_of
+from tests.helpers import NEWEST, OLD
+
+CPU, CUDA = PROVIDERS["cpu"], PROVIDERS["cuda"]
+EVEN_LRN = next(quirk for quirk in quirks_of(CPU) if quirk.message == "LRN takes only an odd size")
+NEGATION = "(float[2] x) => (y) { y = Neg(x) }"
+
+
+def each(quirks):
+    return pytest.mark.parametrize("quirk", quirks, ids=lambda quirk: quirk.message[:70])
+
+
+def test_every_quirk_has_an_example_that_sets_it_off():
+    assert not [quirk.message for quirk in quirks_of(*PROVIDERS.values()) if not listed_for_example(quirk)]
+
+
+def test_an_example_fills_in_what_it_leaves_out():
+    text = "(float16[n, 4] x) => (y) <float16[4, 2] w> { h = MatMul(x, w) y = ReduceSum(h, axes) }"
+    example = Example(13, text, n=2, x=[1, 2], axes=[1])
+    onnx.checker.check_model(example.model(), full_check=True)
+    assert {tensor.name: list(tensor.dims) for tensor in example.model().graph.initializer} == {
+        "w": [4, 2],
+        "axes": [1],
+    }
+    assert example.feeds()["x"].dtype == np.float16 and example.feeds()["x"].tolist() == [[1, 2, 1, 2]] * 2
+
+
+def test_a_fault_of_unusual_values_is_no_finding():
+    listed = [quirk for quirk in quirks_of(CUDA) if quirk.only_with]
+    findings = api.check(listed[0].example.model(), target=str(max(listed[0].on))).remaining
+    assert listed[0].message not in [finding.message for finding in findings]
+
+
+@pytest.mark.parametrize("version", [OLD, NEWEST])
+def test_the_release_agrees_with_the_quirks(version, release):
+    with Bench(release(version)) as bench, Bench(release(NEWEST)) as newest:
+        outcomes = list(recheck(quirks_of(CPU, CUDA), bench, newest))
+    assert not [(provider.name, quirk.message, outcome) for quirk, provider, outcome in outcomes if outcome.disagrees]
+    assert sum(outcome.verdict in (Verdict.CURED, Verdict.THERE) for *_, outcome in outcomes) > 50
+
+
+def verdict(quirk, runner, provider=CPU):
+    with Bench(runner) as bench:
+        return Trial(quirk, quirk.example, bench).outcome(bench, provider).verdict
+
+
+def test_a_fault_that_is_gone_disagrees(release):
+    invented = Quirk("Neg", "Neg fails", Effect.FAILS, ORT, example=Example(13, NEGATION))
+    assert verdict(invented, release(NEWEST)) == Verdict.GONE
+    assert verdict(replace(invented, on=runtimes("cuda")), release(NEWEST), CUDA) == Verdict.GONE
+
+
+def test_a_fault_beyond_its_range_disagrees(release):
+    invented = Quirk("Neg", "Neg errs", Effect.WRONG, runtimes(last="1.20"), example=Example(13, NEGATION, x=1, y=1))
+    assert verdict(invented, release(NEWEST)) == Verdict.UNLISTED
+    assert verdict(invented, release(NEWEST), CUDA) == Verdict.NEEDS_GPU
+
+
+def test_a_repair_that_does_not_cure_fails_the_command(release, monkeypatch, capsys):
+    release(NEWEST)
+    arguments = [NEWEST, "--only", EVEN_LRN.message]
+    assert main(arguments) == 0
+    monkeypatch.setattr(api, "repair", lambda model, **_: SimpleNamespace(ok=True, changed=True, model=model))
+    assert main(arguments) == 1
+    assert f"cpu@{NEWEST}: {EVEN_LRN.message}: the repair does not cure it" in capsys.readouterr().out
+
+
+@each([quirk for quirk in quirks_of(CUDA) if any(runtime.provider == CUDA.name for runtime in quirk.on)])
+def test_a_gpu_agrees_with_the_quirk(quirk, gpu):
+    with Bench(gpu) as bench:
+        assert bench.has_device(CUDA)
+        outcome = Trial(quirk, quirk.example, bench).outcome(bench, CUDA)
+    assert not outcome.disagrees, f"{outcome.verdict.value}: {outcome.detail}"
+    if outcome.verdict in (Verdict.HIDDEN, Verdict.NO_ORACLE):
+        pytest.skip(outcome.verdict.value)
