@@ -26,7 +26,7 @@ class Verdict(enum.Enum):
     THERE = "there, and cured as far as a dry run shows"
     UNREPAIRED = "there, with no repair"
     ABSENT = "absent, as listed"
-    HIDDEN = "hidden behind another problem"
+    HIDDEN = "not tried: the example has another problem here"
     NEEDS_GPU = "needs a GPU"
     NO_ORACLE = "has nothing to be compared with"
     NOT_SET_OFF = "no example sets it off"
@@ -53,41 +53,41 @@ class Trial:
     def __init__(self, quirk: Quirk, example: Example, newest: Bench) -> None:
         self.quirk, self._newest = quirk, newest
         self._model, self._feeds, self._stated = example.model(), example.feeds(), example.expected()
-        self._typed = _typed(self._model)
+        self._typed, self._listed = _typed(self._model), listed_for_example(quirk)
 
     def outcome(self, bench: Bench, provider: Provider) -> Outcome:
-        listed, name = listed_for_example(self.quirk), f"{provider.name}@{bench.runner.version}"
-        (runtime,) = Target.parse(name).strict
-        seen, others = bench.sight(self._model, self._feeds, provider), self._other_effects(runtime)
-        if self.quirk.effect == Effect.STRANDED:
-            symptom = "a node is stranded" if seen.is_stranded else None
-            is_hidden = seen.is_stranded is None or Effect.STRANDED in others
-        else:
-            symptom = seen.failure or self._mismatch(seen)
-            # Another quirk may be what shows, and a stranded node runs another provider's kernel.
-            is_hidden = Effect.FAILS in others or Effect.STRANDED in others
-            is_hidden |= Effect.WRONG in others and runtime not in listed
-        if is_hidden:
+        target = f"{provider.name}@{bench.runner.version}"
+        (runtime,) = Target.parse(target).strict
+        is_listed = runtime in self._listed
+        if self._is_hidden(runtime, provider):
             return Outcome(Verdict.HIDDEN)
-        if not symptom and (doubt := self._doubt(seen, runtime in listed)):
-            relapse = self._relapse(bench, provider, name) if runtime in listed else None
+        seen = bench.sight(self._model, self._feeds, provider)
+        symptom = _stranding(seen) if self.quirk.effect == Effect.STRANDED else seen.failure or self._mismatch(seen)
+        if not symptom and (doubt := self._doubt(seen, is_listed)):
+            relapse = self._relapse(bench, provider, target) if is_listed else None
             return relapse if relapse and relapse.disagrees else Outcome(doubt)
-        if runtime not in listed:
+        if not is_listed:
             return Outcome(Verdict.UNLISTED, symptom) if symptom else Outcome(Verdict.ABSENT)
         if not symptom:
             return Outcome(Verdict.GONE)
         cured = Verdict.CURED if bench.has_device(provider) else Verdict.THERE
-        return self._relapse(bench, provider, name) or Outcome(cured)
+        return self._relapse(bench, provider, target) or Outcome(cured)
 
-    def _other_effects(self, runtime: Runtime) -> set[Effect]:
+    def _is_hidden(self, runtime: Runtime, provider: Provider) -> bool:
+        """Another problem may be what shows, and a stranded node runs another provider's kernel."""
         found = (problem for _, problem in survey(self._typed, Target.parse(str(runtime))))
         own = self.quirk.message if runtime in self.quirk.on else None  # a namesake may take over in other releases
-        return {problem.effect for problem in found if runtime in problem.runtimes and problem.message != own}
+        others = {problem.effect for problem in found if runtime in problem.runtimes and problem.message != own}
+        if others & {Effect.FAILS, Effect.STRANDED}:
+            return True
+        if self.quirk.effect == Effect.STRANDED:
+            return provider.fallback is None
+        return Effect.WRONG in others and runtime not in self._listed
 
     def _doubt(self, seen: Sighting, is_listed: bool) -> Verdict | None:
         """Why a trial that showed nothing does not prove the fault absent."""
         if self.quirk.effect == Effect.STRANDED:
-            return None
+            return Verdict.NEEDS_GPU if seen.is_stranded is None else None
         if seen.outputs is not None:
             return None if self._oracles else Verdict.NO_ORACLE
         is_the_hosts_refusal = self.quirk.effect == Effect.FAILS and self.quirk.basis == Basis.MEASURED
@@ -103,7 +103,7 @@ class Trial:
         if not result.ok or (is_no_finding and not result.changed):
             return Outcome(Verdict.UNREPAIRED)
         seen = bench.sight(result.model, self._feeds, provider)
-        symptom = seen.failure or ("a node is stranded" if seen.is_stranded else self._mismatch(seen))
+        symptom = seen.failure or _stranding(seen) or self._mismatch(seen)
         return Outcome(Verdict.UNCURED, symptom) if symptom else None
 
     def _mismatch(self, seen: Sighting) -> str | None:
@@ -139,6 +139,10 @@ def listed_for_example(quirk: Quirk) -> frozenset[Runtime]:
     nodes = all_nodes(_typed(quirk.example.model()).graph) if quirk.example else ()
     found = (quirk.problem(node) for node in nodes if op_name(node) in quirk.anchors)
     return frozenset().union(*(problem.runtimes for problem in found if problem))
+
+
+def _stranding(seen: Sighting) -> str | None:
+    return "a node is stranded" if seen.is_stranded else None
 
 
 def _typed(model: onnx.ModelProto) -> ir.Model:

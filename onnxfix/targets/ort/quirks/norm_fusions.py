@@ -141,7 +141,7 @@ QUIRKS = [
         "Add LayerNormalization",
         "the optimizer fuses an Add into SkipLayerNormalization, and loses the mean and the deviation",
         Effect.FAILS,
-        runtimes(last="1.29"),
+        runtimes("cpu", last="1.29") | runtimes("cuda"),
         _is_skip(lambda norm: wants(norm, 1) or wants(norm, 2)),
         example=Example(
             17,
