@@ -7,8 +7,10 @@ import onnx
 import pytest
 
 import onnxfix
+from onnxfix.errors import InternalError
 from onnxfix.files import protos
-from tests.helpers import FIXTURES
+from onnxfix.rewrite.planner import Planner
+from tests.helpers import FIXTURES, parse, refusal
 
 SEEDS = sorted((FIXTURES / "cases").glob("*.onnx")) + sorted((FIXTURES / "passes").glob("*/*.onnxtxt"))
 NUMBERS = [0, -1, 1, 2, 3, 7, -7, 100, 2**31, 2**62, -(2**63)]
@@ -39,6 +41,8 @@ def with_damaged_fields(model, rng):
         for attribute in rng.sample(list(node.attribute), min(1, len(node.attribute))):
             attribute.i = rng.choice(NUMBERS)
             attribute.ints[:] = rng.choices(NUMBERS, k=rng.choice([len(attribute.ints)] * 3 + [1]))
+            if rng.random() < 0.15:
+                node.attribute.remove(attribute)
     if rng.random() < 0.3:
         rng.choice(model.opset_import or [onnx.OperatorSetIdProto()]).version = rng.choice([*range(31), *NUMBERS])
     for info in model.graph.input:
@@ -47,6 +51,10 @@ def with_damaged_fields(model, rng):
         for dim in info.type.tensor_type.shape.dim:
             if rng.random() < 0.05:
                 dim.dim_value = rng.choice(NUMBERS)
+        if rng.random() < 0.1:
+            shape = info.type.tensor_type.shape
+            del shape.dim[rng.randint(0, len(shape.dim)) :]
+            shape.dim.extend([onnx.TensorShapeProto.Dimension(dim_value=2)] * rng.randrange(3))
     return model.SerializeToString()
 
 
@@ -56,11 +64,11 @@ def try_one(seed, folder):
     source = folder / "damaged.onnx"
     source.write_bytes(rng.choice([with_damaged_bytes, with_damaged_fields])(pristine(rng.choice(SEEDS)), rng))
     try:
-        result = onnxfix.repair(
-            source, rng.choice(["portable", "cuda@1.17", "onnx@13"]), verify=False, allow_lossy=True
-        )
+        target = rng.choice(["portable", "cuda@1.17", "onnx@13"])
+        result = onnxfix.repair(source, target, verify=False, allow_lossy=True, debug=True)
         out = result.save(folder / "out.onnx")
     except onnxfix.OnnxfixError as error:
+        assert not isinstance(error, InternalError)
         assert "damaged.onnx" in str(error) or "cannot" in str(error)
         return False
     assert onnx.load(out, load_external_data=False).HasField("graph")
@@ -75,3 +83,27 @@ def test_damage_never_escapes_as_another_exception(batch, tmp_path):
     finally:
         faulthandler.cancel_dump_traceback_later()
     assert outcomes == {True, False}
+
+
+def test_a_crash_in_the_planner_is_not_taken_for_damage(tmp_path, monkeypatch):
+    monkeypatch.setattr(Planner, "best", lambda planner: planner.no_such_attribute)
+    with pytest.raises(AttributeError, match="no_such_attribute"):
+        test_damage_never_escapes_as_another_exception(0, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("node", "words"),
+    [
+        ("Hardmax<axis = 4>(x)", "has no axis 4 in an input of rank 4"),
+        ("CumSum(x, nine)", "has no axis 9"),
+        ("LRN<size = 0>(x)", "has 0 as its size"),
+        ("com.microsoft.FusedConv<strides = [1, -1]>(x, x)", "has -1 as its strides"),
+        ("com.microsoft.FusedConv<strides = [1, 1], pads = [0, 0]>(x, x)", "of different lengths"),
+        ("com.microsoft.FusedConv<strides = [1]>(x, x)", "do not fit an input of rank 4"),
+        ("com.microsoft.FusedGemm(x, x)", "has an input A of rank 4"),
+        ("Cast<to = 99>(x)", "has the unknown element type 99"),
+    ],
+)
+def test_damage_is_named(node, words):
+    text = f"g (float[1, 2, 3, 3] x) => (float[a, b, c, d] y) <int64 nine = {{9}}> {{ y = {node} }}"
+    assert words in refusal(parse(text, 9 if "Hardmax" in node else 11, com_microsoft=1), "portable", debug=True)

@@ -8,7 +8,7 @@ from functools import cached_property
 import onnx_ir as ir
 
 from onnxfix.errors import Unsupported, internal, trace
-from onnxfix.graph import Builder, Draft, Editor, dims, doubts, op_name, schemas, subgraphs, type_name
+from onnxfix.graph import Builder, Draft, Editor, doubts, op_name, schemas, subgraphs, type_name
 from onnxfix.graph.nodes import label, release
 from onnxfix.rewrite.catalog import Catalog
 from onnxfix.rewrite.rules import ANY_OP, Context, Pass
@@ -16,8 +16,6 @@ from onnxfix.targets import Effect, Problem, Runtime, legality, validity
 from onnxfix.targets.problems import worst_effects
 
 _LONGEST_CHAIN = 6
-_LARGEST_ATTRIBUTE, _LONGEST_AXIS = 2**24, 2**31 - 1
-_UNBOUNDED_ATTRIBUTES = ("starts", "ends", "seed")
 
 Trail = tuple[tuple[str, str], ...]  # the (pass, operator) pairs that led to a node
 
@@ -185,7 +183,7 @@ class Legalizer:
                 for n in draft.nodes
             ]
             return Outcome(node, draft=draft, parts=parts)
-        if reason := validity.malformation(node) or _excess(node):
+        if reason := validity.obstacle_to_passes(node):
             raise Unsupported(f"it {reason}")
         offers = []
         for draft in self._drafts(rewrite, node):
@@ -229,7 +227,7 @@ class Legalizer:
     def _step(self, node: ir.Node, opset: int) -> Draft | None:
         op, written_for = op_name(node), node.version or opset
         crosses = not node.domain and schemas.since(op, written_for) != schemas.since(op, opset)
-        if crosses and (reason := validity.malformation(node)):  # a step would ignore what it does not expect
+        if crosses and (reason := validity.damage(node)):  # a step would ignore what it does not expect
             raise Unsupported(f"{op} {reason}")
         if written_for == opset or node.domain:
             return None
@@ -238,19 +236,6 @@ class Legalizer:
         if draft:
             self._drafted += draft.nodes
         return draft
-
-
-def _excess(node: ir.Node) -> str | None:
-    """Passes build tables from sizes, so an absurd size in a damaged model would exhaust the memory."""
-    for name, found in node.attributes.items():
-        if found.type in (ir.AttributeType.INT, ir.AttributeType.INTS) and name not in _UNBOUNDED_ATTRIBUTES:
-            numbers = found.value if found.type == ir.AttributeType.INTS else [found.value]
-            if any(abs(number) > _LARGEST_ATTRIBUTE for number in numbers):
-                return f"has a {name} beyond {_LARGEST_ATTRIBUTE:,}, which is onnxfix's limit"
-    sizes = (size for value in (*node.inputs, *node.outputs) for size in dims(value) or () if isinstance(size, int))
-    if max(sizes, default=0) > _LONGEST_AXIS:
-        return f"has an axis longer than {_LONGEST_AXIS:,}, which is onnxfix's limit"
-    return None
 
 
 def _flaw(node: ir.Node, draft: Draft) -> str | None:

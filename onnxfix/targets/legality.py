@@ -13,7 +13,7 @@ from onnxfix.targets.provider import Provider
 from onnxfix.targets.providers import PROVIDERS
 from onnxfix.targets.quirk import quirks_by_op
 from onnxfix.targets.target import Target
-from onnxfix.targets.validity import malformation, signature_of
+from onnxfix.targets.validity import damage, signature_of
 
 _DEEPEST_INLINING = 4
 
@@ -57,7 +57,7 @@ def _problems(
         candidates = (*candidates, *(quirk for quirk in target.observed if op_name(node) in quirk.anchors))
     if not (found or candidates):
         return found
-    quirks = [seen for quirk in candidates if (seen := quirk.problem(node))] if not malformation(node) else []
+    quirks = [seen for quirk in candidates if (seen := quirk.problem(node))] if not damage(node) else []
     # A quirk of this kind is about the function body, which runs only where there is no kernel.
     lacking = frozenset().union(*(problem.runtimes for problem in found if problem.kind == NO_KERNEL))
     quirks = [problem.within(lacking) if problem.kind == NO_KERNEL else problem for problem in quirks]

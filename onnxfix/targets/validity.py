@@ -4,15 +4,15 @@ from functools import cache
 
 import onnx_ir as ir
 
-from onnxfix.graph import op_name, schemas, type_name
+from onnxfix.graph import dims, op_name, schemas
+from onnxfix.graph.demands import damage, malformation, signature_of
+from onnxfix.graph.inference import inference_error
 from onnxfix.tables import RELEASES, Signature, newest_schema, table
 
+__all__ = ["damage", "is_custom", "malformation", "obstacle_to_passes", "signature_of", "violation"]
 
-def signature_of(node: ir.Node, opset: int) -> Signature:
-    inputs = tuple("" if value is None else type_name(value) for value in node.inputs)
-    outputs = tuple("" if value.name == "" else type_name(value) for value in node.outputs)
-    attributes = tuple((name, found.type.name) for name, found in node.attributes.items())
-    return Signature(op_name(node), (node.version or 1) if node.domain else opset, inputs, outputs, attributes)
+_LARGEST_ATTRIBUTE, _LONGEST_AXIS = 2**24, 2**31 - 1
+_UNBOUNDED_ATTRIBUTES = ("starts", "ends", "seed")
 
 
 def violation(node: ir.Node, opset: int) -> str | None:
@@ -20,11 +20,11 @@ def violation(node: ir.Node, opset: int) -> str | None:
     return _violation_of(signature_of(node, opset))
 
 
-def malformation(node: ir.Node) -> str | None:
-    """A violation other than of types: a missing input, say. Passes and quirks never see such a node."""
-    signature = signature_of(node, node.version or 1)
-    inputs, outputs = (tuple(name and None for name in types) for types in (signature.inputs, signature.outputs))
-    return _violation_of(signature._replace(inputs=inputs, outputs=outputs))
+def obstacle_to_passes(node: ir.Node) -> str | None:
+    """Why no pass may see a node. A wrong type is no obstacle, since passes mend that."""
+    if inference_error(node) and not violation(node, node.version or 1):
+        return damage(node) or "cannot take its inputs"
+    return damage(node) or _excess(node)
 
 
 def is_custom(node: ir.Node) -> bool:
@@ -36,3 +36,16 @@ def is_custom(node: ir.Node) -> bool:
 def _violation_of(signature: Signature) -> str | None:
     schema = schemas.standard_schema(signature.op, signature.opset) or newest_schema(signature.op, signature.opset)
     return schema.violation(signature) if schema else None
+
+
+def _excess(node: ir.Node) -> str | None:
+    """Passes build tables from sizes, so an absurd size in a damaged model would exhaust the memory."""
+    for name, found in node.attributes.items():
+        if found.type in (ir.AttributeType.INT, ir.AttributeType.INTS) and name not in _UNBOUNDED_ATTRIBUTES:
+            numbers = found.value if found.type == ir.AttributeType.INTS else [found.value]
+            if any(abs(number) > _LARGEST_ATTRIBUTE for number in numbers):
+                return f"has a {name} beyond {_LARGEST_ATTRIBUTE:,}, which is onnxfix's limit"
+    sizes = (size for value in (*node.inputs, *node.outputs) for size in dims(value) or () if isinstance(size, int))
+    if max(sizes, default=0) > _LONGEST_AXIS:
+        return f"has an axis longer than {_LONGEST_AXIS:,}, which is onnxfix's limit"
+    return None

@@ -6,6 +6,7 @@ from onnxfix.graph import Builder, Editor, all_nodes, consumers, op_name, origin
 from onnxfix.passes.kernels.element_types import KEEPS_EVERY_VALUE
 from onnxfix.passes.kernels.type_ranges import HALVES, INTEGERS, ORDINARY, holds
 from onnxfix.rewrite import Context, tidies
+from onnxfix.targets import validity
 from onnxfix.targets.providers.cpu.quirks.optimizer import DROPS_WRAPPING_CASTS
 
 # A difference in the last place can change the answer of these outright.
@@ -49,7 +50,7 @@ def _wraps(cast: ir.Node) -> bool:
 
 def _cast_before(node: ir.Node) -> ir.Node | None:
     first = node.inputs[0].producer() if op_name(node) == "Cast" and node.inputs and node.inputs[0] else None
-    if first is None or op_name(first) != "Cast" or not first.inputs:
+    if first is None or op_name(first) != "Cast" or validity.damage(first) or validity.damage(node):
         return None
     values = first.inputs[0], first.outputs[0], node.outputs[0]
     return first if all(value is not None and value.dtype in ORDINARY for value in values) else None

@@ -6,7 +6,7 @@ from functools import partial
 
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Editor, all_nodes, constant, dims, label, op_name, rank
+from onnxfix.graph import Builder, Editor, all_nodes, constant, demands, dims, label, op_name, rank
 from onnxfix.graph.inference import inference_error, rejected_at_load
 from onnxfix.passes.structure.kernel_checks import QUANTIZERS, error_when_run
 from onnxfix.rewrite import Context, Defect, repairs
@@ -73,21 +73,29 @@ def name_impossible_shapes(context: Context) -> Iterator[Defect]:
     not called ok.
     """
     graph = context.model.graph
+    damaged = {node: flaw for node in all_nodes(graph) if (flaw := _damage(node, is_reached=node.graph is graph))}
     errors = {
         node: error
         for node in all_nodes(graph)
-        if (error := inference_error(node) or error_when_run(node))
+        if (error := damaged.get(node) or inference_error(node) or error_when_run(node))
         and not (validity.violation(node, node.version or 1) or _has_flat_signal(node))
     }
     at_load = rejected_at_load(graph) if errors else set()
     for node, error in errors.items():
         # A branch may be meant for other shapes than these, and kernels are laxer about ranks than inference is.
-        if node in at_load or (node.graph is graph and "rank" not in error):
+        if node in at_load or node in damaged or (node.graph is graph and "rank" not in error):
             message = "[ShapeInferenceError]" if node in at_load else "Non-zero status code returned while running"
             problem = Problem("damaged", f"{op_name(node)} cannot take its inputs", error=message)
             shapes = ", ".join(_spelled(value) for value in node.inputs if value is not None)
             detail = re.sub(r"^(\[\w+\] )+", "", " ".join(error.split())).rstrip(".")
             yield Defect(problem, label(node), reason=f"{detail} (input shapes {shapes})")
+
+
+def _damage(node: ir.Node, *, is_reached: bool) -> str | None:
+    if demands.malformation(node):  # which the legality check names
+        return None
+    flaw = demands.bad_attribute(node) or (demands.bad_rank(node) if is_reached else None)
+    return flaw and f"it {flaw}"
 
 
 def _has_flat_signal(node: ir.Node) -> bool:

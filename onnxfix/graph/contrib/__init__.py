@@ -9,11 +9,11 @@ import onnx_ir as ir
 
 from onnxfix.graph.contrib import fused, quantized
 from onnxfix.graph.contrib.rules import Dims
+from onnxfix.graph.demands import damage
 from onnxfix.graph.nodes import op_name
 from onnxfix.graph.values import type_name
 from onnxfix.tables import newest_schema
 
-_MISFITS = (ArithmeticError, LookupError, TypeError, ValueError)  # a node of other ranks or attributes than its rule's
 _SHAPE_RULES = fused.SHAPE_RULES | quantized.SHAPE_RULES
 
 
@@ -36,7 +36,4 @@ def output_types(node: ir.Node) -> list[ir.DataType | None]:
 
 def output_dims(node: ir.Node) -> Sequence[Dims]:
     rule = _SHAPE_RULES.get(op_name(node))
-    try:
-        return rule(node) if rule else []
-    except _MISFITS:  # the legality check names what is wrong with the node
-        return []
+    return rule(node) if rule and not damage(node) else []
