@@ -38,6 +38,8 @@ _RANKS = {
         "MultiHeadAttention": "3|5 3|4|5 3|4",
         "com.microsoft::Attention QAttention": "3 2",
         "EmbedLayerNormalization QEmbedLayerNormalization": "2 2 2 2",
+        "RotaryEmbedding": "3|4 2|3 2|3",
+        "com.microsoft::RotaryEmbedding": "3|4 0+ 2 2",
         "GroupNorm SkipGroupNorm": "4",
         "GatedRelativePositionBias": "2|3 1 4",
         "RelativePositionBias": "2",
