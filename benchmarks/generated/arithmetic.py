@@ -69,7 +69,7 @@ def _shift(g, op):
 
 def _prelu(g, op):
     x = g.take()
-    g.emit(op, x, g.beside(x))
+    g.emit(op, x, g.new(g.narrower(x.shape), x.dtype))
 
 
 def _clip(g, op):

@@ -60,11 +60,21 @@ class Judge:
 
     def _fault(self, case, path):
         try:
-            if self.provider == "cuda" and (stranded := self._runner.place(path, "cuda").stranded):
-                return f"stranded: {', '.join(stranded)}"
+            if self.provider == "cuda" and (fault := self._fault_on_cuda(case, path)):
+                return fault
             return _difference(case, outputs_of(self._runner.run(path, [case.feed])[0]))
         except RunFailure as failure:
             return re.sub(r"Non-zero status code returned while running | Name:'.*?' Status Message", "", str(failure))
+
+    def _fault_on_cuda(self, case, path):
+        if stranded := self._runner.place(path, "cuda").stranded:
+            return f"stranded: {', '.join(stranded)}"
+        (shapes,) = self._runner.dry_run(path, [case.feed])
+        if isinstance(shapes, RunFailure):
+            raise RunFailure(f"in a dry run: {shapes}")
+        if shapes is not None and list(map(tuple, shapes)) != [array.shape for array in case.expected]:
+            return "in a dry run: wrong shape"
+        return None
 
     def _is_disputed(self, case, path):
         """Whether the newest release, without its optimizer, computes something else than the reference."""

@@ -113,6 +113,8 @@ class Sketch:
         twins = [t for t in self._results if (t.shape, t.dtype) == (x.shape, x.dtype) and (t.is_exact or not exact)]
         if twins and low < 0 and self.chance(0.3):
             return self.rng.choice(twins)
+        if self.chance(0.2):  # optimizers drop or merge these
+            return self.given(np.full([1] * self.rng.randint(0, x.rank + 1), self.pick(0, 1, 1), x.dtype), constant=1)
         return self.new(self.narrower(x.shape), x.dtype, low, high)
 
     def narrower(self, shape):
