@@ -17,7 +17,7 @@ from onnx import helper, numpy_helper
 from onnxfix import commands
 from onnxfix.options import RepairOptions, VerifyOptions
 from onnxfix.runtime import RunFailure, Runner, outputs_of
-from onnxfix.verification.machines import Machines
+from onnxfix.runtime.machines import Machines
 
 NETWORKS = Path(__file__).parent.parent / "fixtures" / "networks"
 BUNDLED = [(NETWORKS / f"{name}.onnx", NETWORKS / f"{name}.npz") for name in ("bert", "gpt", "resnet")]

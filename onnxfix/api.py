@@ -17,7 +17,7 @@ from onnxfix.files.writing import in_memory
 from onnxfix.job import Job
 from onnxfix.options import CheckOptions, Options, PathLike, VerifyKeywords, split, verification_of
 from onnxfix.report.report import MISMATCH, Report
-from onnxfix.verification.machines import Machines
+from onnxfix.runtime.machines import Machines
 from onnxfix.verification.verdict import Verification
 
 
@@ -82,7 +82,7 @@ def repair(
     verification = verification_of(checks, verify)
     job = Job.run(model, wanted)
     with Machines() as machines:
-        report = commands.repair_in_memory(job, verification, machines)
+        job, report = commands.repair_in_memory(job, verification, machines)
     content = {option.name: getattr(report, option.name) for option in fields(Report)}
     kept = copy.deepcopy(model) if isinstance(model, onnx.ModelProto) and not job.repaired else model
     return Result(**content, _product=_Product(job.source, job.repaired, kept))

@@ -1,25 +1,36 @@
 """Repair, check and verify one model: what the API, the command line and batch workers share."""
 
+import contextlib
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from onnxfix import files, findings
+from onnxfix.errors import owning_up
+from onnxfix.experiments import Attempt, experiment
 from onnxfix.findings import Occurrence
 from onnxfix.job import Job
 from onnxfix.options import PathLike, RepairOptions, VerifyOptions
 from onnxfix.report.report import MISMATCH, Report
-from onnxfix.targets import Runtime, Target
-from onnxfix.verification import verifier
-from onnxfix.verification.machines import Machines
+from onnxfix.runtime.machines import Lab, Machines
+from onnxfix.verification import reproducers, verifier
+from onnxfix.verification.pair import Evidence, Pair
+from onnxfix.verification.verdict import Verification
 
 
-def repair_in_memory(job: Job, checks: VerifyOptions | None, machines: Machines) -> Report:
-    if checks is None or job.repaired is None:
-        return _report_on(job, None, checks, machines)
-    with tempfile.TemporaryDirectory(prefix="onnxfix-") as folder:
-        return _report_on(job, files.write_temporary(job.repaired, Path(folder) / "model.onnx"), checks, machines)
+def repair_in_memory(job: Job, checks: VerifyOptions | None, machines: Machines) -> tuple[Job, Report]:
+    """Also returns the job that the report is about, which is another if a trial has led to a further repair."""
+    if checks is None:
+        return job, _report_on(job, None, [], checks)
+
+    def attempt(job: Job) -> Attempt:
+        with tempfile.TemporaryDirectory(prefix="onnxfix-") as folder:
+            path = files.write_temporary(job.repaired, Path(folder) / "model.onnx") if job.repaired else None
+            return Attempt(job, _verified(job, path, Lab(machines, checks)))
+
+    best = experiment(job, attempt)
+    return best.job, _report_on(best.job, _concluded(best.evidence, checks), list(best.occurrences), checks)
 
 
 def repair_to_file(
@@ -27,22 +38,32 @@ def repair_to_file(
 ) -> tuple[Report, list[Path]]:
     """Write aside, verify those very files, then rename. Also returns the files written."""
     path = files.destination(out, job.source)
-    if job.repaired is None and job.source.is_at(path):
-        return _report_on(job, None, checks, machines), []
-    with files.stage(job.source, job.repaired, path) as staged:
-        report = _report_on(job, staged.path, checks, machines)
-        if report.exit_code == MISMATCH:
+
+    def attempt(job: Job) -> Attempt:
+        with contextlib.ExitStack() as stack:
+            stays = job.repaired is None and job.source.is_at(path)
+            staged = None if stays else stack.enter_context(files.stage(job.source, job.repaired, path))
+            written = staged.path if staged and job.repaired else None
+            evidence = _verified(job, written, Lab(machines, checks)) if checks else _UNTRIED
+            return Attempt(job, evidence, staged.publish if staged else None, stack.pop_all())
+
+    best = experiment(job, attempt)
+    with best.files:
+        verification = _concluded(best.evidence, checks) if checks else None
+        report = _report_on(best.job, verification, list(best.occurrences), checks)
+        if report.exit_code == MISMATCH or best.publish is None:
             return report, []
-        return replace(report, output=str(path)), staged.publish()
+        return replace(report, output=str(path)), best.publish()
 
 
 def check(job: Job, checks: VerifyOptions, machines: Machines) -> Report:
     """The model as it is, with the fixes that a repair would make."""
     log, target = job.log, job.target
     verification, surprises = None, list[Occurrence]()
-    if checks.prove or checks.python:
-        pair = verifier.Pair(job.source, job.source, target, _diagnose, premises=log.premises, listed=log.before)
-        verification, surprises = verifier.verify(pair, checks, machines)
+    if checks.prove is True or checks.python:
+        pair = replace(_pair(job, job.source), problems_after=log.problems_before, is_lossy=False)
+        attempt = Attempt(job, _evidence(pair, job.options, Lab(machines, checks)))
+        verification, surprises = _concluded(attempt.evidence, checks), list(attempt.occurrences)
     return Report(
         command="check",
         source=job.source.name,
@@ -62,48 +83,72 @@ def verify(
     checks: VerifyOptions,
     machines: Machines,
 ) -> Report:
-    target = Target.parse(options.target)
-    before, after = (files.read(model, options.data_root) for model in (original, repaired))
-    premises = Job.run(before, options).log.premises
-    pair = verifier.Pair(before, after, target, _diagnose, premises=premises, data_root=options.data_root)
-    verification, surprises = verifier.verify(pair, checks, machines)
+    before, after = (Job.run(model, options) for model in (original, repaired))
+    # This command reports only what runs show, so the tables excuse nothing within the target.
+    outside = {problem for problem in after.log.problems_before if not after.target.minds(problem)}
+    pair = replace(_pair(before, after.source), problems_after=outside, authors={}, is_lossy=options.allow_lossy)
+    attempt = Attempt(after, _evidence(pair, options, Lab(machines, checks)))
     return Report(
         command="verify",
-        source=after.name,
-        target=target.names,
-        remaining=findings.group(surprises, target),
-        verification=verification,
+        source=after.source.name,
+        target=after.target.names,
+        remaining=findings.group(attempt.occurrences, after.target),
+        verification=_concluded(attempt.evidence, checks),
         verification_required=checks.require_verified,
-        notes=target.notes,
+        notes=after.target.notes,
     )
 
 
-def _report_on(job: Job, written: Path | None, checks: VerifyOptions | None, machines: Machines) -> Report:
+_UNTRIED = Evidence(Verification("unverified", ""))
+
+
+def _pair(job: Job, result: files.Source) -> Pair:
+    log = job.log
+    return Pair(
+        original=job.source,
+        result=result,
+        target=job.target,
+        problems_before=log.problems_before,
+        problems_after=log.problems_after,
+        authors=log.authors,
+        premises=log.premises,
+        is_lossy=any(occurrence.fix and occurrence.fix.lossy for occurrence in log.fixed),
+        data_root=job.options.data_root,
+    )
+
+
+def _verified(job: Job, written: Path | None, lab: Lab) -> Evidence:
+    return _evidence(_pair(job, files.read(written) if written else job.source), job.options, lab)
+
+
+def _evidence(pair: Pair, options: RepairOptions, lab: Lab) -> Evidence:
+    with owning_up(options.debug):
+        return verifier.verify(pair, lab)
+
+
+def _concluded(evidence: Evidence, checks: VerifyOptions) -> Verification:
+    """Only the attempt that is reported leaves its reproducer behind."""
+    verification = evidence.verification
+    if not (checks.save_repro and evidence.reproducer):
+        return verification
+    folder = str(reproducers.save(evidence.reproducer, Path(checks.save_repro)))
+    if verification.divergence:
+        return replace(verification, divergence=replace(verification.divergence, repro=folder))
+    return replace(verification, notes=(*verification.notes, f"The reproducer is in {folder}."))
+
+
+def _report_on(
+    job: Job, verification: Verification | None, surprises: Sequence[Occurrence], checks: VerifyOptions | None
+) -> Report:
     log, target = job.log, job.target
-    verification = None
-    surprises: Sequence[Occurrence] = ()
-    if checks:
-        result = files.read(written) if written else job.source
-        pair = verifier.Pair(
-            job.source,
-            result,
-            target,
-            _diagnose,
-            log.authors,
-            log.premises,
-            log.remaining,
-            log.fixed,
-            job.options.data_root,
-        )
-        verification, surprises = verifier.verify(pair, checks, machines)
-    remaining = [*log.remaining, *surprises]
+    remaining, upgrade = [*log.remaining, *surprises], _upgrade(job, surprises)
     return Report(
         command="repair",
         source=job.source.name,
         target=target.names,
         changed=log.changed,
-        fixed=findings.group(log.fixed, target, _upgrade(job, surprises)),
-        remaining=findings.group(remaining, target, _upgrade(job, surprises)),
+        fixed=findings.group(log.fixed, target, upgrade),
+        remaining=findings.group(remaining, target, upgrade),
         before=findings.statuses(log.before if log.changed else remaining, target),
         after=findings.statuses(remaining, target),
         verification=verification,
@@ -112,10 +157,7 @@ def _report_on(job: Job, written: Path | None, checks: VerifyOptions | None, mac
     )
 
 
-def _diagnose(model: files.Source, runtime: Runtime) -> list[Occurrence]:
-    return Job.run(model, RepairOptions(target=str(runtime))).log.before
-
-
 def _upgrade(job: Job, surprises: Sequence[Occurrence]) -> str | None:
     """Nothing is promised for other releases once one has shown what the tables did not know."""
-    return None if surprises else findings.first_sound_release(job.log.problems_before, job.target)
+    is_unforeseen = surprises or job.target.observed
+    return None if is_unforeseen else findings.first_sound_release(job.log.problems_before, job.target)

@@ -14,6 +14,7 @@ from onnxfix.errors import OnnxfixError
 
 BLOCK_SIZES = (8, 16)
 DEVICES = ("auto", "cuda", "cpu")
+NAMED = "named"  # the command line's default for `prove`
 DEFAULT_TIMEOUT = 300.0  # seconds for one call into ONNX Runtime
 DEFAULT_TIME_LIMIT = 1800.0  # seconds for one model of a batch
 
@@ -53,7 +54,7 @@ class VerifyOptions:
     rtol: float | None = None
     reference: Any = None
     device: str = "auto"
-    prove: bool = False
+    prove: bool | str | None = None  # None: only in a release that is cached; NAMED: also fetch its small wheel
     python: PathLike | None = None
     require_verified: bool = False
     save_repro: PathLike | None = None
@@ -67,12 +68,18 @@ class VerifyOptions:
         parts = self.inputs if isinstance(self.inputs, list | tuple) else [self.inputs]
         if self.inputs is not None and not all(isinstance(part, str | os.PathLike | Mapping) for part in parts):
             raise OnnxfixError("inputs is a path, a dict of arrays by input name, or a list of those")
+        if self.prove not in (None, NAMED):
+            object.__setattr__(self, "prove", bool(self.prove))
         if self.device not in DEVICES:
             raise OnnxfixError(f"the device is auto, cuda or cpu, not {self.device!r}")
         for name in ("atol", "rtol", "seed", "timeout"):
             number = getattr(self, name)
             if number is not None and not 0 <= number < math.inf:
                 raise OnnxfixError(f"{name} cannot be {number}")
+
+    @property
+    def needs_gpu(self) -> bool:
+        return self.device == "cuda"
 
 
 class Options(TypedDict, total=False):
@@ -92,7 +99,7 @@ class Options(TypedDict, total=False):
     rtol: float | None
     reference: Any
     device: str
-    prove: bool
+    prove: bool | None
     python: PathLike | None
     require_verified: bool
     save_repro: PathLike | None
@@ -142,6 +149,6 @@ def split(given: Mapping[str, Any]) -> tuple[RepairOptions, VerifyOptions]:
 
 def verification_of(checks: VerifyOptions, verify: bool) -> VerifyOptions | None:
     """The options if verification is on. With it off, a demand that only verification can meet is an error."""
-    if not verify and (checks.prove or checks.python or checks.require_verified or checks.device == "cuda"):
+    if not verify and (checks.prove is True or checks.python or checks.require_verified or checks.needs_gpu):
         raise OnnxfixError("--no-verify contradicts --prove, --python, --require-verified and --device cuda")
     return checks if verify else None

@@ -48,6 +48,11 @@ def test_imports_go_one_way():
     assert not upwards
 
 
+def test_the_core_hardly_names_a_provider():
+    core = [path for layer, path in sources() if layer != "passes" and not {"providers", "quirks"} & set(path.parts)]
+    assert sum(len(re.findall(r'"(?:cpu|cuda)"', path.read_text())) for path in core) <= 20
+
+
 def test_passes_hold_no_release_numbers():
     assert not [str(path) for path in PASSES.rglob("*.py") if re.search(r'"1\.\d\d"', path.read_text())]
 

@@ -59,8 +59,8 @@ def test_a_bad_plugin_is_one_message(cli, plugin, words):
 
 def test_a_custom_operator_is_legal_and_the_rest_is_repaired():
     model = parse("g (float[n] x) => (float[n] y) { t = Gelu(x) y = acme.Smooth(t) }", 20, acme=1)
-    result = onnxfix.repair(model, target="cpu@1.16", custom_ops=["acme::Smooth"], verify=False)
-    assert result.ok
+    result = onnxfix.repair(model, target="cpu@1.16", custom_ops=["acme::Smooth"])
+    assert result.ok and result.verification.verdict == "unverified"
     assert ops(result.model)["Smooth"] == 1 and "Gelu" not in ops(result.model)
     with pytest.raises(onnxfix.OnnxfixError, match="DOMAIN::OP"):
         onnxfix.check(model, custom_ops=["Smooth"])

@@ -62,3 +62,14 @@ def test_shapes_and_the_seed_override():
 def test_a_right_repair_passes_on_generated_inputs(name):
     result = onnxfix.repair(FIXTURES / "passes" / f"{name}.onnxtxt", target=["onnx", "cpu@1.17"])
     assert result.changed and result.verification.passed
+
+
+def test_a_symbolic_head_size_is_derived():
+    model = parse(
+        """g (float[batch, seq, 128] qkv, float[batch, 2, past_seq, kv_cache_dim] past_key,
+        float[batch, 2, past_seq, kv_cache_dim] past_value, int32[batch] last, int32 total) => (y, k, v) {
+        y, k, v = com.microsoft.GroupQueryAttention<num_heads = 4, kv_num_heads = 2>(
+            qkv, "", "", past_key, past_value, last, total) }""",
+        com_microsoft=1,
+    )
+    assert {feed["past_key"].shape[3] for feed in feeds(model)} == {16}

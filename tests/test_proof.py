@@ -1,6 +1,7 @@
 """`--prove` in real releases, and CUDA runs."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -9,9 +10,10 @@ import pytest
 import onnxfix
 from onnxfix import commands
 from onnxfix.options import RepairOptions, VerifyOptions
-from onnxfix.runtime import Environment, RunFailure, Runner, null_device
+from onnxfix.runtime import Environment, RunFailure, Runner, Unavailable, null_device
+from onnxfix.runtime.machines import Machines
 from onnxfix.targets import legality
-from onnxfix.verification.machines import Machine, Machines
+from onnxfix.targets.providers.cuda import devices
 from tests.helpers import FIXTURES, NEWEST, OLD, assert_same, load_case, ops, parse, saved
 
 CASES = FIXTURES / "cases"
@@ -46,19 +48,13 @@ def test_check_shows_what_the_real_release_does(release, cli):
 def test_the_release_overrules_the_tables(release, monkeypatch):
     release(OLD)
     monkeypatch.setattr(legality, "_problems", lambda *_: [])
-    assert onnxfix.repair(SCATTER, target="cuda@1.17").ok
+    assert not onnxfix.repair(SCATTER, target="cuda@1.17", prove=False).changed
     result = onnxfix.repair(SCATTER, target="cuda@1.17", prove=True, device="cpu")
-    assert result.exit_code == 1 and "1 ScatterND" in result.remaining[0].message
-
-
-def test_an_unknown_optimizer_bug_gets_its_session_option(release):
-    release(OLD)
-    model = FIXTURES / "passes" / "shield-pad-from-pooling" / "negative-maximum.onnxtxt"
-    known = [name for finding in onnxfix.check(model, "cpu@1.17").remaining for name in finding.fix.passes]
-    result = onnxfix.repair(model, target="cpu@1.17", skip=known, prove=True)
-    (finding,) = [finding for finding in result.remaining if "works with optimizations off" in finding.message]
-    assert result.exit_code == 1 and finding.blocking
-    assert 'disabled_optimizers=["Pad_Fusion"]' in finding.reason
+    assert (
+        result.ok
+        and "leaves ScatterND on the CPU" in result.fixed[0].message
+        and result.verification.cuda_after.stranded == {}
+    )
 
 
 def test_where_the_null_device_cannot_be_built_the_report_says_why(release, monkeypatch):
@@ -85,20 +81,23 @@ def test_the_null_device_is_never_run(release):
 
 
 @pytest.fixture
-def pretend_gpu(monkeypatch):
+def pretend_gpu(monkeypatch, tmp_path):
     """The CPU stands in for CUDA, to test how CUDA's answers are judged and reported. Returns its settings."""
-    settings, call = {"factor": 1}, Runner.call
+    settings, call = {"factor": 1, "respell": str}, Runner.call
 
     def redirected(self, name, **arguments):
         if arguments.get("setup", {}).get("name") != "cuda":
             return call(self, name, **arguments)
-        reply = call(self, name, **arguments | {"setup": arguments["setup"] | {"name": "cpu"}})
         if name == "placement_log":
             return []
-        return [[output * settings["factor"] for output in run] for run in reply] if name == "run" else reply
+        path = arguments["setup"]["model"]
+        twin = saved(parse(settings["respell"](onnx.printer.to_text(onnx.load(path)))), tmp_path / "twin.onnx")
+        reply = call(self, name, **arguments | {"setup": arguments["setup"] | {"name": "cpu", "model": str(twin)}})
+        factor = 1 if path == settings.get("spared") else settings["factor"]
+        return [[output * factor for output in run] for run in reply] if name == "run" else reply
 
     monkeypatch.setattr(Runner, "call", redirected)
-    monkeypatch.setattr(Machine, "gpu", "Pretend GPU")
+    monkeypatch.setattr(devices, "working_gpu", lambda runner: "Pretend GPU")
     return settings
 
 
@@ -108,10 +107,40 @@ def test_a_cuda_run_is_reported_with_its_gpu_and_latency(pretend_gpu, cli, tmp_p
     assert out.count("ms a run") == 2 and "run_with_iobinding" in out
 
 
-def test_a_difference_on_cuda_alone_is_a_mismatch(pretend_gpu):
-    pretend_gpu["factor"] = 2
+def test_a_difference_on_cuda_that_only_the_result_shows_is_a_mismatch(pretend_gpu):
+    pretend_gpu.update(factor=2, spared=str(SCATTER.absolute()))
     result = onnxfix.repair(SCATTER)
     assert result.exit_code == 3 and "outputs differ on CUDA" in result.verification.summary
+
+
+def test_a_difference_on_cuda_that_the_original_shows_too_is_reported_and_written(pretend_gpu, cli, tmp_path):
+    pretend_gpu["factor"] = 2
+    code, out, _ = cli("repair", SCATTER, tmp_path / "out.onnx")
+    assert code == 1 and "outputs differ on CUDA" in out and (tmp_path / "out.onnx").exists()
+
+
+def test_rounding_on_cuda_that_a_node_amplifies_is_no_fault(pretend_gpu):
+    """The stand-in computes a Div as a product with the reciprocal, as GPUs may."""
+    text = "g (float[n, 64] x) => (float[n, 64] y) <float k = {%s}> { a = %s(x, k) y = Sin(a) }"
+    pretend_gpu["respell"] = lambda model: model.replace("Div", "Mul").replace("3e-07", "3333333.2")
+    result = onnxfix.repair(parse(text % ("3e-07", "Div")))
+    assert result.ok and result.verification.verdict == "inconclusive"
+    assert "amplifies rounding errors; the original differs there too" in result.verification.summary
+
+
+def test_a_missing_library_is_named_with_its_cure(monkeypatch):
+    def refuse(*_):
+        raise RunFailure("Failed to load library libonnxruntime_providers_cuda.so: libcudnn.so.9: cannot open")
+
+    monkeypatch.setattr(devices, "probe", refuse)
+    runner = SimpleNamespace(version="1.32.0", is_built_with=lambda _: True, gpu_name=lambda: "H100")
+    with pytest.raises(Unavailable, match=r"libcudnn.so.9 does not load.*onnxruntime-gpu\[cuda,cudnn\]"):
+        devices.working_gpu(runner)
+
+
+def test_a_provider_that_does_not_load_says_which_library_it_lacks(release):
+    with Runner(Environment(release(OLD).environment.python)) as runner, pytest.raises(RunFailure, match="libcu"):
+        runner.run(SCATTER, [], "cuda")
 
 
 @pytest.mark.parametrize("name", ["cases/fusedconv_no_activation", "cases/gridsample_opset16", "networks/gpt"])

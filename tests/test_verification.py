@@ -10,9 +10,10 @@ from onnx import numpy_helper
 
 import onnxfix
 from benchmarks import mutations
-from onnxfix.runtime import Environment, RunFailure, Runner
-from onnxfix.verification import machines, optimizers
+from onnxfix.runtime import Environment, RunFailure, Runner, machines
+from onnxfix.verification import optimizers
 from onnxfix.verification.compare import difference
+from onnxfix.verification.sources import Sources
 from tests.helpers import FIXTURES, parse, random_feeds, saved, with_weights
 
 
@@ -171,6 +172,7 @@ def test_a_crash_and_a_memory_blow_up_are_outcomes_and_the_runner_recovers(tmp_p
 
 def test_without_onnx_runtime_repair_works_and_says_that_it_is_unverified(tmp_path, monkeypatch):
     venv.create(tmp_path / "bare")
+    monkeypatch.setenv("ONNXFIX_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(machines, "Environment", lambda *_: Environment(tmp_path / "bare" / "bin" / "python"))
     result = onnxfix.repair(FIXTURES / "cases" / "baked_memcpy.onnx")
     assert result.ok and result.verification.verdict == "unverified" and "not installed" in result.verification.summary
@@ -218,11 +220,12 @@ def test_the_reproducer_overwrites_nothing(tmp_path):
     assert divergence.repro == str(tmp_path / "2") and original.read_bytes() == before
 
 
-def test_an_original_that_the_release_gets_wrong_is_no_reference():
+def test_an_original_that_the_release_gets_wrong_is_no_reference(monkeypatch):
     model = parse(
         "g (float[1, 1, 9] x) => (float[1, 1, n] y)"
         '{ y = MaxPool<kernel_shape = [2], dilations = [3], auto_pad = "SAME_UPPER">(x) }'
     )
+    monkeypatch.setattr(Sources, "standard", lambda *_: None)
     result = onnxfix.repair(model, target="cpu")
     assert result.changed and result.ok and result.verification.verdict == "unverified"
     assert "the original is no reference" in result.verification.summary
@@ -245,3 +248,69 @@ def test_a_dequantized_lstm_in_a_chaotic_model_is_inconclusive():
     result = onnxfix.repair(model, target="onnx", allow_lossy=True)
     assert result.ok and result.verification.verdict == "inconclusive"
     assert "h is no longer quantized" in result.verification.summary
+
+
+@pytest.mark.parametrize("first", sorted((FIXTURES / "pairs").glob("*.a.onnx")), ids=lambda path: path.name[:-7])
+def test_hard_pairs(first):
+    found = verdict(first, first.with_name(first.name.replace(".a.", ".b.")))
+    assert found == "failed" if first.name.startswith("differ") else found != "failed"
+
+
+def test_a_rewrite_that_fails_on_an_empty_batch_fails():
+    flattened = unary("k = Constant<value_ints = [0, -1]>() a = Reshape(x, k) y = Neg(a)")
+    assert "extreme input (x of shape [0, 16])" in onnxfix.verify(unary("y = Neg(x)"), flattened).summary
+
+
+def test_a_length_beyond_a_threshold_of_the_graph_is_tried():
+    text = """g (float[n, s] x) => (float[n, t] y) <int64[1] z = {0}, int64[1] e = {%d}, int64[1] a = {1}> {
+        y = Slice(x, z, e, a) }"""
+    assert verdict(parse(text % 2**62), parse(text % 1024)) == "failed"
+
+
+def test_a_branch_in_a_loop_that_no_input_reaches_is_inconclusive():
+    text = """g (float[n] x) => (float[n] y) <int64 turns = {2}, int64 never = {7}> {
+        y = Loop(turns, "", x) <body = l (int64 i, bool go, float[n] v) => (bool on, float[n] u) {
+            on = Identity(go) c = Equal(i, never)
+            u = If(c) <then_branch = t () => (float[n] a) { a = %s(v) },
+                       else_branch = e () => (float[n] b) { b = Tanh(v) }>
+        }> }"""
+    assert [verdict(parse(text % "Sin"), parse(text % op)) for op in ("Sin", "Cos")] == ["passed", "inconclusive"]
+
+
+def test_only_an_allowed_loss_lets_the_result_set_the_tolerance():
+    exact = unary("y = Sin(x)", "double")
+    narrowed = unary("a = Cast<to = 1>(x) b = Sin(a) y = Cast<to = 11>(b)", "double")
+    assert [verdict(exact, narrowed, allow_lossy=allowed) for allowed in (False, True)] == ["failed", "passed"]
+
+
+def test_missed_expected_outputs_are_reported_although_the_original_runs():
+    model, x = unary("y = Neg(x)"), np.arange(32, dtype="f4").reshape(2, 16)
+    met, missed = (onnxfix.repair(model, inputs={"x": x, "y": y}, require_verified=True) for y in (-x, x))
+    assert met.ok and missed.exit_code == 1 and "misses the expected outputs" in missed.verification.summary
+
+
+@pytest.mark.parametrize("kind", ["bfloat16", "float8e4m3fn", "int4"])
+def test_types_that_numpy_lacks_get_a_verdict(kind):
+    def model(body):
+        back = "QuantizeLinear<output_dtype = 22>(b, one)" if kind == "int4" else "CastLike(b, x)"
+        there = "DequantizeLinear(x, one)" if kind == "int4" else "Cast<to = 1>(x)"
+        text = f"g ({kind}[n, 16] x) => ({kind}[n, 16] y) <float one = {{1}}> {{ a = {there} {body} y = {back} }}"
+        return parse(text, 21, 10)
+
+    original = model("b = Abs(a)")
+    assert [verdict(original, model(body)) for body in ("n = Neg(a) b = Max(a, n)", "b = Relu(a)")] == [
+        "passed",
+        "failed",
+    ]
+
+
+def test_a_release_that_miscomputes_the_original_gives_way_to_the_standard():
+    model = parse(
+        """g (float[1, 1, h, w] x) => (float[1, 1, a, b] y) <int64[2] s = {2, 2}> {
+        y = Resize<axes = [-2, -1], keep_aspect_ratio_policy = "not_larger">(x, "", "", s) }""",
+        19,
+        9,
+    )
+    result = onnxfix.repair(model, target="cpu@1.17", prove=False)
+    assert result.changed and result.ok and result.verification.passed
+    assert "reference implementation" in result.verification.notes[0]

@@ -53,11 +53,12 @@ def repair_many(
     if not source.is_dir():
         raise OnnxfixError(f"{in_dir} is not a folder. For one model, use `onnxfix repair`")
     _refuse_overlap(source, out)
-    if checks and not scheduler and (checks.python or checks.device == "cuda"):
-        from onnxfix.verification.machines import Machines
+    if checks and not scheduler and (checks.python or checks.needs_gpu):
+        from onnxfix.runtime.machines import Lab, Machines
+        from onnxfix.verification.rigging import require
 
         with Machines() as machines:  # again, one message
-            machines.require(checks)
+            require(Lab(machines, checks))
     state = State(source, out, settings_digest(wanted, checks))
     # Where a rerun finds what a killed run left, if ONNX Runtime can open that path.
     scratch = out / _SCRATCH if str(out).isprintable() else None

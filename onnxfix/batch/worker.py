@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from onnxfix.batch.task import Outcome, Task
-    from onnxfix.verification.machines import Machines
+    from onnxfix.runtime.machines import Machines
 
 
 @cache
 def _machines() -> "Machines":
     """They stay up between models, and exit with this process."""
-    from onnxfix.verification.machines import Machines
+    from onnxfix.runtime.machines import Machines
 
     return Machines()
 

@@ -55,7 +55,7 @@ def repair(
     plugins: flags.Plugins = None,
     custom_ops: flags.CustomOps = None,
     verify: flags.Verify = True,
-    prove: flags.Prove = False,
+    prove: flags.Prove = None,
     python: flags.Python = None,
     device: flags.DeviceFlag = Device.AUTO,
     require_verified: flags.RequireVerified = False,
@@ -75,7 +75,7 @@ def repair(
     keywords = as_keywords(locals(), "model", "out", "verify")
     from onnxfix import commands
     from onnxfix.job import Job
-    from onnxfix.verification.machines import Machines
+    from onnxfix.runtime.machines import Machines
 
     with output.spinner() as progress, Machines() as machines:
         options, checks = split(keywords | {"progress": progress})
@@ -94,7 +94,7 @@ def check(
     skip: flags.Skip = None,
     plugins: flags.Plugins = None,
     custom_ops: flags.CustomOps = None,
-    prove: flags.Prove = False,
+    prove: flags.Prove = None,
     python: flags.Python = None,
     device: flags.DeviceFlag = Device.AUTO,
     inputs: flags.Inputs = None,
@@ -109,7 +109,7 @@ def check(
     from onnxfix import commands
     from onnxfix.job import Job
     from onnxfix.plugins import catalog_for
-    from onnxfix.verification.machines import Machines
+    from onnxfix.runtime.machines import Machines
 
     paths, reports = list(_expand(models)), []
     with output.spinner() as progress, Machines() as machines:
@@ -137,9 +137,10 @@ def verify(
     original: Annotated[str, typer.Argument(metavar="ORIGINAL")],
     repaired: Annotated[str, typer.Argument(metavar="REPAIRED")],
     target: flags.Target = None,
+    allow_lossy: flags.AllowLossy = False,
     block_size: flags.BlockSize = None,
     data_root: flags.DataRoot = None,
-    prove: flags.Prove = False,
+    prove: flags.Prove = None,
     python: flags.Python = None,
     device: flags.DeviceFlag = Device.AUTO,
     require_verified: flags.RequireVerified = False,
@@ -158,7 +159,7 @@ def verify(
     """Run two models on the same inputs, and compare their outputs."""
     keywords = as_keywords(locals(), "original", "repaired")
     from onnxfix import commands
-    from onnxfix.verification.machines import Machines
+    from onnxfix.runtime.machines import Machines
 
     with output.spinner() as progress, Machines() as machines:
         report = commands.verify(original, repaired, *split(keywords | {"progress": progress}), machines)
@@ -185,7 +186,7 @@ def batch(
     plugins: flags.Plugins = None,
     custom_ops: flags.CustomOps = None,
     verify: flags.Verify = True,
-    prove: flags.Prove = False,
+    prove: flags.Prove = None,
     python: flags.Python = None,
     device: flags.DeviceFlag = Device.AUTO,
     require_verified: flags.RequireVerified = False,

@@ -9,6 +9,7 @@ import typer
 
 from onnxfix import folders
 from onnxfix.errors import OnnxfixError
+from onnxfix.options import NAMED
 
 
 class Format(enum.StrEnum):
@@ -69,7 +70,13 @@ Reference = Annotated[str | None, _verify(metavar="MODEL", help="Stands in for a
 DeviceFlag = Annotated[
     Device, _verify(help="auto uses a GPU if there is one; cuda insists on it.", case_sensitive=False)
 ]
-Prove = Annotated[bool, _verify("--prove", help="Install the target's real releases and test in them.")]
+Prove = Annotated[
+    bool | None,
+    _verify(
+        "--prove/--no-prove",
+        help="Install the target's real runtimes and test in them. By default, a named release is tested on the CPU.",
+    ),
+]
 Python = Annotated[str | None, _verify(metavar="PATH", help="Prove in this environment instead.")]
 RequireVerified = Annotated[bool, _verify("--require-verified", help="Exit 1 unless verification passes.")]
 SaveRepro = Annotated[Path | None, _verify(metavar="DIR", help="On a mismatch, save the diverging piece here.")]
@@ -102,6 +109,7 @@ def as_keywords(given: dict[str, Any], *own: str) -> dict[str, Any]:
         for name, value in given.items()
         if name not in (*own, "form", "page") and value not in (None, (), [])
     }
+    keywords.setdefault("prove", NAMED)
     if shapes := keywords.pop("shape", None):
         keywords["shapes"] = dict(map(_shape, shapes))
     return keywords

@@ -10,10 +10,12 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from onnxfix.graph.builder import Builder
 from onnxfix.graph.marks import REPLACES
 from onnxfix.graph.nodes import consumers, op_name
+from onnxfix.graph.values import rank
 
-_ELIMINATED = frozenset(["Identity", "Dropout"])  # gone by the time that a fusion looks
+ELIMINATED = frozenset(["Identity", "Dropout"])  # gone by the time that a fusion looks
 _LINK = re.compile(r"(?P<anchor>\[)?(?P<ops>[\w.:|]+)\]?(?P<shared>!)?(?P<count>[*?])?")
 _LONGEST = 32
 
@@ -104,6 +106,11 @@ def reachable(node: ir.Node, neighbours: Neighbours, through: Callable[[ir.Node]
                     pending.append(neighbour)
 
 
+def barrier(op: Builder, x: ir.Value) -> ir.Value:
+    """A copy that breaks a chain. An Identity would be eliminated; a Concat stays, and has kernels for every type."""
+    return op.Reshape(op.Concat(op.Reshape(x, [1]), axis=0), []) if rank(x) == 0 else op.Concat(x, axis=0)
+
+
 def _successions(node: ir.Node) -> Iterator[ir.Value]:
     value = node.outputs[0] if node.outputs else None
     while value is not None:
@@ -127,7 +134,7 @@ def _follow(
     for other in neighbours(node) if depth < _LONGEST else ():
         name = op_name(other)
         is_end = leaves_chain and not rest and name in link.ops
-        if (name in link.ops or name in _ELIMINATED) and (is_end or _fits(other, link)):
+        if (name in link.ops or name in ELIMINATED) and (is_end or _fits(other, link)):
             met = (other,) if name in link.ops else ()
             onward = rest if met and link.repeat != "*" else links
             for tail in _follow(other, onward, neighbours, leaves_chain=leaves_chain, depth=depth + 1):

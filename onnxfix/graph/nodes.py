@@ -65,7 +65,7 @@ def options(node: ir.Node, **defaults: Any) -> SimpleNamespace:
     return SimpleNamespace(**{name: attribute(node, name, default) for name, default in stored.items()})
 
 
-def attribute_key(node: ir.Node) -> Hashable:
+def attribute_key(node: ir.Node) -> tuple[tuple[str, ir.AttributeType, Hashable], ...]:
     """Equal for nodes with equal attributes. Graphs and large tensors compare by identity."""
 
     def key(value: Any) -> Hashable:

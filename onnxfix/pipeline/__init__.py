@@ -1,7 +1,5 @@
 """One repair from start to end, in memory. `passes.STAGES` has the order of what it runs."""
 
-import onnx_ir as ir
-
 from onnxfix.errors import DamagedFunction
 from onnxfix.findings import Occurrence
 from onnxfix.graph import all_nodes, label, origin
@@ -64,7 +62,11 @@ class _Pipeline:
         illegal = self._minded(found)
         explained = list(reasons.explain(illegal, self._planner(illegal), self.stages.unmended)) if illegal else []
         explained += self._hints(found)
-        self.log.authors = _authors(self.model.graph)
+        for node in all_nodes(self.model.graph):
+            if name := next((value.name for value in node.outputs if value.name), None):
+                self.log.labels[name] = label(node)
+            if source := origin(node):
+                self.log.authors |= {value.name: source.author for value in node.outputs if value.name}
 
         functions.restore()
         self.stages.run(Stage.HEADER)
@@ -126,8 +128,3 @@ class _Pipeline:
         log.fixed, log.problems_after = [], log.problems_before
         log.remaining = [o._replace(reason=own.get((o.problem, o.where), reason)) for o in log.before]
         return log
-
-
-def _authors(graph: ir.Graph) -> dict[str, str]:
-    written = ((node, source) for node in all_nodes(graph) if (source := origin(node)))
-    return {value.name: source.author for node, source in written for value in node.outputs if value.name}

@@ -15,6 +15,7 @@ class Log:
     problems_before: set[Problem] = field(default_factory=set)  # these two, other runtimes' problems too
     problems_after: set[Problem] = field(default_factory=set)
     authors: dict[str, str] = field(default_factory=dict)  # value name -> the pass that rewrote its producer
+    labels: dict[str, str] = field(default_factory=dict)  # value name -> the original's node behind it
     premises: list[Premise] = field(default_factory=list)
 
     def found(self, occurrence: Occurrence, target: Target) -> None:

@@ -16,7 +16,8 @@ from onnxfix.targets import PROVIDERS, Effect, Provider, Runtime, Target
 from onnxfix.targets.example import Example
 from onnxfix.targets.legality import survey
 from onnxfix.targets.quirk import OPTIMIZER_BUG, Basis, Quirk
-from onnxfix.verification.compare import difference, precision
+from onnxfix.verification.compare import difference
+from onnxfix.verification.tolerance import precision
 
 _ROUNDING = 1e-4  # as a share of the largest output: kernels differ by less, and faults by more
 
@@ -103,8 +104,10 @@ class Trial:
         if not result.ok or (is_no_finding and not result.changed):
             return Outcome(Verdict.UNREPAIRED)
         seen = bench.sight(result.model, self._feeds, provider)
-        symptom = seen.failure or _stranding(seen) or self._mismatch(seen)
-        return Outcome(Verdict.UNCURED, symptom) if symptom else None
+        return Outcome(Verdict.UNCURED, symptom) if (symptom := self.symptom(seen)) else None
+
+    def symptom(self, seen: Sighting) -> str | None:
+        return seen.failure or _stranding(seen) or self._mismatch(seen)
 
     def _mismatch(self, seen: Sighting) -> str | None:
         """How the outputs differ from the first oracle's, if they agree with none."""
@@ -118,7 +121,7 @@ class Trial:
         if seen.outputs is None:
             return None
         found = difference(seen.outputs, expected)
-        if found.error <= max(precision(self._typed), _ROUNDING):
+        if found.error <= max(precision(self._typed.graph), _ROUNDING):
             return None
         return f"an output {found.detail or f'is off by {found.absolute:.3g}'}"
 

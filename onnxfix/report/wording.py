@@ -10,7 +10,7 @@ from onnxfix import folders
 from onnxfix.findings import Finding, Status
 from onnxfix.report.report import Report
 from onnxfix.targets import PROVIDERS, Runtime, spans
-from onnxfix.verification.verdict import CudaProfile, Verification
+from onnxfix.verification.verdict import TABLES_ALONE, CudaProfile, Verification
 
 _PLACES_SHOWN = 3
 _LONGEST_NAME = 60
@@ -101,7 +101,15 @@ def verification_lines(verification: Verification) -> list[tuple[str, str]]:
 
 def _profile(profile: CudaProfile) -> str:
     parts = [f"{count(sum(profile.stranded.values()), 'node')} on the CPU", count(profile.copies, "copy node")]
-    return ", ".join(parts + ([f"{profile.latency_ms:.3g} ms a run"] if profile.latency_ms is not None else []))
+    return ", ".join(parts + ([f"{duration(profile.latency_ms)} a run"] if profile.latency_ms is not None else []))
+
+
+def duration(milliseconds: float) -> str:
+    """To three digits, and never with an exponent."""
+    if milliseconds >= 1000:
+        return f"{milliseconds / 1000:,.2f} s"
+    decimals = sum(milliseconds < limit for limit in (100, 10, 1))
+    return f"{milliseconds:.{decimals}f} ms"
 
 
 class Column(NamedTuple):
@@ -121,6 +129,14 @@ def columns(reports: Sequence[Report]) -> list[Column]:
 
 
 def closing(report: Report) -> str:
+    """The last line: the outcome, and how much that is worth."""
+    if report.outcome in ("error", "mismatch"):
+        return _outcome(report)
+    worth = (report.verification and report.verification.worth) or TABLES_ALONE
+    return f"{_outcome(report)} {worth[0].upper()}{worth[1:]}."
+
+
+def _outcome(report: Report) -> str:
     target = ", ".join(report.target)
     wrote = f" Wrote {report.output}." if report.output else ""
     if report.ok and any(finding.effect != "hint" for finding in report.remaining):

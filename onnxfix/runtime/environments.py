@@ -2,10 +2,11 @@
 
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,8 +17,10 @@ from onnxfix.runtime import null_device
 
 # The one Python that every release from 1.16 on has wheels for.
 _PYTHON = "3.11"
-_FIRST_WITH_NUMPY_2 = (1, 19)
+_FIRST_WITH_NUMPY_2 = [1, 19]
 _FIND_PACKAGE = "import importlib.util as u; print(u.find_spec('onnxruntime').submodule_search_locations[0])"
+
+Progress = Callable[[str], None]
 
 
 class Unavailable(OnnxfixError):
@@ -48,37 +51,74 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "onnxfix"
 
 
-def install_release(version: str, progress: Callable[[str], None] = lambda _: None) -> Environment:
-    """The environment with exactly this release: the GPU wheel where there is one for this platform."""
-    has_gpu_wheel = sys.platform in ("linux", "win32") and platform.machine() in ("x86_64", "AMD64")
-    package = "onnxruntime-gpu" if has_gpu_wheel else "onnxruntime"
-    release = tuple(int(part) for part in version.split(".")[:2])
-    requirements = [f"{package}=={version}", "numpy" if release >= _FIRST_WITH_NUMPY_2 else "numpy<2"]
-    home = cache_folder() / f"{package}-{version}"
-    python = home / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+def version_key(version: str) -> list[int]:
+    return [int(part) for part in re.findall(r"\d+", version)]
 
-    def install() -> None:
-        progress(f"Installing {package} {version} into {home} (once)")
+
+def cached_releases() -> list[tuple[str, Environment]]:
+    ready = sorted(cache_folder().glob("onnxruntime-*/ready"))
+    found = ((re.fullmatch(r"onnxruntime(?:-gpu)?-([\d.]+)", mark.parent.name), mark.parent) for mark in ready)
+    return [(name[1], _environment_in(home)) for name, home in found if name]
+
+
+def cached_release(version: str, *, gpu: bool) -> Environment | None:
+    return next(filter(None, (cached(f"{package}-{version}") for package in _packages(gpu))), None)
+
+
+def cached(name: str) -> Environment | None:
+    home = cache_folder() / name
+    return _environment_in(home) if (home / "ready").exists() else None
+
+
+def install_release(version: str, progress: Progress = lambda _: None, *, gpu: bool = True) -> Environment:
+    """The environment with exactly this release; with `gpu`, in the GPU wheel where this platform has one."""
+    numpy = "numpy" if version_key(version) >= _FIRST_WITH_NUMPY_2 else "numpy<2"
+    obstacles = []
+    for package in _packages(gpu):  # some patches, such as 1.20.2, came only as a GPU wheel
+        try:
+            return install(f"{package}-{version}", [f"{package}=={version}", numpy], progress)
+        except Unavailable as error:
+            obstacles.append(f"cannot install {package} {version}: {error}")
+    advice = f"Old releases need Python {_PYTHON}, which onnxfix fetches if uv is installed; or pass --python"
+    raise Unavailable(f"{obstacles[0]}. {advice}")
+
+
+def install(name: str, requirements: Sequence[str], progress: Progress) -> Environment:
+    """The cache's environment of this name, made if it is not there yet."""
+    home = cache_folder() / name
+    environment = _environment_in(home)
+
+    def relay(line: str) -> None:
+        if line.lstrip().startswith("Download"):
+            progress(f"Installing {name}: {line.strip()}")
+
+    def build() -> None:
+        progress(f"Installing {name} into {home} (once)")
         if uv := shutil.which("uv") or shutil.which("uv", path=Path(sys.executable).parent):
             _execute(uv, "venv", "--no-project", "--python", _PYTHON, home)
-            _execute(uv, "pip", "install", "--python", python, *requirements)
+            _execute(uv, "pip", "install", "--python", environment.python, *requirements, on_line=relay)
         else:
             _execute(sys.executable, "-m", "venv", home)
-            _execute(python, "-m", "pip", "install", *requirements)
+            _execute(environment.python, "-m", "pip", "install", *requirements, on_line=relay)
 
-    try:
-        _build_once(home, install)
-    except Unavailable as error:
-        advice = f"Old releases need Python {_PYTHON}, which onnxfix fetches if uv is installed; or pass --python"
-        raise Unavailable(f"cannot install {package} {version}: {error}. {advice}") from error
-    return Environment(python)
+    _build_once(home, build)
+    return environment
+
+
+def _packages(gpu: bool) -> list[str]:
+    has_gpu_wheel = sys.platform in ("linux", "win32") and platform.machine() in ("x86_64", "AMD64")
+    return ["onnxruntime"] * (not (gpu and has_gpu_wheel)) + ["onnxruntime-gpu"] * has_gpu_wheel
+
+
+def _environment_in(home: Path) -> Environment:
+    return Environment(home / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python"))
 
 
 def on_null_device(environment: Environment) -> Environment:
     """The same installation with stand-ins for NVIDIA's libraries: CUDA sessions load, and compute nothing."""
     if reason := null_device.obstacle():
         raise Unavailable(reason)
-    package = Path(_execute(environment.python, "-c", _FIND_PACKAGE).strip())
+    package = Path(_execute(environment.python, "-c", _FIND_PACKAGE).splitlines()[-1])
     providers = null_device.provider_libraries(package)
     if not providers:
         raise Unavailable("this environment has onnxruntime, not onnxruntime-gpu")
@@ -100,11 +140,16 @@ def _build_once(folder: Path, build: Callable[[], None]) -> None:
         raise Unavailable(f"cannot write to {folder} ({error.strerror}); set ONNXFIX_CACHE") from error
 
 
-def _execute(*command: str | Path) -> str:
+def _execute(*command: str | Path, on_line: Progress = lambda _: None) -> str:
+    """What the command prints, on either stream."""
+    lines = []
     try:
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace") as process:
+            for line in process.stdout or ():
+                lines.append(line)
+                on_line(line)
     except OSError as error:
         raise Unavailable(f"cannot start {command[0]}: {error.strerror}") from error
-    if done.returncode:
-        raise Unavailable(f"{Path(command[0]).name} failed: {' '.join(done.stderr.split())[-300:]}")
-    return done.stdout
+    if process.returncode:
+        raise Unavailable(f"{Path(command[0]).name} failed: {' '.join(' '.join(lines).split())[-300:]}")
+    return "".join(lines)

@@ -5,7 +5,7 @@ from functools import cache
 
 import onnx_ir as ir
 
-from onnxfix.graph import all_nodes, op_name
+from onnxfix.graph import all_nodes
 from onnxfix.targets.kernels import NO_KERNEL, table_problems
 from onnxfix.targets.ort import folding, inlining
 from onnxfix.targets.problems import EVERYWHERE, ORT, STANDARD, Effect, Problem, Runtime
@@ -53,10 +53,9 @@ def _problems(
         return []
     found = list(table_problems(signature, providers))
     candidates = quirks_by_op(providers).get(signature.op, ())
-    if target.observed:
-        candidates = (*candidates, *(quirk for quirk in target.observed if op_name(node) in quirk.anchors))
+    observed = [fault.problem for fault in target.observed if fault.holds(node, opset)]
     if not (found or candidates):
-        return found
+        return observed
     quirks = [seen for quirk in candidates if (seen := quirk.problem(node))] if not damage(node) else []
     # A quirk of this kind is about the function body, which runs only where there is no kernel.
     lacking = frozenset().union(*(problem.runtimes for problem in found if problem.kind == NO_KERNEL))
@@ -74,7 +73,7 @@ def _problems(
 
         found = [rest for p in found for rest in inlining.once_inlined(node, opset, p, judge, key=(target, depth))]
     found += [_as_placed(problem, on_cpu) for problem in quirks if problem.effect != Effect.STRANDED]
-    return [problem for problem in found if problem.runtimes]
+    return [problem for problem in found if problem.runtimes] + observed
 
 
 def _is_about_placement(problem: Problem) -> bool:
@@ -87,7 +86,7 @@ def _stranded_on(found: list[Problem]) -> frozenset[Runtime]:
 
 def _as_placed(quirk: Problem, on_cpu: frozenset[Runtime]) -> Problem:
     """A node that is left to the fallback has that provider's quirks in place of its own provider's."""
-    if not on_cpu or quirk.is_observed:
+    if not on_cpu:
         return quirk
 
     def host(runtime: Runtime) -> Runtime:

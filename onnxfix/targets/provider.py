@@ -10,6 +10,9 @@ from onnxfix.tables import Release, Schema, Signature
 if TYPE_CHECKING:
     import onnx_ir as ir
 
+    from onnxfix.runtime.machines import Lab
+    from onnxfix.runtime.placement import Placed, Placement
+    from onnxfix.runtime.rigs import Rig
     from onnxfix.targets.problems import Problem
 
 UNVERSIONED = Release(0, 0)
@@ -79,6 +82,21 @@ class Provider(abc.ABC):
         from onnxfix.graph import schemas
 
         return schemas.NEWEST_IR
+
+    def rig(self, lab: "Lab", version: str | None) -> "Rig | None":
+        """How to try a model in this version, or else in whatever is at hand. None if there is nothing to try.
+
+        Raises `Unavailable` with the reason where this machine cannot.
+        """
+        return None
+
+    def stranded(self, placement: "Placement", model: "ir.Model") -> "Iterable[Placed]":
+        """Which of the nodes that a real session left to the fallback keep the target from being met."""
+        return placement.refused
+
+    def nearest(self, release: Release) -> Release:
+        """The known release that stands for any other."""
+        return max((known for known in self.releases if known <= release), default=self.releases[0])
 
     def graph_problems(self, model: "ir.Model", release: Release) -> "Iterable[tuple[ir.Node, Problem]]":
         """What only the whole graph shows, such as where its nodes are placed."""

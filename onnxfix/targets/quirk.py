@@ -43,7 +43,6 @@ class Quirk:
     when: Callable[[Any], object] = lambda node: True
     error: str = ""
     kind: str = "quirk"
-    is_observed: bool = False
     _: KW_ONLY
     example: Example | None = None  # only what was observed in a user's model has none
     basis: Basis = Basis.MEASURED
@@ -58,7 +57,7 @@ class Quirk:
         if not (verdict := self.holds(node)):
             return None
         affected = self.on & verdict if isinstance(verdict, frozenset) else self.on
-        return Problem(self.kind, self.message, self.effect, affected, self.error, self.is_observed)
+        return Problem(self.kind, self.message, self.effect, affected, self.error)
 
     def holds(self, node: ir.Node) -> object:
         return self.when(node)

@@ -13,7 +13,7 @@ from onnxfix.targets.provider import Provider
 from onnxfix.targets.providers import PROVIDERS
 
 if TYPE_CHECKING:
-    from onnxfix.targets.quirk import Quirk
+    from onnxfix.targets.observed import Observed
 
 PORTABLE = "portable"
 _NAME = re.compile(r"(?P<provider>[^@+]+)(?:@v?(?P<version>[^@+]+)(?P<onward>\+)?)?")
@@ -28,8 +28,9 @@ class Target:
     max_opset: int | None = None
     proofs: tuple[tuple[str, str], ...] = ()  # (provider, exact version): the two ends of each range
     notes: tuple[str, ...] = ()
+    named: frozenset[tuple[str, str]] = frozenset()  # the proofs whose release the user spelled out
     custom_ops: frozenset[str] = frozenset()  # supplied by the user's own library
-    observed: tuple["Quirk", ...] = ()  # what trials of this very model have shown
+    observed: tuple["Observed", ...] = ()  # what trials of this very model have shown
 
     @classmethod
     def parse(cls, target: str | Sequence[str], custom_ops: Sequence[str] = ()) -> "Target":
@@ -43,6 +44,7 @@ class Target:
             min((part.max_opset for part in parts if part.max_opset), default=None),
             tuple(dict.fromkeys(proof for part in parts for proof in part.proofs)),
             tuple(dict.fromkeys(note for part in parts for note in part.notes)),
+            frozenset().union(*(part.named for part in parts)),
             frozenset(custom_ops),
         )
 
@@ -66,7 +68,7 @@ def _parse(name: str) -> Target:
     if name == PORTABLE:
         whole = Target.parse([f"{known.name}@{RELEASES[0]}+" for known in PROVIDERS.values() if known.is_portable])
         newest = frozenset(runtime for runtime in whole.runtimes if runtime.release == RELEASES[-1])
-        return replace(whole, names=(name,), strict=frozenset(), must_load=newest)
+        return replace(whole, names=(name,), strict=frozenset(), must_load=newest, named=frozenset())
     match = _NAME.fullmatch(name)
     if not match or match["provider"] not in PROVIDERS:
         raise OnnxfixError(f"unknown target {name!r}. Try {', '.join(PROVIDERS)} or {PORTABLE}; see `onnxfix targets`")
@@ -74,4 +76,13 @@ def _parse(name: str) -> Target:
     choice = PROVIDERS[provider].choose(match["version"], bool(match["onward"]))
     chosen = frozenset(Runtime(provider, release) for release in choice.releases)
     proofs = tuple((provider, version) for version in choice.versions)
-    return Target((name,), chosen, chosen, chosen, choice.max_opset, proofs, choice.notes)
+    return Target(
+        (name,),
+        chosen,
+        chosen,
+        chosen,
+        choice.max_opset,
+        proofs,
+        choice.notes,
+        frozenset(proofs if match["version"] else ()),
+    )

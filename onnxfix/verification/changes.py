@@ -6,7 +6,8 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxfix.graph import all_nodes, op_name, schemas, subgraphs
+from onnxfix.graph import all_nodes, op_name, schemas
+from onnxfix.graph.nodes import SMALL
 
 
 def reads(node: ir.Node) -> list[ir.Value]:
@@ -18,8 +19,8 @@ def reads(node: ir.Node) -> list[ir.Value]:
 class Fingerprints:
     """Equal for nodes that compute the same from values of the same names."""
 
-    def __init__(self, *, with_versions: bool = True) -> None:
-        self._with_versions = with_versions
+    def __init__(self, *, with_versions: bool = True, with_weights: bool = True) -> None:
+        self._with_versions, self._with_weights = with_versions, with_weights
         self._digests: dict[ir.TensorProtocol, Hashable] = {}
 
     def of(self, node: ir.Node) -> Hashable:
@@ -37,7 +38,7 @@ class Fingerprints:
         if isinstance(item, tuple | list):
             return tuple(map(self._content, item))
         if hasattr(item, "tobytes"):
-            return self._digest(item)
+            return self._digest(item) if self._with_weights or item.size <= SMALL else None
         return item if isinstance(item, Hashable) else repr(item)
 
     def _digest(self, tensor: ir.TensorProtocol) -> Hashable:
@@ -53,17 +54,21 @@ def changed_nodes(graph: ir.Graph, other: ir.Graph) -> set[ir.Node]:
     return {node for node in graph if fingerprints.of(node) not in known}
 
 
-def changed_branches(graph: ir.Graph, other: ir.Graph) -> set[tuple[str, bool]]:
-    """(condition, its value) for each branch of a top-level If that holds a rewritten node."""
-    fingerprints = Fingerprints(with_versions=False)
-    known = {fingerprints.of(node) for outer in other for body in subgraphs(outer) for node in body}
-    return {
-        (node.inputs[0].name or "", name == "then_branch")
-        for node in graph
-        if op_name(node) == "If" and node.inputs and node.inputs[0] is not None
-        for name, branch in node.attributes.items()
-        if any(fingerprints.of(inner) not in known for inner in branch.value)
-    }
+def respelled_nodes(graph: ir.Graph, other: ir.Graph) -> list[ir.Node]:
+    """As `changed_nodes`, at any depth, and without reading a weight."""
+    fingerprints = Fingerprints(with_versions=False, with_weights=False)
+    known = set(map(fingerprints.of, all_nodes(other)))
+    return [node for node in all_nodes(graph) if fingerprints.of(node) not in known]
+
+
+def live_nodes(graph: ir.Graph) -> list[ir.Node]:
+    """Those that an output depends on."""
+    needed, live = set(graph.outputs), []
+    for node in reversed(graph):
+        if not needed.isdisjoint(node.outputs):
+            live.append(node)
+            needed.update(reads(node))
+    return live
 
 
 def downstream(

@@ -1,4 +1,4 @@
-"""How far two outputs are apart, and how far they may be."""
+"""How far two outputs are apart."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,101 +6,97 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 
-from onnxfix.graph import all_nodes
-from onnxfix.graph.nodes import all_values
 from onnxfix.graph.values import Array
 
-# As a share of an output's largest value, by the narrowest type that a model computes in.
-FLOAT64, FLOAT32, FLOAT16, BFLOAT16, QUANTIZED = 1e-10, 1e-5, 4e-3, 3e-2, 3e-2
-_BY_TYPE = {ir.DataType.FLOAT: FLOAT32, ir.DataType.FLOAT16: FLOAT16, ir.DataType.BFLOAT16: BFLOAT16}
-_QUANTIZING = ("QuantizeLinear", "QLinear", "DynamicQuantize", "QGemm", "QAttention", "MatMulNBits")
-_SENTINEL = 1e4  # masks fill with -1e4 and beyond; such values say nothing about the scale of the rest
+_FILL = 0.99e4  # masks fill with -1e4 and beyond; such values say nothing about the scale of the rest
+_MOST_FILLS = 4
+_PART_MARGIN = 10  # a part is held to this many times its own scale
+_SMALLEST_PART = 1e-3  # as a share of the whole
+_FEWEST_SAMPLES = 6  # fewer can all be small by chance
 _JITTER_ULPS = {2: 1, 4: 4, 8: 4}  # by bytes an element
+
+Profile = tuple[Array, ...]  # for some axes: the scale of each position along it, as a share of the whole
 
 
 @dataclass(frozen=True)
 class Difference:
     error: float = 0.0  # as a share of the scale; infinite where no tolerance would help
-    absolute: float = 0.0
     detail: str = ""
     discrete: bool = False  # a shape or an integer differs, which rounding upstream can cause
+    absolute: float = 0.0
 
 
-@dataclass(frozen=True)
-class Tolerance:
-    share: float
-    atol: float | None = None  # with either of these, the user's rule replaces the share
-    rtol: float | None = None
-    steps: int = 0  # by how much 8-bit integers may differ
-
-    @property
-    def is_users(self) -> bool:
-        return self.atol is not None or self.rtol is not None
-
-    def accepts(self, got: Any, want: Any) -> bool:
-        if not self.is_users:
-            return difference(got, want, self.steps).error <= self.share
-        if math.isinf(difference(got, want).error):
-            return False
-        close = {"atol": self.atol or 0, "rtol": self.rtol or 0}
-        floats = ((a, b) for a, b in zip(_leaves(got), _leaves(want), strict=True) if b.dtype.kind == "f")
-        return all(np.allclose(a, b, equal_nan=True, **close) for a, b in floats)
-
-
-def precision(*models: ir.Model) -> float:
-    """The share by which two right computations of these models may differ."""
-    graphs = [model.graph for model in models]
-    if any(word in node.op_type and "Dequantize" not in node.op_type
-           for graph in graphs for node in all_nodes(graph) for word in _QUANTIZING):  # fmt: skip
-        return QUANTIZED
-    kinds = (
-        value.type for graph in graphs for value in all_values(graph) if value.producer() or value.is_graph_input()
-    )
-    dtypes = {kind.dtype for kind in kinds if isinstance(kind, ir.TensorType)}
-    share = max((_BY_TYPE.get(dtype, 0.0) for dtype in dtypes), default=0.0)
-    return share or (FLOAT64 if ir.DataType.DOUBLE in dtypes else FLOAT32)
-
-
-def difference(got: Any, want: Any, steps: int = 0) -> Difference:
-    """The worst difference between two outputs: tensors, sequences or maps."""
-    actual, expected = list(_leaves(got)), list(_leaves(want))
+def difference(got: Any, want: Any, steps: int = 0, profile: Profile = ()) -> Difference:
+    """The worst difference between two outputs: tensors, sequences or maps. Integers may be `steps` apart."""
+    actual, expected = list(leaves(got)), list(leaves(want))
     if len(actual) != len(expected):
-        return Difference(math.inf, detail=f"has {len(actual)} parts, not {len(expected)}", discrete=True)
-    found = (_tensor_difference(a, b, steps) for a, b in zip(actual, expected, strict=True))
+        return Difference(math.inf, f"has {len(actual)} parts, not {len(expected)}", discrete=True)
+    found = (_tensor_difference(a, b, steps, profile) for a, b in zip(actual, expected, strict=True))
     return max(found, key=lambda d: d.error, default=Difference())
 
 
-def _tensor_difference(got: Array, want: Array, steps: int) -> Difference:
+def shape_difference(got: Any, want: Any) -> Difference:
+    if isinstance(got, np.ndarray) and isinstance(want, np.ndarray) and got.shape != want.shape:
+        return Difference(math.inf, f"has the shape {list(got.shape)}, not {list(want.shape)}", discrete=True)
+    return Difference()
+
+
+def profile_of(samples: Sequence[Any]) -> Profile:
+    """The parts of an output that are small in every run, as scores are beside pixel coordinates."""
+    if not all(isinstance(sample, np.ndarray) and sample.dtype.kind == "f" for sample in samples):
+        return ()
+    shares = [np.abs(np.where(np.isfinite(s), s, 0)) / np.float32(scale_of(s) or 1) for s in samples if s.size]
+    parts = []
+    for axis in range(shares[0].ndim if len({share.ndim for share in shares}) == 1 else 0):
+        sizes = {sample.shape[axis] for sample in samples if sample.size}
+        if len(sizes) == 1 and sum(share.size for share in shares) >= _FEWEST_SAMPLES * min(sizes):
+            others = tuple(other for other in range(shares[0].ndim) if other != axis)
+            largest = np.max([share.max(axis=others, keepdims=True) for share in shares], axis=0)
+            if (part := np.clip(_PART_MARGIN * largest, _SMALLEST_PART, 1)).min() < 1:
+                parts.append(part)
+    return tuple(parts)
+
+
+def scale_of(array: Array) -> float:
+    """The largest finite magnitude, leaving out the few huge values that a mask fills in."""
+    magnitude = np.abs(array[np.isfinite(array)].astype(np.float64))
+    huge = magnitude >= _FILL
+    is_filled = huge.any() and not huge.all() and len(np.unique(np.round(50 * np.log(magnitude[huge])))) <= _MOST_FILLS
+    return float((magnitude[~huge] if is_filled else magnitude).max(initial=0.0))
+
+
+def _tensor_difference(got: Array, want: Array, steps: int, profile: Profile) -> Difference:
     if got.dtype != want.dtype and not {got.dtype.kind, want.dtype.kind} <= {"O", "U"}:
-        return Difference(math.inf, detail=f"is {got.dtype}, not {want.dtype}")
+        return Difference(math.inf, f"is {got.dtype}, not {want.dtype}")
     if got.shape != want.shape:
-        return Difference(math.inf, detail=f"has the shape {list(got.shape)}, not {list(want.shape)}", discrete=True)
+        return shape_difference(got, want)
     if want.dtype.kind != "f":
-        is_quantized = steps and want.dtype.kind in "iu" and want.dtype.itemsize == 1
+        is_quantized = steps and want.dtype.kind in "iu"
         unequal = np.count_nonzero(np.abs(got.astype(int) - want) > steps if is_quantized else got != want)
         detail = f"differs in {unequal} of {want.size} elements"
-        return Difference(math.inf, detail=detail, discrete=True) if unequal else Difference()
+        return Difference(math.inf, detail, discrete=True) if unequal else Difference()
     finite = np.isfinite(want)
     if not (np.isfinite(got[finite]).all() and np.array_equal(got[~finite], want[~finite], equal_nan=True)):
-        return Difference(math.inf, detail="has NaN or infinity in other places")
-    expected = want[finite].astype(np.float64)
-    magnitude = np.abs(expected)
-    scale = max(magnitude[magnitude < _SENTINEL].max(initial=0.0), float(np.finfo(want.dtype).tiny))
+        return Difference(math.inf, "has NaN or infinity in other places")
+    expected, actual = (np.where(finite, side, 0).astype(np.float64) for side in (want, got))
+    whole = max(scale_of(want), float(np.finfo(want.dtype).tiny))
+    scale: Any = whole
+    for part in profile if want.size else ():
+        scale = np.minimum(scale, whole * part.astype(np.float64))
     with np.errstate(over="ignore"):
-        gap = np.abs(got[finite] - expected)
-        error = min(float((gap / np.maximum(magnitude, scale)).max(initial=0.0)), 1e30)
+        gap = np.abs(actual - expected)
+        error = min(float((gap / np.maximum(np.abs(expected), scale)).max(initial=0.0)), 1e30)
     absolute = float(gap.max(initial=0.0))
-    return Difference(error, absolute, f"is off by up to {absolute:.2g} ({error:.2g} of its scale)")
+    return Difference(error, f"is off by up to {absolute:.2g} ({error:.2g} of its scale)", absolute=absolute)
 
 
 def is_informative(samples: Sequence[Any]) -> bool:
     """Whether an output, over all runs, could tell a wrong model from a right one."""
-    leaves = [leaf.ravel() for sample in samples for leaf in _leaves(sample)]
-    values = [leaf[np.isfinite(leaf)] if leaf.dtype.kind == "f" else leaf for leaf in leaves]
+    flat = [leaf.ravel() for sample in samples for leaf in leaves(sample)]
+    values = [leaf[np.isfinite(leaf)] if leaf.dtype.kind == "f" else leaf for leaf in flat]
     values = [leaf for leaf in values if leaf.size]
-    if sum(leaf.size for leaf in leaves) == 1:  # one number from one run cannot vary
+    if sum(leaf.size for leaf in flat) == 1:  # one number from one run cannot vary
         return bool(values)
     return any((leaf != values[0][0]).any() for leaf in values)
 
@@ -115,12 +111,12 @@ def jitter(item: Any, rng: np.random.Generator) -> Any:
     return np.where((item == np.round(item)) | ~np.isfinite(moved), item, moved)
 
 
-def _leaves(item: Any) -> Iterator[Array]:
+def leaves(item: Any) -> Iterator[Array]:
     if isinstance(item, dict):
         for key in sorted(item):
             yield from (np.asarray(key), np.asarray(item[key]))
     elif isinstance(item, list | tuple):
         for part in item:
-            yield from _leaves(part)
+            yield from leaves(part)
     elif item is not None:
         yield np.asarray(item)

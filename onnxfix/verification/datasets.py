@@ -15,6 +15,7 @@ from google.protobuf.message import DecodeError
 from onnxfix.errors import OnnxfixError
 from onnxfix.options import Inputs
 from onnxfix.verification.inputs import Feed
+from onnxfix.verification.narrow_types import is_narrow
 
 
 class Sample(NamedTuple):
@@ -85,6 +86,9 @@ def _as_declared(item: Any, value: ir.Value) -> Any:
     if not isinstance(value.type, ir.TensorType):
         return list(item) if isinstance(item, Sequence) else item
     array, dtype = np.asarray(item), value.type.dtype.numpy()
+    if is_narrow(value.type):  # NumPy saves these types as plain bytes
+        is_raw = array.dtype.kind == "V" and array.dtype.names is None and array.itemsize == dtype.itemsize
+        return (array.view(dtype) if is_raw else array.astype(dtype)).astype(np.float32)
     if not np.can_cast(array.dtype, dtype, "same_kind") and not (array.dtype.kind in "iu" and dtype.kind in "iub"):
         raise OnnxfixError(f"the array for {value.name!r} is {array.dtype}, but the model declares {dtype}")
     return array.astype(dtype)

@@ -12,6 +12,7 @@ import onnx_ir as ir
 from onnxfix.errors import OnnxfixError
 from onnxfix.graph import dims
 from onnxfix.graph.values import Array
+from onnxfix.verification.narrow_types import is_narrow, is_numpy_type
 from onnxfix.verification.roles import Role, role_of
 
 Feed = dict[str, Any]
@@ -37,6 +38,8 @@ class Recipe:
     flag: bool = True  # the value of boolean switches
     tame: bool = False  # floats in (0, 1) and integers below 2, for models that take nothing else
     past: bool = True  # whether a KV cache starts with entries
+    reach: int = 0  # if set, integers of unknown use lie between this and its negative
+    levels: tuple[float, ...] = ()  # if set, numbers of unknown use are drawn from these
 
 
 # Each round is tried only if those before it gave too few feeds that the original accepts.
@@ -45,12 +48,6 @@ ROUNDS = (
     (Recipe(2, 8), Recipe(1, 7, 2, flag=False), Recipe(1, 12), Recipe(1, 6, past=False), Recipe(1, 1, 2)),
     (Recipe(2, 32), Recipe(1, 64, flag=False), Recipe(2, 4, tame=True), Recipe(1, 32, tame=True, flag=False)),
     (Recipe(1, 224), Recipe(1, 256, flag=False), Recipe(1, 512, tame=True), Recipe(1, 1, tame=True)),
-)
-FOR_BRANCHES = (
-    Recipe(2, 5, shift=2),
-    Recipe(2, 5, shift=-2, flag=False),
-    Recipe(1, 1, scale=30),
-    Recipe(1, 9, scale=0),
 )
 
 
@@ -78,13 +75,17 @@ class Generator:
         return feed
 
     @property
+    def has_free_sizes(self) -> bool:
+        return any(not isinstance(size, int) for value in self._inputs for size in dims(value) or [None])
+
+    @property
     def _caches(self) -> list[ir.Value]:
         return [v for v in self._inputs if re.search("past|cache", v.name or "") and len(dims(v) or ()) >= 3]
 
     def _item(self, value: ir.Value, shape: tuple[int, ...], draw: "_Draw") -> Any:
         kind = value.type.elem_type if isinstance(value.type, ir.OptionalType) else value.type
         element = kind.elem_type if isinstance(kind, ir.SequenceType) else kind
-        if not isinstance(element, ir.TensorType) or not is_numpy_type(element.dtype):
+        if not isinstance(element, ir.TensorType) or not (is_numpy_type(element.dtype) or is_narrow(kind)):
             raise NoInputs(f"onnxfix cannot make values of the type of the input {value.name!r}")
         if math.prod(shape) > _MOST_ELEMENTS:
             raise NoInputs(f"the input {value.name!r} would have more than {_MOST_ELEMENTS:,} elements")
@@ -137,11 +138,6 @@ class Generator:
         return tuple(size(axis, dim) for axis, dim in enumerate(declared))
 
 
-def is_numpy_type(dtype: ir.DataType) -> bool:
-    """Whether ONNX Runtime exchanges this type as a NumPy array."""
-    return dtype != ir.DataType.UNDEFINED and dtype.numpy().isbuiltin == 1 and dtype.numpy().kind != "c"
-
-
 def _require_fit(value: ir.Value, shape: tuple[int, ...]) -> None:
     declared = dims(value)
     fits = declared is None or (
@@ -179,7 +175,9 @@ class _Draw:
             drawn = self._floats(name, role, shape)
         else:
             drawn = self._integers(name, role, dtype, shape)
-        return np.asarray(drawn).astype(dtype.numpy())
+        with np.errstate(over="ignore"):
+            typed = np.asarray(drawn).astype(dtype.numpy())
+        return typed if is_numpy_type(dtype) else typed.astype(np.float32)
 
     def _right_padded(self, shape: tuple[int, ...]) -> Array:
         """All ones would hide a dropped mask; fused attention reads anything but right padding as a length."""
@@ -194,6 +192,8 @@ class _Draw:
     def _floats(self, name: str, role: Role, shape: tuple[int, ...]) -> Array:
         if role.positive or (_FACTOR.search(name) and math.prod(shape) <= _SMALL_NUMBERS):
             return self.rng.uniform(0.7, 1.3, shape)
+        if self.recipe.levels:
+            return np.asarray(self.rng.choice(self.recipe.levels, shape))
         if self.recipe.tame:
             return self.rng.uniform(0.05, 0.95, shape)
         return self.rng.standard_normal(shape, np.float32) * self.recipe.scale + self.recipe.shift
@@ -209,12 +209,21 @@ class _Draw:
         if _LENGTH.search(name) and not role.indexes and len(shape) < 2:
             return np.maximum(1, self.length - np.arange(math.prod(shape))).reshape(shape)
         count = math.prod(shape)
+        # A handful of integers may be sizes in disguise, for which a large one would exhaust the memory.
+        if not (role.indexes or role.positive or role.is_size) and (self.recipe.reach or self.recipe.levels):
+            reach = self.recipe.reach if count > _SMALL_NUMBERS else _SMALL_NUMBERS
+            drawn = (
+                self.rng.choice(self.recipe.levels, shape)
+                if self.recipe.levels and count > _SMALL_NUMBERS
+                else self.rng.integers(-reach, reach + 1, shape)
+            )
+            return np.asarray(np.clip(np.round(drawn), max(int(dtype.min), -(2**62)), min(int(dtype.max), 2**62)))
         high = role.limit or (max(count, 2) if role.distinct else 2 if self.recipe.tame else _SMALL_NUMBERS)
         if role.indexes and not role.limit and not role.distinct:
             high = min(high, self.length)
-        if dtype.bitwidth == 8 and not role.indexes:
+        if dtype.bitwidth <= 8 and not role.indexes:
             high = int(dtype.max) + 1
         if role.distinct:  # CUDA races on duplicate positions
             return np.resize(self.rng.choice(high, min(high, count), replace=False), shape)
-        low = 1 if role.positive else -high if dtype == ir.DataType.INT8 and not role.indexes else 0
-        return self.rng.integers(low, max(low + 1, min(high, int(dtype.max))), shape)
+        low = 1 if role.positive else -high if dtype.bitwidth <= 8 and dtype.is_signed() and not role.indexes else 0
+        return self.rng.integers(low, max(low + 1, min(high, int(dtype.max) + (dtype.bitwidth < 8))), shape)

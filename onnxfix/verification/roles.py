@@ -17,6 +17,8 @@ _SHAPE_KEEPERS = frozenset(["Cast", "Identity", "Neg", "Relu", "QuantizeLinear",
 _NEEDS_POSITIVE = {"Div": 1, "Mod": 1, "Reciprocal": 0, "Sqrt": 0, "Log": 0, "Loop": 0, "TopK": 1, "Tile": 1}
 _EMBEDDING_TABLES = {0: 2, 1: 4, 8: 3}  # EmbedLayerNormalization: which input indexes which
 _TOKEN_COUNTS = {5: 1, 6: 0}  # GroupQueryAttention: seqlens_k and total_sequence_length
+_SIZES_FROM = {"ConstantOfShape": 0, "Range": 0} | dict.fromkeys("Expand OneHot Pad Reshape Resize Tile".split(), 1)
+_CACHES = (3, 4)
 _FARTHEST = 12
 
 
@@ -27,6 +29,7 @@ class Role:
     distinct: bool = False
     positive: bool = False
     is_mask: bool = False
+    is_size: bool = False
     below_total: int | None = None  # it is the number of tokens, cached and new, less this
     sizes: dict[int, int] = field(default_factory=dict)  # axis -> the size that a weight demands
 
@@ -46,6 +49,7 @@ def role_of(value: ir.Value) -> Role:
             _bound(role, node.inputs[_EMBEDDING_TABLES[position]], [0])
         elif op == "GroupQueryAttention" and position in _TOKEN_COUNTS and node.inputs[position] is value:
             role.below_total = _TOKEN_COUNTS[position]
+        role.is_size |= position >= _SIZES_FROM.get(op, position + 1)
         role.distinct |= op.startswith("Scatter") and position == 1
         role.positive |= _NEEDS_POSITIVE.get(op) == position
         role.is_mask |= (op, position) in (("EmbedLayerNormalization", 7), ("MultiHeadAttention", 4))
@@ -81,7 +85,18 @@ def _demanded_sizes(value: ir.Value, depth: int = 0) -> Iterator[tuple[int, int]
         shape = weight.shape.numpy() if weight is not None else ()
         if node.op_type in _SHAPE_KEEPERS and position == 0 and node.outputs and depth < _FARTHEST:
             yield from _demanded_sizes(node.outputs[0], depth + 1)
+        elif node.op_type == "GroupQueryAttention" and position in _CACHES:
+            yield from ((3, size) for size in _head_size(node))
         elif node.op_type in ("Conv", "FusedConv") and len(shape) > 2:
             yield 1, shape[1] * attribute(node, "group", 1)
         elif node.op_type in ("MatMul", "Gemm") and len(shape) == 2 and not attribute(node, "transA"):
             yield -1, shape[1 if attribute(node, "transB") else 0]
+
+
+def _head_size(attention: ir.Node) -> Iterator[int]:
+    """onnxruntime-genai's builder leaves it symbolic in the cache."""
+    heads, shared = attribute(attention, "num_heads", 0), attribute(attention, "kv_num_heads", 0)
+    counts = [heads, shared, shared] if attention.inputs[1] else [heads + 2 * shared]
+    for value, count in zip(attention.inputs, counts, strict=False):
+        if count > 0 and isinstance(hidden := (dims(value) or [None])[-1], int):
+            yield hidden // count

@@ -1,217 +1,232 @@
-"""Tries the result on one release: its numbers on the CPU, and its placement and numbers on CUDA."""
+"""Tries the result in one venue after another, and keeps what each showed."""
 
 import contextlib
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from onnxfix import kinds
-from onnxfix.findings import Occurrence
-from onnxfix.runtime import RunFailure, Runner, outputs_of
-from onnxfix.targets import EVERYWHERE, Effect, Problem, Runtime, Target
-from onnxfix.verification import optimizers
-from onnxfix.verification.compare import difference
+from onnxfix.graph import all_nodes, op_name
+from onnxfix.runtime import Placement, RunFailure
+from onnxfix.runtime.rigs import Rig
+from onnxfix.targets import Effect, Runtime, Target
+from onnxfix.verification import changes
+from onnxfix.verification.faults import Location, Locator
 from onnxfix.verification.judge import Judge, Judgement
-from onnxfix.verification.machines import Machine
+from onnxfix.verification.rigging import Absence, Venue
 from onnxfix.verification.subject import Subject
-from onnxfix.verification.verdict import Claim, ClaimKind, CudaProfile
+from onnxfix.verification.verdict import Claim, CudaProfile
 
-NULL_DEVICE = "null device"
-_OTHER_KERNELS = 20  # fused, older and GPU kernels round differently from the reference's
-_UNFORESEEN = "only the run in the real release showed this"
+_SUCCESS = {"dry-run": "passes a dry run on", "built": "builds an engine for"}
+_FAILURE = {"matched": "does not run on", "dry-run": "fails a dry run on", "built": "builds no engine for"}
+
+
+@dataclass
+class Fault:
+    """What a venue showed, and the tables did not foresee."""
+
+    venue: Venue
+    effect: Effect
+    error: str
+    location: Location
+    is_at_load: bool = False
+    is_ours: bool = False  # wrong numbers that the original does not give there
 
 
 @dataclass
 class Trials:
     original: Subject
-    result: Subject
-    judge: Judge | None  # None without a reference
+    judge: Judge
     target: Target
-    foreseen: Callable[[Runtime], Effect]  # the worst that is known of the result already
+    foreseen: dict[Runtime, Effect]  # the worst that the tables know of the result
     claims: list[Claim] = field(default_factory=list)
-    surprises: list[Occurrence] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
+    passed: list[Venue] = field(default_factory=list)
+    visited: list[Venue] = field(default_factory=list)
+    tried: list[Venue] = field(default_factory=list)  # the model got inputs there, for better or worse
     notes: list[str] = field(default_factory=list)
-    mismatch: Judgement | None = None
-    is_undecided: bool = False  # outputs differed in a way that a right result's could
-    cuda: tuple[CudaProfile | None, CudaProfile | None] = (None, None)
+    doubts: list[str] = field(default_factory=list)  # outputs differed in a way that a right result's could
+    rewrites_match: bool = False
+    mismatch: Judgement | None = None  # a rewrite is wrong
+    profiles: dict[str, tuple[CudaProfile | None, CudaProfile]] = field(default_factory=dict)  # before and after
 
-    def on_cpu(self, machine: Machine) -> None:
-        """Optimizations off decide whether the rewrites are right; on, whether the deployed session is."""
-        if self.judge is None:
-            if failure := self._load_failure(machine):
-                message = f"ORT {machine.version} refuses to load the model"
-                self._surprise(machine.runtime("cpu"), Effect.FAILS, message, failure)
-            else:
-                self.notes.append(f"The result loads on the CPU (ORT {machine.version}).")
-            return
-        if self.result.path != self.result.file and (failure := self._load_failure(machine)):
-            self._record("matched-cpu", machine, failure)
-            return
-        slack = 1 if machine.runner is self.judge.reference.runner else _OTHER_KERNELS
-        plain = self._run(machine.runner, "cpu", "none", slack)
-        optimized = plain if _differs(plain) else self._run(machine.runner, "cpu", "all", _OTHER_KERNELS)
-        if _matches(plain) and _is_broken(optimized):
-            self._blame_optimizer(machine, "cpu", optimized)
-        self._record("matched-cpu", machine, optimized if isinstance(plain, RunFailure) else plain)
+    @property
+    def result(self) -> Subject:
+        return self.judge.result
 
-    def on_gpu(self, machine: Machine, gpu: str) -> None:
-        after = self.place(machine, gpu)
-        if after is None or self.judge is None:
-            return
-        if self.result.is_random:
-            text = "not compared on CUDA: its random operators draw other numbers there"
-            self.claims.append(Claim("matched-cuda", machine.version, None, text, gpu))
+    def at_home(self, venue: Venue) -> None:
+        """With the reference's kernels and no optimizer, only the rewrites can make a difference."""
+        plain = self._unless_unloadable(venue.rig, "none") or self.judge.run(venue.rig, "none")
+        self.visited.append(venue)
+        self.rewrites_match = plain.matches
+        if plain.matches and (optimized := self.judge.run(venue.rig, "all")).is_broken:
+            self._investigate(venue, optimized)
+        elif plain.matches or plain.doubt:
+            self._succeeded(venue, plain)
+        elif (
+            not plain.ran
+            and self.foreseen.get(venue.runtime) == Effect.FAILS
+            and venue.runtime not in self.target.runtimes
+        ):
+            self._claim(venue, None, f"not comparable on {venue.provider.title} ({venue.rig}): {plain.detail}")
         else:
-            outcome = self._run(machine.runner, "cuda", "all", _OTHER_KERNELS)
-            if _is_broken(outcome) and _matches(plain := self._run(machine.runner, "cuda", "none", _OTHER_KERNELS)):
-                self._blame_optimizer(machine, "cuda", outcome)
-                outcome = plain
-            self._record("matched-cuda", machine, outcome, gpu)
-            self._compare_on_gpu(machine)
-        self.cuda = self._timed(machine, self.original, self.cuda[0]), self._timed(machine, self.result, after)
+            self._failed(venue, plain)
+            self.mismatch = plain
 
-    def place(self, machine: Machine, device: str) -> CudaProfile | None:
-        """Create real CUDA sessions for both models, and see where their nodes go."""
-        where = f"ORT {machine.version}, {device}" + (", nothing computed" if device == NULL_DEVICE else "")
-        before = None
-        with contextlib.suppress(RunFailure):
-            before = _profile(machine, self.original)
+    def in_venue(self, venue: Venue) -> None:
+        rig = venue.rig
+        self.visited.append(venue)
+        if venue.provider.fallback and not self._place(venue):
+            return
+        if rig.computes and rig.device and self.result.is_random:
+            self._claim(venue, None, f"not compared on {venue.provider.title}: it draws other random numbers there")
+        else:
+            seen = self._unless_unloadable(rig, "all") or self.judge.run(rig, "all")
+            if seen.is_blind and rig.has_optimizer:
+                self._beyond_read_backs(venue)
+            elif seen.matches or seen.doubt:
+                self._succeeded(venue, seen)
+            else:
+                self._investigate(venue, seen)
+        if (profiles := self.profiles.get(venue.provider.kernels)) and rig.timer and self.judge.reference.feeds:
+            before, after = profiles
+            self.profiles[venue.provider.kernels] = (
+                before and self._timed(rig, self.original, before),
+                self._timed(rig, self.result, after),
+            )
+
+    def absent(self, absence: Absence, at_hand: str) -> None:
+        provider, version, reason = absence
+        verb = "placed" if version and provider.fallback else "matched"
+        where = f"{provider.title} (ORT {version})" if version and provider.is_in_ort else provider.title
+        text = f"not {'placed' if verb == 'placed' else 'run'} on {where}: {reason}"
+        self.claims.append(Claim(f"{verb}-{provider.kernels}", version or at_hand, None, text, provider=provider.name))
+
+    def _unless_unloadable(self, rig: Rig, level: str) -> Judgement | None:
+        """Where a copy gives the numbers, the file itself still has to load."""
+        if self.result.path != self.result.file and rig.device is None and rig.computes:
+            try:
+                rig.attempt(self.result.file, [], level)
+            except RunFailure as failure:
+                return Judgement(False, math.inf, detail=str(failure), ran=False)
+        return None
+
+    def _place(self, venue: Venue) -> bool:
+        """Create real sessions for both models, and see where their nodes go. False if the result does not load."""
+        rig, title = venue.rig, venue.provider.title
+        where = str(rig) + ("" if rig.computes else ", nothing computed")
         try:
-            after = _profile(machine, self.result)
+            placement = rig.place(self.result.named)
         except RunFailure as failure:
-            text = f"does not load on CUDA ({where}): {failure}"
-            self.claims.append(Claim("placed-cuda", machine.version, False, text, device))
-            self._surprise(machine.runtime("cuda"), Effect.FAILS, "the model does not load on CUDA", failure)
-            return None
-        self.cuda = before, after
+            self._claim(venue, False, f"does not load on {title} ({where}): {failure}", "placed")
+            self._find(venue, Judgement(False, math.inf, detail=str(failure), ran=False))
+            return False
+        before, after = None, self._profile(venue, self.result, placement)
+        with contextlib.suppress(RunFailure):
+            is_same = self.original is self.result
+            before = after if is_same else self._profile(venue, self.original, rig.place(self.original.named))
+        self.profiles[venue.provider.kernels] = before, after
         stranded = ", ".join(f"{count} {op}" for op, count in after.stranded.items())
-        text = f"leaves {stranded} on the CPU ({where})" if stranded else f"placed on CUDA ({where})"
-        self.claims.append(Claim("placed-cuda", machine.version, not stranded, text, device))
-        if stranded:
-            self._surprise(machine.runtime("cuda"), Effect.STRANDED, f"CUDA leaves {stranded} on the CPU")
-        return after
+        text = f"leaves {stranded} on the CPU ({where})" if stranded else f"placed on {title} ({where})"
+        self._claim(venue, not stranded, text, "placed")
+        if stranded and not self.foreseen.get(venue.runtime):
+            names = {name for _, name in venue.provider.stranded(placement, self.result.model)}
+            suspects = [(node,) for node in all_nodes(self.result.model.graph) if node.name in names]
+            self.faults.append(Fault(venue, Effect.STRANDED, f"leaves {stranded} on the CPU", Location([*suspects])))
+        return True
 
-    def _run(self, runner: Runner, provider: str, level: str, slack: float) -> Judgement | RunFailure:
-        assert self.judge
-        try:
-            return self.judge.run(runner, provider, level, slack)
-        except RunFailure as failure:
-            return failure
+    def _profile(self, venue: Venue, subject: Subject, placement: Placement) -> CudaProfile:
+        stranded = Placement(tuple(venue.provider.stranded(placement, subject.model))).stranded
+        return CudaProfile(stranded, placement.copies)
 
-    def _record(
-        self, kind: ClaimKind, machine: Machine, outcome: Judgement | RunFailure, gpu: str | None = None
+    def _beyond_read_backs(self, venue: Venue) -> None:
+        seen, location, untried = Locator(self.judge, venue.rig, self.judge.reference.oracle, 0).beyond_read_backs()
+        if seen.matches and untried >= len(self.result.model.graph):
+            self._claim(
+                venue, None, f"no dry run on {venue.provider.title} ({venue.rig}): it reads back from the device"
+            )
+        elif seen.matches:
+            left = f", but for {untried} of {len(self.result.model.graph)} nodes" if untried else ""
+            self._succeeded(venue, replace(seen, detail=f"in pieces between its read-backs{left}"))
+        else:
+            self._failed(venue, seen)
+            if self.foreseen.get(venue.runtime, Effect.HINT) < Effect.WRONG:
+                self.faults.append(Fault(venue, Effect.FAILS, seen.detail, location))
+
+    def _investigate(self, venue: Venue, seen: Judgement) -> None:
+        title, rig = venue.provider.title, venue.rig
+        if self.foreseen.get(venue.runtime, Effect.HINT) >= Effect.WRONG:
+            self._claim(venue, None, f"not comparable on {title} ({rig}): {seen.detail}")
+        elif not seen.is_broken:  # only by the user's own tolerance
+            self._failed(venue, seen)
+            self.mismatch = seen
+        elif amplifier := self._find(venue, seen).amplifier:
+            doubt = f"{seen.detail}, since {op_name(amplifier)} {amplifier.name} amplifies rounding errors"
+            shared = "; the original differs there too" if self._original_differs(rig) else ""
+            self._succeeded(venue, replace(seen, doubt=doubt + shared))
+        else:
+            self._failed(venue, seen)
+
+    def _find(self, venue: Venue, seen: Judgement) -> Location:
+        if self.foreseen.get(venue.runtime, Effect.HINT) >= Effect.WRONG:
+            return Location()
+        location = Locator(self.judge, venue.rig, self.judge.reference.oracle, seen.feed).locate(seen)
+        if location.amplifier is None:
+            fault = Fault(venue, Effect.WRONG if seen.ran else Effect.FAILS, seen.detail, location, seen.feed is None)
+            fault.is_ours = seen.ran and not location.way_around and self._is_our_doing(venue.rig, location)
+            self.faults.append(fault)
+        return location
+
+    def _is_our_doing(self, rig: Rig, location: Location) -> bool:
+        if self.original is self.result or not rig.computes:
+            return False
+        written = set(changes.respelled_nodes(self.result.model.graph, self.original.model.graph))
+        is_written = not location.suspects or location.suspects[0][0] in written
+        return is_written and not self._original_differs(rig)
+
+    def _original_differs(self, rig: Rig) -> bool:
+        with contextlib.suppress(RunFailure):
+            return not self.judge.agrees_with(rig.attempt(self.original.path, self.judge.reference.usual, "all"))
+        return False
+
+    def _succeeded(self, venue: Venue, seen: Judgement) -> None:
+        title, rig, reference = venue.provider.title, venue.rig, self.judge.reference
+        remark = f"; {seen.detail}" if seen.detail else ""
+        if seen.doubt:
+            self._claim(venue, None, f"not comparable on {title} ({rig}): {seen.doubt}")
+            self.doubts.append(seen.doubt)
+            return
+        self.passed.append(venue)
+        self.tried += [venue] if reference.feeds or not rig.has_optimizer else []
+        if not reference.feeds and rig.has_optimizer:
+            self._claim(venue, None, f"loads on {title} ({rig})")
+        elif not rig.computes:
+            self._claim(venue, True, f"{_SUCCESS[rig.verb]} {title} ({rig}{remark})")
+        elif not reference.outputs or (reference.subject is self.result is not self.original):
+            self._claim(venue, None, f"runs on {title} ({rig})")
+        else:
+            error = seen.error if seen.error <= (seen.tolerance or math.inf) else None
+            size = "" if error is None else f", max error {error:.0e}".replace("0e+00", "0")
+            self._claim(
+                venue,
+                True,
+                f"outputs match on {title} ({rig}{size}{remark})",
+                seen=replace(seen, error=math.inf if error is None else error),
+            )
+
+    def _failed(self, venue: Venue, seen: Judgement) -> None:
+        self.tried.append(venue)
+        what = "outputs differ on" if seen.ran else _FAILURE[venue.rig.verb]
+        self._claim(venue, False, f"{what} {venue.provider.title} ({venue.rig}): {seen.detail}", seen=seen)
+
+    def _claim(
+        self, venue: Venue, holds: bool | None, text: str, verb: str = "", seen: Judgement | None = None
     ) -> None:
-        provider, place = ("cuda", "CUDA") if gpu else ("cpu", "the CPU")
-        where = ", ".join(filter(None, [f"ORT {machine.version}", gpu]))
-        if isinstance(outcome, Judgement) and outcome.matches:
-            error = outcome.error if outcome.error <= (outcome.tolerance or math.inf) else None
-            remarks = filter(None, [where, None if error is None else f"max error {error:.0e}".replace("0e+00", "0")])
-            text = f"outputs match on {place} ({', '.join(remarks)}{'; ' * bool(outcome.detail)}{outcome.detail})"
-            self.claims.append(Claim(kind, machine.version, True, text, gpu, error, outcome.tolerance))
-            return
-        if isinstance(outcome, Judgement) and outcome.doubt:
-            text = f"not comparable on {place} ({where}): {outcome.doubt}"
-            self.claims.append(Claim(kind, machine.version, None, text, gpu))
-            self.is_undecided = True
-            return
-        cause = outcome.detail if isinstance(outcome, Judgement) else str(outcome)
-        # A fault that the report already lists is no news, unless the original ran where the result does not.
-        is_reference = self.judge is not None and machine.runner is self.judge.reference.runner and not gpu
-        runtime = machine.runtime(provider)
-        excused = not is_reference or (isinstance(outcome, RunFailure) and runtime not in self.target.runtimes)
-        if excused and self.foreseen(runtime) >= Effect.WRONG:
-            self.claims.append(Claim(kind, machine.version, None, f"not comparable on {place} ({where}): {cause}", gpu))
-        elif isinstance(outcome, Judgement):
-            error = outcome.error if math.isfinite(outcome.error) else None
-            text = f"outputs differ on {place} ({where}): {cause}"
-            self.claims.append(Claim(kind, machine.version, False, text, gpu, error, outcome.tolerance))
-            self.mismatch = self.mismatch or outcome
-        else:
-            self.claims.append(Claim(kind, machine.version, False, f"does not run on {place} ({where}): {cause}", gpu))
-            if is_reference:
-                self.mismatch = self.mismatch or Judgement(False, math.inf, None, cause, ran=False)
-            else:
-                self._surprise(runtime, Effect.FAILS, f"the model does not run on {place}", outcome)
+        kind = f"{verb or venue.rig.verb}-{venue.provider.kernels}"
+        error, tolerance = (seen.error if math.isfinite(seen.error) else None, seen.tolerance) if seen else (None, None)
+        rig = venue.rig
+        self.claims.append(Claim(kind, rig.version, holds, text, rig.device, error, tolerance, venue.provider.name))
 
-    def _load_failure(self, machine: Machine) -> RunFailure | None:
-        """Why the file itself does not load on the CPU, unless only the optimizer is at fault."""
-
-        def failure(level: str) -> RunFailure | None:
-            try:
-                machine.runner.place(self.result.file, "cpu", level=level)
-            except RunFailure as error:
-                return error
-            return None
-
-        if (optimized := failure("all")) and failure("none") is None:
-            self._blame_optimizer(machine, "cpu", optimized)
-            return None
-        return optimized
-
-    def _blame_optimizer(self, machine: Machine, provider: str, outcome: Judgement | RunFailure) -> None:
-        def works(level: str, disabled: list[str]) -> bool:
-            try:
-                if self.judge is None:
-                    return machine.runner.run(self.result.file, [], provider, level=level, disabled=disabled) == []
-                return self.judge.run(machine.runner, provider, level, _OTHER_KERNELS, disabled=disabled).matches
-            except RunFailure:
-                return False
-
-        message = f"ORT {machine.version}'s optimizer breaks the model, which works with optimizations off"
-        effect, error = (
-            (Effect.WRONG, outcome.detail) if isinstance(outcome, Judgement) else (Effect.FAILS, str(outcome))
-        )
-        problem = Problem(
-            "optimizer-bug", message, effect, frozenset([machine.runtime(provider)]), error, is_observed=True
-        )
-        advice = optimizers.way_around(works)
-        if self.target.minds(problem):
-            self.surprises.append(Occurrence(problem, "", reason=f"onnxfix knows no respelling; {advice}"))
-        else:
-            self.notes.append(f"{message} ({error}). On that release, {advice}.")
-
-    def _surprise(self, runtime: Runtime, effect: Effect, message: str, failure: RunFailure | None = None) -> None:
-        is_target = runtime in self.target.runtimes
-        # Where the CPU of another release fails with no kernel missing, the model itself is at fault.
-        if (is_target or runtime.provider == "cpu") and self.foreseen(runtime) < effect:
-            kind = kinds.recognise(str(failure)) if failure else "no-cuda-kernel"
-            affected = frozenset([runtime]) if is_target else EVERYWHERE
-            problem = Problem(kind or "quirk", message, effect, affected, str(failure or ""), is_observed=True)
-            self.surprises.append(Occurrence(problem, "", reason=_UNFORESEEN))
-
-    def _compare_on_gpu(self, machine: Machine) -> None:
-        """Where the original loads on CUDA too, say how far the two are apart there."""
-        assert self.judge
-        feeds = self.judge.reference.feeds
+    def _timed(self, rig: Rig, subject: Subject, profile: CudaProfile) -> CudaProfile:
         with contextlib.suppress(RunFailure):
-            before, after = (machine.runner.run(s.path, feeds, "cuda") for s in (self.original, self.result))
-            gap = max(difference(outputs_of(b), outputs_of(a)).error for a, b in zip(before, after, strict=True))
-            self.notes.append(f"On CUDA, the result is within {gap:.0e} of the original on CUDA.")
-
-    def _timed(self, machine: Machine, subject: Subject, profile: CudaProfile | None) -> CudaProfile | None:
-        assert self.judge
-        with contextlib.suppress(RunFailure):
-            if profile:
-                seconds = machine.runner.latency(subject.file, self.judge.reference.feeds[0], "cuda")
+            if seconds := rig.latency(subject.path, self.judge.reference.feeds[0]):
                 return replace(profile, latency_ms=1000 * seconds)
         return profile
-
-
-def _profile(machine: Machine, subject: Subject) -> CudaProfile:
-    placement = machine.runner.place(subject.file, "cuda")
-    return CudaProfile(placement.stranded, placement.copies)
-
-
-def _matches(outcome: Judgement | RunFailure) -> bool:
-    return isinstance(outcome, Judgement) and outcome.matches
-
-
-def _is_broken(outcome: Judgement | RunFailure) -> bool:
-    """Beyond doubt, and not just by a tolerance of the user's that is tighter than onnxfix's own."""
-    if isinstance(outcome, RunFailure):
-        return True
-    return not (outcome.matches or outcome.doubt) and outcome.error > (outcome.tolerance or 0)
-
-
-def _differs(outcome: Judgement | RunFailure) -> bool:
-    return isinstance(outcome, Judgement) and not outcome.matches

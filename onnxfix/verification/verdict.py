@@ -4,20 +4,21 @@ from dataclasses import dataclass
 from typing import Literal
 
 Verdict = Literal["passed", "failed", "inconclusive", "unverified"]
-ClaimKind = Literal["matched-cpu", "placed-cuda", "matched-cuda"]
+TABLES_ALONE = "judged by the tables alone"
 
 
 @dataclass(frozen=True)
 class Claim:
-    """One statement about one release. Placement on the null device computes nothing, so it is never a match."""
+    """One statement about one release. The null device computes nothing, so it never shows a match."""
 
-    kind: ClaimKind
+    kind: str  # "matched", "placed", "dry-run" or "built", then the provider: "matched-cpu"
     release: str
     holds: bool | None  # None: it could not be tested
     text: str
     device: str | None = None  # the GPU's name, or "null device"
     max_error: float | None = None  # as a share of the output's largest value
     tolerance: float | None = None
+    provider: str | None = None
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Verification:
     cuda_before: CudaProfile | None = None
     cuda_after: CudaProfile | None = None
     notes: tuple[str, ...] = ()
+    worth: str | None = None  # where in the target the model was tried, if anywhere
 
     @property
     def passed(self) -> bool:

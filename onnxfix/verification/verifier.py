@@ -1,263 +1,199 @@
-"""One verification from start to end: find a reference, try each release, and give a verdict."""
+"""One verification from start to end: find a reference, try each venue, and give a verdict."""
 
+import contextlib
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cache, cached_property
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-
-import onnx
 
 from onnxfix import files
 from onnxfix.errors import DamagedFunction, OnnxfixError
-from onnxfix.findings import Occurrence, Premise
-from onnxfix.graph import is_used, type_name
-from onnxfix.graph.editor import FIRST_IR_WITH_PLAIN_INITIALIZERS
-from onnxfix.options import PathLike, VerifyOptions
-from onnxfix.runtime import RunFailure, Unavailable
-from onnxfix.targets import RELEASES, STANDARD, Effect, Problem, Runtime, Target, table
-from onnxfix.verification import changes, datasets, inputs, reference
-from onnxfix.verification.judge import Judge, Judgement
-from onnxfix.verification.machines import Machine, Machines
+from onnxfix.graph import all_nodes, op_name, stored_tensor
+from onnxfix.runtime import RunFailure
+from onnxfix.runtime.machines import NO_RUNTIME, Lab
+from onnxfix.runtime.rigs import Rig
+from onnxfix.targets import PROVIDERS, RELEASES, STANDARD, Effect, table
+from onnxfix.targets.problems import worst_effects
+from onnxfix.verification import changes, inspection, observations, rigging, witnesses
+from onnxfix.verification.inputs import NoInputs
+from onnxfix.verification.judge import Judge
+from onnxfix.verification.pair import Evidence, Observation, Pair
 from onnxfix.verification.reference import Reference
+from onnxfix.verification.rigging import HOST_PROVIDER, Absence, Venue
+from onnxfix.verification.sources import Sources
 from onnxfix.verification.subject import Subject
-from onnxfix.verification.trials import NULL_DEVICE, Trials
-from onnxfix.verification.verdict import Claim, Divergence, Verdict, Verification
+from onnxfix.verification.trials import Trials
+from onnxfix.verification.verdict import Divergence, Verdict, Verification
 
-_NO_RUNTIME = "ONNX Runtime is not installed. Install onnxfix with its [cpu] or [gpu] extra, or pass --prove"
-_WRONG_UNOPTIMIZED = ("quirk", "names", "stale-shape")  # kinds of problem that can reach the reference
 _STAND_INS = "Pass --reference MODEL, or --inputs with the expected outputs"
 
 
-@dataclass(frozen=True)
-class Pair:
-    """What to verify."""
-
-    original: files.Source
-    result: files.Source
-    target: Target
-    diagnose: Callable[[files.Source, Runtime], list[Occurrence]]
-    authors: Mapping[str, str] = field(default_factory=dict)
-    premises: Sequence[Premise] = ()
-    listed: Sequence[Occurrence] = ()  # the result's problems that the report holds already
-    fixed: Sequence[Occurrence] = ()
-    data_root: PathLike | None = None
-
-
-def verify(pair: Pair, options: VerifyOptions, machines: Machines) -> tuple[Verification, list[Occurrence]]:
-    """The verdict, and the problems that real releases showed beyond those in the tables."""
+def verify(pair: Pair, lab: Lab) -> Evidence:
     with tempfile.TemporaryDirectory(prefix="onnxfix-") as scratch:
         try:
-            verifier = _Verifier(pair, options, machines, Path(scratch))
-            verification, surprises = verifier.run()
-            return verification, surprises + verifier.checker_objections()
+            verifier = _Verifier(pair, lab, Path(scratch))
+            evidence = verifier.run()
+            is_open = STANDARD in pair.target.runtimes and verifier.foreseen.get(STANDARD) != Effect.FAILS
+            if is_open and not pair.target.custom_ops and (objection := inspection.checker_objection(verifier.result)):
+                return replace(evidence, observations=[*evidence.observations, Observation(objection)])
         except DamagedFunction as damage:
-            return Verification("unverified", f"unverified: {damage}"), []
+            return _unverified(str(damage))
+    return evidence
+
+
+def _unverified(why: str) -> Evidence:
+    return Evidence(Verification("unverified", f"unverified: {why}"))
 
 
 class _Verifier:
-    def __init__(self, pair: Pair, options: VerifyOptions, machines: Machines, scratch: Path) -> None:
-        self.pair, self.options, self.machines = pair, options, machines
+    def __init__(self, pair: Pair, lab: Lab, scratch: Path) -> None:
+        self.pair, self.lab, self.options, self.target = pair, lab, lab.options, pair.target
         self.original = Subject(pair.original, scratch)
         self.result = self.original if pair.result is pair.original else Subject(pair.result, scratch)
-        self.standard = (
-            self.original
-            if options.reference is None
-            else Subject(files.read(options.reference, pair.data_root), scratch)
-        )
-        self.foreseen = cache(self._foreseen)
+        given = self.options.reference
+        self.stand_in = None if given is None else Subject(files.read(given, pair.data_root), scratch)
+        self.foreseen = worst_effects(pair.problems_after)
 
-    def run(self) -> tuple[Verification, list[Occurrence]]:
-        if broken := self._interface_change():
-            return Verification("failed", f"the interface differs: {broken}"), []
-        at_hand, proofs = self.machines.at_hand(self.options), self._proofs()
-        if at_hand is None and proofs:
-            at_hand = self.machines.release(table(RELEASES[-1]).version, self.options)
-        if at_hand is None:
-            if self.options.device == "cuda":
-                raise OnnxfixError(f"--device cuda: {_NO_RUNTIME}")
-            return Verification("unverified", f"unverified: {_NO_RUNTIME}"), []
-        on_cuda = [machine for provider, machine in proofs if provider == "cuda"]
-        if self.options.device == "cuda" and not any(isinstance(m.gpu, str) for m in (at_hand, *on_cuda)):
-            raise OnnxfixError(f"--device cuda: {at_hand.gpu}. Use a GPU with onnxruntime-gpu, or --device auto")
+    def run(self) -> Evidence:
+        if broken := inspection.interface_change(self.original, self.result):
+            return Evidence(Verification("failed", f"the interface differs: {broken}"))
+        if self.stand_in and len(self.stand_in.model.graph.outputs) != len(self.result.model.graph.outputs):
+            raise OnnxfixError("the --reference model has another number of outputs")
+        if custom := self.target.custom_ops.intersection(map(op_name, all_nodes(self.result.model.graph))):
+            return _unverified(f"only your own library can run {min(custom)}")
+        rigging.require(self.lab, self.target)
+        if self.options.prove is True and not self.lab.own():
+            self.lab.release(table(RELEASES[-1]).version)  # to take the reference from
+        places = list(dict.fromkeys(rigging.venues(self.target, self.lab)))
+        if (at_hand := next(self.lab.at_hand(), None)) is None:
+            return _unverified(NO_RUNTIME)
 
         self.options.progress("Running the original")
-        on_cpu = list(dict.fromkeys(machine for _, machine in proofs))
-        found = self._reference([at_hand, *reversed(on_cpu)])
-        judge = Judge(found, self.result, self.options) if isinstance(found, Reference) else None
-        trials = Trials(self.original, self.result, judge, self.pair.target, self.foreseen)
-        for machine in dict.fromkeys([at_hand, *on_cpu]):
-            self.options.progress(f"Running the result in ORT {machine.version}")
-            if trials.mismatch is None:
-                trials.on_cpu(machine)
-        if trials.mismatch is None:
-            self._try_cuda(trials, at_hand, on_cuda)
-        return self._conclusion(trials, found), trials.surprises
+        sources = Sources(self.pair, self.lab, self.original, self.result, self.stand_in)
+        trials, lack = self._first_trial(sources, Venue(HOST_PROVIDER, Rig(at_hand)))
+        for place in places:
+            if isinstance(place, Venue) and trials.mismatch is None and place not in trials.visited:
+                self.options.progress(f"Trying the result on {place.provider.title} ({place.rig})")
+                trials.in_venue(place)
+        for absence in self._absences(places, trials) if trials.mismatch is None else ():
+            trials.absent(absence, at_hand.version)
+        return self._evidence(trials, sources, lack)
 
-    def checker_objections(self) -> list[Occurrence]:
-        if STANDARD not in self.pair.target.runtimes:
-            return []
+    def _first_trial(self, sources: Sources, newest: Venue) -> tuple[Trials, str | None]:
+        """Settle on a reference by trying the result on the CPU. Also says why there is none, if so."""
+        doubts = []
         try:
-            # The checker refuses data files that are links, which says nothing about the model.
-            is_linked = any(data.is_linked for data in self.result.source.data_files.values())
-            onnx.checker.check_model(self.result.copy if is_linked else self.result.file, full_check=True)
-        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
-            if self.foreseen(STANDARD) < Effect.FAILS:
-                message, said = "onnx.checker rejects the model", " ".join(str(error).split())
-                problem = Problem("invalid-node", message, Effect.FAILS, frozenset([STANDARD]), said)
-                return [Occurrence(problem, "", reason="onnxfix did not foresee this")]
-        return []
-
-    def _proofs(self) -> list[tuple[str, Machine]]:
-        wanted = self.pair.target.proofs
-        if self.options.python:
-            machine = self.machines.at_hand(self.options)
-            return [(provider, machine) for provider in dict(wanted) if machine]
-        return [(p, self.machines.release(version, self.options)) for p, version in wanted if self.options.prove]
-
-    def _try_cuda(self, trials: Trials, at_hand: Machine, proofs: list[Machine]) -> None:
-        wanted = self.options.device == "cuda" or any(r.provider == "cuda" for r in self.pair.target.runtimes)
-        for machine in dict.fromkeys([*proofs, at_hand]) if wanted else ():
-            gpu = RunFailure("--device cpu") if self.options.device == "cpu" else machine.gpu
-            if isinstance(gpu, str):
-                self.options.progress(f"Running on the {gpu} in ORT {machine.version}")
-                trials.on_gpu(machine, gpu)
-            elif machine in proofs:
-                self.options.progress(f"Placing the nodes on the null device in ORT {machine.version}")
-                try:
-                    trials.place(self.machines.null_device(machine, self.options), NULL_DEVICE)
-                except Unavailable as obstacle:
-                    text = f"not placed on CUDA (ORT {machine.version}): {obstacle}"
-                    trials.claims.append(Claim("placed-cuda", machine.version, None, text))
-        if not any(claim.kind == "matched-cuda" for claim in trials.claims):
-            if not wanted or self.options.device == "cpu":
-                why = "--device cpu" if wanted else "it is not a target"
-            else:
-                gpu = (proofs[-1] if proofs else at_hand).gpu
-                why = "nothing could be compared there" if isinstance(gpu, str) else str(gpu)
-            trials.claims.append(Claim("matched-cuda", at_hand.version, None, f"not run on CUDA: {why}"))
-
-    def _interface_change(self) -> str | None:
-        before, after = self.original.model.graph, self.result.model.graph
-        if [value.name for value in before.outputs] != [value.name for value in after.outputs]:
-            return f"the outputs were {[v.name for v in before.outputs]}, and are {[v.name for v in after.outputs]}"
-        if len(self.standard.model.graph.outputs) != len(after.outputs):
-            raise OnnxfixError("the --reference model has another number of outputs")
-        kept = {value.name for value in after.inputs}
-        may_be_phantoms = self.original.model.ir_version < FIRST_IR_WITH_PLAIN_INITIALIZERS
-        for value in before.inputs:
-            if not (value.name in kept or value.is_initializer() or (may_be_phantoms and not is_used(value))):
-                return f"the input {value.name} is gone"
-        types = {value.name: type_name(value) for value in before.inputs}
-        for value in after.inputs:
-            if not value.is_initializer() and types.get(value.name, "absent") not in (None, type_name(value)):
-                return f"the input {value.name} was {types.get(value.name, 'absent')}, and is {type_name(value)}"
-        return None
-
-    def _reference(self, machines: list[Machine]) -> Reference | str:
-        """The reference, or why there is none."""
-        graph = self.standard.model.graph
-        generator = inputs.Generator(self.standard.model, self.options.shapes, self.options.seed)
-        samples = datasets.samples(self.options.inputs, graph) if self.options.inputs is not None else []
-        branches = changes.changed_branches(self.result.model.graph, graph) if self._has_branches else set()
-        reasons = []
-        try:
-            feeds = [generator.feed(inputs.ROUNDS[0][0], sample.feed) for sample in samples]
-            for machine in dict.fromkeys(machines):
-                try:
-                    if spoiled := self._spoiled(machine):
-                        reasons.append(spoiled)
-                    elif not feeds:
-                        return reference.on_generated_inputs(self.standard, machine.runner, generator, branches)
-                    else:
-                        found = reference.on_given_inputs(self.standard, machine.runner, feeds)
-                        found.untaken = reference.untaken_branches(found, branches)
-                        return found
-                except RunFailure as failure:
-                    reasons.append(f"the original does not run on the CPU in ORT {machine.version} ({failure})")
-        except inputs.NoInputs as obstacle:
-            return f"{obstacle}. Pass --inputs"
-        if samples and all(sample.expected for sample in samples):
-            return Reference(feeds, [sample.expected or [] for sample in samples])
-        return f"{reasons[0]}. {_STAND_INS}"
-
-    @cached_property
-    def _has_branches(self) -> bool:
-        return self.standard is self.original and any(node.op_type == "If" for node in self.result.model.graph)
-
-    def _spoiled(self, machine: Machine) -> str | None:
-        unmet = (p for p in self.pair.premises if self.standard is self.original and not machine.meets(p))
-        return next((f"the original is no reference: {premise.text}" for premise in unmet), None)
-
-    def _foreseen(self, runtime: Runtime) -> Effect:
-        """The worst that is no news on a runtime: what the report lists, or what does not concern the target."""
-        target, known = self.pair.target, [occurrence.problem for occurrence in self.pair.listed]
-        if runtime not in target.runtimes:
-            found = self.pair.diagnose(self.result.source, runtime)
-            known += [occurrence.problem for occurrence in found if not target.minds(occurrence.problem)]
-        return max((problem.effect for problem in known if runtime in problem.runtimes), default=Effect.HINT)
-
-    def _miscomputed(self, mismatch: Judgement, found: Reference | str) -> str | None:
-        """Why a difference was to be expected: the repair works around a fault of the reference's own release."""
-        if isinstance(found, str) or found.subject is not self.original or found.runner is None:
-            return None
-        runtime = Machine(found.runner).runtime("cpu")
-        author = mismatch.culprit and self.pair.authors.get(mismatch.culprit.tensor)
-        for problem, _, fix, _ in self.pair.fixed if mismatch.ran else ():
-            is_wrong = problem.effect == Effect.WRONG and runtime in problem.runtimes
-            if is_wrong and problem.kind in _WRONG_UNOPTIMIZED and fix and (not author or author in fix.passes):
-                return (
-                    f"the original is no reference, since ORT {found.runner.version} gets it wrong ({problem.message})"
+            for reference in sources.references():
+                trials = self._tried(reference, newest)
+                is_refuted = trials.mismatch or any(
+                    fault.effect == Effect.WRONG and not fault.location.way_around for fault in trials.faults
                 )
-        return None
+                if not (reference.doubt and is_refuted) or self._is_beyond_doubt(trials, sources):
+                    return trials, None
+                doubts.append(reference.doubt)
+            reference = sources.last_resort()
+            lack = f"{[*doubts[-1:], *sources.reasons][0]}. {_STAND_INS}"
+        except NoInputs as obstacle:
+            reference, lack = Reference([], []), f"{obstacle}. Pass --inputs"
+        return self._tried(reference, newest), lack
 
-    def _conclusion(self, trials: Trials, found: Reference | str) -> Verification:
-        verdict: Verdict = "passed"
-        texts = [claim.text for claim in trials.claims]
-        if trials.mismatch and (flaw := self._miscomputed(trials.mismatch, found)):
-            return Verification("unverified", f"unverified: {flaw}. {_STAND_INS}", notes=tuple(trials.notes))
-        if trials.mismatch:
-            verdict = "failed"
-        elif isinstance(found, str):
-            verdict, texts = "unverified", [f"unverified: {found}", *texts]
-        elif trials.is_undecided:
-            verdict, texts = "inconclusive", ["inconclusive, so judge the outputs yourself", *texts]
-        elif not any(claim.holds and claim.kind != "placed-cuda" for claim in trials.claims):
-            verdict, texts = "unverified", ["unverified", *texts]
-        elif doubt := self._doubt(found):
-            verdict, texts = "inconclusive", [f"inconclusive: {doubt}. Pass real --inputs", *texts]
-        if isinstance(found, Reference) and found.subject is not self.original:
-            stand_in = "the --reference model" if found.subject else "the expected outputs"
-            trials.notes.append(f"Compared with {stand_in}, not with the original.")
-        divergence = self._divergence(trials)
-        return Verification(
-            verdict,
-            "; ".join(dict.fromkeys(texts)),
-            tuple(trials.claims),
-            divergence,
-            *trials.cuda,
-            tuple(trials.notes),
+    def _tried(self, reference: Reference, newest: Venue) -> Trials:
+        judge = Judge(reference, self.original, self.result, self.options, self.pair.is_lossy)
+        trials = Trials(self.original, judge, self.target, self.foreseen)
+        if reference.runner:
+            trials.at_home(Venue(HOST_PROVIDER, Rig(reference.runner)))
+        if trials.mismatch is None and reference.runner is not newest.rig.runner:
+            trials.in_venue(newest)
+        return trials
+
+    def _is_beyond_doubt(self, trials: Trials, sources: Sources) -> bool:
+        """A known fault of the reference's release excuses a difference only at the nodes that have it."""
+        runner, mismatch = trials.judge.reference.runner, trials.mismatch
+        if runner is None or mismatch is None:
+            return False
+        return not mismatch.ran or bool(
+            mismatch.culprit and not sources.may_miscompute(runner, mismatch.culprit.tensor)
         )
 
-    def _doubt(self, found: Reference) -> str | None:
+    def _absences(self, places: list[Venue | Absence], trials: Trials) -> Iterator[Absence]:
+        """What was asked for and could not be tried, and why each device did not compute."""
+        absences = [place for place in places if isinstance(place, Absence)]
+        yield from (absence for absence in absences if absence.version)
+        for provider in PROVIDERS.values():
+            rigs = [place.rig for place in places if isinstance(place, Venue) and place.provider is provider]
+            reasons = [rig.why_not_run for rig in rigs if rig.why_not_run]
+            reasons += [absence.reason for absence in absences if absence.provider is provider and not absence.version]
+            is_wanted = any(provider.kernels == wanted.kernels for wanted in self.target.providers)
+            if reasons and all(rig.why_not_run for rig in rigs):
+                yield Absence(provider, None, reasons[0])
+            elif provider.is_portable and provider.fallback and not (is_wanted or rigs):
+                yield Absence(provider, None, "it is not a target")
+
+    def _evidence(self, trials: Trials, sources: Sources, lack: str | None) -> Evidence:
+        found = [observations.observation_of(fault, trials.passed, self.target) for fault in trials.faults]
+        for observation in found:
+            if not observation.problem.runtimes:
+                advice = f" On that release, {observation.way_around}." if observation.way_around else ""
+                trials.notes.append(f"Outside the target, {observation.problem.message}.{advice}")
+        faults = [fault for fault, seen in zip(trials.faults, found, strict=True) if seen.problem.runtimes]
+        found = [observation for observation in found if observation.problem.runtimes]
+        reference = trials.judge.reference
+        if reference.stand_in:
+            trials.notes.append(f"Compared with {reference.stand_in}, not with the original in ONNX Runtime.")
+        if not (found or lack or trials.mismatch) and rigging.proofs(self.target, self.lab):
+            found += witnesses.second_opinion(trials, sources, self.lab)
+
+        verdict, preface = (
+            ("failed", None)
+            if trials.mismatch or any(f.is_ours for f in faults)
+            else self._verdict(trials, sources, lack)
+        )
+        texts = dict.fromkeys(filter(None, [preface, *(claim.text for claim in trials.claims)]))
+        divergence, reproducer = None, {}
+        if trials.mismatch and (culprit := trials.mismatch.culprit) and trials.judge.pieces:
+            divergence = Divergence(culprit.tensor, self.pair.authors.get(culprit.tensor), culprit.detail)
+            reproducer = trials.judge.pieces.reproducer(culprit) if self.options.save_repro else {}
+        elif self.options.save_repro and faults and faults[0].location.reproducer:
+            reproducer = faults[0].location.reproducer()
+        before, after = trials.profiles.get("cuda", (None, None))
+        worth = observations.worth(trials.tried, self.target)
+        notes = tuple(trials.notes)
+        verification = Verification(
+            verdict, "; ".join(texts), tuple(trials.claims), divergence, before, after, notes, worth
+        )
+        return Evidence(verification, found, reproducer)
+
+    def _verdict(self, trials: Trials, sources: Sources, lack: str | None) -> tuple[Verdict, str | None]:
+        """And what the summary begins with."""
+        reference = trials.judge.reference
+        if lack:
+            return "unverified", f"unverified: {lack}"
+        if trials.doubts:
+            return "inconclusive", "inconclusive, so judge the outputs yourself"
+        if not (
+            trials.rewrites_match or any(claim.holds and claim.kind.startswith(Rig.verb) for claim in trials.claims)
+        ):
+            return "unverified", "unverified"
+        if reference.subject and sources.expected and sources.misses_expected(reference):
+            return "inconclusive", "inconclusive: the result misses the expected outputs, and so does the original"
+        if doubt := self._blind_spot(reference):
+            return "inconclusive", f"inconclusive: {doubt}. Pass real --inputs"
+        return "passed", None
+
+    def _blind_spot(self, reference: Reference) -> str | None:
         """Why a match would also have been a match for a wrong model."""
         graph = self.result.model.graph
-        mute = [v for i, v in enumerate(graph.outputs) if not found.tells_something(i)]
-        if 0 < len(mute) < len(graph.outputs) and found.subject:  # such an output matters only if a change feeds it
-            affected = set(changes.downstream(graph, changes.changed_nodes(graph, found.subject.model.graph)))
+        mute = [value for position, value in enumerate(graph.outputs) if not reference.tells_something(position)]
+        if 0 < len(mute) < len(graph.outputs) and reference.subject:  # it matters only if a change feeds it
+            affected = set(changes.downstream(graph, changes.changed_nodes(graph, reference.subject.model.graph)))
             mute = [value for value in mute if value in affected]
         if mute:
             return f"the output {mute[0].name} is constant, empty or NaN on these inputs"
-        if found.untaken:
-            condition, value = min(found.untaken)
-            return f"no input made {condition} {str(value).lower()}, so a rewritten branch never ran"
+        rewritten = changes.respelled_nodes(graph, self.original.model.graph) if self.stand_in is None else []
+        nested = [node for node in rewritten if node.graph is not graph and stored_tensor(node.outputs[0]) is None]
+        if nested and reference.runner:
+            with contextlib.suppress(RunFailure), self.result.temporary(self.result.fresh_model()) as named:
+                ran = reference.runner.executed(named, reference.feeds)
+                if idle := next((n for n in nested if ran.isdisjoint(other.name for other in n.graph or ())), None):
+                    return f"no input reached the branch of {op_name(idle)} {idle.name}, so a rewritten node never ran"
         return None
-
-    def _divergence(self, trials: Trials) -> Divergence | None:
-        if not (trials.mismatch and trials.mismatch.culprit and trials.judge and trials.judge.pieces):
-            return None
-        culprit, folder = trials.mismatch.culprit, self.options.save_repro
-        if folder:
-            folder = trials.judge.pieces.save_repro(culprit, Path(folder))
-        author = self.pair.authors.get(culprit.tensor)
-        return Divergence(culprit.tensor, author, culprit.detail, str(folder) if folder else None)

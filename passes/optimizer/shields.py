@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Outputs, rank
+from onnxfix.graph import Builder, Outputs
+from onnxfix.graph.chains import barrier
 from onnxfix.rewrite import rewrites
 from onnxfix.rewrite.rules import ANY_OP
 from onnxfix.targets.quirk import OPTIMIZER_BUG
@@ -47,16 +48,11 @@ def _shielded(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     """With a copy of one computed input, of all of them, or of the result."""
     computed = [value for value in dict.fromkeys(node.inputs) if value and value.producer() and _is_tensor(value)]
     for chosen in itertools.chain(([value] for value in computed), [computed] * (len(computed) > 1)):
-        yield op.like(node, [_copy(op, value) if value and value in chosen else value for value in node.inputs])
+        yield op.like(node, [barrier(op, value) if value and value in chosen else value for value in node.inputs])
     first, *others = op.like(node)
     if _is_tensor(first):
-        yield [_copy(op, first), *others]
+        yield [barrier(op, first), *others]
 
 
 def _is_tensor(value: ir.Value) -> bool:
     return isinstance(value.type, ir.TensorType)
-
-
-def _copy(op: Builder, x: ir.Value) -> ir.Value:
-    """An Identity would be eliminated first. A Concat of one tensor stays, and has kernels for every type."""
-    return op.Reshape(op.Concat(op.Reshape(x, [1]), axis=0), []) if rank(x) == 0 else op.Concat(x, axis=0)

@@ -66,6 +66,7 @@ def ir_version(context: Context) -> Iterator[Defect]:
     if context.editor.changed:  # a rewrite may have brought in a newer type
         model.ir_version = max(model.ir_version, _needed(model)[0])
     if not context.target.minds(problem := _too_new(model.ir_version)):
+        yield Defect(problem)
         return
     readable = min(_newest_ir(runtime) for runtime in problem.runtimes & context.target.runtimes)
     needed, feature = _needed(model)

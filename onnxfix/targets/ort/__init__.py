@@ -43,9 +43,6 @@ class OrtProvider(Provider):
     def default_version(self) -> str:
         return installed_version() or str(self.releases[-1])
 
-    def nearest(self, release: Release) -> Release:
-        return max((known for known in self.releases if known <= release), default=self.releases[0])
-
     def schema(self, op: str, opset: int, release: Release) -> Schema | None:
         return table(release).schema(op, opset)
 

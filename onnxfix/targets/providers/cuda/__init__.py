@@ -1,7 +1,13 @@
 """ONNX Runtime's CUDA provider."""
 
+from typing import TYPE_CHECKING
+
 from onnxfix.targets.ort import OrtProvider
 from onnxfix.targets.providers import cpu
+
+if TYPE_CHECKING:
+    from onnxfix.runtime.machines import Lab
+    from onnxfix.runtime.rigs import Rig
 
 
 class Cuda(OrtProvider):
@@ -11,6 +17,11 @@ class Cuda(OrtProvider):
     meaning = "Its CUDA provider: as for the CPU, and no node is stranded on the CPU."
     fallback = cpu.PROVIDER
     is_portable = True
+
+    def rig(self, lab: "Lab", version: str | None) -> "Rig":
+        from onnxfix.targets.providers.cuda import devices
+
+        return devices.rig(lab, version)
 
 
 PROVIDER = Cuda()

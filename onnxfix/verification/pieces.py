@@ -1,9 +1,8 @@
 """Checks each rewrite on its own, on tensors captured from the original, so that no error can travel or grow."""
 
 import contextlib
-import itertools
-import os
 import pickle
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,24 +12,26 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from onnxfix.errors import OnnxfixError
 from onnxfix.files.writing import in_memory
 from onnxfix.graph import is_used, stored_tensor
-from onnxfix.graph.inference import declare, restore_declarations
-from onnxfix.graph.nodes import release
-from onnxfix.runtime import RunFailure, Runner, outputs_of
-from onnxfix.verification import changes
-from onnxfix.verification.compare import Tolerance, difference, jitter
-from onnxfix.verification.inputs import Feed, is_numpy_type
+from onnxfix.graph.chains import reachable
+from onnxfix.graph.inference import restore_declarations
+from onnxfix.runtime import RunFailure, outputs_of
+from onnxfix.runtime.rigs import Rig
+from onnxfix.verification import changes, reproducers
+from onnxfix.verification.compare import difference, jitter
+from onnxfix.verification.inputs import Feed
+from onnxfix.verification.narrow_types import is_numpy_type
 from onnxfix.verification.reference import Reference
-from onnxfix.verification.subject import Subject
+from onnxfix.verification.subject import Subject, keep_only
+from onnxfix.verification.tolerance import Tolerance, steps_of
 
 NOISE_FACTOR = 4
-_REPRO_FILES = ("original.onnx", "repaired.onnx", "inputs.npz")
 _MOST_EXCUSED = 100  # times the tolerance, however sensitive a tensor is
 # These round to 8 bits inside, where no input can reproduce it, so a float twin has no tolerance to meet.
 _QUANTIZING_INSIDE = ("DynamicQuantizeLSTM", "QAttention")
 
+Allowance = Callable[[list[ir.Node], list[ir.Node]], Tolerance]  # for these nodes of the original and the result
 _Expectation = tuple[Feed, list[Any], list[float]]
 
 
@@ -59,6 +60,7 @@ class Pieces:
             if value.name and value.name in shared and stored_tensor(value) is None
             if isinstance(value.type, ir.TensorType) and is_numpy_type(value.type.dtype)
         }
+        self._values = [{value.name: value for node in graph for value in node.outputs} for graph in (before, after)]
         self._dequantized = _rounded_inside(before) - _rounded_inside(after)
         self._changed = changes.changed_nodes(after, before)
         affected = changes.downstream(after, self._changed, lambda v: v.name in self._cuts)
@@ -71,18 +73,18 @@ class Pieces:
         reached = set(changes.downstream(graph, self._changed))
         return self._cover_outputs and all(graph.outputs[position] in reached for position in outputs)
 
-    def first_culprit(
-        self, feed: int, runner: Runner, provider: str, level: str, tolerance: Tolerance
-    ) -> Culprit | None:
-        """The first tensor that differs beyond the tolerance and beyond its own sensitivity to rounding."""
+    def first_culprit(self, feed: int, rig: Rig, level: str, allowed: Allowance) -> Culprit | None:
+        """The first tensor that differs beyond its own nodes' tolerance and beyond its sensitivity to rounding."""
         if not self.tensors:
             return None
         local_feed, expected, noise = self._expectation(feed)
-        actual = outputs_of(runner.run(self._paths[1], [local_feed], provider, level=level, exact_integers=True)[0])
+        actual = outputs_of(rig.attempt(self._paths[1], [local_feed], level)[0]) or []
         suspect = None
         for name, got, want, sensitivity in zip(self.tensors, actual, expected, noise, strict=True):
-            if not tolerance.accepts(got, want):
-                found = difference(got, want, tolerance.steps)
+            before, after = (_piece(values[name], self._cuts) for values in self._values)
+            tolerance, steps = allowed(before, after), steps_of(self._values[0][name])
+            if not tolerance.accepts(got, want, steps):
+                found = difference(got, want, steps)
                 excused = NOISE_FACTOR * min(sensitivity, _MOST_EXCUSED * tolerance.share)
                 if tolerance.is_users or found.error > excused:
                     if name not in self._dequantized:
@@ -109,72 +111,53 @@ class Pieces:
 
     def _run_original(self, index: int) -> _Expectation:
         """The pieces' inputs for one of the reference's feeds, their outputs, and how rounding moves each."""
-        runner, feed, path = self._reference.runner, self._reference.feeds[index], self._paths[0]
-        assert runner
-        captured = self._original.capture(runner, sorted(self._stand_ins), [feed])[0]
+        oracle, feed, path = self._reference.oracle, self._reference.feeds[index], self._paths[0]
+        assert oracle
+        captured = self._original.capture(oracle, sorted(self._stand_ins), [feed])[0]
         if len(captured) < len(self._stand_ins):
             raise RunFailure("the original does not run with its tensors exposed")
         local_feed = feed | {stand_in: captured[name] for name, stand_in in self._stand_ins.items()}
         rng = np.random.default_rng(0)
         # Apart, since the tensors of one run can take gigabytes.
-        (noisy,) = runner.run(path, [{name: jitter(array, rng) for name, array in local_feed.items()}], level="none")
-        expected = outputs_of(runner.run(path, [local_feed], level="none")[0])
+        (noisy,) = oracle(path, [{name: jitter(array, rng) for name, array in local_feed.items()}])
+        expected = outputs_of(oracle(path, [local_feed])[0])
         moved = noisy if isinstance(noisy, list) else expected
         return local_feed, expected, [difference(a, b).error for a, b in zip(moved, expected, strict=True)]
 
-    def save_repro(self, culprit: Culprit, parent: Path) -> Path:
-        """Write the files for `onnxfix verify`: into a numbered subfolder, if their names are taken."""
-        folders = itertools.chain([parent], (parent / str(number) for number in itertools.count(2)))
-        folder = next(place for place in folders if not any(os.path.lexists(place / name) for name in _REPRO_FILES))
+    def reproducer(self, culprit: Culprit) -> dict[str, bytes]:
+        """The files for `onnxfix verify`."""
         protos = {
             name: _only(culprit.tensor, self._cut(subject))
             for name, subject in (("original", self._original), ("repaired", self._result))
         }
         inputs = {info.name: info for proto in protos.values() for info in proto.graph.input}
-        arrays: dict[str, Any] = {f"in:{name}": culprit.feed[name] for name in inputs if name in culprit.feed}
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            for name, proto in protos.items():
-                del proto.graph.input[:]
-                proto.graph.input.extend(inputs.values())
-                (folder / f"{name}.onnx").write_bytes(proto.SerializeToString())
-            np.savez(folder / "inputs.npz", **arrays)
-        except OSError as error:
-            raise OnnxfixError(f"cannot write the reproducer to {folder}: {error.strerror}") from error
-        return folder
+        for proto in protos.values():
+            del proto.graph.input[:]
+            proto.graph.input.extend(inputs.values())
+        feed = {name: culprit.feed[name] for name in inputs if name in culprit.feed}
+        return reproducers.files({name: proto.SerializeToString() for name, proto in protos.items()}, feed)
 
     def _cut(self, subject: Subject) -> ir.Model:
         model = subject.fresh_model()
-        graph = model.graph
-        values = {value.name: value for node in graph for value in node.outputs}
-        graph.outputs.clear()
-        graph.outputs.extend(values[name] for name in self.tensors)
-        needed, unneeded = set(graph.outputs), []
-        stand_ins: dict[ir.Value, ir.Value] = {}
-        for node in reversed(graph):
-            if needed.isdisjoint(node.outputs):
-                unneeded.append(node)
-                continue
-            for value in changes.reads(node):
-                if value.name in self._cuts:
-                    name = self._stand_ins.setdefault(value.name, f"{value.name} (captured)")
-                    stand_ins.setdefault(value, ir.Value(name=name, type=self._cuts[value.name]))
-                else:
-                    needed.add(value)
-        release(unneeded)
-        graph.remove(unneeded)
-        for value, stand_in in stand_ins.items():
-            for reader, position in list(value.uses()):
-                reader.replace_input_with(position, stand_in)
-        kept = [value for value in graph.inputs if value in needed]
-        graph.inputs.clear()
-        graph.inputs.extend([*kept, *stand_ins.values()])
-        for name in [name for name, value in graph.initializers.items() if value not in needed]:
-            del graph.initializers[name]
-        for value in graph.outputs:
+        values = {value.name: value for node in model.graph for value in node.outputs}
+        outputs = [values[name] for name in self.tensors]
+        nodes = list(dict.fromkeys(node for value in outputs for node in _piece(value, self._cuts)))
+        cuts = dict.fromkeys(value for node in nodes for value in changes.reads(node) if value.name in self._cuts)
+        for value in (*outputs, *cuts):
             value.type = value.type or self._cuts[value.name or ""]
-            declare(value, None)
+            self._stand_ins.update({value.name or "": f"{value.name} (captured)"} if value in cuts else {})
+        keep_only(model, nodes, outputs, {value: self._stand_ins[value.name or ""] for value in cuts})
         return model
+
+
+def _piece(value: ir.Value, cuts: Container[str | None]) -> list[ir.Node]:
+    """The nodes that compute a value from the tensors that both models have."""
+
+    def sources(node: ir.Node) -> list[ir.Node]:
+        return [source for read in changes.reads(node) if read.name not in cuts and (source := read.producer())]
+
+    last = value.producer()
+    return [last, *reachable(last, sources, lambda node: True)] if last else []
 
 
 def _rounded_inside(graph: ir.Graph) -> set[str | None]:

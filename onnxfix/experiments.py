@@ -1,0 +1,116 @@
+"""Repair by experiment: what a trial shows becomes illegal, and the planner tries what else it has."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+import onnx_ir as ir
+
+from onnxfix.errors import trace
+from onnxfix.findings import Occurrence
+from onnxfix.job import Job
+from onnxfix.targets.observed import Observed
+from onnxfix.verification.pair import Evidence, Observation
+
+MOST_TRIALS = 8
+MOST_SECONDS = 600  # after which no further trial begins
+_UNLOCATED = "only the run in the real release showed this"
+
+_Place = tuple[str, tuple[str, ...]]  # a node of the original, and the operators that failed in its place
+
+
+@dataclass
+class Attempt:
+    job: Job
+    evidence: Evidence
+    publish: Callable[[], list[Path]] | None = None
+    files: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)  # holds what was written aside
+    dead_ends: dict[_Place, str] = field(default_factory=dict)  # why no other form was left to try
+
+    @cached_property
+    def suspects(self) -> dict[_Place, Observed]:
+        pairs = ((seen, nodes) for seen in self.evidence.observations for nodes in seen.suspects)
+        return {self._place(nodes): Observed.of(seen.problem, nodes) for seen, nodes in pairs}
+
+    @property
+    def occurrences(self) -> Iterator[Occurrence]:
+        """What remains of the evidence, for the report."""
+        for seen in self.evidence.observations:
+            places = [self._place(nodes) for nodes in seen.suspects] if not seen.is_tentative else []
+            yield from (Occurrence(seen.problem, place[0], reason=self._reason(seen, place)) for place in places)
+            if not seen.suspects:
+                yield Occurrence(seen.problem, "", reason=self._reason(seen, None))
+
+    def _place(self, nodes: tuple[ir.Node, ...]) -> _Place:
+        name = next((value.name for value in nodes[-1].outputs if value.name), "")
+        return self.job.log.labels.get(name, name), tuple(node.op_type for node in nodes)
+
+    def _reason(self, seen: Observation, place: _Place | None) -> str:
+        parts = [self.dead_ends.get(place, _UNLOCATED) if place else _UNLOCATED]
+        parts += [f"to avoid it, {seen.way_around}"] if seen.way_around else []
+        parts += ["--save-repro DIR writes a reproducer"] if place and not seen.way_around else []
+        return "; ".join(parts)
+
+
+def experiment(job: Job, attempt: Callable[[Job], Attempt]) -> Attempt:
+    """The attempt that has cured the most. The files of the others are gone."""
+    best = latest = attempt(job)
+    illegal: dict[_Place, Observed] = {}
+    dead_ends: dict[_Place, str] = {}
+    deadline = time.monotonic() + MOST_SECONDS
+    try:
+        for trials in range(1, MOST_TRIALS + 1):
+            fresh = {place: seen for place, seen in latest.suspects.items() if place not in dead_ends}
+            if trials == MOST_TRIALS or time.monotonic() > deadline:
+                dead_ends |= dict.fromkeys([*fresh, *illegal], f"onnxfix gave up after {trials} trials")
+                break
+            for place, seen in fresh.items():
+                trace(f"trial {trials}: {seen.problem.message}, at {place[0]}")
+                known = illegal.get(place)
+                illegal[place] = known.widened(seen) if known else seen
+                if illegal[place] == known:
+                    dead_ends[place] = "no other form of it helps"
+            if (again := _without(job, illegal, dead_ends)) is None or fresh.keys() <= dead_ends.keys():
+                break
+            earlier, latest = latest, attempt(again)
+            loser, best = (best, latest) if _cures(latest, best) else (None, best)
+            for spent in (earlier, loser):
+                if spent and spent is not best:
+                    spent.files.close()
+    except BaseException:
+        best.files.close()
+        raise
+    finally:
+        if latest is not best:
+            latest.files.close()
+    best.dead_ends = dict.fromkeys(best.suspects, "the other forms of it that onnxfix tried did not help") | dead_ends
+    return best
+
+
+def _without(job: Job, illegal: dict[_Place, Observed], dead_ends: dict[_Place, str]) -> Job | None:
+    """The repair that avoids these faults. Those that no repair avoids become dead ends."""
+    while faults := {place: seen for place, seen in illegal.items() if place not in dead_ends}:
+        again = Job.run(job.source, job.options, replace(job.target, observed=tuple(set(faults.values()))))
+        left = {o.problem.message: o.reason or "" for o in again.log.remaining if o.problem.is_observed}
+        stuck = {place: left[seen.problem.message] for place, seen in faults.items() if seen.problem.message in left}
+        if not stuck:
+            return again
+        where = {o.where for o in again.log.remaining if o.problem.is_observed}
+        dead_ends |= {place: reason for place, reason in stuck.items() if place[0] in where} or stuck
+    return None
+
+
+def _cures(latest: Attempt, best: Attempt) -> bool:
+    """Whether some node that went wrong no longer does, with nothing given up for that."""
+    verdict = latest.evidence.verification.verdict
+    if any(seen.is_tentative for seen in best.evidence.observations):
+        return verdict == "passed" and not latest.evidence.observations
+    is_unlocated = any(not seen.suspects for seen in latest.evidence.observations)
+    blocked = [
+        {o.problem for o in a.job.log.remaining if a.job.target.is_blocked_by(o.problem)} for a in (latest, best)
+    ]
+    is_cured = bool({label for label, _ in best.suspects} - {label for label, _ in latest.suspects})
+    return is_cured and verdict != "failed" and not is_unlocated and len(blocked[0]) <= len(blocked[1])

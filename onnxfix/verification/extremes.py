@@ -1,0 +1,62 @@
+"""Inputs at the edges, where a wrong rewrite hides: the sizes 0 and 1, ties, large numbers, the graph's thresholds."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfix.graph import all_nodes, attribute, constant, dims, subgraphs
+from onnxfix.graph.values import contents
+from onnxfix.verification.inputs import Recipe
+
+_COMPARING = frozenset("Clip Equal Greater GreaterOrEqual Less LessOrEqual Max Min".split())
+_LONG = 37
+_LONGEST = 2100  # a threshold beyond this costs too much time
+_LARGEST = 3e4  # twice this is still a float16
+_MOST_THRESHOLDS = 8
+
+
+def recipes(usual: Recipe, rewritten: Sequence[ir.Node], *, free_sizes: bool, is_lossy: bool) -> Iterator[Recipe]:
+    """Variations of a recipe that the model accepts. A loss that the user allowed is a loss at large numbers."""
+    usual = replace(usual, tame=False, scale=1)
+    yield replace(usual, levels=(-2, -1, 0, 1, 2))
+    if free_sizes:
+        yield from (replace(usual, batch=0), replace(usual, batch=1, length=1, spread=0))
+        lengths = sorted({_LONG, *(size + 3 for size in _size_thresholds(rewritten) if _LONG <= size + 3 < _LONGEST)})
+        for length in dict.fromkeys([lengths[0], lengths[-1]]):
+            yield replace(usual, batch=1, length=max(length, usual.length), spread=0)
+    if is_lossy:
+        return
+    yield replace(usual, scale=30, reach=2**26)
+    thresholds = sorted(set(_value_thresholds(rewritten)), key=abs, reverse=True)[:_MOST_THRESHOLDS]
+    if thresholds:
+        yield replace(usual, levels=tuple(level for t in thresholds for level in (t, t - 1, t + 1, 2 * t, -2 * t)))
+    if any(map(subgraphs, rewritten)):
+        far = 2 * abs(thresholds[0]) + 2 if thresholds else 2
+        yield from (replace(usual, shift=far), replace(usual, shift=-far, flag=not usual.flag), replace(usual, scale=0))
+
+
+def _value_thresholds(nodes: Sequence[ir.Node]) -> Iterator[float]:
+    """Those of the rewritten nodes, and of the conditions that lead to them."""
+    conditions = [value.producer() for node in nodes if node.op_type == "If" for value in node.inputs if value]
+    for node in all_nodes([*nodes, *filter(None, conditions)]):
+        limits = [contents(value) for value in node.inputs] if node.op_type in _COMPARING else []
+        limits += [np.asarray(attribute(node, name)) for name in ("min", "max", "alpha") if name in node.attributes]
+        for limit in limits:
+            if limit is not None and limit.size == 1 and limit.dtype.kind in "fiu" and 0 < abs(limit.item()) < _LARGEST:
+                yield float(limit.item())
+
+
+def _size_thresholds(nodes: Sequence[ir.Node]) -> Iterator[int]:
+    """Where a Slice of a dynamic axis ends, and what an integer scalar is compared with."""
+    for node in all_nodes(nodes):
+        if node.op_type == "Slice" and len(node.inputs) > 2:
+            ends, shape = constant(node.inputs[2]), dims(node.inputs[0]) or [None]
+            axes = constant(node.inputs[3]) if any(node.inputs[3:4]) else np.arange(len(shape))
+            for axis, end in zip(axes.flat, ends.flat, strict=False) if ends is not None and axes is not None else ():
+                if not isinstance(shape[axis % len(shape)], int):
+                    yield int(end)
+        elif node.op_type in _COMPARING and dims(node.outputs[0]) in ((), (1,)):
+            known = (contents(value) for value in node.inputs)
+            yield from (limit.item() for limit in known if limit is not None and limit.dtype == np.int64)

@@ -1,0 +1,42 @@
+"""What verification is given, and what it hands back."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from onnxfix import files
+from onnxfix.findings import Premise
+from onnxfix.options import PathLike
+from onnxfix.targets import Problem, Target
+from onnxfix.verification.verdict import Verification
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pair:
+    original: files.Source
+    result: files.Source
+    target: Target
+    problems_before: Collection[Problem] = ()  # what the tables know of each, on any runtime
+    problems_after: Collection[Problem] = ()
+    authors: Mapping[str, str] = field(default_factory=dict)  # value name -> the pass that rewrote its producer
+    premises: Sequence[Premise] = ()
+    is_lossy: bool = False  # the result may compute in narrower types than the original
+    data_root: PathLike | None = None
+
+
+@dataclass(frozen=True)
+class Observation:
+    """A problem that a trial showed, and the tables did not foresee."""
+
+    problem: Problem
+    suspects: Sequence[tuple[ir.Node, ...]] = ()  # in the result: each one node, or a node and its reader
+    way_around: str | None = None
+    is_tentative: bool = False  # two implementations disagree, and a third has yet to say which is right
+
+
+@dataclass(frozen=True)
+class Evidence:
+    verification: Verification
+    observations: Sequence[Observation] = ()
+    reproducer: Mapping[str, bytes] = field(default_factory=dict)  # by file name, if one was asked for

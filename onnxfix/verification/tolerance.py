@@ -1,0 +1,86 @@
+"""How far two right computations may be apart. Only the original, and a loss that the user allowed, set that."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfix.graph import all_nodes, attribute
+from onnxfix.verification.compare import Profile, difference, leaves
+
+# As a share of an output's scale, by the narrowest type that a model computes in.
+FLOAT64, FLOAT32, FLOAT16, COARSE = 1e-10, 1e-5, 4e-3, 3e-2
+CHAOTIC = 0.02  # an output that rounding moves by more than this cannot vouch for a model
+_OTHER_KERNELS = 20  # fused, older and GPU kernels round differently from the reference's
+_FOREIGN = 50  # for outputs from a file, whose own noise cannot be measured
+
+_BY_TYPE = {ir.DataType.DOUBLE: FLOAT64, ir.DataType.FLOAT: FLOAT32, ir.DataType.FLOAT16: FLOAT16}
+_QUANTIZING = ("QuantizeLinear", "QLinear", "DynamicQuantize", "QGemm", "QAttention")
+_QUANTIZES_ITS_INPUT = 4  # MatMulNBits's accuracy_level
+_MOVES_CODES = frozenset(
+    "DepthToSpace Flatten Gather Identity MaxPool NhwcMaxPool Pad Reshape Resize Slice Split Squeeze Transpose "
+    "Unsqueeze Concat".split()
+)
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    share: float
+    atol: float | None = None  # with either of these, the user's rule replaces the share
+    rtol: float | None = None
+
+    @property
+    def is_users(self) -> bool:
+        return self.atol is not None or self.rtol is not None
+
+    @property
+    def ceiling(self) -> float:
+        return max(CHAOTIC, 5 * self.share)
+
+    def for_other_kernels(self) -> "Tolerance":
+        return replace(self, share=min(_OTHER_KERNELS * self.share, self.ceiling))
+
+    def for_a_file(self) -> "Tolerance":
+        return replace(self, share=self.share * _FOREIGN) if self.share <= FLOAT32 else self
+
+    def accepts(self, got: Any, want: Any, steps: int = 0, profile: Profile = ()) -> bool:
+        if not self.is_users:
+            return difference(got, want, steps, profile).error <= self.share
+        if math.isinf(difference(got, want).error):
+            return False
+        close = {"atol": self.atol or 0, "rtol": self.rtol or 0}
+        floats = ((a, b) for a, b in zip(leaves(got), leaves(want), strict=True) if b.dtype.kind == "f")
+        return all(np.allclose(a, b, equal_nan=True, **close) for a, b in floats)
+
+
+def precision(nodes: Iterable[ir.Node], *, is_optimized: bool = False) -> float:
+    """The share by which two right computations of these nodes may differ.
+
+    An optimizer turns the operator behind a DequantizeLinear into one that quantizes its other input too.
+    """
+    shares = set()
+    for node in all_nodes(nodes):
+        if rounds_to_codes(node) or (is_optimized and node.op_type == "DequantizeLinear"):
+            return COARSE
+        for value in (*node.inputs, *node.outputs):
+            is_computed = value is not None and (value.const_value is None or value.is_graph_input())
+            if value and is_computed and isinstance(value.type, ir.TensorType) and value.type.dtype.is_floating_point():
+                shares.add(_BY_TYPE.get(value.type.dtype, COARSE))
+    return max(shares, default=FLOAT32)
+
+
+def rounds_to_codes(node: ir.Node) -> bool:
+    if node.op_type == "MatMulNBits":
+        return bool(attribute(node, "accuracy_level") == _QUANTIZES_ITS_INPUT)
+    return "Dequantize" not in node.op_type and any(word in node.op_type for word in _QUANTIZING)
+
+
+def steps_of(value: ir.Value | None) -> int:
+    """By how much an integer may differ: a quantizer's code by one, but a mask or a class not at all."""
+    node = value.producer() if value else None
+    while node and node.op_type in _MOVES_CODES and node.inputs and node.inputs[0]:
+        node = node.inputs[0].producer()
+    return int(node is not None and rounds_to_codes(node))
