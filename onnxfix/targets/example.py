@@ -30,7 +30,7 @@ class Example:
         for info in [info for info in graph.value_info if info.name not in computed]:
             graph.initializer.append(onnx.numpy_helper.from_array(self._values(info), info.name))
             graph.value_info.remove(info)
-        defined = computed | {value.name for value in itertools.chain(graph.input, graph.initializer)}
+        defined = computed | {info.name for info in graph.input} | {weight.name for weight in graph.initializer}
         for name in sorted({name for node in graph.node for name in node.input if name} - defined):
             graph.initializer.append(onnx.numpy_helper.from_array(_as_weight(self.given[name]), name))
         _type_outputs(model)

@@ -81,7 +81,7 @@ QUIRKS = [
         "MatMul",
         "over an empty inner axis, MatMul keeps any NaN that its output's memory held",
         Effect.WRONG,
-        runtimes("cpu", last="1.18"),
+        runtimes("cpu", last="1.19"),
         lambda node: fixed(node, 0, -1) == 0,
         example=Example(
             13,
