@@ -14,7 +14,7 @@ OPSETS = [*range(7, 27), *range(11, 24)]
 FAMILIES = [
     "Conv ConvTranspose Pad BatchNormalization Add Mul Relu Clip HardSigmoid MaxPool AveragePool Resize Concat",
     "MatMul Gemm Transpose Add Sum Mul Div Cast Relu Softmax Reshape BatchNormalization LayerNormalization",
-    "Transpose Transpose Transpose Squeeze Unsqueeze ReduceMax ReduceSum ArgMax Softmax Pad Slice Split Tile Concat Add",
+    "Transpose Transpose Squeeze Unsqueeze ReduceMax ReduceSum ArgMax Softmax Pad Slice Split Tile Concat Add",
     "Reshape Reshape Flatten Expand Gather Gather Slice Slice Concat Shape Squeeze Unsqueeze Identity Split Tile",
     "Cast Cast Add Sub Mul Div Pow Relu Clip Max Min Not Where Equal Sigmoid Reciprocal Dropout Identity",
     "QuantizeLinear QuantizeLinear QuantizeLinear Relu Clip MaxPool Transpose Reshape Gather Slice Concat Where Pad",

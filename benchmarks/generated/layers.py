@@ -37,7 +37,17 @@ def _pool(g, op):
     x = g.take(*_IMAGES)
     window = _window(g, x, dilates=op == "MaxPool")
     ceil_mode = None if "auto_pad" in window else g.pick(None, None, 1)
-    g.emit(op, x, rounds=op != "MaxPool", ceil_mode=ceil_mode, count_include_pad=g.maybe(1), p=g.maybe(1), **window)
+    choices = {"ceil_mode": ceil_mode, "count_include_pad": g.maybe(1), "p": g.maybe(1)}
+    g.emit(op, x, rounds=op != "MaxPool", as_if=_explicit_pads(x, **window), **choices, **window)
+
+
+def _explicit_pads(x, kernel_shape, strides, auto_pad="", **others):
+    if not auto_pad.startswith("SAME"):
+        return None
+    axes = zip(x.shape[2:], kernel_shape, strides or [1] * x.rank, strict=False)
+    totals = [max(0, taps - 1 - (size - 1) % stride) for size, taps, stride in axes]
+    less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
+    return {"auto_pad": "NOTSET", "pads": less + more if auto_pad == "SAME_UPPER" else more + less}
 
 
 def _global_pool(g, op):

@@ -102,7 +102,7 @@ class Sketch:
         for tensor in reversed(self._results):
             fits = tensor.dtype.name in allowed and (not ranks or tensor.rank in ranks)
             is_within = fits and np.all((tensor.array >= low) & (tensor.array <= high))
-            if is_within and (tensor.is_exact or not exact) and self.chance(0.9):
+            if is_within and (tensor.is_exact or not exact) and self.chance(0.8):
                 return tensor
         count = self.rng.choice(ranks or RANKS)
         shape = [self.size() if count < 6 else self.pick(1, 2) for _ in range(count)]
@@ -139,8 +139,11 @@ class Sketch:
             self._constants.add(tensor.name)
         return tensor
 
-    def emit(self, op, *operands, outputs=1, rounds=False, **arguments):
-        """Add a node. An argument is an attribute or an input, as this opset has it, or else is dropped."""
+    def emit(self, op, *operands, outputs=1, rounds=False, as_if=None, **arguments):
+        """Add a node. An argument is an attribute or an input, as this opset has it, or else is dropped.
+
+        `as_if` has other attributes that mean the same, for where the reference misreads the node's own.
+        """
         schema = onnx.defs.get_schema(op, self.opset)
         arguments = {name: value for name, value in arguments.items() if value is not None}
         attributes = {name: _plain(value) for name, value in arguments.items() if name in schema.attributes}
@@ -152,7 +155,8 @@ class Sketch:
         names = [f"t{len(self._tensors) + position}" for position in range(outputs)]
         node = helper.make_node(op, [x.name if x else "" for x in inputs], names, f"{op}_{names[0]}", **attributes)
         read = [self._tensors[name] for name in reads(node) if name in self._tensors]
-        arrays = self._computed(schema, node, {tensor.name: tensor.array for tensor in read})
+        twin = helper.make_node(op, node.input, names, **(attributes | (as_if or {})))
+        arrays = self._computed(schema, twin, {tensor.name: tensor.array for tensor in read})
         is_exact = not rounds and all(tensor.is_exact for tensor in read)
         results = [
             Tensor(n, a, a.dtype.kind != "f" or (is_exact and _is_coarse(a)))

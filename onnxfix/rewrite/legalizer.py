@@ -8,7 +8,7 @@ from functools import cached_property
 import onnx_ir as ir
 
 from onnxfix.errors import Unsupported, internal, trace
-from onnxfix.graph import Builder, Draft, Editor, doubts, op_name, schemas, subgraphs, type_name
+from onnxfix.graph import Builder, Draft, Editor, doubts, op_name, rank, schemas, subgraphs, type_name
 from onnxfix.graph.nodes import label, release
 from onnxfix.rewrite.catalog import Catalog
 from onnxfix.rewrite.rules import ANY_OP, Context, Pass
@@ -247,6 +247,8 @@ def _flaw(node: ir.Node, draft: Draft) -> str | None:
     for old, new in zip(node.outputs, draft.outputs, strict=True):
         if new is not None and (was := type_name(old)) and type_name(new) not in (None, was):
             return f"gives {type_name(new)} for {was}"
+        if None not in (rank(old), rank(new)) and rank(old) != rank(new):
+            return f"gives rank {rank(new)} for rank {rank(old)}"
     return None
 
 

@@ -46,7 +46,10 @@ def expand_function_body(op: Builder, node: ir.Node) -> Outputs:
     except Unsupported:
         release(nodes)
         raise
-    return [successors.get(value, value) for value in outputs]
+    results = [successors.get(value, value) for value in outputs]
+    if rank(node.outputs[0]) == 0 and rank(results[0]) == 1:  # Celu's body has its alpha as a vector
+        results[0] = op.Reshape(results[0], [])
+    return results
 
 
 def _is_half(value: ir.Value | None) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Outputs, constant, inputs
+from onnxfix.graph import Builder, Outputs, constant, dims, inputs, need_dtype
 from onnxfix.passes.versions.padding import pads_of_every_axis
 from onnxfix.passes.versions.sampling import operands_of_every_axis
 from onnxfix.rewrite import rewrites
@@ -40,3 +40,16 @@ def list_every_axis(op: Builder, node: ir.Node) -> Iterator[Outputs]:
         yield op.like(node, [x, pads_of_every_axis(op, node), filler])
     elif "axes" in node.attributes:
         yield op.like(node, operands_of_every_axis(op, node), axes=None)
+
+
+@rewrites("LayerNormalization", only_for=OPTIMIZER_BUG)
+def spell_out_zero_bias(op: Builder, node: ir.Node) -> Iterator[Outputs]:
+    """Give the LayerNormalization a bias of zeros.
+
+    The optimizer of old releases looks for attention behind any normalization that has several readers, and reads its
+    bias without asking whether it has one.
+    """
+    x, scale, bias = inputs(node, 3)
+    sizes = [size for size in dims(scale) or () if isinstance(size, int)]
+    if bias is None and tuple(sizes) == dims(scale):
+        yield op.like(node, [x, scale, op.const(np.zeros(sizes), need_dtype(scale))])

@@ -1,0 +1,68 @@
+"""Everyday layers that some releases refuse, or crash on, in one of their forms."""
+
+import onnx_ir as ir
+
+from onnxfix.graph import attribute, dims, type_name, wants
+from onnxfix.graph.chains import readers
+from onnxfix.graph.windows import window_axes
+from onnxfix.targets.example import Example
+from onnxfix.targets.ort.quirks.operands import has_input
+from onnxfix.targets.problems import Effect, runtimes
+from onnxfix.targets.quirk import OPTIMIZER_BUG, Quirk
+
+
+def _looks_like_start_of_attention(norm: ir.Node) -> bool:
+    """AttentionFusion reads the bias of any normalization whose result is read two to six times."""
+    edges = sum(value is norm.outputs[0] for reader in readers(norm) for value in reader.inputs)
+    return not has_input(norm, 2) and max(edges, len(readers(norm))) > 1
+
+
+def _normalizes_single_elements(norm: ir.Node) -> bool:
+    return set((dims(norm.inputs[0]) or ())[attribute(norm, "axis", -1) :]) == {1}
+
+
+def _hands_negative_padding_to_mlas(pool: ir.Node) -> bool:
+    axes = window_axes(pool)
+    if type_name(pool.inputs[0]) not in ("float", "float16") or wants(pool, 1):
+        return False
+    if pool.op_type == "AveragePool" and (pool.version or 1) >= 19:
+        return False
+    return any(axis.is_same and min(map(axis.same_total, axis.sizes)) < 0 for axis in axes)
+
+
+QUIRKS = [
+    Quirk(
+        "LayerNormalization",
+        "the optimizer crashes the process on a LayerNormalization that has several readers and no bias",
+        Effect.FAILS,
+        runtimes(last="1.18"),
+        _looks_like_start_of_attention,
+        kind=OPTIMIZER_BUG,
+        example=Example(
+            17, "(float[2, 4] x) => (y, z) <float[4] scale> { t = LayerNormalization(x, scale) y = Neg(t) z = Abs(t) }"
+        ),
+    ),
+    Quirk(
+        "LayerNormalization RMSNormalization",
+        "a normalization takes no rows of one element",
+        Effect.FAILS,
+        runtimes("cpu", first="1.21", last="1.23") | runtimes("cuda", last="1.23"),
+        _normalizes_single_elements,
+        "Size of X.shape[axis:] must be larger than 1, got 1",
+        example=Example(17, "(float[3, 1] x) => (y) <float[1] scale> { y = LayerNormalization(x, scale) }"),
+    ),
+    Quirk(
+        "AveragePool MaxPool",
+        "the CPU refuses SAME padding with a stride that steps over the end",
+        Effect.FAILS,
+        runtimes("cpu", first="1.30"),
+        _hands_negative_padding_to_mlas,
+        "padding values must be non-negative",
+        example=Example(
+            13,
+            '(float[1, 1, 4] x) => (y) { y = MaxPool<kernel_shape = [1], strides = [2], auto_pad = "SAME_UPPER">(x) }',
+            x=range(4),
+            y=[0, 2],
+        ),
+    ),
+]
