@@ -87,7 +87,7 @@ def _resize(g, op):
         x,
         nothing,
         np.divide(sizes, x.shape, dtype="f4") if by_scales else nothing,
-        None if by_scales else g.given(np.array(sizes, "i8"), constant=1 if nothing else 0.8),
+        None if by_scales else g.given(np.array(sizes, "i8"), constant=1),
         rounds=mode != "nearest",
         mode=mode,
         coordinate_transformation_mode=g.maybe(g.pick(*transformations)),
