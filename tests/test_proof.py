@@ -47,7 +47,7 @@ def test_check_shows_what_the_real_release_does(release, cli):
 
 def test_the_release_overrules_the_tables(release, monkeypatch):
     release(OLD)
-    monkeypatch.setattr(legality, "_problems", lambda *_: [])
+    monkeypatch.setattr(legality, "table_problems", lambda *_: [])
     assert not onnxfix.repair(SCATTER, target="cuda@1.17", prove=False).changed
     result = onnxfix.repair(SCATTER, target="cuda@1.17", prove=True, device="cpu")
     assert (

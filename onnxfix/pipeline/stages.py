@@ -63,9 +63,10 @@ class Stages:
 
     def _attempts(self, model_pass: ModelPass, mend: Callable[[Defect], None]) -> Iterator[_Attempt]:
         for defect in model_pass.find(self._context):
+            if not self._context.target.minds(defect.problem):
+                yield defect, "the target does not mind"
+                continue
             try:
-                if not self._context.target.minds(defect.problem):
-                    raise Unsupported("the target does not mind")
                 if defect.mend is None:
                     raise Unsupported(defect.reason or NO_REWRITE)
                 if defect.loss and not self._context.options.allow_lossy:

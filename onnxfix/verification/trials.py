@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass, field, replace
 
 from onnxfix.graph import all_nodes, op_name
-from onnxfix.runtime import Placement, RunFailure
+from onnxfix.runtime import Placement, RunFailure, outputs_of
 from onnxfix.runtime.rigs import Rig
 from onnxfix.targets import Effect, Runtime, Target
 from onnxfix.verification import changes
@@ -178,14 +178,17 @@ class Trials:
     def _is_our_doing(self, rig: Rig, location: Location) -> bool:
         if self.original is self.result or not rig.computes:
             return False
-        written = set(changes.respelled_nodes(self.result.model.graph, self.original.model.graph))
-        is_written = not location.suspects or location.suspects[0][0] in written
-        return is_written and not self._original_differs(rig)
+        if (differs := self._original_differs(rig)) is not None:
+            return not differs
+        written = changes.respelled_nodes(self.result.model.graph, self.original.model.graph)
+        return not location.suspects or location.suspects[0][0] in written
 
-    def _original_differs(self, rig: Rig) -> bool:
+    def _original_differs(self, rig: Rig) -> bool | None:
+        """None if it does not run there."""
         with contextlib.suppress(RunFailure):
-            return not self.judge.agrees_with(rig.attempt(self.original.path, self.judge.reference.usual, "all"))
-        return False
+            runs = rig.attempt(self.original.path, self.judge.reference.usual, "all")
+            return not self.judge.agrees_with(list(map(outputs_of, runs)))
+        return None
 
     def _succeeded(self, venue: Venue, seen: Judgement) -> None:
         title, rig, reference = venue.provider.title, venue.rig, self.judge.reference
