@@ -55,7 +55,7 @@ QUIRKS = [
         "RNN GRU LSTM",
         "cuDNN's recurrent layers take at most 65,535 steps",
         Effect.FAILS,
-        _CUDA,
+        runtimes("cuda", first="1.18"),  # older ones describe the steps one by one
         lambda node: (fixed(node, 0, attribute(node, "layout", 0)) or 0) > MOST_ROWS,
         "cudnnSetRNNDataDescriptor",
         example=Example(
@@ -94,7 +94,7 @@ QUIRKS = [
         Effect.FAILS,
         _CUDA,
         _is_beyond_cudnn_lrn,
-        "SetLRNDescriptorHelper",
+        "norm_desc_.Set(",
         example=Example(13, "(float[1, 20, 2, 2] x) => (y) { y = LRN<size = 17>(x) }"),
         basis=Basis.GPU,
     ),
