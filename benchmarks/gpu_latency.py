@@ -2,7 +2,7 @@
 
 usage: python -m benchmarks.gpu_latency [--only WORD] [--release VERSION] [--tiny] [--device cpu]
 
-It needs torch, transformers and onnxscript, and the CUDA and cuDNN that each release was built for on the library path.
+It needs torch, transformers, scipy and onnxscript, and each release's CUDA and cuDNN on the library path.
 `--tiny --device cpu` tries the benchmark itself without a GPU. Why a cell failed goes to stderr.
 """
 

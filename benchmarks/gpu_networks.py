@@ -6,14 +6,14 @@ from torch import nn
 
 
 class _Outputs(nn.Module):
-    """A Hugging Face model that takes one tensor, and returns the named ones."""
+    """A Hugging Face model that returns only the named outputs."""
 
     def __init__(self, model, *names, **settings):
         super().__init__()
         self.model, self.names, self.settings = model, names, settings
 
-    def forward(self, x):
-        outputs = self.model(x, **self.settings)
+    def forward(self, *inputs):
+        outputs = self.model(*inputs, **self.settings)
         return tuple(outputs[name] for name in self.names)
 
 
@@ -60,7 +60,10 @@ def gpt(tiny):
 def bert(tiny):
     small = {"hidden_size": 24, "num_hidden_layers": 1, "intermediate_size": 32, "vocab_size": 100}
     model = transformers.BertModel(transformers.BertConfig(**small if tiny else {}))
-    return _Outputs(model, "last_hidden_state"), (torch.randint(100, (2, 8 if tiny else 128)),)
+    tokens = torch.randint(100, (2, 8 if tiny else 128))
+    mask = torch.ones_like(tokens)
+    mask[1, -2:] = 0
+    return _Outputs(model, "last_hidden_state"), (tokens, mask)
 
 
 def resnet(tiny):
