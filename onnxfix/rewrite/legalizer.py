@@ -16,6 +16,7 @@ from onnxfix.targets import Effect, Problem, Runtime, legality, validity
 from onnxfix.targets.problems import worst_effects
 
 _LONGEST_CHAIN = 6
+_NO_OFFER = "no exact rewrite exists"
 
 Trail = tuple[tuple[str, str], ...]  # the (pass, operator) pairs that led to a node
 
@@ -140,7 +141,7 @@ class Legalizer:
             if best.is_perfect and not best.merely_delegates:
                 break
         if best is plain and reasons:
-            plain.refusal = reasons[0]
+            plain.refusal = next((reason for reason in reasons if reason != _NO_OFFER), _NO_OFFER)
         return best
 
     def close(self) -> None:
@@ -192,7 +193,7 @@ class Legalizer:
             if offer.is_perfect:
                 break
         if not offers:
-            raise Unsupported("no exact rewrite exists")
+            raise Unsupported(_NO_OFFER)
         return min(offers, key=lambda offer: offer.shortcomings)
 
     def _drafts(self, rewrite: Pass, node: ir.Node) -> Iterator[Draft]:

@@ -1,6 +1,7 @@
 """Convolutions whose padding or sampling a kernel refuses, and Col2Im."""
 
 import math
+from collections.abc import Iterator
 
 import onnx_ir as ir
 
@@ -13,12 +14,14 @@ from onnxfix.targets.ort.quirks.windows import is_dilated, skips_the_start
 
 
 @rewrites("Conv", opset=22)
-def explicit_conv_pads(op: Builder, node: ir.Node) -> ir.Value:
+def explicit_conv_pads(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     """Spell out the padding that Conv's `auto_pad` stands for, as a Pad if it depends on the input's size.
 
     ONNX Runtime refuses SAME padding together with dilations, but takes the same amounts when they are stated. With
     a stride beyond the kernel its padding is negative, which cuDNN refuses; a Pad then crops as the CPU does.
     """
+    if "auto_pad" not in node.attributes:
+        return
     x, *_ = operands(op, node, 3)
     axes = need_window(node)
     if any(map(skips_the_start, axes)) and not is_dilated(node):
@@ -27,8 +30,9 @@ def explicit_conv_pads(op: Builder, node: ir.Node) -> ir.Value:
     else:
         pads = stated_pads(x, axes)
     if all(isinstance(pad, int) and pad >= 0 for pad in flat(pads)):
-        return op.like(node, pads=flat(pads), auto_pad=None)[0]
-    return op.like(node, [padded(x, pads).value, *node.inputs[1:]], pads=None, auto_pad=None)[0]
+        yield op.like(node, pads=flat(pads), auto_pad=None)[0]
+    else:
+        yield op.like(node, [padded(x, pads).value, *node.inputs[1:]], pads=None, auto_pad=None)[0]
 
 
 def _signed_pads(axis: WindowAxis, size: Size) -> tuple[Size, Size]:
