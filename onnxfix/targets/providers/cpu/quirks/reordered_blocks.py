@@ -23,7 +23,7 @@ QUIRKS = [
             w=[0x33],
             scales=[1],
             zeros=[0x11],
-            groups=np.repeat(np.int32([0, 1]), 16),
+            groups=np.arange(32, dtype=np.int32) // 16,
             y=[[64]],
         ),
     ),
