@@ -189,6 +189,10 @@ KINDS = {
         "The release has a kernel for the operator, but refuses this use of it or computes it wrongly. An invalid node "
         "can get the same refusal; `onnxfix check` tells them apart."
     ),
+    "too-many-axes": Kind(
+        "CUDA's kernels keep a tensor's strides in an array of eight, and cuDNN has the same limit. Reshape takes any "
+        "number of axes, so onnxfix merges some of them around the node."
+    ),
     "user-rule": Kind("A rewrite rule that was passed to `onnxfix.repair` matches the model.", command=None),
 }
 

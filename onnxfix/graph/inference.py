@@ -192,7 +192,8 @@ class _Walk:
             return inferred
         self.borrowed_size |= any(a is None and isinstance(b, int) for a, b in pairs)
         # A declared name is no evidence: exporters give one name to sizes that differ.
-        return tuple(b if a is None and isinstance(b, int) and self.trust_sizes else a for a, b in pairs)
+        # Nor is a 0, which some write for a size that they do not know.
+        return tuple(b if a is None and isinstance(b, int) and b and self.trust_sizes else a for a, b in pairs)
 
     def _control_flow(self, node: ir.Node, bodies: list[ir.Graph]) -> list[Annotation]:
         given = [Annotation.of(value) for value in node.inputs]

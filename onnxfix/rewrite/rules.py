@@ -7,7 +7,7 @@ removes what rewrites left behind, and reports nothing.
 import enum
 import inspect
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
@@ -40,6 +40,7 @@ class Pass(_Documented):
     opset: int | None
     rewrite: Rewrite
     only_for: str | None = None  # a kind of problem
+    goes_first: bool = False
 
 
 def rewrites(*ops: str, opset: int | None = None, only_for: str | None = None) -> Callable[[Rewrite], Pass]:
@@ -50,6 +51,11 @@ def rewrites(*ops: str, opset: int | None = None, only_for: str | None = None) -
     With `only_for`, it is tried only on a node that has a problem of that kind.
     """
     return lambda function: Pass(*_name_and_doc(function), ops, opset, function, only_for)
+
+
+def goes_first(rewrite: Pass) -> Pass:
+    """For a pass that no other can better where it applies at all."""
+    return replace(rewrite, goes_first=True)
 
 
 class Stage(enum.IntEnum):

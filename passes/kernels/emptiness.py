@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, attribute, constant, dims, rank
+from onnxfix.graph import Builder, attribute, constant, dims
 from onnxfix.graph.terms import Term, const, count_to, operands
 from onnxfix.rewrite import rewrites
 from onnxfix.targets.ort.quirks.standard import emptied_axes
@@ -81,14 +81,3 @@ def slice_before_expand(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     if axes := emptied_axes(node):
         x, shape = operands(op, node, 2)
         yield x.Slice([0] * len(axes), [0] * len(axes), axes).Expand(shape).value
-
-
-@rewrites("MatMul", opset=18)
-def zeros_for_empty_product(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
-    """Replace a MatMul over an empty inner axis by zeros.
-
-    Old kernels do not clear the result, and later optimizers fail to merge a bias into it. A sum of no terms is zero.
-    """
-    if (dims(node.inputs[0]) or ())[-1:] == (0,) and rank(node.inputs[1]) == 2:
-        left, right = operands(op, node, 2)
-        yield left.like(0).Expand([*left.sizes[:-1], right.size(1)]).value

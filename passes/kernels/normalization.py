@@ -8,6 +8,7 @@ import onnx_ir as ir
 from onnxfix.graph import Builder, Outputs, dims, inputs, need_dtype, need_rank, options, wants
 from onnxfix.graph.terms import Term, front_axis
 from onnxfix.rewrite import rewrites
+from onnxfix.targets.providers.cpu.quirks.extreme_values import has_long_rows
 
 
 @rewrites("LayerNormalization", opset=17)
@@ -24,7 +25,8 @@ def decompose_layer_norm(op: Builder, node: ir.Node) -> Outputs:
     wide = op.cast(x, working_type(x))
     mean = op.ReduceMean(wide, axes=axes)
     centred = op.Sub(wide, mean)
-    deviation = op.Sqrt(op.Add(op.ReduceMean(_square(op, centred, scale, bias), axes=axes), given.epsilon))
+    squares = op.Mul(centred, centred) if has_long_rows(node) else _square(op, centred, scale, bias)
+    deviation = op.Sqrt(op.Add(op.ReduceMean(squares, axes=axes), given.epsilon))
     # With float32 weights after a Cast from float16, 1.16 and 1.17 fuse this into a node that has no CPU kernel.
     y = op.Mul(op.cast(op.Div(centred, deviation), need_dtype(scale)), scale)
     y = y if bias is None else op.Add(y, bias)

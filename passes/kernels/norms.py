@@ -1,5 +1,6 @@
 """Operators that divide by, or return, a norm."""
 
+import math
 from collections.abc import Iterator
 
 import onnx_ir as ir
@@ -83,6 +84,8 @@ def batch_statistics_by_mean(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     variance = (centred * centred).ReduceMean(axes)
     gain, shift = (term.to(wide.dtype).along(1, x.rank) for term in (scale, bias))
     y = centred / (variance + given.epsilon).Sqrt() * gain + shift
+    if 0 in x.sizes:  # the statistics of nothing, where ReduceMean gives 0
+        mean = variance = wide.like(math.nan)
     updated = [
         (old.to(wide.dtype) * given.momentum + new.Reshape([-1]) * (1 - given.momentum)).to(old.dtype).value
         for old, new in zip(running, (mean, variance), strict=True)

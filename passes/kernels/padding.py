@@ -19,14 +19,14 @@ def pad_by_gather(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     mode = options(node, mode="constant").mode
     x, pads, fill, axes = operands(op, node, 4)
     if mode == "constant":
-        begins, ends = zip(*_amounts(x, pads, axes), strict=True)
+        begins, ends = zip(*pad_amounts(x, pads, axes), strict=True)
         grown = x.Pad([at_least(amount, 0) for amount in (*begins, *ends)], fill)
         stops = [
             (end < 0).Where(end, TO_THE_END) if isinstance(end, Term) else min(end, 0) or TO_THE_END for end in ends
         ]
         yield grown.Slice([at_least(0 - begin, 0) for begin in begins], stops).value
     y: Term = x
-    for axis, (begin, end) in enumerate(_amounts(x, pads, axes)):
+    for axis, (begin, end) in enumerate(pad_amounts(x, pads, axes)):
         if (begin, end) != (0, 0):
             size = x.size(axis)
             positions = count_to(op, begin + size + end) - begin
@@ -39,7 +39,7 @@ def pad_by_gather(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     yield y.value
 
 
-def _amounts(x: Term, pads: Term, axes: Term | None) -> list[tuple[Size, Size]]:
+def pad_amounts(x: Term, pads: Term, axes: Term | None) -> list[tuple[Size, Size]]:
     count = x.rank if axes is None else need_dim(axes.value, 0, "axes")
     given = [(pads.element(position), pads.element(count + position)) for position in range(count)]
     if axes is None:

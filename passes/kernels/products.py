@@ -1,4 +1,4 @@
-"""ReduceProd, CumProd and GroupedMatMul."""
+"""ReduceProd, CumProd, Gemm and GroupedMatMul."""
 
 import functools
 from collections.abc import Iterator
@@ -7,10 +7,11 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, constant, dims, inputs, need_dim, need_dtype, need_rank, options
-from onnxfix.graph.terms import TO_THE_END, Term, count_to, size
+from onnxfix.graph.terms import TO_THE_END, Term, count_to, operands, size
+from onnxfix.passes.fusions.matmul import scaled_product
 from onnxfix.passes.kernels.normalization import working_type
 from onnxfix.passes.versions.common import INT64, folded
-from onnxfix.rewrite import rewrites
+from onnxfix.rewrite import Unsupported, rewrites
 
 _MOST_FACTORS = 16
 
@@ -105,3 +106,18 @@ def grouped_matmul_by_sorting(op: Builder, node: ir.Node) -> ir.Value:
     places = Term(op, order_of(order)).shaped(Term(op, selections).shape)
     y = op.Gather(op.Concat(*products, axis=0), places)
     return y if bias is None else op.Add(y, op.Gather(bias, selections))
+
+
+@rewrites("Gemm", opset=13)
+def gemm_by_matmul(op: Builder, node: ir.Node) -> ir.Value:
+    """Write Gemm as MatMul and Add.
+
+    It fires for integers, which no provider's Gemm takes, and for an empty inner axis in old releases.
+    """
+    a, b, c = operands(op, node, 3)
+    given = options(node, alpha=1.0, beta=1.0, transA=0, transB=0)
+    if a.dtype.is_integer() and not (given.alpha.is_integer() and given.beta.is_integer()):
+        raise Unsupported("it scales integers by a fraction")
+    left, right = (x.Transpose(perm=[1, 0]) if flag else x for x, flag in ((a, given.transA), (b, given.transB)))
+    y = Term(op, scaled_product(op, left.value, right.value, given.alpha))
+    return y.value if c is None or given.beta == 0 else (y + (c if given.beta == 1 else c * given.beta)).value

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, constant, dims, options
+from onnxfix.graph import Builder, attribute, constant, dims, options
 from onnxfix.graph.terms import Size, Term, check_axis, clamped, const, count_to, operands
 from onnxfix.graph.values import contents
 from onnxfix.passes.kernels.interpolation import RADII, filter_weight
@@ -16,6 +16,7 @@ from onnxfix.targets.providers.cuda.quirks.resizing import is_linear_in_integers
 
 _FLOAT, _INT64 = ir.DataType.FLOAT, ir.DataType.INT64
 _CROP = "tf_crop_and_resize"
+_INTERPOLATED_BY_THE_CPU = (ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT32)
 _DEFAULTS = {
     "antialias": 0,
     "axes": None,
@@ -42,10 +43,27 @@ def interpolate_in_float(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
 
     CUDA's kernel casts its weights to the integer type, which turns most of them into 0.
     """
-    if is_linear_in_integers(node):
-        x, *others = operands(op, node, 4)
+    x, *others = operands(op, node, 4)
+    if is_linear_in_integers(node) and x.dtype in _INTERPOLATED_BY_THE_CPU:
         op.caveat("a result that is a whole number but for rounding can come out one nearer to zero")
         yield op.cast(op.like(node, [x.to(_FLOAT), *others])[0], x.dtype)
+
+
+@rewrites("Resize", opset=19)
+def interpolate_and_round(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
+    """Interpolate the integers as floats, then round and saturate, as ONNX's reference does.
+
+    It fires for cubic interpolation and for types that no kernel interpolates.
+    """
+    x, *others = operands(op, node, 4)
+    mode = attribute(node, "mode", "nearest")
+    has_kernel = x.dtype in _INTERPOLATED_BY_THE_CPU and (mode == "linear" or attribute(node, "antialias"))
+    if mode != "nearest" and x.dtype.is_integer() and not has_kernel:
+        if x.dtype.bitwidth > 16:
+            op.caveat("the weights are float32, so an integer beyond 2^24 is not interpolated exactly")
+        y = Term(op, op.like(node, [x.to(_FLOAT if x.dtype.bitwidth <= 16 else ir.DataType.DOUBLE), *others])[0])
+        highest = int(np.nextafter(float(x.dtype.max) + 1, 0))  # a float that the type holds
+        yield y.Round().Max(float(x.dtype.min)).Min(float(highest)).to(x.dtype).value
 
 
 @rewrites("Resize", opset=19)

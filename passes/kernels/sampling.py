@@ -1,4 +1,4 @@
-"""GridSample and RoiAlign."""
+"""GridSample."""
 
 import functools
 import itertools
@@ -42,6 +42,19 @@ class _Tap(NamedTuple):
     at: Term
     weight: Term | None
     inside: Term | None
+
+
+@rewrites("GridSample")
+def sample_integers_as_floats(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
+    """Pick the nearest integers as floats, and cast them back.
+
+    It fires because no provider has a kernel for integers. Those of 32 bits and more need `--allow-lossy`.
+    """
+    x, grid = operands(op, node, 2)
+    if x.dtype.is_integer() and attribute(node, "mode") == "nearest":
+        if x.dtype.bitwidth > 16:
+            op.lossy("it samples in float32, which is right only below 2^24")
+        yield op.cast(op.like(node, [x.widened(), grid])[0], x.dtype)
 
 
 @rewrites("GridSample", opset=22)
@@ -109,17 +122,3 @@ def _reflected(position: Term, last: Term, margin: float) -> Term:
     period = (2 * span).Max(1)  # a single pixel has no span when the corners are aligned
     distance = (position + margin).Abs()
     return span - (distance - (distance / period).Floor() * period - span).Abs() - margin
-
-
-@rewrites("RoiAlign", opset=18)
-def shift_regions(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
-    """Move RoiAlign's boxes by half a pixel, in place of `half_pixel`, which CUDA lacks before 1.25.
-
-    The result is the same for every box that is at least one pixel of the feature map high and wide.
-    """
-    if attribute(node, "coordinate_transformation_mode", "half_pixel") == "half_pixel":
-        x, boxes, batch_indices = operands(op, node, 3)
-        op.lossy("it widens a box that is smaller than one pixel of the feature map to one pixel")
-        moved = boxes - 0.5 / attribute(node, "spatial_scale", 1.0)
-        given = [x.value, moved.value, batch_indices.value]
-        yield op.like(node, given, coordinate_transformation_mode="output_half_pixel")[0]

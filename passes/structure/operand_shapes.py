@@ -78,7 +78,7 @@ def name_impossible_shapes(context: Context) -> Iterator[Defect]:
         node: error
         for node in all_nodes(graph)
         if (error := damaged.get(node) or inference_error(node) or error_when_run(node))
-        and not (validity.violation(node, node.version or 1) or _has_flat_signal(node))
+        and not (validity.violation(node, node.version or 1) or _has_flat_signal(node) or _selects_nothing(node))
     }
     at_load = rejected_at_load(graph) if errors else set()
     for node, error in errors.items():
@@ -119,3 +119,9 @@ def _quantize_along(node: ir.Node, axis: int) -> None:
 def _spelled(value: ir.Value) -> str:
     shape = dims(value)
     return "unknown" if shape is None else f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
+def _selects_nothing(node: ir.Node) -> bool:
+    """ONNX Runtime runs a TopK of 0 elements, which onnx's inference rejects."""
+    count = constant(node.inputs[1]) if op_name(node) == "TopK" and len(node.inputs) == 2 else None
+    return count is not None and count.tolist() == [0]

@@ -43,6 +43,11 @@ def _stashes_other_type(norm: ir.Node) -> bool:
     return stash != ir.DataType.FLOAT and not (stash == ir.DataType.DOUBLE and is_double)
 
 
+def _has_roi_of_other_type(resize: ir.Node) -> bool:
+    is_crop = attribute(resize, "coordinate_transformation_mode") == "tf_crop_and_resize"
+    return is_crop and type_name(resize.inputs[1]) not in (None, "float")
+
+
 QUIRKS = [
     Quirk(
         "Col2Im",
@@ -121,6 +126,21 @@ QUIRKS = [
             "(float[2, 3, 4] q, float[2, 2, 4] k, float[2, 2, 4] v, int32[2, 2] mask) => (y)"
             ' { y = com.microsoft.MultiHeadAttention<num_heads = 2>(q, k, v, "", mask) }',
             mask=[1, 0],
+        ),
+    ),
+    Quirk(
+        "Resize",
+        "Resize reads its roi as float32, whatever its type",
+        Effect.FAILS,
+        runtimes(),
+        _has_roi_of_other_type,
+        "Tensor type mismatch",
+        example=Example(
+            13,
+            """(float[1, 1, 4, 4] x) => (y) {
+            y = Resize<coordinate_transformation_mode = "tf_crop_and_resize">(x, roi, "", sizes) }""",
+            roi=np.array([0, 0, 0, 0, 1, 1, 0.5, 0.5]),
+            sizes=[1, 1, 2, 2],
         ),
     ),
 ]

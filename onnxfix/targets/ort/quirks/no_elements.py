@@ -29,9 +29,11 @@ def named_axes(node: ir.Node) -> list[int] | None:
 
 
 def vanishing_axes(node: ir.Node) -> list[int]:
-    """The reduced axes whose size the data decides."""
+    """The reduced axes whose size the data decides, or the caller, if the result goes straight back."""
     x, axes = node.inputs[0], named_axes(node)
-    if x is None or doubts.SELECTED not in x.meta or axes is None or not (count := rank(x)):
+    if x is None or axes is None or not (count := rank(x)):
+        return []
+    if doubts.SELECTED not in x.meta and not (is_model_input(x) and is_returned(node)):
         return []
     reduced = axes or ([] if attribute(node, "noop_with_empty_axes") else range(count))
     return [axis % count for axis in reduced if _may_vanish(x, axis % count)]
@@ -61,6 +63,8 @@ def _shows_unreduced_axis(node: ir.Node) -> bool:
     kept = [size for axis, size in enumerate(shape) if axis not in axes and axis - len(shape) not in axes]
     if all(isinstance(size, int) and size > 0 for size in kept):
         return False
+    if 0 in kept:
+        return True
     if is_returned(node):
         return is_model_input(x) or doubts.SELECTED in x.meta
     is_absorbed = attribute(node, "keepdims", 1) and all(other.op_type in _BROADCASTING for other in readers(node))

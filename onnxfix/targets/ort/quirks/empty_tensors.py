@@ -1,0 +1,189 @@
+"""Kernels that go wrong on a tensor whose fixed shape has a 0 in it."""
+
+from collections.abc import Callable
+
+import onnx_ir as ir
+
+from onnxfix.graph import attribute, dims, rank, type_name, wants
+from onnxfix.targets.example import Example
+from onnxfix.targets.ort.quirks.operands import fixed
+from onnxfix.targets.problems import Effect, Runtime, runtimes
+from onnxfix.targets.quirk import Basis, Quirk
+
+_CUDA = runtimes("cuda")
+_NO_THREADS = "invalid configuration argument"
+_IMAGES = "(float[0, 2, 4, 4] x) => (y)"
+
+
+def is_empty(value: ir.Value | None) -> bool:
+    return 0 in (dims(value) or ())
+
+
+def _broadcasts_empty_batch(matmul: ir.Node) -> bool:
+    left, right = ((dims(value) or ())[:-2] for value in matmul.inputs)
+    return 0 in (*left, *right) and left != right and rank(matmul.inputs[1]) != 2
+
+
+def _refused(
+    ops: str,
+    on: frozenset[Runtime],
+    example: Example,
+    error: str = "",
+    also: Callable[[ir.Node], object] = lambda node: True,
+    basis: Basis = Basis.MEASURED,
+) -> Quirk:
+    """A kernel that fails, or crashes the process, if its first input is empty."""
+    *others, last = ops.split()
+    subject = f"{', '.join(others)} and {last} take" if others else f"{last} takes"
+    return Quirk(
+        ops,
+        f"{subject} no empty tensor",
+        Effect.FAILS,
+        on,
+        lambda node: is_empty(node.inputs[0]) and also(node),
+        error,
+        example=example,
+        basis=basis,
+    )
+
+
+QUIRKS = [
+    _refused("EyeLike ReverseSequence Shrink Trilu", _CUDA, Example(13, f"{_IMAGES} {{ y = Shrink(x) }}"), _NO_THREADS),
+    _refused(
+        "Max Min Sum",
+        _CUDA,
+        Example(13, f"{_IMAGES} {{ y = Sum(x, x, x) }}"),
+        _NO_THREADS,
+        lambda node: len(node.inputs) > 2,
+    ),
+    _refused(
+        "MaxPool",
+        _CUDA,
+        Example(13, "(float[0, 2, 4, 4] x) => (y, at) { y, at = MaxPool<kernel_shape = [2, 2]>(x) }"),
+        also=lambda node: wants(node, 1),
+    ),
+    _refused(
+        "BatchNormalization LRN",
+        _CUDA,
+        Example(13, f"{_IMAGES} {{ y = LRN<size = 3>(x) }}"),
+        "cudnnSetTensorNdDescriptor",
+        basis=Basis.GPU,
+    ),
+    _refused(
+        "Compress",
+        _CUDA,
+        Example(13, f"{_IMAGES} {{ y = Compress<axis = 1>(x, keep) }}", keep=[False, True]),
+        basis=Basis.GPU,
+    ),
+    _refused(
+        "InstanceNormalization",
+        runtimes("cuda", last="1.28"),
+        Example(13, f"{_IMAGES} <float[2] p> {{ y = InstanceNormalization(x, p, p) }}"),
+    ),
+    _refused(
+        "TopK",
+        runtimes("cuda", last="1.17") | runtimes("cpu", last="1.30"),
+        Example(13, "(float[0, 4] x) => (y, at) { y, at = TopK(x, k) }", k=[1]),
+    ),
+    _refused(
+        "Attention",
+        runtimes(first="1.23"),
+        Example(23, f"{_IMAGES} {{ y = Attention(x, x, x) }}"),
+        "must be greater than 0",
+    ),
+    _refused(
+        "OneHot",
+        runtimes(last="1.26"),
+        Example(11, "(int64[0, 2] x) => (y) { y = OneHot(x, depth, values) }", depth=3, values=[0.0, 1.0]),
+    ),
+    _refused(
+        "LogSoftmax Softmax",
+        runtimes("cpu", last="1.20"),
+        Example(13, "(float16[0, 2] x) => (y) { y = LogSoftmax<axis = 0>(x) }"),
+        also=lambda node: type_name(node.inputs[0]) == "float16" and fixed(node, 0, attribute(node, "axis", -1)) == 0,
+    ),
+    _refused(
+        "LayerNormalization",
+        runtimes(first="1.21"),
+        Example(17, "(float[2, 0] x, float[0] scale) => (y) { y = LayerNormalization(x, scale) }", y=[[], []]),
+        "Size of X.shape[axis:] must be",
+        lambda node: 0 in (dims(node.inputs[0]) or ())[attribute(node, "axis", -1) :],
+    ),
+    _refused(
+        "RNN GRU LSTM",
+        _CUDA | runtimes("cpu", last="1.25"),
+        Example(
+            13,
+            '(float[0, 1, 2] x) => (y) <float[1, 2, 2] w> { "", y = RNN<hidden_size = 2>(x, w, w) }',
+            y=[[[0, 0]]],
+        ),
+        "cudnnSetRNNDataDescriptor",
+        basis=Basis.GPU,
+    ),
+    Quirk(
+        "LSTM",
+        "LSTM leaves its last cell state unwritten after no steps",
+        Effect.WRONG,
+        runtimes("cpu", first="1.26"),
+        lambda node: is_empty(node.inputs[0]) and wants(node, 2),
+        example=Example(
+            13,
+            '(float[0, 1, 2] x) => (y) <float[1, 8, 2] w> { "", "", y = LSTM<hidden_size = 2>(x, w, w) }',
+            y=[[[0, 0]]],
+        ),
+    ),
+    Quirk(
+        "Conv",
+        "cuDNN takes no Conv without filters",
+        Effect.FAILS,
+        runtimes("cuda", last="1.19"),  # from 1.20 on, an empty result is returned before cuDNN is asked
+        lambda node: is_empty(node.inputs[1]),
+        "cudnnSetFilterNdDescriptor",
+        example=Example(13, "(float[1, 2, 4, 4] x, float[0, 2, 1, 1] w) => (y) { y = Conv(x, w) }"),
+        basis=Basis.GPU,
+    ),
+    Quirk(
+        "Einsum",
+        "Einsum can crash the process on an empty tensor",
+        Effect.FAILS,
+        runtimes("cpu"),
+        lambda node: any(map(is_empty, node.inputs)),
+        example=Example(13, f'{_IMAGES} {{ y = Einsum<equation = "abij,abkj->abik">(x, x) }}'),
+    ),
+    Quirk(
+        "MatMul",
+        "MatMul cannot broadcast over an empty batch",
+        Effect.FAILS,
+        runtimes(last="1.31"),
+        _broadcasts_empty_batch,
+        "operand cannot broadcast on dim",
+        example=Example(13, f"{_IMAGES} <float[1, 2, 4, 3] w> {{ y = MatMul(x, w) }}"),
+    ),
+    Quirk(
+        "MatMul",
+        "cuBLAS refuses a MatMul whose inner axis is empty",
+        Effect.FAILS,
+        runtimes("cuda", last="1.19"),  # from 1.20 on, a kernel of its own fills in zeros
+        lambda node: fixed(node, 0, -1) == 0,
+        "CUBLAS_STATUS_INVALID_VALUE",
+        example=Example(13, "(float[2, 0] x, float[0, 3] w) => (y) { y = MatMul(x, w) }"),
+        basis=Basis.GPU,
+    ),
+    Quirk(
+        "ReduceSum",
+        "ReduceSum of an empty tensor ignores noop_with_empty_axes",
+        Effect.WRONG,
+        runtimes("cpu", first="1.17", last="1.29"),
+        lambda node: is_empty(node.inputs[0]) and attribute(node, "noop_with_empty_axes") and fixed(node, 1, 0) == 0,
+        example=Example(13, f"{_IMAGES} <int64[0] axes> {{ y = ReduceSum<noop_with_empty_axes = 1>(x, axes) }}"),
+    ),
+    Quirk(
+        "Split",
+        "Split takes no num_outputs beyond the size of its axis",
+        Effect.FAILS,
+        runtimes(last="1.31"),
+        lambda node: fixed(node, 0, attribute(node, "axis", 0)) in range(attribute(node, "num_outputs", 0)),
+        "Invalid num_outputs value of",
+        example=Example(18, "(float[1, 3] x) => (y, rest) { y, rest = Split<num_outputs = 2>(x) }"),
+    ),
+]

@@ -1,0 +1,77 @@
+"""The CPU's kernels that are wrong only on NaN, on integers beyond 2^53, or on very long sums.
+
+A caller may pass such values, but those that a model computes are trusted, and so is a result that it goes on to use.
+"""
+
+import math
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfix.graph import attribute, dims, type_name
+from onnxfix.graph.chains import is_returned
+from onnxfix.targets.example import Example
+from onnxfix.targets.problems import Effect, runtimes
+from onnxfix.targets.quirk import Quirk, is_model_input
+
+_LONGEST_ROW = 2**18
+
+
+def _compares_callers_floats(node: ir.Node) -> bool:
+    is_float = type_name(node.inputs[0]) in ("float16", "float", "double")
+    return is_float and len(node.inputs) > 1 and all(map(is_model_input, node.inputs)) and is_returned(node)
+
+
+def _takes_callers_int64(node: ir.Node) -> bool:
+    return type_name(node.inputs[0]) == "int64" and is_model_input(node.inputs[0])
+
+
+def has_long_rows(norm: ir.Node) -> bool:
+    row = (dims(norm.inputs[0]) or ())[attribute(norm, "axis", -1) :]
+    is_float32 = type_name(norm.inputs[0]) == "float"
+    return is_float32 and math.prod(size for size in row if isinstance(size, int)) > _LONGEST_ROW
+
+
+QUIRKS = [
+    Quirk(
+        "LayerNormalization",
+        "LayerNormalization adds a very long row one by one in float32, and its statistics drift",
+        Effect.WRONG,
+        runtimes("cpu", last="1.26"),
+        has_long_rows,
+        example=Example(
+            17,
+            "(float[1, 1000000] x) => (y) <float[1000000] scale> { y = LayerNormalization(x, scale) }",
+            x=[1.1, 0.7, 1.3],
+        ),
+    ),
+    Quirk(
+        "Max Min",
+        "Max and Min can drop a NaN that the caller passes",
+        Effect.WRONG,
+        runtimes("cpu", last="1.18"),
+        _compares_callers_floats,
+        example=Example(
+            13,
+            "(float[4] a, float[4] b) => (y) { y = Max(a, b) }",
+            a=[np.nan, 1],
+            b=[1, np.nan],
+        ),
+    ),
+    Quirk(
+        "Mod",
+        "Mod with fmod rounds the caller's int64 to float64",
+        Effect.WRONG,
+        runtimes("cpu", last="1.31"),
+        lambda node: attribute(node, "fmod") and _takes_callers_int64(node),
+        example=Example(13, "(int64[2] x) => (y) { y = Mod<fmod = 1>(x, by) }", x=[2**60 + 1], by=[10]),
+    ),
+    Quirk(
+        "ReduceSum",
+        "ReduceSum rounds the caller's int64 to float64",
+        Effect.WRONG,
+        runtimes("cpu", first="1.27"),
+        lambda node: _takes_callers_int64(node) and is_returned(node),
+        example=Example(13, "(int64[2, 2] x) => (y) { y = ReduceSum(x, axes) }", x=[2**53 + 1, 2], axes=[1]),
+    ),
+]

@@ -1,0 +1,53 @@
+"""Forms that stay right on NaN and on integers beyond 2^53."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfix.graph import Builder, attribute, constant, may_be_empty, options
+from onnxfix.graph.terms import TO_THE_END, Term, check_axis, operands
+from onnxfix.rewrite import rewrites
+
+
+@rewrites("Max", "Min", opset=13)
+def extreme_by_comparison(op: Builder, node: ir.Node) -> ir.Value:
+    """Write Max and Min as a comparison and a Where, which keep every NaN.
+
+    It fires where the kernel is missing, or drops a NaN between the model's inputs and its output.
+    """
+    best, *others = operands(op, node, len(node.inputs))
+    for other in others:
+        stays: Term = best > other if node.op_type == "Max" else best < other
+        best = (stays | best.Equal(best).Not() if best.dtype.is_floating_point() else stays).Where(best, other)
+    result: ir.Value = best.value
+    return result
+
+
+@rewrites("Mod", opset=13)
+def remainder_by_division(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
+    """Write the Mod of integers that has the dividend's sign with Div, Mul and Sub.
+
+    The CPU's kernel computes it in float64, which loses the low bits of a large id or hash.
+    """
+    dividend, divisor = operands(op, node, 2)
+    if attribute(node, "fmod") and dividend.dtype.is_integer():
+        yield (dividend - dividend / divisor * divisor).value
+
+
+@rewrites("ReduceSum", opset=18)
+def sum_by_accumulation(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
+    """Take a sum of int64 from the end of a CumSum.
+
+    ReduceSum adds them as floats in some releases, and CumSum in none.
+    """
+    x, axes = operands(op, node, 2)
+    given = options(node, keepdims=1, noop_with_empty_axes=0)
+    named = np.empty(0) if axes is None else constant(axes.value)
+    if x.dtype != ir.DataType.INT64 or named is None or (given.noop_with_empty_axes and not len(named)):
+        return
+    reduced = sorted({check_axis(int(axis), x.rank) for axis in named} or range(x.rank))
+    for axis in reduced:
+        x = x.Pad([1, 0], None, [axis]) if may_be_empty(x.value) else x
+        x = x.CumSum(op.const(axis)).part(-1, TO_THE_END, axis)
+    yield x.value if given.keepdims or not reduced else x.Squeeze(reduced).value

@@ -1,0 +1,75 @@
+"""RoiAlign with `half_pixel`, in terms of the older form, which widens every box to one pixel at least."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfix.graph import Builder, options
+from onnxfix.graph.terms import Term, operands
+from onnxfix.rewrite import rewrites
+
+_ROUNDING = 2**-22  # of a float32 coordinate, with room to spare
+
+
+class _Cells(NamedTuple):
+    """Equal parts of each box along one axis. Each has the shape `[boxes, parts]`, or broadcasts to it."""
+
+    start: Term
+    end: Term
+    is_sampled: Term
+
+
+@rewrites("RoiAlign", opset=18)
+def shift_regions(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
+    """Move RoiAlign's boxes by half a pixel, in place of `half_pixel`, which CUDA lacks before 1.25.
+
+    Without `half_pixel`, a box is widened to one pixel. So each bin, or with a `sampling_ratio` each sample, becomes a
+    box of its own, and a small one is widened around its centre, where its only sample lies.
+    """
+    given = options(
+        node,
+        coordinate_transformation_mode="half_pixel",
+        mode="avg",
+        output_height=1,
+        output_width=1,
+        sampling_ratio=0,
+        spatial_scale=1.0,
+    )
+    if given.coordinate_transformation_mode != "half_pixel":
+        return
+    image, boxes, batch_indices = operands(op, node, 3)
+    x, count, ratio = image.widened(), boxes.size(0), given.sampling_ratio
+    corners = boxes.widened() * given.spatial_scale - 0.5
+    left, top, right, bottom = (corners.Gather(np.array([at]), axis=1) for at in range(4))
+    height, width = given.output_height * max(ratio, 1), given.output_width * max(ratio, 1)
+    rows = _Cells(*(part.Unsqueeze([2]) for part in _cells(top, bottom, height, is_adaptive=not ratio)))
+    columns = _Cells(*(part.Unsqueeze([1]) for part in _cells(left, right, width, is_adaptive=not ratio)))
+    edges = [
+        edge.Expand([1, height, width]).Unsqueeze([3]) for edge in (columns.start, rows.start, columns.end, rows.end)
+    ]
+    y: Term = x.RoiAlign(
+        x.emit("Concat", *edges, axis=3).shaped([count * height * width, 4]),
+        batch_indices.Unsqueeze([1]).Expand([1, height * width]).shaped([count * height * width]),
+        coordinate_transformation_mode="output_half_pixel",
+        mode=given.mode,
+        sampling_ratio=min(ratio, 1),
+    )
+    if ratio > 1:
+        y = y.shaped([count * given.output_height, ratio, given.output_width, ratio, x.size(1)])
+        y = y.ReduceMean([1, 3]) if given.mode == "avg" else y.ReduceMax([1, 3])
+    y = y.shaped([count, given.output_height, given.output_width, x.size(1)]).Transpose(perm=[0, 3, 1, 2])
+    yield (y if ratio else (rows.is_sampled & columns.is_sampled).Unsqueeze([1]).Where(y, 0)).to(image.dtype).value
+
+
+def _cells(first: Term, last: Term, parts: int, *, is_adaptive: bool) -> _Cells:
+    size = (last - first) / parts
+    centre = first + size * size.like(np.arange(parts) + 0.5)
+    if not is_adaptive:
+        return _Cells(centre - 0.5, centre - 0.5, size > 0)
+    # The kernel takes a sample for each pixel that a box has begun, and rounding must not change their number.
+    samples, margin = size.Ceil(), (first.Abs() + last.Abs()) * _ROUNDING
+    safe = size.Max(samples - 1 + margin).Min(samples - margin)
+    start = centre - safe.Max(1) / 2
+    return _Cells(start, start + safe, size > 0)
