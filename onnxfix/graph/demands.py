@@ -90,7 +90,7 @@ def bad_rank(node: ir.Node) -> str | None:
     schema, first = _schema_of(node), _rank(node, 0)
     if schema is None:
         return None
-    demanded = _RANKS.get(op_name(node)) or _RANKS.get(node.op_type, ())
+    demanded = _RANKS.get(op_name(node)) or _RANKS.get(node.op_type) or []
     for position, wanted in enumerate(demanded):
         if (given := _rank(node, position)) is not None and not _allows(wanted, given, first):
             return f"has an input {schema.inputs[position].name} of rank {given}"

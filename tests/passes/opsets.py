@@ -5,7 +5,10 @@ import onnx_ir as ir
 
 from onnxfix.graph import Editor, all_nodes
 from onnxfix.graph.inference import infer_graph, restore_declarations, set_declarations_aside
-from onnxfix.rewrite.catalog import Catalog, built_in
+from onnxfix.options import RepairOptions
+from onnxfix.passes import built_in
+from onnxfix.rewrite import Context
+from onnxfix.rewrite.catalog import Catalog
 from onnxfix.rewrite.planner import Planner
 from onnxfix.targets import Target
 
@@ -16,7 +19,8 @@ def _planner_for(proto):
         node.version = model.opset_imports[node.domain]
     set_declarations_aside(model.graph)
     infer_graph(model.graph)
-    return model, Planner(model, Catalog((), built_in().steps), Target.parse("onnx"), {}, allow_lossy=False)
+    context = Context(Editor(model), Target.parse("onnx"), RepairOptions())
+    return model, Planner(context, Catalog((), {}, built_in().steps), [])
 
 
 def obstacle(proto, opset):
