@@ -44,36 +44,6 @@ def gpu_name() -> str:
     return name.value.decode(errors="replace")
 
 
-def registry() -> dict[str, Any]:
-    """Every kernel and operator schema of this build, as plain data."""
-    from onnxruntime.capi import _pybind_state as state
-
-    def parameters(formals: Any) -> list[tuple[str, str, str]]:
-        return [(formal.name, formal.typeStr, formal.option.name) for formal in formals]
-
-    kernels = [
-        {"provider": k.provider, "domain": k.domain, "op": k.op_name, "versions": k.version_range,
-         "types": k.type_constraints}
-        for k in state.get_all_opkernel_def()
-    ]  # fmt: skip
-    schemas = [
-        {
-            "domain": s.domain,
-            "op": s.name,
-            "since": s.since_version,
-            "deprecated": s.deprecated,
-            "inputs": parameters(s.inputs),
-            "outputs": parameters(s.outputs),
-            "attributes": [
-                (name, a.type.name, "Single" if a.required else "Optional") for name, a in s.attributes.items()
-            ],
-            "types": {c.type_param_str: list(c.allowed_type_strs) for c in s.type_constraints},
-        }
-        for s in state.get_all_operator_schema()
-    ]
-    return {"kernels": kernels, "schemas": schemas}
-
-
 @functools.cache
 def _devices_of(plugin: str) -> list[Any]:
     import onnxruntime as ort
@@ -255,5 +225,5 @@ def evaluate(model: str, feeds: list[Feed]) -> list[Any]:
 
 
 if __name__ == "__main__":
-    channel = runpy.run_path(str(Path(__file__).with_name("channel.py")))
-    channel["serve"](describe, gpu_name, registry, placement_log, run, dry_run, executed, latency, evaluate)
+    channel, listing = (runpy.run_path(str(Path(__file__).with_name(name))) for name in ("channel.py", "registry.py"))
+    channel["serve"](describe, gpu_name, listing["registry"], placement_log, run, dry_run, executed, latency, evaluate)

@@ -1,7 +1,7 @@
 """What each ONNX Runtime release knows: operator schemas, kernels, and its newest IR version and opsets."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -31,6 +31,8 @@ class Kernel(NamedTuple):
     first: int
     last: int | None
     types: Mapping[str, frozenset[str]]
+    pinned_inputs: Sequence[int] = ()  # the slots that stay in the host's memory
+    pinned_outputs: Sequence[int] = ()
 
     def serves(self, since: int) -> bool:
         # An open-ended kernel serves only the schema version that it was written for (kernel_registry.cc).
@@ -71,12 +73,17 @@ class Table:
     def kernels(self, provider: str, op: str) -> list[Kernel]:
         if (provider, op) not in self._kernels:
             entries = self._content[provider].get(op, ())
-            self._kernels[provider, op] = [Kernel(first, last, self._types(types)) for first, last, types in entries]
+            self._kernels[provider, op] = [
+                Kernel(a, b, self._types(types), *pinned) for a, b, types, *pinned in entries
+            ]
         return self._kernels[provider, op]
 
-    def has_kernel(self, provider: str, signature: Signature) -> bool:
+    def kernel(self, provider: str, signature: Signature) -> Kernel | None:
         schema = self.schema(signature.op, signature.opset)
-        return schema is not None and any(k.takes(schema, signature) for k in self.kernels(provider, signature.op))
+        return next((k for k in self.kernels(provider, signature.op) if schema and k.takes(schema, signature)), None)
+
+    def has_kernel(self, provider: str, signature: Signature) -> bool:
+        return self.kernel(provider, signature) is not None
 
     def _types(self, indices: dict[str, int]) -> dict[str, frozenset[str]]:
         return {name: self._type_sets[index] for name, index in indices.items()}

@@ -45,7 +45,7 @@ def read_table(runner: Runner) -> dict[str, Any]:
         if provider := _PROVIDERS.get(kernel["provider"]):
             first, last = kernel["versions"]
             types = {name: type_set(allowed) for name, allowed in sorted(kernel["types"].items())}
-            entry = [first, None if last == _OPEN_ENDED else last, types]
+            entry = [first, None if last == _OPEN_ENDED else last, types, *kernel["pinned"] * any(kernel["pinned"])]
             kernels[provider][_name(kernel)].append(entry)
 
     return {
