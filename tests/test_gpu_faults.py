@@ -22,9 +22,15 @@ HEALTHY = {
         13, "(float16[n, 8, 56, 56] x) => (y) { r = Relu(x) y = ReduceMean<axes = [2, 3]>(r) }"
     ),
     "mean-by-cudnn": Example(13, "(float16[2, 70000, 2] x) => (y) { y = ReduceMean<axes = [1]>(x) }"),
-    "norm-of-dynamic-axis": Example(13, "(float[2, n] x) => (y) { y = ReduceL2<axes = [1]>(x) }"),
+    "norm-of-dynamic-axis": Example(13, "(float[2, n] x) => (y) { r = Relu(x) y = ReduceL2<axes = [1]>(r) }"),
     "even-gelu": Example(20, '(float16[3, 2] x) => (y) { y = Gelu<approximate = "tanh">(x) }'),
     "dynamic-batch": Example(14, "(float[n, 2] x) => (y) <float[2] p> { y = BatchNormalization(x, p, p, p, p) }"),
+    "dynamic-image": Example(14, "(float[n, 2, h, w] x) => (y) <float[2] p> { y = BatchNormalization(x, p, p, p, p) }"),
+    "detections-through-a-conv": Example(
+        14,
+        """(float[5, 2, 3] x, bool[5] keep) => (y) <float[2] p, float[2, 2, 1] w> {
+        kept = Compress<axis = 0>(x, keep) c = Conv(kept, w) y = BatchNormalization(c, p, p, p, p) }""",
+    ),
     "stride-of-two": Example(
         13,
         """(float[n, 1, h, w] x) => (y) <float[1, 1, 1, 1] k> {
@@ -50,6 +56,13 @@ def test_a_neighbour_of_a_fault_stays(name):
 def test_a_causal_attention_moves_to_the_opset_that_has_a_kernel():
     result = onnxfix.repair(Example(25, CAUSAL).model(), target="cuda@1.32", verify=False)
     assert result.ok and ops(result.model) == {"Attention": 1} and result.model.opset_import[0].version == 24
+
+
+def test_a_batch_norm_of_detections_leaves_cudnn():
+    text = """(float[5, 2] x, bool[5] keep) => (y) <float[2] p> {
+    kept = Compress<axis = 0>(x, keep) y = BatchNormalization(kept, p, p, p, p) }"""
+    result = onnxfix.repair(Example(14, text).model(), target="cuda@1.32", verify=False)
+    assert result.ok and "BatchNormalization" not in ops(result.model)
 
 
 def test_an_upsample_by_a_fraction_becomes_a_resize():

@@ -1,7 +1,10 @@
 """A dry run shows what cuDNN and cuBLAS refuse, and takes what lies just within their limits."""
 
+import contextlib
+
 import pytest
 
+import onnxfix
 from onnxfix.runtime import RunFailure, outputs_of
 from onnxfix.targets.example import Example
 from tests.helpers import NEWEST, OLD, saved
@@ -55,6 +58,14 @@ def test_a_product_over_nothing(dry_run, dtype):
     assert dry_run(OLD, PRODUCT.format(dtype, 1)) == dry_run(NEWEST, PRODUCT.format(dtype, 0)) == [[2, 3]]
     with pytest.raises(RunFailure, match="CUBLAS failure 7"):
         dry_run(OLD, PRODUCT.format(dtype, 0))
+
+
+@pytest.mark.parametrize(("axis", "is_refused"), [(3, True), (8, False), (-1, False)])
+def test_only_the_last_of_nine_axes_is_searched_without_cudnn(dry_run, axis, is_refused):
+    search = f"(float[2, 2, 2, 2, 2, 2, 2, 2, 2] x) => (y) {{ y = ArgMax<axis = {axis}>(x) }}"
+    with pytest.raises(RunFailure, match="NOT_SUPPORTED") if is_refused else contextlib.nullcontext():
+        assert dry_run(NEWEST, search)
+    assert onnxfix.repair(Example(13, search).model(), target=f"cuda@{NEWEST}", verify=False).changed == is_refused
 
 
 def test_the_host_cannot_read_the_device(dry_run):

@@ -97,7 +97,7 @@ def batch_statistics_by_mean(op: Builder, node: ir.Node) -> Iterator[Outputs]:
 def batch_norm_by_arithmetic(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     """Write BatchNormalization as a Sub, a Mul and an Add for each channel.
 
-    It fires where cuDNN refuses the shape, as it does a batch of more than 65,535.
+    It fires where cuDNN refuses the shape, as it does a batch of more than 65,535 or no elements at all.
     """
     given = options(node, epsilon=1e-5, momentum=0.9, training_mode=0)
     if not given.training_mode:

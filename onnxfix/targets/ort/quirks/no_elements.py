@@ -8,11 +8,11 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import attribute, constant, dims, doubts, rank
-from onnxfix.graph.chains import is_returned, readers
+from onnxfix.graph.chains import is_returned, producers, readers
 from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.operands import has_input
 from onnxfix.targets.problems import Effect, Runtime, runtimes
-from onnxfix.targets.quirk import Quirk, is_model_input
+from onnxfix.targets.quirk import Basis, Quirk, is_model_input
 
 PADDABLE = "ReduceL1 ReduceL2 ReduceLogSum ReduceMax ReduceMin ReduceProd ReduceSum ReduceSumSquare"
 REDUCTIONS = f"{PADDABLE} ReduceLogSumExp ReduceMean ArgMax ArgMin"
@@ -33,10 +33,15 @@ def vanishing_axes(node: ir.Node) -> list[int]:
     x, axes = node.inputs[0], named_axes(node)
     if x is None or axes is None or not (count := rank(x)):
         return []
-    if doubts.SELECTED not in x.meta and not (is_model_input(x) and is_returned(node)):
+    if doubts.SELECTED not in x.meta and not _is_the_callers(node):
         return []
     reduced = axes or ([] if attribute(node, "noop_with_empty_axes") else range(count))
     return [axis % count for axis in reduced if _may_vanish(x, axis % count)]
+
+
+def _is_the_callers(node: ir.Node) -> bool:
+    """No other layer then sets a least size."""
+    return is_model_input(node.inputs[0]) and is_returned(node)
 
 
 def _may_vanish(value: ir.Value | None, axis: int) -> bool:
@@ -71,7 +76,29 @@ def _shows_unreduced_axis(node: ir.Node) -> bool:
     return doubts.SELECTED in x.meta and not is_absorbed
 
 
+def _normalizes_nothing(node: ir.Node) -> bool:
+    """A selection, or a sequence of the caller's. The optimizer merges the node into a Conv before it."""
+    x = node.inputs[0]
+    if x is None or any(source.op_type == "Conv" for source in producers(node)):
+        return False
+    if doubts.SELECTED in x.meta:
+        return any(_may_vanish(x, axis) for axis in range(rank(x) or 0))
+    return _is_the_callers(node) and rank(x) == 3 and _may_vanish(x, 2)
+
+
 QUIRKS = [
+    Quirk(
+        "BatchNormalization",
+        "cuDNN's BatchNormalization fails when the data leaves it no elements",
+        Effect.FAILS,
+        runtimes("cuda"),
+        _normalizes_nothing,
+        "cudnnSetTensorNdDescriptor",
+        example=Example(
+            13, "(float[1, 2, t] x) => (y) <float[2] p> { y = BatchNormalization(x, p, p, p, p) }", t=0, p=1
+        ),
+        basis=Basis.GPU,
+    ),
     Quirk(
         PADDABLE,
         "a reduction fails when the data leaves it no elements",

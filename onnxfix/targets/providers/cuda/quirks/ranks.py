@@ -86,8 +86,10 @@ def _takes_diagonal_of_too_many(einsum: ir.Node) -> bool:
 
 
 def _reduces_too_many_in_cudnn(node: ir.Node) -> bool:
-    is_searched = node.op_type.startswith("Arg") and (fixed(node, 0, attribute(node, "axis", 0)) or 1) > 1
-    return _has_too_many(node) and node.op_type != "ReduceSum" and not is_searched
+    """ReduceSum has a kernel of its own, and so has a search along the last axis."""
+    last = (rank(node.inputs[0]) or 0) - 1
+    searches_rows = node.op_type.startswith("Arg") and attribute(node, "axis", 0) in (-1, last)
+    return _has_too_many(node) and node.op_type != "ReduceSum" and not searches_rows
 
 
 def _beyond_eight(ops: str, what: str, when: Callable[[ir.Node], object], example: Example) -> Quirk:
