@@ -19,9 +19,11 @@ from onnxfix.graph import (
     op_name,
     options,
 )
+from onnxfix.graph.values import Array
 from onnxfix.passes.quantized.linear import dequantized
 from onnxfix.passes.quantized.scaling import FLOAT, derived, in_whole_bytes, need_stored, reshaped, unpacked
 from onnxfix.rewrite import Unsupported, rewrites
+from onnxfix.targets.providers.cpu.quirks.reordered_blocks import loses_zero_points
 from onnxfix.targets.providers.cuda.quirks.transformers import implies_zero_points
 
 _UINT4, _UINT8 = ir.DataType.UINT4, ir.DataType.UINT8
@@ -32,6 +34,38 @@ _NORMAL_FLOAT4 = [
     *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0),
 ]
 _CODEBOOKS = np.array([[*_FP4_MAGNITUDES, *-_FP4_MAGNITUDES], _NORMAL_FLOAT4], np.float32)  # by quant_type
+
+
+@rewrites("com.microsoft::MatMulNBits", opset=21)
+def sort_into_blocks(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
+    """Sort the weights into the blocks that `g_idx` names, and gather the input's features in the same order.
+
+    GPTQ's activation order writes `g_idx`, which old releases lack and later ones take only for 4 bits. The weights
+    stay packed.
+    """
+    x, packed, scales, zero_points, groups, bias = inputs(node, 6)
+    given = options(node, K=0, N=0, bits=4, block_size=0, accuracy_level=0, weight_prepacked=0)
+    if groups is None or given.weight_prepacked or given.bits not in (2, 4, 8):
+        return
+    named = need_constant(groups, "g_idx").ravel()[: given.K]
+    order = np.argsort(named, kind="stable")
+    if not np.array_equal(named[order], np.arange(given.K) // given.block_size):
+        raise Unsupported("its g_idx makes blocks of unequal sizes")
+    if (order != np.arange(given.K)).any():
+        if loses_zero_points(node):
+            raise Unsupported("with its g_idx, CUDA reads its zero points and the CPU does not, so it has two meanings")
+        tensor = need_stored(packed, "weight")
+        reorder = partial(_reordered, rows=given.N, order=order, bits=given.bits)
+        x, packed = op.Gather(x, order, axis=-1), derived(op, tensor, _UINT8, tensor.shape.numpy(), reorder)
+    # With g_idx, the kernel never quantizes its input.
+    yield op.like(node, [x, packed, scales, zero_points, None, bias], accuracy_level=None)[0]
+
+
+def _reordered(packed: Array, rows: int, order: Array, bits: int) -> Array:
+    codes = unpacked(packed.reshape(rows, -1), bits)
+    codes[:, : len(order)] = codes[:, order]
+    shifts = np.arange(0, 8, bits, dtype=np.uint8)
+    return np.asarray(np.bitwise_or.reduce(codes.reshape(rows, -1, len(shifts)) << shifts, axis=-1))
 
 
 @rewrites("com.microsoft::MatMulNBits", opset=21)
@@ -49,7 +83,7 @@ def unfuse_blocked_matmul(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
         raise Unsupported("its weights are packed for one kind of GPU")
     in_order = np.arange(given.K) // given.block_size
     if groups is not None and not np.array_equal(need_constant(groups, "g_idx")[: given.K], in_order):
-        raise Unsupported("its g_idx reorders the blocks")
+        return  # sort-into-blocks comes first
     if given.accuracy_level == _QUANTIZES_ITS_INPUT:
         op.lossy("it no longer quantizes the input to int8, as accuracy_level=4 lets the CPU do")
 

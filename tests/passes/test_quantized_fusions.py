@@ -172,6 +172,12 @@ def test_blocked_matmul(target, depth, bits, zero_points):
     assert_rewritten(*blocked_matmul(bits, depth, zero_points), target)
 
 
+@pytest.mark.parametrize("target", ["onnx", "cuda@1.17"])
+@pytest.mark.parametrize("zero_points", [None, "float"])
+def test_blocked_matmul_in_activation_order(target, zero_points):
+    assert_rewritten(*blocked_matmul(zero_points=zero_points, g_idx=np.arange(96, dtype=np.int32) % 3), target)
+
+
 def test_blocked_matmul_keeps_four_bits_where_the_opset_has_them():
     fixed = assert_rewritten(*blocked_matmul(dtype=np.float16), "onnx")
     assert opset(fixed) == 21
@@ -187,7 +193,7 @@ def test_blocked_matmul_stays_fused_when_only_its_bias_is_refused():
     [
         ({"accuracy_level": 4}, "needs --allow-lossy"),
         ({"weight_prepacked": 1}, "packed for one kind of GPU"),
-        ({"g_idx": np.arange(96, dtype=np.int32) % 3}, "reorders the blocks"),
+        ({"g_idx": np.arange(96, dtype=np.int32) % 2}, "blocks of unequal sizes"),
         ({"bits": 3}, "3-bit weights"),
     ],
     ids=["accuracy", "prepacked", "g_idx", "bits"],
