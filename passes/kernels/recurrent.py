@@ -15,21 +15,21 @@ _ACTIVATION_SETTINGS = ("activations", "activation_alpha", "activation_beta")
 
 
 @rewrites("RNN", "GRU", "LSTM", opset=22)
-def sequence_first_recurrence(op: Builder, node: ir.Node) -> Outputs:
+def sequence_first_recurrence(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     """Run a recurrent layer with `layout=0`, between Transposes, and with its `hidden_size` stated.
 
     No provider takes `layout=1` or infers the hidden size, although the standard allows both.
     """
     hidden_size = attribute(node, "hidden_size") or need_dim(node.inputs[2], -1, "recurrence weights")
     if not attribute(node, "layout"):
-        if "hidden_size" in node.attributes:
-            raise Unsupported("a loop over the time steps would launch dozens of kernels for each of them")
-        return op.like(node, hidden_size=hidden_size)
+        if "hidden_size" not in node.attributes:
+            yield op.like(node, hidden_size=hidden_size)
+        return
     moved = [
         op.Transpose(value, perm=[1, 0, 2]) if value is not None and position in _BATCH_FIRST_INPUTS else value
         for position, value in enumerate(node.inputs)
     ]
-    return [
+    yield [
         None if value.name == "" else op.Transpose(value, perm=[1, 0, 2] if position else [2, 0, 1, 3])
         for position, value in enumerate(op.like(node, moved, layout=None, hidden_size=hidden_size))
     ]
