@@ -58,9 +58,16 @@ def test_a_causal_attention_moves_to_the_opset_that_has_a_kernel():
     assert result.ok and ops(result.model) == {"Attention": 1} and result.model.opset_import[0].version == 24
 
 
-def test_a_batch_norm_of_detections_leaves_cudnn():
-    text = """(float[5, 2] x, bool[5] keep) => (y) <float[2] p> {
-    kept = Compress<axis = 0>(x, keep) y = BatchNormalization(kept, p, p, p, p) }"""
+@pytest.mark.parametrize(
+    ("given", "selection"),
+    [
+        ("float[5, 2] all, bool[5] keep", "x = Compress<axis = 0>(all, keep)"),
+        ("float[5, 2, 2, 2, 2] all, bool[5] keep", "x = Compress<axis = 0>(all, keep)"),
+        ("float[1, 2, t] x", ""),
+    ],
+)
+def test_a_batch_norm_that_can_be_empty_leaves_cudnn(given, selection):
+    text = f"({given}) => (y) <float[2] p> {{ {selection} y = BatchNormalization(x, p, p, p, p) }}"
     result = onnxfix.repair(Example(14, text).model(), target="cuda@1.32", verify=False)
     assert result.ok and "BatchNormalization" not in ops(result.model)
 

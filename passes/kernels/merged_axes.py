@@ -213,7 +213,8 @@ def merge_spatial_axes(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     It fires where a kernel takes no other number of them. These operators do not care how the positions are arranged.
     """
     x, *_ = operands(op, node, len(node.inputs))
-    if x.rank not in (2, 4) and attribute(node, "spatial", 1):
+    fitting = (2, 3, 4) if node.op_type == "BatchNormalization" else (2, 4)  # its kernel makes that column itself
+    if x.rank not in fitting and attribute(node, "spatial", 1):
         sizes = x.sizes
         y, *statistics = op.like(node, [x.shaped([*sizes[:2], math.prod(sizes[2:]), 1]), *node.inputs[1:]])
         if node.op_type.startswith("Global"):
