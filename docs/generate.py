@@ -59,7 +59,7 @@ UNUSUAL = "## Only with unusual values\n\nThese depend on the data alone, so the
 def passes_page():
     groups = {}
     for found in built_in().passes:
-        module = inspect.getmodule(getattr(found, "rewrite", None) or getattr(found, "find", None) or found.tidy)
+        module = inspect.getmodule(next(filter(callable, vars(found).values())))
         groups.setdefault(sys.modules[module.__package__], []).append(found)
     parts = [PASSES]
     for package, passes in groups.items():

@@ -71,6 +71,8 @@ def check(job: Job, checks: VerifyOptions, machines: Machines) -> Report:
         remaining=findings.group([*log.fixed, *log.remaining, *surprises], target, _upgrade(job, surprises)),
         before=findings.statuses([*log.before, *surprises], target),
         after=findings.statuses([*log.remaining, *surprises], target),
+        copies_before=log.copies_before,
+        copies_after=log.copies_after,
         verification=verification,
         notes=target.notes,
     )
@@ -113,6 +115,7 @@ def _pair(job: Job, result: files.Source) -> Pair:
         authors=log.authors,
         premises=log.premises,
         is_lossy=any(occurrence.fix and occurrence.fix.lossy for occurrence in log.fixed),
+        frozen_shapes=job.options.freeze_shapes,
         data_root=job.options.data_root,
     )
 
@@ -151,6 +154,8 @@ def _report_on(
         remaining=findings.group(remaining, target, upgrade),
         before=findings.statuses(log.before if log.changed else remaining, target),
         after=findings.statuses(remaining, target),
+        copies_before=log.copies_before,
+        copies_after=log.copies_after,
         verification=verification,
         verification_required=bool(checks and checks.require_verified),
         notes=(*target.notes, *findings.side_effects(log.problems_before, log.problems_after, target)),

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from onnxfix.targets import ORT, RELEASES, STANDARD, Effect, Problem, Runtime, Target, spans
+from onnxfix.targets import ORT, PROVIDERS, RELEASES, STANDARD, Effect, Problem, Runtime, Target, spans
 from onnxfix.targets.problems import worst_effects
 
 
@@ -46,6 +46,16 @@ class Finding:
     blocking: bool  # whether it keeps the model from meeting the target
     fix: Fix | None = None
     reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """A copy between host and device that ONNX Runtime is predicted to insert."""
+
+    value: str
+    to_device: bool
+    source: str | None  # the operator that computes it; None for an input
+    readers: tuple[str, ...]  # the operators on the other side
 
 
 class Premise(NamedTuple):
@@ -97,7 +107,7 @@ def first_sound_release(problems: Iterable[Problem], target: Target) -> str | No
 def side_effects(before: Iterable[Problem], after: Collection[Problem], target: Target) -> Iterator[str]:
     """How a repair makes the model worse for providers outside the target, in the releases that the target names."""
     was, named = worst_effects(before), {runtime.release for runtime in target.runtimes & ORT} or {RELEASES[-1]}
-    watched = {runtime for runtime in ORT if runtime.release in named} | {STANDARD}
+    watched = {r for r in ORT if r.release in named and PROVIDERS[r.provider].is_portable} | {STANDARD}
     worse: dict[tuple[Effect, str], set[Runtime]] = defaultdict(set)
     for problem in sorted(after, key=lambda problem: (-problem.effect, problem.message)):
         for runtime in problem.runtimes & watched - target.runtimes:

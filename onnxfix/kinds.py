@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 _REPAIR = "onnxfix repair model.onnx repaired.onnx --target cuda@RELEASE"
+_FOR_CAPTURE = "onnxfix repair model.onnx repaired.onnx --target cuda-graph@RELEASE"
 _CHECK = "onnxfix check model.onnx"
 
 
@@ -160,6 +161,17 @@ KINDS = {
         "quantized operators in floating point, add --allow-lossy.",
         (r"kernel not found in registries", r"Memcpy nodes are added", r"not assigned to the preferred execution"),
     ),
+    "on-cpu-by-choice": Kind(
+        "ONNX Runtime takes a node that reads only sizes and inputs of the model for shape arithmetic, and moves it to "
+        "the CPU, however much work it is."
+    ),
+    "copy": Kind(
+        "A size that was computed on the CPU meets data on the GPU, or data decides a shape. Each copy makes the run "
+        "wait, and one is enough to rule out a CUDA graph.",
+        command=_FOR_CAPTURE,
+    ),
+    "control-flow": Kind("A CUDA graph is a fixed list of kernels, so it holds no If, Loop or Scan.", (), _FOR_CAPTURE),
+    "frozen-shape": Kind("The model takes other shapes no more, as --freeze-shape asked.", command=None),
     "unknown-operator": Kind(
         "The release does not know the operator: it is newer, a vendor's own, or not part of the model's opset.",
         (r"is not a registered function/op", r"No Op registered for"),

@@ -28,6 +28,7 @@ class RepairOptions:
     allow_lossy: bool = False
     block_size: int | None = None
     freeze_initializers: bool = False
+    freeze_shapes: Mapping[str, int | Sequence[int]] = field(default_factory=dict)  # by input or by dimension name
     data_root: PathLike | None = None
     passes: Sequence[Any] = ()  # each a Pass or an onnxscript RewriteRule
     skip: Sequence[str] = ()
@@ -37,7 +38,10 @@ class RepairOptions:
 
     def __post_init__(self) -> None:
         _require(self, target=Collection, skip=Collection, passes=Iterable, data_root=str | os.PathLike | None)
-        _require(self, plugins=Collection, custom_ops=Collection)
+        _require(self, plugins=Collection, custom_ops=Collection, freeze_shapes=Mapping)
+        object.__setattr__(
+            self, "freeze_shapes", {name: _sizes(name, given) for name, given in self.freeze_shapes.items()}
+        )
         for name in names_in(self.custom_ops):
             if not re.fullmatch(r"\S+::\S+", name):
                 raise OnnxfixError(f"a custom operator is named as DOMAIN::OP, not {name!r}")
@@ -86,6 +90,7 @@ class Options(TypedDict, total=False):
     """The API's further keyword arguments, for editors and type checkers."""
 
     freeze_initializers: bool
+    freeze_shapes: Mapping[str, int | Sequence[int]]
     data_root: PathLike | None
     passes: Sequence[Any]
     skip: Sequence[str]
@@ -119,6 +124,13 @@ class VerifyKeywords(CheckOptions, total=False):
 def names_in(given: str | Sequence[str]) -> list[str]:
     """One name serves for a list of one."""
     return [given] if isinstance(given, str) else [os.fspath(name).strip() for name in given]
+
+
+def _sizes(name: str, given: object) -> tuple[int, ...]:
+    sizes = tuple(given) if isinstance(given, Iterable) else (given,)
+    if not all(isinstance(size, Integral) and 0 <= int(size) < 2**31 for size in sizes):
+        raise OnnxfixError(f"freeze_shapes takes a size or a shape for {name}, not {given!r}")
+    return tuple(map(int, sizes))
 
 
 def plugin_modules(options: RepairOptions) -> list[str]:

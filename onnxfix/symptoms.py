@@ -69,6 +69,7 @@ _SPECIFIC = {
             r"cannot use the (CUDA Graph|graph capture) feature",
             r"when stream is capturing|previous error during capture|cudaErrorStreamCapture",
         ),
+        command="onnxfix check model.onnx --target cuda-graph@RELEASE",
     ),
     "cuda-call": _several(
         "A call into CUDA, cuDNN or cuBLAS failed.",

@@ -5,7 +5,7 @@ import pkgutil
 from collections.abc import Iterator
 from functools import cache
 
-from onnxfix.rewrite import Cleanup, ModelPass, Pass, Stage, Step
+from onnxfix.rewrite import Pass, Stage, Staged, Step
 from onnxfix.rewrite.catalog import Catalog
 from onnxfix.rewrite.steps import Steps
 
@@ -58,6 +58,11 @@ STAGES = {
         separate-scopes
         forget-example-sizes
     """,
+    Stage.PLACEMENT: """
+        fold-known-sizes
+        slice-instead-of-gather
+        bring-sizes-to-device
+    """,
     Stage.HEADER: """
         rename-overloads
         opset-imports
@@ -69,7 +74,7 @@ STAGES = {
 @cache
 def built_in() -> Catalog:
     members = list({id(member): member for member in _members()}.values())
-    staged = {member.name: member for member in members if isinstance(member, ModelPass | Cleanup)}
+    staged = {member.name: member for member in members if isinstance(member, Staged)}
     stages = {stage: tuple(map(staged.pop, names.split())) for stage, names in STAGES.items()}
     assert not staged, f"STAGES lacks {', '.join(staged)}"
     node_passes = tuple(member for member in members if isinstance(member, Pass))

@@ -36,7 +36,7 @@ def test_every_commands_json_fits_the_schema_and_reads_back(cli, tmp_path, hosti
         jsonschema.validate(document, SCHEMA)
         assert (document["exit_code"], document["ok"]) == (code, code == 0)
         for model in document.get("models", [document]):
-            assert model.keys() == {*SCHEMA["$defs"]["header"]["required"], *SCHEMA["$defs"]["model"]["required"]}
+            assert model.keys() == {*SCHEMA["$defs"]["header"]["required"], *SCHEMA["$defs"]["model"]["properties"]}
             assert as_json.of_one(as_json.to_report(model)) == model
 
 
@@ -44,6 +44,7 @@ def test_a_report_of_format_1_opens_whole():
     stored = json.loads((FIXTURES / "formats" / "report-1.json").read_text())
     jsonschema.validate(stored, SCHEMA)
     reread = as_json.of_one(as_json.to_report(stored))
+    assert (reread.pop("copies_before"), reread.pop("copies_after")) == ([], [])
     for finding in reread["fixed"]:
         assert finding["fix"].pop("caveat") is None  # newer than this report
     assert reread | {"onnxfix": stored["onnxfix"]} == stored

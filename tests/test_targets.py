@@ -67,7 +67,7 @@ def test_a_node_that_is_folded_at_load_is_not_stranded():
 
 
 def test_runtimes_select_by_provider_and_range():
-    assert spans(runtimes("cuda", first="1.18", last="1.20")) == ["cuda 1.18-1.20"]
+    assert spans(runtimes("cuda", first="1.18", last="1.20")) == ["cuda 1.18-1.20", "cuda-graph 1.18-1.20"]
 
 
 @pytest.mark.parametrize("version", [OLD, NEWEST])

@@ -44,6 +44,10 @@ Target = Annotated[
 AllowLossy = Annotated[bool, _repair("--allow-lossy", help="Allow repairs that change the numbers beyond rounding.")]
 BlockSize = Annotated[int | None, _repair(metavar="8|16", help="The NCHWc block size of the CPU that saved the model.")]
 FreezeInitializers = Annotated[bool, _repair("--freeze-initializers", help="Stop listing initializers as inputs.")]
+FreezeShapes = Annotated[
+    list[str] | None,
+    _repair("--freeze-shape", metavar="NAME=1x3x224x224", help="Fix an input's shape, or a dimension. Repeatable."),
+]
 DataRoot = Annotated[Path | None, _repair(metavar="FOLDER", help="Also allow external data from this folder.")]
 Skip = Annotated[list[str] | None, _repair(metavar="PASS", help="Turn a pass off. Repeatable.")]
 
@@ -110,14 +114,15 @@ def as_keywords(given: dict[str, Any], *own: str) -> dict[str, Any]:
         if name not in (*own, "form", "page") and value not in (None, (), [])
     }
     keywords.setdefault("prove", NAMED)
-    if shapes := keywords.pop("shape", None):
-        keywords["shapes"] = dict(map(_shape, shapes))
+    for parameter, keyword in ("shape", "shapes"), ("freeze_shape", "freeze_shapes"):
+        if texts := keywords.pop(parameter, None):
+            keywords[keyword] = dict(_shape(text, f"--{parameter.replace('_', '-')}") for text in texts)
     return keywords
 
 
-def _shape(text: str) -> tuple[str, int | tuple[int, ...]]:
+def _shape(text: str, flag: str) -> tuple[str, int | tuple[int, ...]]:
     match = re.fullmatch(r"\s*(.+?)\s*[=:]\s*[\[(]?\s*(\d{1,9}(?:\s*[xX,]\s*\d{1,9})*)\s*[\])]?\s*", text, re.ASCII)
     if not match:
-        raise OnnxfixError(f"--shape takes NAME=1x3x224x224 or DIMENSION=8, not {text!r}")
+        raise OnnxfixError(f"{flag} takes NAME=1x3x224x224 or DIMENSION=8, not {text!r}")
     sizes = tuple(map(int, re.findall(r"\d+", match[2])))
     return match[1], sizes if len(sizes) > 1 else sizes[0]

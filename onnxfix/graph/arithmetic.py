@@ -13,17 +13,22 @@ from onnxfix.graph.values import Array, Dim, contents, dims
 
 _EXACT_TYPES = (ir.DataType.INT64, ir.DataType.INT32, ir.DataType.BOOL)
 _MOVE_ONLY = ("Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
+_FLOATS = (ir.DataType.FLOAT, ir.DataType.DOUBLE)
+# IEEE 754 fixes how these round, so every runtime agrees with NumPy.
+_ROUNDED_ALIKE: dict[str, Callable[..., Array]] = {
+    "Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide, "Floor": np.floor, "Ceil": np.ceil,
+}  # fmt: skip
 
 
 def evaluate(node: ir.Node) -> Array | None:
     """The contents of the node's first output, where its inputs and inferred shape decide them."""
     output, op = node.outputs[0], node.op_type
-    if node.domain or (op not in _RULES and op not in _MOVE_ONLY and op not in ("Shape", "Size")):
+    if node.domain or not (op in _RULES or op in _MOVE_ONLY or op in _ROUNDED_ALIKE or op in ("Shape", "Size")):
         return None
     shape: Any = dims(output)
     if shape is None or not all(isinstance(size, int) for size in shape) or math.prod(shape) > SMALL:
         return None
-    if not isinstance(output.type, ir.TensorType) or not (output.dtype in _EXACT_TYPES or op in _MOVE_ONLY):
+    if not isinstance(output.type, ir.TensorType) or not (output.dtype in _EXACT_TYPES + _FLOATS or op in _MOVE_ONLY):
         return None
     try:
         elements = _elements(node)
@@ -31,8 +36,10 @@ def evaluate(node: ir.Node) -> Array | None:
             return None
         array = np.array(elements, dtype=object).reshape(shape)
         partial = any(element is None or isinstance(element, str) for element in array.flat)
+        if partial and output.dtype in _FLOATS:
+            return None
         return array if partial else array.astype(output.type.dtype.numpy())
-    except (ArithmeticError, IndexError, TypeError, ValueError):  # an unknown index, or an invalid model
+    except (ArithmeticError, LookupError, TypeError, ValueError):  # an unknown index, or an invalid model
         return None
 
 
@@ -51,7 +58,13 @@ def _elements(node: ir.Node) -> object:
     if any(known is None and value is not None for known, value in zip(operands, node.inputs, strict=True)):
         return None
     if any(known is not None and known.dtype.kind not in "iubO" for known in operands):
-        return None
+        if not all(value is None or value.dtype in _EXACT_TYPES + _FLOATS for value in node.inputs):
+            return None
+        if node.op_type in _ROUNDED_ALIKE:
+            with np.errstate(all="raise"):
+                return _ROUNDED_ALIKE[node.op_type](*operands)
+        if node.op_type not in ("Cast", "Concat", "Gather", "Slice"):
+            return None
     return _RULES[node.op_type](node, *[None if known is None else known.astype(object) for known in operands])
 
 
@@ -76,10 +89,13 @@ def _where(condition: bool | None, chosen: Dim, other: Dim) -> Dim:
 
 
 def _slice(node: ir.Node, data: Array, starts: Array, ends: Array, axes: Any = None, steps: Any = None) -> object:
-    step = 1 if steps is None else steps.item()
-    if data.ndim != 1 or step < 0 or starts.item() is None or ends.item() is None:
-        return None
-    return data[starts.item() : ends.item() : step]
+    cuts = [slice(None)] * data.ndim
+    for index, (start, end) in enumerate(zip(starts, ends, strict=True)):
+        axis, step = index if axes is None else axes[index], 1 if steps is None else int(steps[index])
+        if step < 0 and (start < -data.shape[axis] or end >= 2**31 - 1):  # Python, ONNX and its runtimes disagree
+            return None
+        cuts[axis] = slice(int(start), int(end), step)
+    return data[tuple(cuts)]
 
 
 def _cast(node: ir.Node, data: Array) -> object:
@@ -89,7 +105,8 @@ def _cast(node: ir.Node, data: Array) -> object:
 
 
 def _constant_of_shape(node: ir.Node, shape: Array) -> object:
-    return np.full(shape.astype(np.int64), attribute(node, "value").numpy().item(), dtype=object)
+    value = attribute(node, "value")
+    return np.full(shape.astype(np.int64), 0 if value is None else value.numpy().item(), dtype=object)
 
 
 def _truncated_quotient(dividend: int, divisor: int) -> int:
@@ -101,11 +118,16 @@ _RULES: dict[str, Callable[..., object]] = {
     "Sub": _elementwise(operator.sub),
     "Mul": _elementwise(operator.mul),
     "Div": _elementwise(_truncated_quotient),
+    "Mod": lambda node, *arrays: None if attribute(node, "fmod") else _elementwise(operator.mod)(node, *arrays),
     "Neg": _elementwise(operator.neg),
     "Abs": _elementwise(abs),
     "Max": _elementwise(lambda *elements: max(elements)),
     "Min": _elementwise(lambda *elements: min(elements)),
     "Not": _elementwise(operator.not_),
+    "And": _elementwise(operator.and_),
+    "Or": _elementwise(operator.or_),
+    "LessOrEqual": _elementwise(operator.le),
+    "GreaterOrEqual": _elementwise(operator.ge),
     "Less": _elementwise(operator.lt),
     "Greater": _elementwise(operator.gt),
     "Equal": lambda node, *arrays: np.frompyfunc(_equal, 2, 1)(*arrays),
@@ -113,6 +135,8 @@ _RULES: dict[str, Callable[..., object]] = {
     "Cast": _cast,
     "Concat": lambda node, *arrays: np.concatenate(arrays, attribute(node, "axis")),
     "ConstantOfShape": _constant_of_shape,
+    "Expand": lambda node, data, shape: np.broadcast_to(data, np.broadcast_shapes(data.shape, tuple(shape))),
+    "ReduceProd": lambda node, data, *axes: math.prod(map(operator.index, data.flat)),
     "Gather": lambda node, data, indices: np.take(data, indices.astype(np.int64), attribute(node, "axis", 0)),
     "Range": lambda node, start, limit, delta: list(range(start.item(), limit.item(), delta.item())),
     "Slice": _slice,

@@ -1,12 +1,13 @@
 """One repair from start to end, in memory. `passes.STAGES` has the order of what it runs."""
 
 from onnxfix.errors import DamagedFunction
-from onnxfix.findings import Occurrence
-from onnxfix.graph import all_nodes, label, origin
+from onnxfix.findings import Fix, Occurrence
+from onnxfix.graph import all_nodes, freezing, label, origin
 from onnxfix.graph.inference import infer_graph, restore_declarations, set_declarations_aside
 from onnxfix.graph.inlining import InlinedFunctions
 from onnxfix.pipeline import fixes, reasons
 from onnxfix.pipeline.log import Log
+from onnxfix.pipeline.placing import Placing, Survey
 from onnxfix.pipeline.stages import Stages
 from onnxfix.rewrite import Context, Stage
 from onnxfix.rewrite.catalog import Catalog
@@ -17,6 +18,7 @@ from onnxfix.targets.legality import Located
 __all__ = ["Log", "run"]
 
 _MOST_ROUNDS = 4
+_DYNAMIC_INPUT = Problem("frozen-shape", "an input had dynamic sizes", Effect.HINT)
 # A model may already serve these, so the report says if a repair for another provider spoils that.
 _BYSTANDERS = [provider for name, provider in PROVIDERS.items() if provider.is_portable or name == STANDARD.provider]
 
@@ -43,25 +45,31 @@ class _Pipeline:
         except DamagedFunction as damage:
             return self._beyond_repair(str(damage))
         infer_graph(self.model.graph)
+        self._freeze_shapes()
         self.stages.run(Stage.TYPES)
         self.stages.run(Stage.PATTERNS)
-        found = self._survey()
-        for node, problem in found:
+        first = settled = Survey(self.context, self._survey())
+        for node, problem in first.found:
             if not (node and origin(node)):
                 self.log.found(Occurrence(problem, label(node) if node else ""), self.target)
+        for crossing in first.crossings:
+            self.log.found(Occurrence(crossing.problem, crossing.where), self.target)
+        self.log.copies_before = first.copies()
 
-        illegal = self._legalize(self._minded(found))
+        illegal = self._legalize(self._minded(first.found))
         if self._has_foreign_nodes():
             obstacle = self._planner(illegal).obstacle(self.editor.opset)
             return self._unchanged(f"the repaired nodes fit no single opset: {obstacle}")
         if self.editor.changed:
-            self.editor.tidy()
-            self.stages.run(Stage.TIDY)
-            self.editor.tidy()
-            found = self._survey()
-        illegal = self._minded(found)
+            settled = Survey(self.context, self._tidied())
+        placing = Placing(self.context, self.catalog, self._settle)
+        last = placing.improve(settled)
+        self.log.fixed += placing.fixed([*first.crossings, *settled.crossings], last)
+        self.log.copies_after = last.copies()
+
+        illegal = self._minded(last.found)
         explained = list(reasons.explain(illegal, self._planner(illegal), self.stages.unmended)) if illegal else []
-        explained += self._hints(found)
+        explained += [*self._hints(last.found), *last.occurrences()]
         for node in all_nodes(self.model.graph):
             if name := next((value.name for value in node.outputs if value.name), None):
                 self.log.labels[name] = label(node)
@@ -72,7 +80,7 @@ class _Pipeline:
         self.stages.run(Stage.HEADER)
         restore_declarations(self.model.graph)
         self.log.changed, self.log.remaining = self.editor.changed, self.stages.unmended + explained
-        self.log.problems_after = {problem for _, problem in found} | self.stages.left
+        self.log.problems_after = set(last.problems) | self.stages.left
         return self.log
 
     def _stamp_nodes(self) -> None:
@@ -81,6 +89,14 @@ class _Pipeline:
         for node in all_nodes(self.model.graph):
             node.version = imports.get(node.domain, 1)
         set_declarations_aside(self.model.graph)
+
+    def _freeze_shapes(self) -> None:
+        if shapes := freezing.frozen_inputs(self.model.graph, self.context.options.freeze_shapes):
+            self.editor.author = "freeze-shape"
+            freezing.freeze(self.editor, shapes)
+            for value, shape in shapes.items():
+                fix = Fix(f"Fixed it at {freezing.spelled(shape)}, and folded what follows from that.")
+                self.log.fixed.append(Occurrence(_DYNAMIC_INPUT, value.name or "", fix))
 
     def _legalize(self, illegal: list[Located]) -> list[Located]:
         """Rewrite single nodes, and return what stays illegal."""
@@ -97,6 +113,19 @@ class _Pipeline:
             if not mended_more and all(node is None or (node, p.message) in foreseen for node, p in illegal):
                 break
         return illegal
+
+    def _settle(self) -> list[Located] | None:
+        """Write a remedy's new nodes for the model's opset and the target. None if they cannot be."""
+        if (plan := self._planner(self._minded(self._survey())).best()) is None:
+            return None
+        plan.commit(self.editor)
+        return self._tidied()
+
+    def _tidied(self) -> list[Located]:
+        self.editor.tidy()
+        self.stages.run(Stage.TIDY)
+        self.editor.tidy()
+        return self._survey()
 
     def _survey(self) -> list[Located]:
         return list(legality.survey(self.model, self.target, also=_BYSTANDERS))
@@ -125,6 +154,6 @@ class _Pipeline:
     def _unchanged(self, reason: str) -> Log:
         """Give up every repair. What had no repair anyway keeps its own reason."""
         log, own = self.log, {(o.problem, o.where): o.reason for o in self.stages.unmended}
-        log.fixed, log.problems_after = [], log.problems_before
+        log.fixed, log.problems_after, log.copies_after = [], log.problems_before, log.copies_before
         log.remaining = [o._replace(reason=own.get((o.problem, o.where), reason)) for o in log.before]
         return log

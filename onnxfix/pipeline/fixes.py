@@ -60,7 +60,7 @@ def _sketches(outcome: Outcome) -> tuple[tuple[SketchNode, ...], tuple[SketchNod
     def sketch(nodes: Iterable[ir.Node]) -> tuple[SketchNode, ...]:
         return tuple(
             SketchNode(
-                node.op_type,
+                op_name(node),
                 tuple(name(value) for value in node.inputs if value is not None and stored_tensor(value) is None),
                 tuple(map(name, node.outputs)),
             )

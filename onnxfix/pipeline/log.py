@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from onnxfix.findings import Occurrence, Premise
+from onnxfix.findings import Occurrence, Premise, Transfer
 from onnxfix.targets import Problem, Target
 
 
@@ -16,6 +16,8 @@ class Log:
     problems_after: set[Problem] = field(default_factory=set)
     authors: dict[str, str] = field(default_factory=dict)  # value name -> the pass that rewrote its producer
     labels: dict[str, str] = field(default_factory=dict)  # value name -> the original's node behind it
+    copies_before: tuple[Transfer, ...] = ()
+    copies_after: tuple[Transfer, ...] = ()
     premises: list[Premise] = field(default_factory=list)
 
     def found(self, occurrence: Occurrence, target: Target) -> None:

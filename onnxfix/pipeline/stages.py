@@ -36,6 +36,7 @@ class Stages:
             self._context.editor.author = found.name
             if isinstance(found, Cleanup):
                 found.tidy(self._context)
+            if not isinstance(found, ModelPass):
                 continue
             attempts = self._as_transaction(found) if stage in _TYPED else list(self._attempts(found, self._mend))
             for defect, refusal in attempts:

@@ -1,14 +1,15 @@
-"""Lays out a few nodes in rows, for the HTML report's drawing of a rewrite."""
+"""Lays out a few nodes in rows, for the HTML report's drawings of a rewrite and of the copies."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from onnxfix.findings import SketchNode
+from onnxfix.findings import SketchNode, Transfer
 
 BOX_HEIGHT = 22
 _ROW_HEIGHT, _GAP, _LETTER_WIDTH, _PADDING = 40, 14, 7, 16
 _MOST_NODES = 16
+LANE_HEIGHT, _LANE_TITLE, _MOST_CROSSINGS = 56, 48, 12
 
 
 class Box(NamedTuple):
@@ -54,6 +55,35 @@ def draw(nodes: Sequence[SketchNode]) -> Drawing:
             left += widths[index] + _GAP
     edges = [_edge(boxes[parent], boxes[child]) for parent, child in sorted(links)]
     return Drawing(width, (len(rows) - 1) * _ROW_HEIGHT + BOX_HEIGHT + 2, list(boxes.values()), edges)
+
+
+class Lanes(NamedTuple):
+    """The CPU above, the GPU below, and an arrow for each kind of copy."""
+
+    width: float
+    boxes: list[Box]
+    arrows: list[tuple[str, Box, str]]  # an SVG path, its caption, and the values
+    left_out: int
+
+
+def lanes(copies: Sequence[Transfer]) -> Lanes:
+    kinds = defaultdict(list)
+    for copy in copies:
+        readers = copy.readers[0] + ", ..." * (len(copy.readers) > 1)
+        kinds[copy.source or "input", readers, copy.to_device].append(copy.value)
+    shown = list(kinds.items())[:_MOST_CROSSINGS]
+    boxes, arrows, left = [], [], float(_LANE_TITLE)
+    upper, lower = ((lane + 0.5) * LANE_HEIGHT - BOX_HEIGHT / 2 for lane in range(2))
+    for (source, readers, to_device), values in shown:
+        width = _LETTER_WIDTH * max(len(source), len(readers), 6) + _PADDING
+        x, left = left + width / 2, left + width + _GAP
+        top, bottom = (source, readers) if to_device else (readers, source)
+        boxes += [Box(top, x, upper, width), Box(bottom, x, lower, width)]
+        start, end = (upper + BOX_HEIGHT, lower)[:: 1 if to_device else -1]
+        back = end + (-7 if to_device else 7)
+        path = f"M{x},{start} V{end} M{x - 4},{back} L{x},{end} L{x + 4},{back}"
+        arrows.append((path, Box(str(len(values)), x + _GAP, LANE_HEIGHT - 4, 0), ", ".join(values)))
+    return Lanes(max(left, 8 * _LANE_TITLE), boxes, arrows, len(copies) - sum(len(values) for _, values in shown))
 
 
 def _edge(start: Box, end: Box) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from onnxfix.findings import Finding, Status
+from onnxfix.findings import Finding, Status, Transfer
 from onnxfix.verification.verdict import Verification
 
 MET, PROBLEMS_REMAIN, BAD_INPUT, MISMATCH = 0, 1, 2, 3
@@ -22,6 +22,8 @@ class Report:
     remaining: tuple[Finding, ...] = ()
     before: dict[str, Status] = field(default_factory=dict)  # by runtime, such as "cuda@1.17"
     after: dict[str, Status] = field(default_factory=dict)
+    copies_before: tuple[Transfer, ...] = ()  # as predicted, on the runtime that has the most
+    copies_after: tuple[Transfer, ...] = ()
     verification: Verification | None = None
     verification_required: bool = False
     notes: tuple[str, ...] = ()

@@ -5,19 +5,19 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from onnxfix.errors import OnnxfixError
-from onnxfix.rewrite.rules import ANY_OP, Cleanup, Context, Defect, ModelPass, Pass, Stage
+from onnxfix.rewrite.rules import ANY_OP, Context, Defect, ModelPass, Pass, Stage, Staged
 from onnxfix.rewrite.steps import Steps
 
 
 @dataclass(frozen=True)
 class Catalog:
     node_passes: tuple[Pass, ...]
-    stages: Mapping[Stage, tuple[ModelPass | Cleanup, ...]]
+    stages: Mapping[Stage, tuple[Staged, ...]]
     steps: Steps
     users: frozenset[str] = frozenset()  # the names of the passes that are not built in
 
     @property
-    def passes(self) -> list[Pass | ModelPass | Cleanup]:
+    def passes(self) -> list[Pass | Staged]:
         return [*self.node_passes, *(found for stage in self.stages.values() for found in stage)]
 
     def extended(self, extra: Sequence[Pass | ModelPass]) -> "Catalog":
@@ -34,7 +34,7 @@ class Catalog:
         if unknown := sorted(set(skip) - {found.name for found in self.passes}):
             raise OnnxfixError(f"there is no pass named {unknown[0]!r}; `onnxfix explain` lists them")
 
-        def remaining(stage: Sequence[ModelPass | Cleanup]) -> Iterator[ModelPass | Cleanup]:
+        def remaining(stage: Sequence[Staged]) -> Iterator[Staged]:
             for found in stage:
                 if found.name not in skip:
                     yield found

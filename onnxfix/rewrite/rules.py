@@ -1,7 +1,7 @@
 """The forms of a repair.
 
-A `Pass` rewrites one node that the target rejects. A `ModelPass` finds and mends what no single node shows. A `Cleanup`
-removes what rewrites left behind, and reports nothing.
+A `Pass` rewrites one node that the target rejects. A `ModelPass` finds and mends what no single node shows. A `Remedy`
+removes traffic between host and device. A `Cleanup` removes what rewrites left behind, and reports nothing.
 """
 
 import enum
@@ -15,6 +15,7 @@ from onnxfix.findings import Premise
 from onnxfix.graph import Builder, Editor, Outputs
 from onnxfix.options import RepairOptions
 from onnxfix.targets import Problem, Target
+from onnxfix.targets.traffic import Layout
 
 ANY_OP = "*"
 
@@ -59,12 +60,13 @@ def goes_first(rewrite: Pass) -> Pass:
 
 
 class Stage(enum.IntEnum):
-    """When a `ModelPass` or a `Cleanup` runs."""
+    """When a pass runs that is not for single nodes."""
 
     STRUCTURE = enum.auto()  # on the file as it is: functions are not inlined, no types are inferred
     TYPES = enum.auto()  # on a sorted, inlined and typed model, to make it valid
     PATTERNS = enum.auto()  # on groups of nodes; runs again after single nodes have been rewritten
     TIDY = enum.auto()  # on what rewrites left behind
+    PLACEMENT = enum.auto()  # on a model whose nodes are as legal as they get
     HEADER = enum.auto()  # on the finished model
 
 
@@ -112,12 +114,26 @@ def repairs(function: Callable[[Context], Iterable[Defect]]) -> ModelPass:
 
 
 @dataclass(frozen=True)
+class Remedy(_Documented):
+    """Edits the graph, given where its nodes and copies will be. It is undone unless less then runs through the CPU."""
+
+    apply: Callable[[Editor, Layout], None]
+
+
+def relocates(function: Callable[[Editor, Layout], None]) -> Remedy:
+    return Remedy(*_name_and_doc(function), function)
+
+
+@dataclass(frozen=True)
 class Cleanup(_Documented):
     tidy: Callable[[Context], None]
 
 
 def tidies(function: Callable[[Context], None]) -> Cleanup:
     return Cleanup(*_name_and_doc(function), function)
+
+
+Staged = ModelPass | Remedy | Cleanup
 
 
 def _name_and_doc(function: Callable[..., object]) -> tuple[str, str]:

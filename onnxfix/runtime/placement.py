@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 _HOST = "CPUExecutionProvider"
 _FUSED_FROM_GATHERS = ("Split", "Squeeze")  # after placement, so the log does not list them as chosen
+_NEVER_SHAPE_ARITHMETIC = re.compile("Attention|Conv|Gemm|MatMul|Normalization|Pool|Resize|Softmax")
 WHOLE_MODEL = "all nodes"
 
 Placed = tuple[str, str]  # a node's operator and name
@@ -16,7 +17,7 @@ Placed = tuple[str, str]  # a node's operator and name
 class Placement:
     """The log tells nodes apart only by name, so they should have names of their own."""
 
-    refused: tuple[Placed, ...] = ()  # on the CPU, since the provider has no kernel for them
+    refused: tuple[Placed, ...] = ()  # on the CPU, for want of a kernel, or though they plainly work on data
     chosen: tuple[Placed, ...] = ()  # on the CPU, since ONNX Runtime takes them for shape arithmetic
     copies: int = 0
 
@@ -40,7 +41,9 @@ def read_placement(log: Sequence[str]) -> Placement:
             placed.append((provider, (node[1], node[2])))
 
     def is_chosen(node: Placed) -> bool:
-        return node not in no_kernel and (node[1] in preferred or node[0] in _FUSED_FROM_GATHERS)
+        if node in no_kernel or _NEVER_SHAPE_ARITHMETIC.search(node[0]):
+            return False
+        return node[1] in preferred or node[0] in _FUSED_FROM_GATHERS
 
     on_host = [node for provider, node in placed if provider == _HOST]
     # 1.16 does not log the copies as it adds them.

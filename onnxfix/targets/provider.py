@@ -1,11 +1,12 @@
 """What onnxfix has to know about a way to run models. Each folder in `providers/` defines one."""
 
 import abc
+import enum
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from onnxfix.errors import OnnxfixError
-from onnxfix.tables import Release, Schema, Signature
+from onnxfix.tables import Kernel, Release, Schema, Signature
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -33,6 +34,15 @@ class Refusal(NamedTuple):
     error: str = ""
 
 
+class Traffic(enum.Flag):
+    """What involves the host in the middle of a run."""
+
+    NONE = 0
+    UPLOAD = enum.auto()
+    READ_BACK = enum.auto()
+    CONTROL_FLOW = enum.auto()
+
+
 class Provider(abc.ABC):
     """Only what `has_kernel` grants is legal. The `QUIRKS` of the folder's modules then take some of that back.
 
@@ -48,6 +58,9 @@ class Provider(abc.ABC):
     fallback: "Provider | None" = None  # runs the nodes that this one has no kernel for
     is_in_ort = False  # so that its loader, its optimizer and its inlining of function bodies apply
     is_portable = False  # part of the default target
+    forbidden = Traffic.NONE  # any other is only a hint
+    refusal = ""  # what a session says to forbidden traffic, if that is worse than slow
+    copy_advice: str | None = None  # what the report says to a copy that is tolerated
 
     @property
     def kernels(self) -> str:
@@ -57,6 +70,10 @@ class Provider(abc.ABC):
     @abc.abstractmethod
     def has_kernel(self, signature: Signature, release: Release) -> bool:
         """Whether it runs a node that fits its schema."""
+
+    def kernel(self, signature: Signature, release: Release) -> Kernel | None:
+        """For a provider with a fallback: the kernel, whose pinned slots decide where copies fall."""
+        return None
 
     def choose(self, version: str | None, onward: bool) -> Choice:
         """Read what follows the `@` of a target, and whether a `+` follows that."""

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,8 @@ import onnx_ir as ir
 
 from onnxfix.errors import OnnxfixError
 from onnxfix.graph import dims
-from onnxfix.graph.values import Array
+from onnxfix.graph.freezing import Shapes, frozen_inputs
+from onnxfix.graph.values import Array, Dim
 from onnxfix.verification.narrow_types import is_narrow, is_numpy_type
 from onnxfix.verification.roles import Role, role_of
 
@@ -52,8 +53,9 @@ ROUNDS = (
 
 
 class Generator:
-    def __init__(self, model: ir.Model, shapes: Mapping[str, int | Sequence[int]], seed: int) -> None:
+    def __init__(self, model: ir.Model, shapes: Shapes, seed: int, frozen: Shapes | None = None) -> None:
         self._inputs = [value for value in model.graph.inputs if not value.is_initializer()]
+        self._dims = {value: dims(value) for value in self._inputs} | frozen_inputs(model.graph, frozen or {})
         self._roles = {value: role_of(value) for value in self._inputs}
         self._shapes, self._seed, self._made = shapes, seed, 0
         known = {value.name for value in self._inputs} | {dim for value in self._inputs for dim in dims(value) or ()}
@@ -67,7 +69,9 @@ class Generator:
         rng = np.random.default_rng([self._seed, self._made])
         shapes = self._sizes(recipe, given)
         lengths = [shape[1] for value, shape in shapes.items() if len(shape) > 1 and value not in self._caches]
-        past = next((shapes[value][-2] for value in self._caches if not isinstance((dims(value) or ())[-2], int)), 0)
+        past = next(
+            (shapes[value][-2] for value in self._caches if not isinstance((self._dims[value] or ())[-2], int)), 0
+        )
         feed = dict(given)
         for value, shape in shapes.items():
             if value.name is not None and value.name not in feed:
@@ -76,11 +80,11 @@ class Generator:
 
     @property
     def has_free_sizes(self) -> bool:
-        return any(not isinstance(size, int) for value in self._inputs for size in dims(value) or [None])
+        return any(not isinstance(size, int) for value in self._inputs for size in self._dims[value] or [None])
 
     @property
     def _caches(self) -> list[ir.Value]:
-        return [v for v in self._inputs if re.search("past|cache", v.name or "") and len(dims(v) or ()) >= 3]
+        return [v for v in self._inputs if re.search("past|cache", v.name or "") and len(self._dims[v] or ()) >= 3]
 
     def _item(self, value: ir.Value, shape: tuple[int, ...], draw: "_Draw") -> Any:
         kind = value.type.elem_type if isinstance(value.type, ir.OptionalType) else value.type
@@ -100,10 +104,10 @@ class Generator:
         for value in self._inputs:
             stated = np.shape(given[value.name or ""]) if isinstance(given.get(value.name or ""), np.ndarray) else None
             asked = stated if stated is not None else self._shapes.get(value.name or "")
-            declared = dims(value)
+            declared = self._dims[value]
             if asked is not None:
                 fixed[value] = (asked,) if isinstance(asked, int) else tuple(asked)
-                _require_fit(value, fixed[value])
+                _require_fit(value, declared, fixed[value])
                 named |= {d: size for d, size in zip(declared or (), fixed[value], strict=False) if isinstance(d, str)}
             for axis, size in self._roles[value].sizes.items():
                 if declared and axis < len(declared) and isinstance(dim := declared[axis], str):
@@ -122,11 +126,11 @@ class Generator:
     def _free_names(self) -> Iterator[tuple[str, int]]:
         """Each dimension name, with its axis. A vector's one axis counts as a length unless its name says batch."""
         for value in self._inputs:
-            shape = dims(value) or ()
+            shape = self._dims[value] or ()
             yield from ((dim, axis + (len(shape) == 1)) for axis, dim in enumerate(shape) if isinstance(dim, str))
 
     def _shape(self, value: ir.Value, named: dict[str, int], recipe: Recipe) -> tuple[int, ...]:
-        declared, demanded = dims(value), self._roles[value].sizes
+        declared, demanded = self._dims[value], self._roles[value].sizes
         if declared is None:
             declared = (None,) * (4 if 1 in demanded else 2)
 
@@ -138,8 +142,7 @@ class Generator:
         return tuple(size(axis, dim) for axis, dim in enumerate(declared))
 
 
-def _require_fit(value: ir.Value, shape: tuple[int, ...]) -> None:
-    declared = dims(value)
+def _require_fit(value: ir.Value, declared: tuple[Dim, ...] | None, shape: tuple[int, ...]) -> None:
     fits = declared is None or (
         len(declared) == len(shape) and all(a == b for a, b in zip(declared, shape, strict=True) if isinstance(a, int))
     )

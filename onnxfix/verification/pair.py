@@ -22,6 +22,7 @@ class Pair:
     authors: Mapping[str, str] = field(default_factory=dict)  # value name -> the pass that rewrote its producer
     premises: Sequence[Premise] = ()
     is_lossy: bool = False  # the result may compute in narrower types than the original
+    frozen_shapes: Mapping[str, int | Sequence[int]] = field(default_factory=dict)  # all that the result takes
     data_root: PathLike | None = None
 
 

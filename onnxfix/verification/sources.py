@@ -30,7 +30,7 @@ class Sources:
     def __init__(self, pair: Pair, lab: Lab, original: Subject, result: Subject, stand_in: Subject | None) -> None:
         self._pair, self._lab, self._original, self._result = pair, lab, original, result
         self._subject, options = stand_in or original, lab.options
-        self._generator = inputs.Generator(self._subject.model, options.shapes, options.seed)
+        self._generator = inputs.Generator(self._subject.model, options.shapes, options.seed, pair.frozen_shapes)
         graph = self._subject.model.graph
         self._samples = datasets.samples(options.inputs, graph) if options.inputs is not None else []
         self.reasons: list[str] = []  # why each source that was tried gave nothing

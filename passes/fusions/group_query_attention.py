@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Outputs, dim, inputs, need_dim, need_dtype, options, same_size
-from onnxfix.graph.terms import Term, size
+from onnxfix.graph import Builder, Outputs, dim, inputs, need_dim, need_dtype, options, rank, same_size
+from onnxfix.graph.terms import Size, Term, count_to, size
 from onnxfix.passes.fusions import heads
 from onnxfix.passes.fusions.activations import plus
 from onnxfix.rewrite import Unsupported, rewrites
@@ -52,8 +52,8 @@ def unfuse_group_query_attention(op: Builder, node: ir.Node) -> Outputs:
         query = op.RMSNormalization(query, query_norm, epsilon=given.q_norm_epsilon or given.qk_norm_epsilon)
         key = op.RMSNormalization(key, key_norm, epsilon=given.k_norm_epsilon or given.qk_norm_epsilon)
 
-    total = op.Reshape(op.cast(total, ir.DataType.INT64), np.zeros(0, np.int64))
     last, new = heads.per_batch(op, last), size(op, query, 2)
+    total = _as_size(Term(op, total), most=new + (0 if past_key is None else size(op, past_key, 2)))
     # The first prompt starts at 0 and may be padded on the right; any later step ends at `last`.
     is_first = op.Equal(total, new)
     start = op.Where(is_first, 0, op.Sub(op.Add(last, 1), new))
@@ -78,6 +78,16 @@ def unfuse_group_query_attention(op: Builder, node: ir.Node) -> Outputs:
     width = given.num_heads * size(op, query, 3)  # a cache often declares no head size
     y = attended.Transpose(perm=heads.SWAP_HEADS_AND_SEQUENCE).regrouped(2, [width]).value
     return y, present_key, present_value, {1: op.Where(hidden, 0.0, logits), 2: weights}.get(given.qk_output)
+
+
+def _as_size(length: Term, most: Size) -> ir.Value:
+    """A node that computed with an input would run on the device. Range and Slice read theirs on the host."""
+    op, is_input = length.op, length.value.is_graph_input()
+    if is_input and rank(length.value) == 0:
+        length = length.like(0).Range(length, 1).shape
+    elif is_input and rank(length.value) == 1:
+        length = count_to(op, most).Slice(length.like([0]), length).shape
+    return length.to(ir.DataType.INT64).Reshape(np.zeros(0, np.int64)).value
 
 
 def _as_heads(

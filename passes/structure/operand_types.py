@@ -155,13 +155,21 @@ def _retype(editor: Editor, node: ir.Node, schema: Schema, choices: dict[str, _C
     operands = []
     for position, value in enumerate(node.inputs):
         if value is not None and (choice := choices.get(_constraint(schema.inputs, position))):
-            value = op.cast(_before_stale_cast(value, choice.compute), choice.compute)
+            meant = _count_behind(value) if op_name(node) == "Range" else None
+            value = op.cast(meant or _before_stale_cast(value, choice.compute), choice.compute)
         operands.append(value)
     results = []
     for position, value in enumerate(op.like(node, operands)):
         choice = choices.get(_constraint(schema.outputs, position))
         results.append(op.cast(value, choice.result) if choice and value.name != "" else value)
     editor.replace(node, op.draft(node, results))
+
+
+def _count_behind(value: ir.Value) -> ir.Value | None:
+    """The integer that a conversion to half precision has made a float of. Beyond 2048, that would miscount."""
+    cast = value.producer()
+    count = cast.inputs[0] if cast and op_name(cast) == "Cast" and cast.inputs and value.dtype in HALVES else None
+    return count if count is not None and count.dtype in (_T.INT32, _T.INT64) else None
 
 
 def _before_stale_cast(value: ir.Value, dtype: ir.DataType) -> ir.Value:

@@ -4,7 +4,7 @@ import importlib.metadata
 import re
 
 from onnxfix.errors import OnnxfixError
-from onnxfix.tables import RELEASES, Release, Schema, Signature, table
+from onnxfix.tables import RELEASES, Kernel, Release, Schema, Signature, table
 from onnxfix.targets.provider import Choice, Provider, Refusal
 
 _DISTRIBUTIONS = ("onnxruntime-gpu", "onnxruntime")
@@ -26,6 +26,9 @@ class OrtProvider(Provider):
 
     def has_kernel(self, signature: Signature, release: Release) -> bool:
         return table(release).has_kernel(self.kernels, signature)
+
+    def kernel(self, signature: Signature, release: Release) -> Kernel | None:
+        return table(release).kernel(self.kernels, signature)
 
     def choose(self, version: str | None, onward: bool) -> Choice:
         oldest, newest = self.releases[0], self.releases[-1]

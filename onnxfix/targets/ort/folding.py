@@ -42,8 +42,13 @@ def is_folded(node: ir.Node) -> bool:
     return True
 
 
+def is_repeatable(node: ir.Node) -> bool:
+    """Whether the optimizer may fold it, or merge it with its like."""
+    return not (node.domain or node.op_type in _NEVER_FOLDED or subgraphs(node))
+
+
 def _can_fold(node: ir.Node) -> bool:
-    if node.domain or node.op_type in _NEVER_FOLDED or subgraphs(node):
+    if not is_repeatable(node):
         return False
     signature = signature_of(node, node.version or 1)
     is_plain = all(name is not None and "(" not in name for name in signature.outputs)

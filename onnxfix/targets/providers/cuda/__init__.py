@@ -17,6 +17,7 @@ class Cuda(OrtProvider):
     meaning = "Its CUDA provider: as for the CPU, and no node is stranded on the CPU."
     fallback = cpu.PROVIDER
     is_portable = True
+    copy_advice = "the target allows it; --target cuda-graph removes the copies that can be removed"
 
     def rig(self, lab: "Lab", version: str | None) -> "Rig":
         from onnxfix.targets.providers.cuda import devices

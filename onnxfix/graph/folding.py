@@ -1,0 +1,56 @@
+"""Computes beforehand what follows from the sizes that are known."""
+
+import onnx_ir as ir
+
+from onnxfix.graph.builder import Builder
+from onnxfix.graph.editor import Editor
+from onnxfix.graph.inference import infer_graph
+from onnxfix.graph.nodes import all_nodes, attribute, consumers, op_name
+from onnxfix.graph.values import Array, contents
+
+
+def fold_sizes(editor: Editor) -> None:
+    """The graph has to be inferred, and stays so."""
+    while branches := [node for node in all_nodes(editor.model.graph) if _taken_branch(node) is not None]:
+        for node in reversed(branches):  # the inner ones first
+            _inline(editor, node)
+        infer_graph(editor.model.graph)
+    known: dict[ir.Node | None, Array] = {}
+    for node in all_nodes(editor.model.graph):
+        is_size = node.op_type in ("Shape", "Size") or any(v and v.producer() in known for v in node.inputs)
+        if is_size and len(node.outputs) == 1 and (elements := _fully_known(node.outputs[0])) is not None:
+            known[node] = elements
+    needed = [
+        node
+        for node in filter(None, known)
+        if node.outputs[0].is_graph_output() or any(reader not in known for reader in consumers(node.outputs[0]))
+    ]
+    for node in needed:
+        op = Builder(editor.opset)
+        editor.replace(node, op.draft(node, op.const(known[node])))
+    editor.tidy()
+
+
+def _fully_known(value: ir.Value | None) -> Array | None:
+    known = contents(value)
+    return None if known is None or known.dtype == object else known
+
+
+def _taken_branch(node: ir.Node) -> ir.Graph | None:
+    condition = _fully_known(node.inputs[0]) if op_name(node) == "If" and node.inputs else None
+    if condition is None or condition.size != 1:
+        return None
+    branch = attribute(node, "then_branch" if condition.item() else "else_branch")
+    return branch if isinstance(branch, ir.Graph) and len(branch.outputs) == len(node.outputs) else None
+
+
+def _inline(editor: Editor, node: ir.Node) -> None:
+    branch = _taken_branch(node)
+    assert branch is not None
+    nodes, outputs = list(branch), list(branch.outputs)
+    branch.outputs.clear()
+    branch.initializers.clear()
+    branch.remove(nodes)
+    op = Builder(editor.opset)
+    op.adopt(nodes)
+    editor.replace(node, op.draft(node, outputs))
