@@ -168,6 +168,8 @@ def fault_table(quirks):
 
 def operators_of(quirk):
     """A step of a chain that may be left out stands in brackets."""
+    if len(quirk.anchors) > 100:
+        return "Any"
     steps = [(" or ".join(re.findall(r"[\w.:]+", step)), step.endswith(("*", "?"))) for step in quirk.ops.split()]
     steps = [f"({ops})" if is_optional else ops for ops, is_optional in steps]
     return (" → " if isinstance(quirk, FusionQuirk) else ", ").join(steps).replace("com.microsoft::", "ORT's ")

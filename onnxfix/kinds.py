@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 _REPAIR = "onnxfix repair model.onnx repaired.onnx --target cuda@RELEASE"
 _FOR_CAPTURE = "onnxfix repair model.onnx repaired.onnx --target cuda-graph@RELEASE"
+_FOR_TENSORRT = "onnxfix repair model.onnx repaired.onnx --target tensorrt --prove"
 _CHECK = "onnxfix check model.onnx"
 
 
@@ -204,6 +205,65 @@ KINDS = {
     "too-many-axes": Kind(
         "CUDA's kernels keep a tensor's strides in an array of eight, and cuDNN has the same limit. Reshape takes any "
         "number of axes, so onnxfix merges some of them around the node."
+    ),
+    "needs-constant": Kind(
+        "TensorRT wants this operand stored in the model, and it is computed. onnxfix stores it if it follows from "
+        "constants and fixed shapes. If it follows from a dynamic size, add --freeze-shape.",
+        (
+            r"must be an initializer",
+            r"required to be an initializer",
+            r"must resolve to a build-time constant",
+            r"input as an initializer",
+            r"which is not an initializer",
+        ),
+        _FOR_TENSORRT,
+    ),
+    "quantized-form": Kind(
+        "TensorRT takes only signed, symmetric quantization, with a float bias. onnxfix converts what it can exactly. "
+        "The rest it computes in floats, or with --allow-lossy quantizes anew.",
+        (
+            r"only supports symmetric",
+            r"shiftIsAllZeros",
+            r"Non-zero zero point is not supported",
+            r"TensorRT only allows FP8, INT8",
+            r"Scale coefficients must all be positive",
+            r"has type Int32 but must have type FP8",
+            r"only activation (data)?types allowed as input",
+        ),
+        f"{_FOR_TENSORRT} [--allow-lossy]",
+    ),
+    "lacking-type": Kind(
+        "TensorRT has no int16 and no unsigned type but uint8, which only inputs and outputs may have. onnxfix carries "
+        "such tensors in a wider type. It never changes the type of an input or an output.",
+        (
+            r"Unsupported (ONNX )?data type",
+            r"Failed to convert ONNX dat[ae] type",
+            r"Found unsupported (datatype|input type)",
+            r"does not support UINT8 types",
+            r"Quantized constant .* is only allowed before DQ",
+        ),
+        _FOR_TENSORRT,
+    ),
+    "uneven-branches": Kind(
+        "The branches of an If give results of different ranks, as when PyTorch exports `squeeze` of a dynamic axis. "
+        "With --freeze-shape the condition often becomes a constant; --allow-lossy assumes which branch is taken.",
+        (
+            r"IIfConditionalOutputLayer inputs must have the same",
+            r"IIfConditionalOutputLayer.*(same (rank|number of dim))",
+        ),
+        _FOR_TENSORRT,
+    ),
+    "needs-plugin": Kind(
+        "TensorRT has no importer for the operator, or for this use of it, and has found no plugin of its name. "
+        "onnxfix writes it with operators that TensorRT has, where that is possible.",
+        (
+            r"Plugin not found, are the plugin name",
+            r"[Pp]lugin.* not found in (the )?plugin registry",
+            r"getPluginCreator could not find plugin",
+            r"Attempting to import as plugin",
+            r"ScatterND with reduction is not supported|Unsupported reduction type",
+        ),
+        _FOR_TENSORRT,
     ),
     "user-rule": Kind("A rewrite rule that was passed to `onnxfix.repair` matches the model.", command=None),
 }

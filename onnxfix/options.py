@@ -22,6 +22,10 @@ PathLike = str | os.PathLike[str]
 Inputs = PathLike | Mapping[str, Any] | Sequence[PathLike | Mapping[str, Any]]
 
 
+class Notice(str):
+    """A step of `progress` that has to stay in sight."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class RepairOptions:
     target: str | Sequence[str] = "portable"

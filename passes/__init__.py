@@ -48,6 +48,9 @@ STAGES = {
         unpack-nchwc
         restore-float16
         slice-instead-of-sequence
+        take-one-branch
+        symmetric-quantizers
+        widen-inner-tensors
     """,
     # Here the planner chooses an opset, and single nodes are rewritten.
     Stage.TIDY: """

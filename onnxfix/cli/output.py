@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 from onnxfix.cli.flags import Format
+from onnxfix.options import Notice
 from onnxfix.report import Report, as_github, as_json, as_text, wording
 from onnxfix.report.report import worst_exit_code
 
@@ -22,9 +23,9 @@ def spinner() -> Iterator[Callable[[str], None]]:
     with console.status("Reading the model") if console.is_terminal else contextlib.nullcontext() as status:
 
         def update(message: str) -> None:
-            if status:
+            if status and not isinstance(message, Notice):
                 status.update(Text(message))
-            elif message.startswith("Installing"):
+            elif isinstance(message, Notice) or message.startswith("Installing"):
                 console.print(Text(message), soft_wrap=True)
 
         yield update

@@ -10,6 +10,7 @@ import onnx
 import onnx_ir as ir
 
 from onnxfix.graph import arithmetic, contrib, doubts, ranks
+from onnxfix.graph.marks import MODEL_INPUT
 from onnxfix.graph.nodes import all_graphs, all_nodes, all_values, attribute, attribute_key, op_name, subgraphs
 from onnxfix.graph.schemas import OpSchema, onnx_schema
 from onnxfix.graph.values import CONTENTS, Dim, contents, dims, shape_dims, stored_tensor, type_name, value_key
@@ -75,6 +76,8 @@ def restore_declarations(graph: ir.Graph) -> None:
 
 def infer_graph(graph: ir.Graph) -> None:
     """Declarations fill the gaps that inference leaves; their sizes do only if none of them has proved stale."""
+    for value in graph.inputs:
+        value.meta[MODEL_INPUT] = True
     walk = _Walk(trust_sizes=True)
     walk.graph(graph, [])
     graph.meta[_BORROWS_SIZES] = walk.borrowed_size

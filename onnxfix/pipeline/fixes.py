@@ -18,6 +18,8 @@ def made_by(plan: Plan, illegal: list[Located], context: Context) -> Iterator[Oc
     moved = Fix(f"Moved the model from opset {context.editor.opset} to {plan.opset}.")
     outcomes = {outcome.node: outcome for outcome in plan.outcomes}
     for node, problem in illegal:
+        if problem.is_regional:
+            continue
         if node is None:
             left, fix = plan.stamp.runtimes if plan.stamp else frozenset(), moved
         elif outcome := outcomes.get(node):

@@ -88,7 +88,7 @@ class Stages:
         occurrence = Occurrence(defect.problem, defect.where)
         self._log.premises += [defect.premise] if defect.premise else []
         if refusal is None:
-            fix = Fix(defect.description or model_pass.summary, (model_pass.name,), defect.loss)
+            fix = Fix(defect.description or model_pass.summary, (model_pass.name,), defect.loss, caveat=defect.caveat)
             self._log.fixed.append(occurrence._replace(fix=fix))
             return
         self.left.add(defect.problem)

@@ -164,7 +164,7 @@ class Legalizer:
         found = [
             problem.within(self._target.runtimes) for problem in legality.problems(node, self._opset, self._target)
         ]
-        outcome = Outcome(node, [problem for problem in found if problem.runtimes])
+        outcome = Outcome(node, [problem for problem in found if problem.runtimes and not problem.is_regional])
         op, written_for = op_name(node), node.version or self._opset
         was_valid = node.graph is None or not validity.violation(node, written_for)
         if not node.domain and written_for != self._opset:

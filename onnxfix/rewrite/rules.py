@@ -96,6 +96,7 @@ class Defect:
     description: str | None = None  # what `mend` does, where the pass's summary is not precise enough
     is_forced: bool = False  # reading the file has mended it, so if that is refused, nothing may be written anew
     premise: Premise | None = None
+    caveat: str | None = None  # the unusual inputs for which the mended model differs
 
 
 def written_anew() -> None:

@@ -70,7 +70,12 @@ class Lab:
         return None
 
     def users(self) -> Runner | None:
-        """The one in `--python`."""
+        """The one in `--python`, if that has one."""
+        with contextlib.suppress(OnnxfixError):
+            return self.require_users()
+        return None
+
+    def require_users(self) -> Runner | None:
         if not self.options.python:
             return None
         try:

@@ -26,7 +26,23 @@ class Backend(NamedTuple):
 HOST = Backend("cpu")
 
 
-class Runner(Child):
+class Installation(Child):
+    """A runtime in one environment, behind a worker process."""
+
+    @property
+    def product(self) -> str:
+        return "ORT"
+
+    @property
+    def version(self) -> str:
+        return str(self._description["version"])
+
+    @cached_property
+    def _description(self) -> dict[str, Any]:
+        return dict(self.call("describe"))
+
+
+class Runner(Installation):
     def __init__(
         self,
         environment: Environment | None = None,
@@ -40,14 +56,6 @@ class Runner(Child):
         variables = ({} if tf32 else {"NVIDIA_TF32_OVERRIDE": "0"}) | self.environment.variables
         worker = Path(__file__).with_name("worker.py")
         super().__init__("ONNX Runtime", self.environment.python, worker, variables, timeout, memory)
-
-    @cached_property
-    def _description(self) -> dict[str, Any]:
-        return dict(self.call("describe"))
-
-    @property
-    def version(self) -> str:
-        return str(self._description["version"])
 
     def is_built_with(self, provider: str) -> bool:
         return f"{provider.upper()}ExecutionProvider" in self._description["providers"]

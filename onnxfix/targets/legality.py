@@ -1,11 +1,12 @@
 """The one legality check, at two scales: a node with its neighbours, and the whole graph."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 
 import onnx_ir as ir
 
-from onnxfix.graph import all_nodes
+from onnxfix.graph import all_nodes, op_name
 from onnxfix.targets.kernels import NO_KERNEL, table_problems
 from onnxfix.targets.ort import folding, inlining
 from onnxfix.targets.problems import EVERYWHERE, ORT, STANDARD, Effect, Problem, Runtime
@@ -33,6 +34,16 @@ def survey(model: ir.Model, target: Target, also: Sequence[Provider] = ()) -> It
     for node in all_nodes(model.graph):
         for problem in _problems(node, opset if node.domain else node.version or opset, target, providers):
             yield node, problem
+
+
+def of_kind(kind: str, model: ir.Model, target: Target) -> Iterator[tuple[ir.Node, Problem]]:
+    """The target's quirks of one kind, for the pass that mends them. Each node is judged as the pass reaches it."""
+    known = quirks_by_op(target.providers)
+    chosen = {op: some for op, quirks in known.items() if (some := [quirk for quirk in quirks if quirk.kind == kind])}
+    for node in list(all_nodes(model.graph)) if chosen else ():
+        for quirk in chosen.get(op_name(node), ()):
+            if node.graph is not None and not damage(node) and (problem := quirk.problem(node)):
+                yield node, problem
 
 
 @cache
@@ -94,4 +105,4 @@ def _as_placed(quirk: Problem, on_cpu: frozenset[Runtime]) -> Problem:
         return runtime._replace(provider=fallback.name) if fallback else runtime
 
     inherited = {runtime for runtime in on_cpu if host(runtime) in quirk.runtimes}
-    return Problem(quirk.kind, quirk.message, quirk.effect, (quirk.runtimes - on_cpu) | inherited, quirk.error)
+    return replace(quirk, runtimes=(quirk.runtimes - on_cpu) | inherited)

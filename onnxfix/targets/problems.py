@@ -75,6 +75,7 @@ class Problem:
     runtimes: frozenset[Runtime] = EVERYWHERE
     error: str = ""  # what the runtime would say
     is_observed: bool = False  # in a run of one release, and only presumed in the others
+    is_regional: bool = False  # no rewrite of one node is held to it
 
     def within(self, chosen: frozenset[Runtime]) -> "Problem":
         return replace(self, runtimes=self.runtimes & chosen)

@@ -61,6 +61,7 @@ class Provider(abc.ABC):
     forbidden = Traffic.NONE  # any other is only a hint
     refusal = ""  # what a session says to forbidden traffic, if that is worse than slow
     copy_advice: str | None = None  # what the report says to a copy that is tolerated
+    verb = "matched"  # the most that a trial in it can claim
 
     @property
     def kernels(self) -> str:
@@ -106,6 +107,10 @@ class Provider(abc.ABC):
         Raises `Unavailable` with the reason where this machine cannot.
         """
         return None
+
+    def is_in_users_python(self, lab: "Lab") -> bool:
+        """Whether `--python` holds this provider's own runtime, and so need not hold ONNX Runtime."""
+        return False
 
     def stranded(self, placement: "Placement", model: "ir.Model") -> "Iterable[Placed]":
         """Which of the nodes that a real session left to the fallback keep the target from being met."""

@@ -47,6 +47,7 @@ class Quirk:
     example: Example | None = None  # only what was observed in a user's model has none
     basis: Basis = Basis.MEASURED
     only_with: str = ""  # the unusual values that set it off, such as "NaN": it is then listed, and is no finding
+    is_regional: bool = False  # a pass for several nodes mends it afterwards, so a node's rewrite may leave it
 
     @cached_property
     def anchors(self) -> frozenset[str]:
@@ -57,7 +58,7 @@ class Quirk:
         if not (verdict := self.holds(node)):
             return None
         affected = self.on & verdict if isinstance(verdict, frozenset) else self.on
-        return Problem(self.kind, self.message, self.effect, affected, self.error)
+        return Problem(self.kind, self.message, self.effect, affected, self.error, is_regional=self.is_regional)
 
     def holds(self, node: ir.Node) -> object:
         return self.when(node)

@@ -118,7 +118,7 @@ class Locator:
         steps = list(map(steps_of, model.graph.outputs))
         if (feeds := self._feeds_for(model)) is None:
             return Verdict(is_blind=True)
-        with self._result.temporary(model) as path:
+        with self._result.temporary(model, as_it_is=not self._rig.is_fed) as path:
             try:
                 got = [outputs_of(run) for run in self._rig.attempt(path, feeds, level)]
             except RunFailure as failure:

@@ -75,7 +75,7 @@ class Judge:
         same_kernels = self.is_home(rig) and level == "none"
         feeds = self.reference.feeds if same_kernels else self.reference.usual
         try:
-            runs = rig.attempt(copy or self.result.path, feeds, level, disabled)
+            runs = rig.attempt(copy or (self.result.path if rig.is_fed else self.result.named), feeds, level, disabled)
         except RunFailure as failure:
             return Judgement(False, math.inf, detail=str(failure), ran=False)
         for feed, run in enumerate(runs):

@@ -55,8 +55,8 @@ def venues(target: Target, lab: Lab) -> Iterator[Venue | Absence]:
 
 def require(lab: Lab, target: Target | None = None) -> None:
     """Raise if `--python` or `--device cuda` cannot be had."""
-    if target is None or any(provider.is_in_ort for provider in target.providers):
-        lab.users()
+    if target is None or not any(provider.is_in_users_python(lab) for provider in target.providers):
+        lab.require_users()
     if not lab.options.needs_gpu or (target is None and lab.options.prove is True):
         return
     provider, obstacles = PROVIDERS[lab.options.device], []

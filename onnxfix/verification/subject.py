@@ -97,9 +97,9 @@ class Subject:
         return files.write_temporary(model, self._new_path())
 
     @contextlib.contextmanager
-    def temporary(self, model: ir.Model) -> Iterator[Path]:
+    def temporary(self, model: ir.Model, *, as_it_is: bool = False) -> Iterator[Path]:
         """A search may write many copies of a large model."""
-        path = self.write(model)
+        path = self.write(model, as_it_is=as_it_is)
         try:
             yield path
         finally:

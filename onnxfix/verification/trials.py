@@ -16,6 +16,7 @@ from onnxfix.verification.subject import Subject
 from onnxfix.verification.verdict import Claim, CudaProfile
 
 _SUCCESS = {"dry-run": "passes a dry run on", "built": "builds an engine for"}
+_UNTRIED = {"matched": "run on", "placed": "placed on", "built": "built for"}
 _FAILURE = {"matched": "does not run on", "dry-run": "fails a dry run on", "built": "builds no engine for"}
 
 
@@ -95,9 +96,9 @@ class Trials:
 
     def absent(self, absence: Absence, at_hand: str) -> None:
         provider, version, reason = absence
-        verb = "placed" if version and provider.fallback else "matched"
+        verb = "placed" if version and provider.fallback else provider.verb
         where = f"{provider.title} (ORT {version})" if version and provider.is_in_ort else provider.title
-        text = f"not {'placed' if verb == 'placed' else 'run'} on {where}: {reason}"
+        text = f"not {_UNTRIED[verb]} {where}: {reason}"
         self.claims.append(Claim(f"{verb}-{provider.kernels}", version or at_hand, None, text, provider=provider.name))
 
     def _unless_unloadable(self, rig: Rig, level: str) -> Judgement | None:

@@ -42,6 +42,8 @@ def reduce_nothing(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     elif 0 in (dims(x.value) or ()) and (names_none or isinstance(axes.size(0), int)):
         shape = _reduced_shape(x, None if names_none else axes, attribute(node, "keepdims", 1))
         yield x.like(_representable(of_none, x.dtype)).Expand(shape).value
+    elif dims(x.value) == ():
+        yield of_one(x).value
     elif reduces_single_elements(node):
         dropped = [] if attribute(node, "keepdims", 1) else reduced_axes(node)
         yield (of_one(x).Squeeze(dropped) if dropped else of_one(x)).value

@@ -17,6 +17,7 @@ from onnxfix.passes.kernels.windows import (
     need_window,
     padded,
     stated_pads,
+    taps_along,
     window_means,
 )
 from onnxfix.rewrite import Unsupported, rewrites
@@ -134,3 +135,18 @@ def unpool_by_scatter(op: Builder, node: ir.Node) -> ir.Value:
         sizes = [output_shape.element(position) for position in range(len(sizes))]
     zeros = const(op, 0, x.dtype).Expand([math.prod(sizes)])
     return zeros.ScatterElements(indices.Reshape([-1]), x.Reshape([-1])).shaped(sizes).value
+
+
+@rewrites("MaxPool")
+def dilated_max_pool_by_slices(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
+    """Take the maximum over shifted slices of the padded input, one axis at a time.
+
+    TensorRT's pools have no dilations, and at most three spatial axes.
+    """
+    x, axes = _read_pool(op, node)
+    if len(axes) > 3 or any(axis.dilation > 1 for axis in axes):
+        op.caveat("a NaN in a window can give another result than before")
+        y = padded(x if x.dtype.is_floating_point() else x.widened(), floor_pads(stated_pads(x, axes), axes), -math.inf)
+        for position, axis in enumerate(axes, start=2):
+            y = y.emit("Max", *taps_along(y, position, axis.kernel, axis.stride, axis.dilation))
+        yield y.to(x.dtype).value

@@ -24,6 +24,7 @@ _GROUPS = {
     "ImageDecoder": "no other operator can decode an image; decode it before the model",
     "Det": "a determinant needs pivoting, which no other operator offers",
     "Unique": "its four outputs would take several sorts of the whole input",
+    "NonMaxSuppression NonZero": "the size of its result depends on the data, and no other operator's can stand in",
     "Multinomial": "no other operator draws the same random numbers",
     "MaxRoiPool": "its windows differ from region to region; RoiAlign, which succeeded it, runs on CUDA",
     "MelWeightMatrix": "its sizes are only known at run time; with constant inputs, it is computed once at load",

@@ -1,4 +1,4 @@
-"""RoiAlign with `half_pixel`, in terms of the older form, which widens every box to one pixel at least."""
+"""RoiAlign in terms of its older form, which widens every box to one pixel at least, or of Gather."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -7,10 +7,18 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, options
-from onnxfix.graph.terms import Term, operands
-from onnxfix.rewrite import rewrites
+from onnxfix.graph.terms import Size, Term, operands
+from onnxfix.rewrite import Unsupported, rewrites
 
 _ROUNDING = 2**-22  # of a float32 coordinate, with room to spare
+_DEFAULTS = {
+    "coordinate_transformation_mode": "half_pixel",
+    "mode": "avg",
+    "output_height": 1,
+    "output_width": 1,
+    "sampling_ratio": 0,
+    "spatial_scale": 1.0,
+}
 
 
 class _Cells(NamedTuple):
@@ -28,15 +36,7 @@ def shift_regions(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     Without `half_pixel`, a box is widened to one pixel. So each bin, or with a `sampling_ratio` each sample, becomes a
     box of its own, and a small one is widened around its centre, where its only sample lies.
     """
-    given = options(
-        node,
-        coordinate_transformation_mode="half_pixel",
-        mode="avg",
-        output_height=1,
-        output_width=1,
-        sampling_ratio=0,
-        spatial_scale=1.0,
-    )
+    given = options(node, **_DEFAULTS)
     if given.coordinate_transformation_mode != "half_pixel":
         return
     image, boxes, batch_indices = operands(op, node, 3)
@@ -73,3 +73,46 @@ def _cells(first: Term, last: Term, parts: int, *, is_adaptive: bool) -> _Cells:
     safe = size.Max(samples - 1 + margin).Min(samples - margin)
     start = centre - safe.Max(1) / 2
     return _Cells(start, start + safe, size > 0)
+
+
+@rewrites("RoiAlign", opset=18)
+def roi_align_by_gather(op: Builder, node: ir.Node) -> ir.Value:
+    """Write RoiAlign as a weighted Gather of the four pixels around each sample.
+
+    TensorRT has RoiAlign only as a plugin. This needs a `sampling_ratio`: without one, the number of samples depends on
+    the boxes.
+    """
+    given = options(node, **_DEFAULTS)
+    if (ratio := given.sampling_ratio) <= 0:
+        raise Unsupported("without a sampling_ratio, the number of its samples depends on the boxes")
+    op.caveat("an infinity or a NaN beside a sample can reach other bins than before")
+    image, boxes, batch_indices = operands(op, node, 3)
+    batch, channels, height, width = map(image.size, range(4))
+    is_shifted = given.coordinate_transformation_mode == "half_pixel"
+    corners = boxes.widened() * given.spatial_scale - 0.5 * is_shifted
+    left, top, right, bottom = (corners.Gather(np.array([at]), axis=1) for at in range(4))
+    rows = _neighbours(top, bottom, given.output_height * ratio, height, is_shifted=is_shifted)
+    columns = _neighbours(left, right, given.output_width * ratio, width, is_shifted=is_shifted)
+    pixels = image.widened().Transpose(perm=[0, 2, 3, 1]).shaped([batch * height * width, channels])
+    first_row = batch_indices.Unsqueeze([1]) * height
+    parts = [
+        pixels.Gather(((first_row + row) * width).Unsqueeze([2]) + column.Unsqueeze([1]))
+        * (row_weight.Unsqueeze([2]) * column_weight.Unsqueeze([1])).Unsqueeze([3])
+        for row, row_weight in rows
+        for column, column_weight in columns
+    ]
+    samples = pixels.emit("Sum" if given.mode == "avg" else "Max", *parts)
+    bins = samples.shaped([boxes.size(0), given.output_height, ratio, given.output_width, ratio, channels])
+    pooled: Term = bins.emit("ReduceMean" if given.mode == "avg" else "ReduceMax", bins, [2, 4], keepdims=0)
+    return pooled.Transpose(perm=[0, 3, 1, 2]).to(image.dtype).value
+
+
+def _neighbours(first: Term, last: Term, count: int, size: Size, *, is_shifted: bool) -> list[tuple[Term, Term]]:
+    """Along one axis: the pixels before and behind each sample, with their weights. Those far outside have none."""
+    extent = last - first if is_shifted else (last - first).Max(1)
+    at, end = first + extent * extent.like((np.arange(count) + 0.5) / count), first.like(size)
+    is_inside = ((at < -1) | (at > end)).Not().to(at.dtype)
+    at = at.Max(0).Min(end - 1)
+    before = at.Floor()
+    weights = (1 - (at - before)) * is_inside, (at - before) * is_inside
+    return [(pixel.to(ir.DataType.INT64), weight) for pixel, weight in zip((before, at.Ceil()), weights, strict=True)]

@@ -1,10 +1,13 @@
 """The same node in a form that its kernel takes."""
 
+import string
 from collections.abc import Iterator
 
+import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Outputs, attribute, inputs, need_dtype, type_name
+from onnxfix.graph import Builder, Outputs, attribute, inputs, need_dim, need_dtype, rank, type_name
+from onnxfix.graph.terms import operands
 from onnxfix.rewrite import rewrites
 
 
@@ -31,3 +34,41 @@ def scatter_logical_extreme(op: Builder, node: ir.Node) -> Iterator[Outputs]:
         yield op.like(node, reduction=reduction)
         numbers = op.like(node, [op.cast(data, ir.DataType.FLOAT), indices, op.cast(updates, ir.DataType.FLOAT)])
         yield op.cast(numbers[0], ir.DataType.BOOL)
+
+
+@rewrites("ArgMax", "ArgMin", "Hardmax", "LogSoftmax", "Softmax", opset=13)
+def vector_as_row(op: Builder, node: ir.Node) -> Iterator[Outputs]:
+    """Treat the vector as a matrix of one row.
+
+    TensorRT's layers for these need two axes at least.
+    """
+    if rank(node.inputs[0]) == 1:
+        yield op.Squeeze(op.like(node, [op.Unsqueeze(node.inputs[0], [0])], axis=1)[0], [0])
+
+
+@rewrites("Einsum")
+def lowercase_einsum(op: Builder, node: ir.Node) -> Iterator[Outputs]:
+    """Name Einsum's axes with lowercase letters.
+
+    TensorRT reads no others. The new letters keep the order of the old, which an implicit result goes by.
+    """
+    equation = attribute(node, "equation")
+    letters = "".join(sorted(set(filter(str.isalpha, equation))))
+    if letters != letters.lower() and len(letters) <= len(string.ascii_lowercase):
+        yield op.like(node, equation=equation.translate(str.maketrans(letters, string.ascii_lowercase[: len(letters)])))
+
+
+@rewrites("ConvTranspose", opset=22)
+def dilate_filters(op: Builder, node: ir.Node) -> Iterator[Outputs]:
+    """Put zeros between the taps of ConvTranspose's filters, in place of `dilations`.
+
+    TensorRT builds no ConvTranspose that has both strides and dilations.
+    """
+    x, w, bias = operands(op, node, 3)
+    if max(dilations := attribute(node, "dilations") or [1]) > 1:
+        op.caveat("an infinity or a NaN also reaches the positions between the taps")
+        for axis, dilation in enumerate(dilations, start=2):
+            taps = need_dim(w.value, axis, "filters")
+            tap, is_between = np.divmod(np.arange((taps - 1) * dilation + 1), dilation)
+            w = w.Gather(tap.astype(np.int64), axis=axis) * w.like(is_between == 0).along(axis, len(dilations) + 2)
+        yield op.like(node, [x, w, bias], dilations=None, kernel_shape=None)

@@ -12,10 +12,10 @@ from onnxfix.rewrite import Unsupported, rewrites
 
 _LARGEST_MAP = 2**22  # rows; the map is stored in the model
 _MOST_REDUCED_UPDATES = 2**16  # each doubling is one more pass over the data
-_REDUCTIONS = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
+REDUCTIONS = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 
 
-class _Rows(NamedTuple):
+class Rows(NamedTuple):
     """A scatter as `data[targets[i]] = updates[i]` on two matrices."""
 
     data: Term
@@ -31,13 +31,10 @@ def scatter_by_gather(op: Builder, node: ir.Node) -> ir.Value:
     grows in step with the data. A reduction makes one pass over the data for each doubling of the number of updates,
     which must be fixed and at most 65536.
     """
-    data, indices, updates = operands(op, node, 3)
+    data, _, updates = operands(op, node, 3)
     if 0 in (dims(updates.value) or ()):
         return op.Identity(data)
-    if node.op_type == "ScatterND":
-        rows = _slices_as_rows(data, indices, updates)
-    else:
-        rows = _elements_as_rows(data, indices, updates, check_axis(attribute(node, "axis", 0), data.rank))
+    rows = as_rows(op, node)
     stacked = rows.data.Concat(rows.updates, axis=0)
     reduction, count = attribute(node, "reduction", "none"), rows.data.size(0)
     if reduction != "none":
@@ -52,20 +49,27 @@ def scatter_by_gather(op: Builder, node: ir.Node) -> ir.Value:
     return result.shaped(data.sizes).value
 
 
-def _slices_as_rows(data: Term, indices: Term, updates: Term) -> _Rows:
+def as_rows(op: Builder, node: ir.Node) -> Rows:
+    data, indices, updates = operands(op, node, 3)
+    if node.op_type == "ScatterND":
+        return _slices_as_rows(data, indices, updates)
+    return _elements_as_rows(data, indices, updates, check_axis(attribute(node, "axis", 0), data.rank))
+
+
+def _slices_as_rows(data: Term, indices: Term, updates: Term) -> Rows:
     depth = need_dim(indices.value, -1, "indices")
     sizes, known = data.sizes[:depth], constant(indices.value)
     width = math.prod(data.sizes[depth:])
     rows = data.shaped([math.prod(sizes), width]), updates.shaped([math.prod(indices.sizes[:-1]), width])
     if depth == 0:
-        return _Rows(*rows, count_to(data.op, rows[1].size(0)) * 0)
+        return Rows(*rows, count_to(data.op, rows[1].size(0)) * 0)
     if known is not None and all(isinstance(size, int) for size in sizes):
-        return _Rows(*rows, _linear(list(known.reshape(-1, depth).T), sizes))
+        return Rows(*rows, _linear(list(known.reshape(-1, depth).T), sizes))
     tuples = indices.to(ir.DataType.INT64).Reshape([-1, depth])
-    return _Rows(*rows, _linear([tuples.Gather(np.int64(axis), axis=1) for axis in range(depth)], sizes))
+    return Rows(*rows, _linear([tuples.Gather(np.int64(axis), axis=1) for axis in range(depth)], sizes))
 
 
-def _elements_as_rows(data: Term, indices: Term, updates: Term, axis: int) -> _Rows:
+def _elements_as_rows(data: Term, indices: Term, updates: Term, axis: int) -> Rows:
     sizes, known = data.sizes, constant(indices.value)
     coordinates: list[Any]
     if known is not None and all(isinstance(size, int) for size in sizes):
@@ -76,7 +80,7 @@ def _elements_as_rows(data: Term, indices: Term, updates: Term, axis: int) -> _R
         coordinates = [count_to(data.op, size).along(i, len(sizes)) for i, size in enumerate(indices.sizes)]
         coordinates[axis] = indices.to(ir.DataType.INT64)
         targets = _linear(coordinates, sizes).Reshape([-1])
-    return _Rows(data.shaped([math.prod(sizes), 1]), updates.shaped([math.prod(indices.sizes), 1]), targets)
+    return Rows(data.shaped([math.prod(sizes), 1]), updates.shaped([math.prod(indices.sizes), 1]), targets)
 
 
 def _linear(coordinates: list[Any], sizes: list[Any]) -> Any:
@@ -103,7 +107,7 @@ def _sorted_by_target(count: Size, targets: Term) -> tuple[Term, Term, Term]:
 
 
 def _reduced(stacked: Term, count: Size, targets: Term, reduction: str, updates: Size) -> Term:
-    if reduction not in _REDUCTIONS:
+    if reduction not in REDUCTIONS:
         raise Unsupported(f"its reduction {reduction!r} is unknown")
     if not isinstance(updates, int) or updates > _MOST_REDUCED_UPDATES:
         raise Unsupported(
@@ -117,6 +121,6 @@ def _reduced(stacked: Term, count: Size, targets: Term, reduction: str, updates:
     for doubling in range(updates.bit_length()):  # each row takes in the one 1, 2, 4, ... places before it
         earlier = positions - 2**doubling
         together = (earlier > -1) & target.Gather(earlier).Equal(target)
-        combined = values.emit(_REDUCTIONS[reduction], values.Gather(earlier), values)
+        combined = values.emit(REDUCTIONS[reduction], values.Gather(earlier), values)
         values = together.Unsqueeze([1]).Where(combined, values)
     return values.Compress(is_last, axis=0)

@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
 
@@ -47,15 +47,18 @@ def padded(x: Term, pads: Pads, fill: float = -0.0) -> Term:
     return x if all(pad == 0 for pad in flat(pads)) else x.Pad(flat([(0, 0), (0, 0), *pads]), fill)
 
 
-def sum_along(x: Term, axis: int, kernel: int, stride: int = 1, dilation: int = 1) -> Term:
-    """The sum under a window along one axis, without padding."""
+def taps_along(x: Term, axis: int, kernel: int, stride: int = 1, dilation: int = 1) -> Iterator[Term]:
+    """What each tap of a window sees along one axis, without padding."""
     if kernel > MOST_TAPS:
         raise Unsupported(f"a window of {kernel} would take more than {MOST_TAPS} slices")
-    taps = (
+    return (
         x.Slice([tap * dilation], [(tap - kernel + 1) * dilation or TO_THE_END], [axis], [stride])
         for tap in range(kernel)
     )
-    return functools.reduce(operator.add, taps)
+
+
+def sum_along(x: Term, axis: int, kernel: int, stride: int = 1, dilation: int = 1) -> Term:
+    return functools.reduce(operator.add, taps_along(x, axis, kernel, stride, dilation))
 
 
 def window_means(x: Term, pads: Pads, axes: Sequence[WindowAxis]) -> Term:

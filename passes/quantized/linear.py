@@ -73,11 +73,16 @@ def quantize_by_arithmetic(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     float16 instead of rounding it.
     """
     x, scale, zero_point = inputs(node, 3)
+    if _precision(x, scale, attribute(node, "precision", 0)) == FLOAT and (x.dtype, scale.dtype) != (FLOAT, FLOAT):
+        yield op.like(node, [op.cast(x, FLOAT), op.cast(scale, FLOAT), zero_point], precision=None)[0]
+    yield quantized(op, node)
+
+
+def quantized(op: Builder, node: ir.Node) -> ir.Value:
+    x, scale, zero_point = inputs(node, 3)
     given = options(node, axis=1, block_size=0, output_dtype=0, precision=0, saturate=1)
     dtype = need_dtype(node.outputs[0], "output")
     precision = _precision(x, scale, given.precision)
-    if precision == FLOAT and (x.dtype, scale.dtype) != (FLOAT, FLOAT):
-        yield op.like(node, [op.cast(x, FLOAT), op.cast(scale, FLOAT), zero_point], precision=None)[0]
 
     def rounded(value: ir.Value) -> ir.Value:
         return op.cast(op.cast(value, precision), FLOAT)
@@ -90,9 +95,8 @@ def quantize_by_arithmetic(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     y = _apply(op, formula, op.cast(x, FLOAT), scale, zero_point, given.axis, given.block_size)
     if dtype.is_integer():
         op.caveat("a NaN can become another integer than before")
-        yield op.Cast(op.Clip(y, dtype.min, dtype.max), to=dtype)
-    else:
-        yield op.Cast(y, to=dtype, saturate=given.saturate)
+        return op.Cast(op.Clip(y, dtype.min, dtype.max), to=dtype)
+    return op.Cast(y, to=dtype, saturate=given.saturate)
 
 
 def _precision(x: ir.Value, scale: ir.Value, asked: int) -> ir.DataType:

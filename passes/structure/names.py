@@ -5,11 +5,12 @@ from functools import partial
 
 import onnx_ir as ir
 
-from onnxfix.graph import Editor, all_nodes, marks, op_name, subgraphs
+from onnxfix.graph import Editor, all_nodes, label, marks, op_name, subgraphs
 from onnxfix.graph.nodes import model_graphs
 from onnxfix.passes.structure.scopes import Nested, nested_graphs, own_values
 from onnxfix.rewrite import Context, Defect, repairs, tidies, written_anew
 from onnxfix.targets import ORT, STANDARD, Effect, Problem
+from onnxfix.targets.providers.tensorrt.quirks.control_flow import SHARED_LAYER_NAME, namesakes
 
 _NODE = Problem("names", "two nodes have the same name", runtimes=ORT, error="two nodes with same node name")
 _VALUE = Problem("names", "a value is defined twice", error="Duplicate definition of name")
@@ -32,8 +33,10 @@ def rename_duplicate_nodes(context: Context) -> Iterator[Defect]:
     """Give each node a name of its own.
 
     `onnx.checker` accepts two nodes with one name in a graph, and ONNX Runtime does not. A Constant may share its
-    name, since it becomes an initializer first.
+    name, since it becomes an initializer first. TensorRT wants some names to be unique across branches too.
     """
+    for node in namesakes(context.model.graph) if context.target.minds(SHARED_LAYER_NAME) else ():
+        yield Defect(SHARED_LAYER_NAME, label(node), partial(_rename, context.editor, node))
     for graph in model_graphs(context.model):
         seen = set()
         for node in graph:

@@ -1,0 +1,1 @@
+"""Quirks of TensorRT. Each module's `QUIRKS` is found by itself."""

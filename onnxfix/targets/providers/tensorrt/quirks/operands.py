@@ -1,0 +1,128 @@
+"""Operands that TensorRT has to know while it builds."""
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfix.graph import attribute, constant, dim, dims, op_name, schemas, subgraphs
+from onnxfix.graph.marks import MODEL_INPUT
+from onnxfix.graph.values import contents
+from onnxfix.targets.example import Example
+from onnxfix.targets.providers.tensorrt import table
+from onnxfix.targets.providers.tensorrt.quirks.common import misread, operand, refused, weight
+
+NEEDS_CONSTANT = "needs-constant"
+_MOST_SORTED = 3840
+# The positions of the inputs that set the size of a result.
+_SIZES = {
+    "ConstantOfShape": (0,),
+    "Expand": (1,),
+    "OneHot": (1,),
+    "Pad": (1,),
+    "Range": (0, 1, 2),
+    "Reshape": (1,),
+    "Resize": (1, 2, 3),
+    "Slice": (1, 2, 4),
+    "Split": (1,),
+    "Tile": (1,),
+    "TopK": (1,),
+    "Upsample": (1,),
+}
+
+
+def _lacks_weight(node: ir.Node) -> bool:
+    op, version = op_name(node), node.version or 1
+    if (schema := schemas.standard_schema(op, version)) is None:
+        return False
+    given = zip(schema.inputs, node.inputs, strict=False)
+    needed = table.weights(op, schema.since)
+    return any(formal.name in needed and value is not None and weight(value) is None for formal, value in given)
+
+
+def _is_sized_by_floats(node: ir.Node) -> bool:
+    """The host works out every size. It reads integer inputs for that, but no others."""
+    is_roi = {1} if op_name(node) == "Resize" and len(node.inputs) > 2 else set()
+    pending = [operand(node, position) for position in _SIZES[node.op_type] if position not in is_roi]
+    seen: set[ir.Node] = set()
+    while pending:
+        value = pending.pop()
+        if value is None or weight(value) is not None:
+            continue
+        if (source := value.producer()) is None:
+            if MODEL_INPUT in value.meta and value.dtype not in (ir.DataType.INT32, ir.DataType.INT64):
+                return True
+        elif source not in seen and op_name(source) not in ("Shape", "Size") and not subgraphs(source):
+            seen.add(source)
+            pending += source.inputs
+    return False
+
+
+def _is_dynamic(value: ir.Value | None, first_axis: int = 0) -> bool:
+    return not all(isinstance(size, int) for size in (dims(value) or ())[first_axis:])
+
+
+def squeezes_unknown_axes(node: ir.Node) -> bool:
+    axes = contents(operand(node, 1))
+    is_stated = attribute(node, "axes") or (operand(node, 1) is not None and (axes is None or axes.size))
+    return not is_stated and _is_dynamic(node.inputs[0])
+
+
+def _sorts_too_many(node: ir.Node) -> bool:
+    known = constant(operand(node, 1))
+    return bool((attribute(node, "k", 0) if known is None else known.max(initial=0)) > _MOST_SORTED)
+
+
+QUIRKS = [
+    refused(
+        " ".join(table.needing_weights()),
+        "needs axes and similar settings as constants; if they follow from a dynamic size, --freeze-shape helps",
+        _lacks_weight,
+        Example(
+            13,
+            "(float[1, 3] x) => (y) { axes = Shape(x) first = Gather(axes, at) y = ReduceSum(x, first) }",
+            at=[0],
+        ),
+        kind=NEEDS_CONSTANT,
+    ),
+    refused(
+        " ".join(_SIZES),
+        "takes sizes only from shapes, constants and integer inputs, and this one depends on the data",
+        _is_sized_by_floats,
+        Example(13, "(float[2, 2] x, float[2] scales) => (y) { y = Resize(x, , scales) }", scales=2),
+    ),
+    misread(
+        "Squeeze",
+        "never drops a dynamic axis in a Squeeze without axes, and older releases refuse that node",
+        squeezes_unknown_axes,
+        Example(13, "(float[n, 1, 4] x) => (y) { y = Squeeze(x) }", n=1),
+    ),
+    refused(
+        "EyeLike",
+        "takes EyeLike only of a fixed shape",
+        lambda node: _is_dynamic(node.inputs[0]),
+        Example(13, "(float[n, 3] x) => (y) { y = EyeLike(x) }"),
+    ),
+    refused(
+        "Conv ConvTranspose",
+        "needs a fixed shape for a convolution's filters; --freeze-shape can give them one",
+        lambda node: node.inputs[1] is not None and node.inputs[1].producer() is None and _is_dynamic(node.inputs[1]),
+        Example(13, "(float[1, 1, 4, 4] x, float[1, 1, k, k] w) => (y) { y = Conv(x, w) }"),
+    ),
+    refused(
+        "GatherND",
+        "needs a fixed size for the last axis of GatherND's indices; --freeze-shape can give it one",
+        lambda node: bool(dims(node.inputs[1])) and isinstance(dim(node.inputs[1], -1), str),
+        Example(13, "(float[4, 4] x, int64[2, k] at) => (y) { y = GatherND(x, at) }", k=1),
+    ),
+    refused(
+        "TopK",
+        f"finds at most {_MOST_SORTED} elements with TopK",
+        _sorts_too_many,
+        Example(13, "(float[1, 4000] x) => (y, at) { y, at = TopK(x, k) }", k=[4000]),
+    ),
+    refused(
+        "Dropout",
+        "has no Dropout in training mode",
+        lambda node: (mode := weight(operand(node, 2))) is not None and bool(mode.numpy().any()),
+        Example(13, "(float[4] x) => (y) { y = Dropout(x, ratio, training) }", ratio=0.0, training=np.True_),
+    ),
+]

@@ -1,0 +1,58 @@
+"""TensorRT's quantization is signed and symmetric."""
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfix.graph import rank, type_name
+from onnxfix.targets.example import Example
+from onnxfix.targets.providers.tensorrt.quirks.common import operand, refused, weight
+
+QUANTIZED_FORM = "quantized-form"
+_PAIR = "(float[2, 4] x) => (y) { codes = QuantizeLinear(x, scale, zero) y = DequantizeLinear(codes, scale, zero) }"
+
+
+def _code_type(node: ir.Node) -> str | None:
+    return type_name(node.outputs[0] if node.op_type == "QuantizeLinear" else node.inputs[0])
+
+
+def _is_asymmetric(node: ir.Node) -> bool:
+    """A uint8 zero point of 0 gets past the parser, which then quantizes to int8 and so loses the upper half."""
+    if _code_type(node) in ("uint8", "uint4", "int32"):
+        return True
+    if (zero_point := operand(node, 2)) is None:
+        return False
+    stored = weight(zero_point)
+    return stored is None or bool(stored.numpy().astype(np.float32).any())
+
+
+def _has_unfit_scale(node: ir.Node) -> bool:
+    stored = weight(node.inputs[1])
+    return stored is not None and _code_type(node) != "int4" and not (stored.numpy().astype(np.float32) > 0).all()
+
+
+QUIRKS = [
+    refused(
+        "QuantizeLinear DequantizeLinear",
+        "takes only int8, int4 and float codes, with a stored zero point of 0",
+        _is_asymmetric,
+        Example(13, _PAIR, scale=0.1, zero=np.uint8(128)),
+        kind=QUANTIZED_FORM,
+        is_regional=True,
+    ),
+    refused(
+        "QuantizeLinear DequantizeLinear",
+        "takes only positive scales for 8-bit codes",
+        _has_unfit_scale,
+        Example(13, _PAIR, scale=-0.1, zero=np.int8(0)),
+        kind=QUANTIZED_FORM,
+        is_regional=True,
+    ),
+    refused(
+        "QuantizeLinear DequantizeLinear",
+        "makes a vector of a quantized scalar, and refuses a stored one",
+        lambda node: rank(node.inputs[0]) == 0,
+        Example(13, "(float[2] x) => (y) { k = DequantizeLinear(c, scale) y = Add(x, k) }", c=np.int8(3), scale=0.1),
+        kind=QUANTIZED_FORM,
+        is_regional=True,
+    ),
+]
