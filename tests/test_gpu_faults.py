@@ -84,6 +84,8 @@ def test_an_upsample_by_a_fraction_becomes_a_resize():
     [
         ("odd number", OLD, "FastGelu"),
         ("odd number", NEWEST, "FastGelu"),
+        ("into FastGelu", OLD, "FastGelu"),
+        ("into FastGelu", NEWEST, "FastGelu"),
         ("reads past its end", NEWEST, "LayerNormalization"),
     ],
 )

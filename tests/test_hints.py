@@ -4,6 +4,7 @@ import onnx
 import pytest
 
 import onnxfix
+from onnxfix.targets.example import Example
 
 RESIDUAL_NORM = """
 <ir_version: 8, opset_import: ["": 17]>
@@ -39,3 +40,10 @@ def test_a_hint_outlasts_the_repair_of_another_node():
     result = onnxfix.repair(model, target="cuda@1.17", verify=False)
     assert result.ok and result.changed
     assert overflows(result.remaining) and not overflows(result.fixed)
+
+
+@pytest.mark.parametrize(("sizes", "is_hinted"), [("n, 4", True), ("n, 4, 1, 1", False), ("8, 4", False)])
+def test_only_a_table_of_any_length_is_warned_of_many_rows(sizes, is_hinted):
+    text = f"(float[{sizes}] x) => (y) <float[4] p> {{ f = Flatten(x) y = BatchNormalization(f, p, p, p, p) }}"
+    result = onnxfix.check(Example(14, text).model(), target="cuda@1.32")
+    assert result.ok and any("65,535 rows" in finding.message for finding in result.remaining) == is_hinted

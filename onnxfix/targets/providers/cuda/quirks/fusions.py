@@ -15,25 +15,7 @@ def _adds_residual_without_bias(match: Match) -> bool:
     return type_name(conv.inputs[0]) == "float" and not has_input(conv, 2) and not becomes_bias
 
 
-def _is_broadcast_to_residual(match: Match) -> bool:
-    own, whole = (dims(node.outputs[0]) or () for node in match.nodes[:2])
-    grows = any(ours == 1 and isinstance(size, int) and size > 1 for ours, size in zip(own, whole, strict=False))
-    return type_name(match[0].inputs[0]) == "float" and grows
-
-
 QUIRKS = [
-    FusionQuirk(
-        "[Conv] Add Relu",
-        "the optimizer fuses a residual into a Conv whose result is smaller, and keeps that shape",
-        Effect.WRONG,
-        runtimes("cuda", last="1.19"),
-        _is_broadcast_to_residual,
-        example=Example(
-            14,
-            "(float[1, 2, 1, 1] x, float[1, 2, 3, 3] z) => (y) <float[2, 2, 1, 1] w, float[2] b>"
-            " { c = Conv(x, w, b) s = Add(c, z) y = Relu(s) }",
-        ),
-    ),
     FusionQuirk(
         "[Conv] Add Relu",
         "the optimizer fuses a residual into a Conv that has no bias, and passes it as the bias",

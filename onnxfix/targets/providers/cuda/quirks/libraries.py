@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import attribute, dims, rank, type_name, wants
+from onnxfix.graph.chains import home
 from onnxfix.targets.example import Example
 from onnxfix.targets.ort.folding import is_known_at_load
 from onnxfix.targets.ort.quirks.operands import fixed, has_input
@@ -30,6 +31,13 @@ def _multiplies_too_many_rows(node: ir.Node) -> bool:
     return math.prod(size for size in rows if isinstance(size, int)) > MOST_ROWS
 
 
+def _normalizes_any_number_of_rows(node: ir.Node) -> bool:
+    """A table or a point cloud has that many; a batch of images or sequences does not."""
+    if rank(node.inputs[0]) != 2 or fixed(node, 0, 0) is not None or (graph := home(node)) is None:
+        return False
+    return any(rank(value) == 2 and value.dtype == node.outputs[0].dtype for value in graph.inputs[:1])
+
+
 def has_only_a_late_bias(node: ir.Node) -> bool:
     """A recurrent kernel packs constant weights once, with whatever bias it can see then."""
     return has_input(node, 3) and [*map(is_known_at_load, node.inputs[1:4])] == [True, True, False]
@@ -49,6 +57,16 @@ QUIRKS = [
         lambda node: (fixed(node, 0, 0) or 0) > MOST_ROWS,
         "BatchNormalizationForwardInferenceHelper",
         example=Example(13, "(float[70000, 2] x) => (y) { y = BatchNormalization(x, p, p, p, p) }", p=[1.0, 2]),
+        basis=Basis.GPU,
+    ),
+    Quirk(
+        "BatchNormalization",
+        "cuDNN's BatchNormalization fails if one run has more than 65,535 rows; --inputs of that size lead to a repair",
+        Effect.HINT,
+        _CUDA,
+        _normalizes_any_number_of_rows,
+        "BatchNormalizationForwardInferenceHelper",
+        example=Example(13, "(float[n, 2] x) => (y) { y = BatchNormalization(x, p, p, p, p) }", n=70000, p=[1.0, 2]),
         basis=Basis.GPU,
     ),
     Quirk(

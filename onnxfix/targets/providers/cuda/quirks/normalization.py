@@ -4,10 +4,10 @@ import math
 
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, dims, rank, type_name
+from onnxfix.graph import attribute, constant, dims, rank, type_name
 from onnxfix.graph.chains import Match
 from onnxfix.targets.example import Example
-from onnxfix.targets.ort.quirks.operands import fixed, has_input
+from onnxfix.targets.ort.quirks.operands import fixed, has_input, is_one_number
 from onnxfix.targets.ort.quirks.standard import broadcasts_beyond_rows
 from onnxfix.targets.problems import Effect, runtimes
 from onnxfix.targets.quirk import Basis, FusionQuirk, Quirk
@@ -36,6 +36,12 @@ def _drops_last_half(node: ir.Node) -> bool:
     """The kernel takes two at a time, unless a bias has an odd length."""
     is_fast = node.op_type == "FastGelu" or attribute(node, "approximate") == "tanh"
     return is_fast and not has_input(node, 1) and has_odd_count_of_halves(node)
+
+
+def _spells_odd_gelu(match: Match) -> bool:
+    factors = (constant(value) for value in match[0].inputs if is_one_number(value))
+    is_gelu = any(factor is not None and abs(factor.item() - 0.044715) < 1e-4 for factor in factors)
+    return is_gelu and has_odd_count_of_halves(match["Tanh"])
 
 
 def _is_fused_with_its_skip(match: Match) -> bool:
@@ -84,6 +90,26 @@ QUIRKS = [
         _drops_last_half,
         example=Example(13, "(float16[3] x) => (y) { y = com.microsoft.FastGelu(x) }", x=[-1, 0, 1]),
         basis=Basis.GPU,
+    ),
+    FusionQuirk(
+        "Mul Mul? Add Mul [Tanh] Add Mul",
+        "the optimizer fuses a tanh Gelu into FastGelu, which leaves out the last of an odd number of float16 elements",
+        Effect.WRONG,
+        runtimes("cuda"),
+        _spells_odd_gelu,
+        example=Example(
+            13,
+            """(float16[3] x) => (y) <float16 three, float16 a, float16 b, float16 one, float16 half> {
+            p = Pow(x, three) m = Mul(p, a) s = Add(x, m) u = Mul(s, b) t = Tanh(u) gate = Add(t, one)
+            h = Mul(x, half) g = Mul(h, gate) y = Neg(g) }""",
+            x=[-1, 0, 1],
+            three=3,
+            a=0.044715,
+            b=math.sqrt(2 / math.pi),
+            one=1,
+            half=0.5,
+        ),
+        basis=Basis.SOURCE,
     ),
     Quirk(
         "com.microsoft::SkipLayerNormalization com.microsoft::SkipSimplifiedLayerNormalization",
