@@ -14,7 +14,7 @@ from onnxfix.runtime.machines import NO_RUNTIME, Lab
 from onnxfix.runtime.rigs import Rig
 from onnxfix.targets import PROVIDERS, RELEASES, STANDARD, Effect, table
 from onnxfix.targets.problems import worst_effects
-from onnxfix.verification import changes, inspection, observations, rigging, witnesses
+from onnxfix.verification import changes, given_sizes, inspection, observations, rigging, witnesses
 from onnxfix.verification.inputs import NoInputs
 from onnxfix.verification.judge import Judge
 from onnxfix.verification.pair import Evidence, Observation, Pair
@@ -140,6 +140,8 @@ class _Verifier:
         reference = trials.judge.reference
         if reference.stand_in:
             trials.notes.append(f"Compared with {reference.stand_in}, not with the original in ONNX Runtime.")
+        if self.options.inputs is not None:
+            found += given_sizes.known_faults(self.pair, self.result, reference.usual, trials.tried)
         if not (found or lack or trials.mismatch) and rigging.proofs(self.target, self.lab):
             found += witnesses.second_opinion(trials, sources, self.lab)
 
