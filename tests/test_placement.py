@@ -47,6 +47,11 @@ def test_a_copy_that_was_there_is_a_hint_for_cuda():
     assert [(f.kind, f.effect, f.where) for f in result.remaining] == [("copy", "hint", ("f",))]
 
 
+def test_no_upgrade_is_advised_for_a_copy_that_every_release_makes():
+    (finding,) = onnxfix.check(parse(MEAN), "cuda-graph@1.23").remaining
+    assert finding.blocking and finding.upgrade is None
+
+
 def test_a_repair_adds_no_copy(release, tmp_path):
     model = parse(
         """g (float[1, 3, h, w] x) => (float[1, 3, 4, 4] y) <int64[4] sizes = {1, 3, 4, 4}> {

@@ -1,7 +1,7 @@
 """One repair from start to end, in memory. `passes.STAGES` has the order of what it runs."""
 
 from onnxfix.errors import DamagedFunction
-from onnxfix.findings import Fix, Occurrence
+from onnxfix.findings import Fix, Occurrence, first_sound_release
 from onnxfix.graph import all_nodes, freezing, label, origin
 from onnxfix.graph.inference import infer_graph, restore_declarations, set_declarations_aside
 from onnxfix.graph.inlining import InlinedFunctions
@@ -12,7 +12,7 @@ from onnxfix.pipeline.stages import Stages
 from onnxfix.rewrite import Context, Stage
 from onnxfix.rewrite.catalog import Catalog
 from onnxfix.rewrite.planner import Planner
-from onnxfix.targets import PROVIDERS, STANDARD, Effect, Problem, legality
+from onnxfix.targets import PROVIDERS, STANDARD, Effect, Problem, legality, runtimes, traffic
 from onnxfix.targets.legality import Located
 
 __all__ = ["Log", "run"]
@@ -55,6 +55,7 @@ class _Pipeline:
         for crossing in first.crossings:
             self.log.found(Occurrence(crossing.problem, crossing.where), self.target)
         self.log.copies_before = first.copies()
+        self.log.problems_before.update(self._traffic_after_an_upgrade(first.found))
 
         illegal = self._legalize(self._minded(first.found))
         if self._has_foreign_nodes():
@@ -97,6 +98,14 @@ class _Pipeline:
             for value, shape in shapes.items():
                 fix = Fix(f"Fixed it at {freezing.spelled(shape)}, and folded what follows from that.")
                 self.log.fixed.append(Occurrence(_DYNAMIC_INPUT, value.name or "", fix))
+
+    def _traffic_after_an_upgrade(self, found: list[Located]) -> list[Problem]:
+        """The report may name a release that needs no repair. That has to hold for placement too."""
+        if not (sound := first_sound_release(self.log.problems_before, self.target)):
+            return []
+        later = runtimes(first=sound) - self.target.runtimes
+        own = frozenset(runtime for runtime in later if PROVIDERS[runtime.provider] in self.target.providers)
+        return [one.problem for layout in traffic.layouts(self.model, own, found) for one in layout.crossings()]
 
     def _legalize(self, illegal: list[Located]) -> list[Located]:
         """Rewrite single nodes, and return what stays illegal."""

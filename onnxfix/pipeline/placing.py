@@ -29,7 +29,7 @@ class Survey:
 
     def __init__(self, context: Context, found: list[Located]) -> None:
         self.found, self._target = found, context.target
-        self.layouts = traffic.layouts(context.model, context.target, found)
+        self.layouts = traffic.layouts(context.model, context.target.runtimes, found)
         self.crossings = [crossing for layout in self.layouts for crossing in layout.crossings()]
 
     @property

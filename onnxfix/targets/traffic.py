@@ -1,4 +1,4 @@
-"""Legality at the scale of the graph: what crosses between host and device, on each runtime of a target."""
+"""Legality at the scale of the graph: what crosses between host and device, on each runtime."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
@@ -17,7 +17,6 @@ from onnxfix.targets.ort.placement import SIZED_ON_DEVICE, Copy, Forecast, forec
 from onnxfix.targets.problems import Effect, Problem, Runtime
 from onnxfix.targets.provider import Provider, Traffic
 from onnxfix.targets.providers import PROVIDERS
-from onnxfix.targets.target import Target
 from onnxfix.targets.validity import signature_of
 
 COPY, MISPLACED, CONTROL_FLOW = "copy", "on-cpu-by-choice", "control-flow"
@@ -99,9 +98,9 @@ def name_of(copy: Copy) -> str:
     return label(copy.source.owner) if copy.source and is_inlined else copy.value.name or ""
 
 
-def layouts(model: ir.Model, target: Target, found: Iterable[Located]) -> list[Layout]:
+def layouts(model: ir.Model, runtimes: frozenset[Runtime], found: Iterable[Located]) -> list[Layout]:
     """`found` holds the problems of single nodes. A model that is wholly on the device has no layout."""
-    devices = sorted(runtime for runtime in target.runtimes if PROVIDERS[runtime.provider].fallback)
+    devices = sorted(runtime for runtime in runtimes if PROVIDERS[runtime.provider].fallback)
     if not devices:
         return []
     opset, nodes = model.opset_imports[""], defaultdict[Signature, list[ir.Node]](list)
@@ -110,7 +109,7 @@ def layouts(model: ir.Model, target: Target, found: Iterable[Located]) -> list[L
     stranded = defaultdict[Runtime, set[ir.Node]](set)
     for suspect, problem in found:
         if suspect is not None and problem.effect == Effect.STRANDED:
-            for runtime in problem.runtimes & target.runtimes:
+            for runtime in problem.runtimes & runtimes:
                 stranded[runtime].add(suspect)
 
     alike = defaultdict[Hashable, list[Runtime]](list)
