@@ -42,12 +42,12 @@ def outcomes(quirks, versions):
                     benches[version].sight(model, feeds, provider)
                 ):
                     with without_quirks():
-                        job = Job.run(model, RepairOptions(target=target, debug=True))
+                        job = Job.run(model, RepairOptions(target=target))
                         checks = VerifyOptions(prove=True, inputs=feeds, timeout=60)
                         job, report = commands.repair_in_memory(job, checks, machines)
                     result = in_memory(job.repaired) if job.repaired else model
                     symptom = trial.symptom(benches[version].sight(result, feeds, provider))
-                    outcome = "repaired" if not symptom else "false claim" if report.ok else "found"
+                    outcome = "found" if not report.ok else "false claim" if symptom else "repaired"
                     why = "; ".join(f"{finding.message}: {finding.reason}" for finding in report.remaining)
                     yield quirk, target, outcome, why or report.verification.summary
                     break

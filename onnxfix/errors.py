@@ -32,11 +32,25 @@ def internal(where: str, error: BaseException) -> str:
     return f"internal error in {where} ({error!r}). Please report it, with the traceback that --debug gives"
 
 
+class _Once(logging.Filter):
+    """The planner asks a pass about a node again for each opset, and gets the same answer."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        is_new = record.getMessage() not in self._said
+        self._said.add(record.getMessage())
+        return is_new
+
+
 @contextlib.contextmanager
 def owning_up(debug: bool) -> Iterator[None]:
     """Call onnxfix's own exceptions what they are. With `debug` they go on as they are, and the trace is shown."""
     handler, level = logging.StreamHandler(), _logger.level
     if debug and not _logger.handlers:
+        handler.addFilter(_Once())
         _logger.addHandler(handler)
         _logger.setLevel(logging.DEBUG)
     try:

@@ -9,13 +9,14 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from onnxfix.errors import trace
+from onnxfix.errors import owning_up, trace
 from onnxfix.findings import Occurrence
 from onnxfix.job import Job
+from onnxfix.options import names_in
 from onnxfix.targets.observed import Observed
 from onnxfix.verification.pair import Evidence, Observation
 
-MOST_TRIALS = 8
+MOST_TRIALS = 16
 MOST_SECONDS = 600  # after which no further trial begins
 _UNLOCATED = "only the run in the real release showed this"
 
@@ -57,6 +58,11 @@ class Attempt:
 
 def experiment(job: Job, attempt: Callable[[Job], Attempt]) -> Attempt:
     """The attempt that has cured the most. The files of the others are gone."""
+    with owning_up(job.options.debug):
+        return _best_attempt(job, attempt)
+
+
+def _best_attempt(job: Job, attempt: Callable[[Job], Attempt]) -> Attempt:
     best = latest = attempt(job)
     illegal: dict[_Place, Observed] = {}
     dead_ends: dict[_Place, str] = {}
@@ -70,10 +76,15 @@ def experiment(job: Job, attempt: Callable[[Job], Attempt]) -> Attempt:
             for place, seen in fresh.items():
                 trace(f"trial {trials}: {seen.problem.message}, at {place[0]}")
                 known = illegal.get(place)
-                illegal[place] = known.widened(seen) if known else seen
+                illegal[place] = known.widened(seen) if known else seen.among(list(illegal.values()))
                 if illegal[place] == known:
                     dead_ends[place] = "no other form of it helps"
-            if (again := _without(job, illegal, dead_ends)) is None or fresh.keys() <= dead_ends.keys():
+            culprit = _wrong_pass(latest) if trials > 1 else None
+            if culprit:
+                trace(f"trial {trials}: {culprit} changes the outputs")
+                job = replace(job, options=replace(job.options, skip=[*names_in(job.options.skip), culprit]))
+            again = _without(job, illegal, dead_ends)
+            if again is None or (fresh.keys() <= dead_ends.keys() and not culprit):
                 break
             earlier, latest = latest, attempt(again)
             loser, best = (best, latest) if _cures(latest, best) else (None, best)
@@ -101,6 +112,13 @@ def _without(job: Job, illegal: dict[_Place, Observed], dead_ends: dict[_Place, 
         where = {o.where for o in again.log.remaining if o.problem.is_observed}
         dead_ends |= {place: reason for place, reason in stuck.items() if place[0] in where} or stuck
     return None
+
+
+def _wrong_pass(attempt: Attempt) -> str | None:
+    """A pass that was tried outside the cases that it was written for may be wrong there."""
+    divergence = attempt.evidence.verification.divergence
+    tried = {name for o in attempt.job.log.fixed if o.problem.is_observed and o.fix for name in o.fix.passes}
+    return divergence.author if divergence and divergence.author in tried else None
 
 
 def _cures(latest: Attempt, best: Attempt) -> bool:

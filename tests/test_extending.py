@@ -103,7 +103,7 @@ def test_a_crash_of_onnxfix_is_not_blamed_on_the_model(monkeypatch, cli):
 
 def test_debug_says_why_a_pass_declined(cli, tmp_path):
     model = saved(parse("g (float[3, 3] x) => (float y) { y = Det(x) }"), tmp_path / "m.onnx")
-    assert "no-sensible-rewrite declined Det y at opset 17: a determinant" in cli("check", model, "--debug").err
+    assert cli("check", model, "--debug").err.count("no-sensible-rewrite declined Det y: a determinant") == 1
     assert "declined" not in cli("check", model).err
 
 

@@ -15,6 +15,7 @@ from onnxfix.rewrite import Cleanup
 from onnxfix.runtime import RunFailure, Runner
 from onnxfix.runtime.runner import outputs_of
 from onnxfix.targets import STANDARD, Target
+from onnxfix.targets.observed import OBSERVED
 from tests.helpers import FIXTURES, NEWEST, OLD, assert_same, random_feeds, run, saved
 
 PATHS = sorted(path for path in (FIXTURES / "passes").glob("*/*.onnxtxt") if ".reference" not in path.suffixes)
@@ -65,7 +66,8 @@ def interface(model):
 
 def test_every_pass_has_a_fixture():
     silent = {p.name for p in built_in().passes if isinstance(p, Cleanup)}
-    names = {found.name for found in built_in().passes} - silent - TESTED_WITH_FILES
+    experiments = {p.name for p in built_in().node_passes if p.only_for == OBSERVED}  # see passes/test_other_forms.py
+    names = {found.name for found in built_in().passes} - silent - experiments - TESTED_WITH_FILES
     assert names == {path.parent.name for path in PATHS}
 
 

@@ -13,6 +13,7 @@ from onnxfix.graph.nodes import label, release
 from onnxfix.rewrite.catalog import Catalog
 from onnxfix.rewrite.rules import ANY_OP, Context, Pass
 from onnxfix.targets import Effect, Problem, Runtime, legality, validity
+from onnxfix.targets.observed import OBSERVED
 from onnxfix.targets.problems import worst_effects
 
 _LONGEST_CHAIN = 6
@@ -122,9 +123,8 @@ class Legalizer:
         if plain.is_perfect or len(trail) >= _LONGEST_CHAIN or not self._catalog.steps.understand(node):
             return plain
         op, reasons = op_name(node), []
-        kinds = {None, *(problem.kind for leaf in plain.leaves for problem in leaf.problems)}
-        for rewrite in self._catalog.for_op(op):
-            if (rewrite.name, op) in trail or rewrite.only_for not in kinds:
+        for rewrite in self._passes_for(plain):
+            if (rewrite.name, op) in trail:
                 continue
             try:
                 candidate = self._rewritten(rewrite, node, (*trail, (rewrite.name, op)))
@@ -132,8 +132,8 @@ class Legalizer:
                     raise Unsupported(f"its rewrite would not help: {_obstacle(candidate)}")
             except Unsupported as refusal:
                 if self._options.debug:
-                    trace(f"{rewrite.name} declined {op} {label(node)} at opset {self._opset}: {refusal}")
-                if ANY_OP not in rewrite.ops or refusal.__cause__:
+                    trace(f"{rewrite.name} declined {op} {label(node)}: {refusal}")
+                if not (ANY_OP in rewrite.ops or rewrite.only_for == OBSERVED) or refusal.__cause__:
                     reasons.append(str(refusal))
                 continue
             if (candidate.shortcomings, candidate.merely_delegates) < (best.shortcomings, best.merely_delegates):
@@ -148,6 +148,13 @@ class Legalizer:
         """Let go of every draft that was not committed."""
         release(node for node in self._drafted if node.graph is None)
         self._drafted.clear()
+
+    def _passes_for(self, plain: Outcome) -> list[Pass]:
+        """Nobody knows the cause of a fault that was only observed, so in the end every pass has a turn."""
+        problems = [problem for leaf in plain.leaves for problem in leaf.problems]
+        kinds, passes = {None, *(problem.kind for problem in problems)}, self._catalog.for_op(op_name(plain.node))
+        others = passes if any(problem.is_observed for problem in problems) else []
+        return [one for one in passes if one.only_for in kinds] + [one for one in others if one.only_for not in kinds]
 
     def _carried(self, node: ir.Node, trail: Trail) -> Outcome:
         """The node at the model's opset, by opset steps alone."""

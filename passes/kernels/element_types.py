@@ -12,6 +12,7 @@ from onnxfix.passes.kernels.type_ranges import FLOAT8, FLOATS, HALVES, INTEGERS,
 from onnxfix.rewrite import Unsupported, rewrites
 from onnxfix.rewrite.rules import ANY_OP
 from onnxfix.tables import Parameter, Schema, newest_schema
+from onnxfix.targets.observed import OBSERVED
 
 _T = ir.DataType
 KEEPS_EVERY_VALUE = "onnxfix.keeps_every_value"  # in the `meta` of a narrowing Cast whose input is known to fit
@@ -91,6 +92,24 @@ def change_element_type(op: Builder, node: ir.Node) -> Iterator[Outputs]:
         if loss := next((choice.loss for _, choice in picks if choice.loss), None):
             op.lossy(loss)
         yield _retyped(op, node, schema, {key: choice.dtype for key, (_, choice) in zip(groups, picks, strict=True)})
+
+
+@rewrites(ANY_OP, only_for=OBSERVED)
+def compute_in_float64(op: Builder, node: ir.Node) -> Iterator[Outputs]:
+    """Run it in float64, between Casts.
+
+    It fires on a float32 node that has failed in a trial. The float64 kernel is often other code, and has room for
+    what overflows or cancels. Most GPUs run it far more slowly.
+    """
+    name = op_name(node)
+    schema = schemas.standard_schema(name, op.opset) or newest_schema(name, node.version or 1)
+    if schema and name not in _TYPE_BOUND and not subgraphs(node):
+        groups = _groups(node, schema)
+        wider = {
+            key: _T.DOUBLE for key, group in groups.items() if group.dtype == _T.FLOAT and "double" in group.allowed
+        }
+        if wider:
+            yield _retyped(op, node, schema, {key: group.dtype for key, group in groups.items()} | wider)
 
 
 def _constraint(parameters: tuple[Parameter, ...], position: int) -> str:

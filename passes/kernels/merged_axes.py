@@ -148,7 +148,7 @@ def transpose_in_steps(op: Builder, node: ir.Node) -> ir.Value:
     def merged(*groups: Sequence[int]) -> list[Size]:
         return [math.prod(sizes[axis] for axis in group) for group in groups]
 
-    placed = len(order) - MOST_AXES + 1
+    placed = max(len(order) - MOST_AXES + 1, 1)
     for position, axis in enumerate(wanted[:placed]):
         if (at := order.index(axis)) != position:
             x = x.shaped(merged(order[:position], order[position:at], [axis], order[at + 1 :]))

@@ -1,0 +1,90 @@
+"""Einsum as the operators that it abbreviates."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from onnxfix.graph import Builder, attribute
+from onnxfix.graph.terms import TO_THE_END, Term, operands
+from onnxfix.rewrite import Unsupported, rewrites
+from onnxfix.targets.observed import OBSERVED
+
+
+class _Factor(NamedTuple):
+    x: Term
+    labels: list[str]  # of its axes
+
+    def ordered(self, labels: Sequence[str]) -> Term:
+        order = [self.labels.index(label) for label in labels]
+        return self.x if order == sorted(order) else self.x.Transpose(perm=order)
+
+
+@rewrites("Einsum", opset=18, only_for=OBSERVED)
+def einsum_by_matmul(op: Builder, node: ir.Node) -> ir.Value:
+    """Write Einsum as Transpose, ReduceSum and MatMul, from left to right.
+
+    Its kernels plan such steps themselves, with limits on the number of labels and gaps around diagonals and
+    broadcasting.
+    """
+    before, arrow, after = attribute(node, "equation").replace(" ", "").partition("->")
+    terms, subscripts = operands(op, node, len(node.inputs)), before.split(",")
+    if len(terms) != len(subscripts):
+        raise Unsupported("its equation is for another number of operands")
+    spans = [x.rank - len(text.replace("...", "")) for x, text in zip(terms, subscripts, strict=True)]
+    factors = [_Factor(x, _labels(text, span)) for x, text, span in zip(terms, subscripts, spans, strict=True)]
+    once = sorted(letter for letter, count in Counter(filter(str.isalpha, before)).items() if count == 1)
+    wanted = _labels(after if arrow else "..." + "".join(once), max(spans))
+
+    product, *rest = map(_diagonal, factors)
+    while rest:
+        factor, *rest = rest
+        later = {*wanted, *(label for other in rest for label in other.labels)}
+        product = _contracted(
+            _summed(product, {*later, *factor.labels}), _summed(factor, {*later, *product.labels}), later
+        )
+    return _summed(product, wanted).ordered(wanted).value
+
+
+def _labels(subscript: str, span: int) -> list[str]:
+    """The axes of an ellipsis are numbered from the back, as they broadcast."""
+    front, dots, back = subscript.partition("...")
+    return [*front, *map(str, range(span * bool(dots), 0, -1)), *back]
+
+
+def _diagonal(factor: _Factor) -> _Factor:
+    x, labels = factor
+    for label in [label for label, count in Counter(labels).items() for _ in range(count - 1)]:
+        pair = [axis for axis, other in enumerate(labels) if other == label][:2]
+        others = [axis for axis in range(len(labels)) if axis not in pair]
+        *sizes, side, _ = (x := x.Transpose(perm=others + pair)).sizes
+        x = x.shaped([*sizes, side * side]).Slice([0], [TO_THE_END], [len(sizes)], [side + 1])
+        labels = [*(labels[axis] for axis in others), label]
+    return _Factor(x, labels)
+
+
+def _summed(factor: _Factor, kept: Collection[str]) -> _Factor:
+    axes = [axis for axis, label in enumerate(factor.labels) if label not in kept]
+    x = factor.x.ReduceSum(axes, keepdims=0) if axes else factor.x
+    return _Factor(x, [label for label in factor.labels if label in kept])
+
+
+def _contracted(left: _Factor, right: _Factor, kept: Collection[str]) -> _Factor:
+    shared = [label for label in left.labels if label in right.labels]
+    batch, inner = [label for label in shared if label in kept], [label for label in shared if label not in kept]
+    rows, columns = ([label for label in side.labels if label not in shared] for side in (left, right))
+    a, b = left.ordered(batch + rows + inner), right.ordered(batch + columns + inner)
+    if inner and (ends := a.sizes[-len(inner) :]) != (others := b.sizes[-len(inner) :]):  # MatMul would not broadcast
+        a, b = a.Expand(others), b.Expand(ends)
+
+    def matrices(x: Term, outer: int) -> Term:
+        sizes, middle = x.sizes, len(batch) + outer
+        return x.shaped([*sizes[: len(batch)], math.prod(sizes[len(batch) : middle]), math.prod(sizes[middle:])])
+
+    y = matrices(a, len(rows)).MatMul(
+        matrices(b, len(columns)).Transpose(perm=[*range(len(batch)), len(batch) + 1, len(batch)])
+    )
+    outer = [*a.sizes[len(batch) :][: len(rows)], *b.sizes[len(batch) :][: len(columns)]]
+    return _Factor(y.shaped([*y.sizes[: len(batch)], *outer]), batch + rows + columns)
