@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import onnx_ir as ir
+
 from onnxfix import files, findings
 from onnxfix.errors import owning_up
 from onnxfix.experiments import Attempt, experiment
@@ -14,6 +16,7 @@ from onnxfix.job import Job
 from onnxfix.options import PathLike, RepairOptions, VerifyOptions
 from onnxfix.report.report import MISMATCH, Report
 from onnxfix.runtime.machines import Lab, Machines
+from onnxfix.targets import STANDARD
 from onnxfix.verification import reproducers, verifier
 from onnxfix.verification.pair import Evidence, Pair
 from onnxfix.verification.verdict import Verification
@@ -117,7 +120,12 @@ def _pair(job: Job, result: files.Source) -> Pair:
         is_lossy=any(occurrence.fix and occurrence.fix.lossy for occurrence in log.fixed),
         frozen_shapes=job.options.freeze_shapes,
         data_root=job.options.data_root,
+        in_standard_operators=_in_standard_operators,
     )
+
+
+def _in_standard_operators(model: Path) -> ir.Model | None:
+    return Job.run(model, RepairOptions(target=str(STANDARD))).repaired
 
 
 def _verified(job: Job, written: Path | None, lab: Lab) -> Evidence:

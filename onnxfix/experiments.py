@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +19,7 @@ from onnxfix.verification.pair import Evidence, Observation
 MOST_TRIALS = 16
 MOST_SECONDS = 600  # after which no further trial begins
 _UNLOCATED = "only the run in the real release showed this"
+_UNSETTLED = "nothing at hand tells which is right; pass --inputs with the expected outputs"
 
 _Place = tuple[str, tuple[str, ...]]  # a node of the original, and the operators that failed in its place
 
@@ -30,17 +31,23 @@ class Attempt:
     publish: Callable[[], list[Path]] | None = None
     files: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)  # holds what was written aside
     dead_ends: dict[_Place, str] = field(default_factory=dict)  # why no other form was left to try
+    is_upheld: bool = False  # against a witness, by another form of the node that they disagreed on
 
     @cached_property
     def suspects(self) -> dict[_Place, Observed]:
         pairs = ((seen, nodes) for seen in self.evidence.observations for nodes in seen.suspects)
         return {self._place(nodes): Observed.of(seen.problem, nodes) for seen, nodes in pairs}
 
+    def places_of(self, observations: Iterable[Observation]) -> list[_Place]:
+        return [self._place(nodes) for seen in observations for nodes in seen.suspects]
+
     @property
     def occurrences(self) -> Iterator[Occurrence]:
         """What remains of the evidence, for the report."""
         for seen in self.evidence.observations:
-            places = [self._place(nodes) for nodes in seen.suspects] if not seen.is_tentative else []
+            if seen.is_tentative and (self.is_upheld or not seen.must_be_settled):
+                continue
+            places = self.places_of([seen])
             yield from (Occurrence(seen.problem, place[0], reason=self._reason(seen, place)) for place in places)
             if not seen.suspects:
                 yield Occurrence(seen.problem, "", reason=self._reason(seen, None))
@@ -50,6 +57,8 @@ class Attempt:
         return self.job.log.labels.get(name, name), tuple(node.op_type for node in nodes)
 
     def _reason(self, seen: Observation, place: _Place | None) -> str:
+        if seen.is_tentative:
+            return _UNSETTLED
         parts = [self.dead_ends.get(place, _UNLOCATED) if place else _UNLOCATED]
         parts += [f"to avoid it, {seen.way_around}"] if seen.way_around else []
         parts += ["--save-repro DIR writes a reproducer"] if place and not seen.way_around else []
@@ -87,6 +96,7 @@ def _best_attempt(job: Job, attempt: Callable[[Job], Attempt]) -> Attempt:
             if again is None or (fresh.keys() <= dead_ends.keys() and not culprit):
                 break
             earlier, latest = latest, attempt(again)
+            best.is_upheld |= latest.evidence.rests_on_a_suspect and _is_clean(latest)
             loser, best = (best, latest) if _cures(latest, best) else (None, best)
             for spent in (earlier, loser):
                 if spent and spent is not best:
@@ -121,14 +131,23 @@ def _wrong_pass(attempt: Attempt) -> str | None:
     return divergence.author if divergence and divergence.author in tried else None
 
 
+def _is_clean(attempt: Attempt) -> bool:
+    """Whether its outputs matched wherever they were compared."""
+    verification = attempt.evidence.verification
+    compared = [claim.holds for claim in verification.claims if claim.max_error is not None]
+    is_matched = verification.passed or (verification.verdict == "inconclusive" and any(compared))
+    return is_matched and not attempt.evidence.observations
+
+
 def _cures(latest: Attempt, best: Attempt) -> bool:
     """Whether some node that went wrong no longer does, with nothing given up for that."""
     verdict = latest.evidence.verification.verdict
     if any(seen.is_tentative for seen in best.evidence.observations):
-        return verdict == "passed" and not latest.evidence.observations
-    is_unlocated = any(not seen.suspects for seen in latest.evidence.observations)
+        return _is_clean(latest) and not latest.evidence.rests_on_a_suspect
+    firm = [seen for seen in latest.evidence.observations if not seen.is_tentative]
+    is_unlocated = any(not seen.suspects for seen in firm)
     blocked = [
         {o.problem for o in a.job.log.remaining if a.job.target.is_blocked_by(o.problem)} for a in (latest, best)
     ]
-    is_cured = bool({label for label, _ in best.suspects} - {label for label, _ in latest.suspects})
+    is_cured = bool({label for label, _ in best.suspects} - {label for label, _ in latest.places_of(firm)})
     return is_cured and verdict != "failed" and not is_unlocated and len(blocked[0]) <= len(blocked[1])

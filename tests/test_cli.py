@@ -67,7 +67,10 @@ def test_bad_usage_exits_2_and_writes_nothing(cli, tmp_path, flags):
 
 
 def test_require_verified_turns_unverified_into_exit_1(cli, tmp_path):
-    unrunnable = saved(parse("g (float[2] x) => (float[2] y) { y = Neg(x) }", 13, 99), tmp_path / "in.onnx")
+    unrunnable = saved(
+        parse("g (float[2] x) => (float[2] y) { y = com.microsoft.Gelu(x) }", 13, 99, com_microsoft=1),
+        tmp_path / "in.onnx",
+    )
     assert cli("repair", unrunnable, tmp_path / "a.onnx").code == 0
     assert cli("repair", unrunnable, tmp_path / "b.onnx", "--require-verified").code == 1
 

@@ -163,7 +163,7 @@ def test_repair_survives_the_installed_optimizer(path, installed, tmp_path):
     fixture = Fixture(path)
     result = fixture.repair(fixture.model)
     is_announced = any(finding.fix.caveat or finding.fix.loss for finding in result.fixed)
-    unusual = (lambda _: ()) if is_announced else with_nan
+    unusual = (lambda _: ()) if is_announced or "finite" in fixture.settings else with_nan
     assert_same_when_optimized(fixture, result.model, installed, unusual, installed, tmp_path)
 
 

@@ -26,7 +26,7 @@ def execute(*command, cwd):
 def source(tmp_path):
     copy = tmp_path / "source"
     for name in ("onnxfix", "passes"):
-        shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__", ".*"))
+        shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__", ".*", "passes"))
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, copy)
     return copy

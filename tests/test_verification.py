@@ -152,7 +152,7 @@ ENDLESS = parse("""g (float[2] x) => (float[2] y) { go = Constant<value = bool {
 
 
 def test_a_hang_is_an_outcome():
-    assert "did not finish within 5 s" in onnxfix.verify(ENDLESS, ENDLESS, timeout=5).summary
+    assert "did not finish within 2 s" in onnxfix.verify(ENDLESS, ENDLESS, timeout=2, prove=False).summary
 
 
 def test_a_crash_and_a_memory_blow_up_are_outcomes_and_the_runner_recovers(tmp_path):

@@ -108,6 +108,8 @@ def _bad_axis(node: ir.Node, schema: Schema) -> str | None:
     axes = [axis for known in given if known is not None for axis in known.flat]
     if "axis" in schema.attributes and node.op_type not in _MAY_IGNORE_AXIS:
         axes.append(attribute(node, "axis", schemas.default(op_name(node), node.version or 1, "axis")))
+    if node.op_type in ("CenterCropPad", "Resize"):
+        axes += attribute(node, "axes", [])
     for position in range(2, len(node.inputs), 3) if node.op_type == "QLinearConcat" else [0]:
         if (count := _rank(node, position)) is not None:
             room = count + (node.op_type in _COUNT_AFTER_LAST_AXIS)

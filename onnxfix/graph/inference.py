@@ -18,6 +18,9 @@ from onnxfix.graph.values import CONTENTS, Dim, contents, dims, shape_dims, stor
 DECLARED = "onnxfix.declared"
 _ERROR = "onnxfix.inference_error"
 _BORROWS_SIZES = "onnxfix.borrows_sizes"
+_MAY_EMPTY_AN_AXIS = frozenset(
+    "CenterCropPad ConstantOfShape Expand OneHot Pad Reshape Resize Shape Slice Split Tile TopK".split()
+)
 _CACHE_LIMIT = 50_000
 _DEEPEST_REFINED_LOOP = 3  # a loop's body is inferred until it is stable, which multiplies with nesting
 
@@ -316,7 +319,16 @@ def _infer(schema: OpSchema, node: ir.Node) -> tuple[list[Annotation], str | Non
         except ir.serde.SerdeError:  # onnx-ir has no map types
             value = None
         annotations.append(Annotation.of(value) if value is not None and value.type else fallback)
-    return annotations, None
+    return [_without_false_zeros(annotation, node) for annotation in annotations], None
+
+
+def _without_false_zeros(annotation: Annotation, node: ir.Node) -> Annotation:
+    """Some of onnx's rules compute with a dynamic size as if it were 0, such as Attention's."""
+    sizes = {size for value in node.inputs for size in dims(value) or ()}
+    is_static = all(isinstance(size, int) for size in sizes)
+    if not annotation.dims or is_static or 0 in sizes or node.op_type in _MAY_EMPTY_AN_AXIS:
+        return annotation
+    return annotation._replace(dims=tuple(size or None for size in annotation.dims))
 
 
 def _types_alone(node: ir.Node) -> list[Annotation]:

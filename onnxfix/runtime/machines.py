@@ -3,7 +3,7 @@
 import contextlib
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -83,11 +83,16 @@ class Lab:
         except RunFailure as failure:
             raise OnnxfixError(f"{self.options.python} cannot run ONNX Runtime: {failure}") from failure
 
-    def at_hand(self) -> Iterator[Runner]:
-        """Every installation that needs no download, the newest first. Each starts only when it is taken."""
+    def at_hand(self, wanted: Collection[str] = ()) -> Iterator[Runner]:
+        """Installations that need no download, the newest first. Each starts only when it is taken.
+
+        Of the cached releases, which may be many, these are the newest, the oldest and the `wanted` ones.
+        """
         started = [(runner.version, runner.environment) for runner in (self.own(), self.users()) if runner]
         cached = environments.cached_releases() if self.options.prove is not False else []
-        by_version = dict(reversed([*started, *cached]))
+        versions = sorted((version for version, _ in cached), key=environments.version_key)
+        chosen = [found for found in cached if found[0] in (*versions[:1], *versions[-1:], *wanted)]
+        by_version = dict(reversed([*started, *chosen]))
         for version in sorted(by_version, key=environments.version_key, reverse=True):
             yield self.runner(by_version[version])
 

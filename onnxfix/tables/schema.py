@@ -66,6 +66,8 @@ class Schema:
         ):
             if len(types) > len(parameters) and not (parameters and parameters[-1].variadic):  # omitted ones count too
                 return f"has more than {len(parameters)} {role}s"
+            if parameters and parameters[0].variadic and not types:
+                return f"has no {role}s"
             for position, parameter in enumerate(parameters):
                 if not (parameter.optional or parameter.variadic) and types[position : position + 1] in ((), ("",)):
                     return f"lacks its {role} {parameter.name}"

@@ -12,6 +12,7 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxfix.graph.chains import Chain, Match
+from onnxfix.graph.demands import damage
 from onnxfix.targets import ort
 from onnxfix.targets.example import Example
 from onnxfix.targets.problems import Effect, Problem, Runtime
@@ -80,7 +81,8 @@ class FusionQuirk(Quirk):
         return self.chain.anchors
 
     def holds(self, node: ir.Node) -> object:
-        return next(filter(None, map(self.when, self.chain.matches(node))), None)
+        sound = (match for match in self.chain.matches(node) if not any(map(damage, match.nodes)))
+        return next(filter(None, map(self.when, sound)), None)
 
 
 def quirks_of(*providers: Provider) -> list[Quirk]:

@@ -53,7 +53,7 @@ def profile_of(samples: Sequence[Any]) -> Profile:
         if len(sizes) == 1 and sum(share.size for share in shares) >= _FEWEST_SAMPLES * min(sizes):
             others = tuple(other for other in range(shares[0].ndim) if other != axis)
             largest = np.max([share.max(axis=others, keepdims=True) for share in shares], axis=0)
-            if (part := np.clip(_PART_MARGIN * largest, _SMALLEST_PART, 1)).min() < 1:
+            if (part := np.clip(_PART_MARGIN * np.minimum(largest, 1), _SMALLEST_PART, 1)).min() < 1:
                 parts.append(part)
     return tuple(parts)
 

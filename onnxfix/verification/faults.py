@@ -11,10 +11,11 @@ import onnx_ir as ir
 
 from onnxfix.files.writing import in_memory
 from onnxfix.graph import Builder, Editor, all_nodes, op_name, rank, stored_tensor, subgraphs, type_name
-from onnxfix.graph.chains import ELIMINATED, barrier
+from onnxfix.graph.chains import ELIMINATED, barrier, producers
 from onnxfix.graph.inference import restore_declarations
 from onnxfix.graph.nodes import attribute_key
 from onnxfix.runtime import RunFailure, outputs_of
+from onnxfix.runtime.placement import WHOLE_MODEL, Placed
 from onnxfix.runtime.rigs import Rig
 from onnxfix.verification import optimizers, reproducers
 from onnxfix.verification.compare import shape_difference
@@ -58,7 +59,7 @@ class Locator:
         if not self._rig.has_optimizer or not self._judge.run(self._rig, "none").matches:
             return self.node("none", seen)
         way_around = optimizers.way_around(lambda level, off: self._judge.run(self._rig, level, off).matches)
-        found = Location(edges) if (edges := self._fused_edges()) else self.node("all", seen)
+        found = Location(edges) if (edges := self._fused_edges("all")) else self.node("all", seen)
         found.way_around, found.amplifier = way_around, None
         return found
 
@@ -82,10 +83,27 @@ class Locator:
             return Location([(named,)] if named else [])
         node = self._nodes[good]
         alone = self._try(good, bad, level, by_values)
-        if by_values and not alone.fault and not alone.is_blind and level == "none":
-            return Location(amplifier=node)
-        culprit = named if named and subgraphs(node) and named in all_nodes([node]) else node
-        return Location([(culprit,)], reproducer=lambda: self._reproducer(good if alone.fault else 0, bad))
+        suspects: list[tuple[ir.Node, ...]] = [(named if named and named in all_nodes([node]) else node,)]
+        if not (alone.fault or alone.is_blind):
+            if level != "none":  # the optimizer sees through a copy, so it takes another form of one of these
+                suspects += [(source,) for source in producers(node) if stored_tensor(source.outputs[0]) is None]
+            elif by_values and self._amplifies(good):
+                return Location(amplifier=node)
+            elif self._rig.has_optimizer and not self._judge.run(self._rig, level).matches:
+                suspects = self._fused_edges(level) or suspects  # Casts are merged at every level
+        return Location(suspects, reproducer=lambda: self._reproducer(good if alone.fault else 0, bad))
+
+    def _amplifies(self, position: int) -> bool:
+        """Whether the oracle too gives other results for this node on the inputs that it gets in the rig."""
+        model = self._result.segment(position, position + 1)
+        tolerance, steps = self._judge.tolerance(list(model.graph), []), list(map(steps_of, model.graph.outputs))
+        in_rig: Any = partial(self._rig.attempt, level="none")
+        trusted, own = self._feeds_for(model), self._feeds_for(model, in_rig)
+        with contextlib.suppress(RunFailure), self._result.temporary(model) as path:
+            if trusted and own and self._oracle:
+                wanted, moved = map(outputs_of, self._oracle(path, trusted + own))
+                return not all(map(tolerance.accepts, moved, wanted, steps))
+        return True
 
     def beyond_read_backs(self) -> tuple[Judgement, Location, int]:
         """Dry-run the graph in ever shorter stretches, each on tensors from the oracle. Also counts the nodes left."""
@@ -108,7 +126,10 @@ class Locator:
 
     def _named_in(self, error: str) -> ir.Node | None:
         names = {name for groups in _NAMED_NODE.findall(error) for name in groups}
-        return next((node for node in all_nodes(self._nodes) if node.name in names), None)
+        if by_name := next((node for node in all_nodes(self._nodes) if node.name in names), None):
+            return by_name
+        of_its_type = [node for node in all_nodes(self._nodes) if f"running {node.op_type} node" in error]
+        return of_its_type[0] if len(of_its_type) == 1 else None
 
     def _try(self, start: int, stop: int, level: str, by_values: bool = False) -> Verdict:
         model = self._result.segment(start, stop)
@@ -135,14 +156,14 @@ class Locator:
                 return Verdict("its output differs")
         return Verdict(is_blind=by_values and not wanted)
 
-    def _feeds_for(self, segment: ir.Model) -> list[Feed] | None:
+    def _feeds_for(self, segment: ir.Model, oracle: Oracle | None = None) -> list[Feed] | None:
         """None if the tensors that it reads cannot be had."""
         given = {value.name for value in self._result.model.graph.inputs}
         cut = [value.name or "" for value in segment.graph.inputs if value.name not in given]
         if not (cut and self._feeds):
             return self._feeds
         with contextlib.suppress(RunFailure):
-            if self._oracle and (captured := self._result.capture(self._oracle, cut, self._feeds)[0]):
+            if (oracle := oracle or self._oracle) and (captured := self._result.capture(oracle, cut, self._feeds)[0]):
                 return [self._feeds[0] | captured]
         return None
 
@@ -153,7 +174,7 @@ class Locator:
         content = in_memory(model).SerializeToString()
         return reproducers.files({"fault": content}, {name: item for name, item in feed.items() if name in names})
 
-    def _fused_edges(self) -> list[tuple[ir.Node, ...]]:
+    def _fused_edges(self, level: str) -> list[tuple[ir.Node, ...]]:
         """The fewest kinds of edge on which a copy cures the fault."""
         edges = {_kind(*edge): edge for edge in _edges(self._result.model.graph)}
 
@@ -167,10 +188,20 @@ class Locator:
                         editor.insert(op.take(), before=reader)
                         editor.set_input(reader, position, copy)
             with self._result.temporary(model) as path:
-                return self._judge.run(self._rig, "all", copy=path).matches
+                return self._judge.run(self._rig, level, copy=path).matches
 
         kinds = list(edges)
         return [edges[kind] for kind in _fewest(kinds, is_cured_by)] if kinds and is_cured_by(kinds) else []
+
+
+def located(stranded: Sequence[Placed], model: ir.Model) -> Location:
+    """The log names no node if all are on the CPU, and the optimizer gives its own names to those that it remakes."""
+    ops, names = (set(column) for column in zip(*stranded, strict=True))
+    nodes = [node for node in all_nodes(model.graph) if op_name(node) != "Constant"]
+    by_name = [node for node in nodes if node.name in names]
+    return Location(
+        [(node,) for node in by_name or nodes if by_name or not ops.isdisjoint([node.op_type, WHOLE_MODEL])]
+    )
 
 
 def _edges(graph: ir.Graph) -> list[tuple[ir.Node, ir.Node]]:

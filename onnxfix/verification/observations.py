@@ -9,16 +9,19 @@ from onnxfix.targets.kernels import stranding_kind
 from onnxfix.targets.quirk import OPTIMIZER_BUG
 from onnxfix.verification.pair import Observation
 from onnxfix.verification.rigging import Venue
-from onnxfix.verification.trials import Fault
+from onnxfix.verification.trials import Fault, Trials
 from onnxfix.verification.verdict import TABLES_ALONE
 
 _DEEDS = {Effect.STRANDED: "leaves {} on the CPU", Effect.WRONG: "computes {} wrongly", Effect.FAILS: "fails on {}"}
 _WORTH = {"matched": "run in", "dry-run": "dry-run in", "built": "built, but not run, in"}
 
 
-def observation_of(fault: Fault, passed: Sequence[Venue], target: Target) -> Observation:
+def observation_of(fault: Fault, trials: Trials, target: Target) -> Observation:
     venue, location = fault.venue, fault.location
-    affected = frozenset(runtime for runtime in target.runtimes if _is_presumed(fault, runtime, passed))
+    # A release that has shown a fault of its own is reported for that.
+    failed = [other.venue for other in trials.faults if other.effect >= Effect.WRONG]
+    settled = [*trials.passed, *(other for other in failed if other.provider is venue.provider)]
+    affected = frozenset(runtime for runtime in target.runtimes if _is_presumed(fault, runtime, settled))
     nodes = dict.fromkeys(" then ".join(map(op_name, suspect)) for suspect in location.suspects)
     subject = ", ".join(list(nodes)[:3]) or "the model"
     runtime = f"{venue.rig.product} {venue.rig.version}" + f" on {venue.provider.title}" * venue.provider.is_in_ort
@@ -40,7 +43,7 @@ def _kind_of(fault: Fault) -> str:
     return found if found and found != OPTIMIZER_BUG else "quirk"
 
 
-def _is_presumed(fault: Fault, runtime: Runtime, passed: Sequence[Venue]) -> bool:
+def _is_presumed(fault: Fault, runtime: Runtime, settled: Sequence[Venue]) -> bool:
     """A fault holds in every release until one is tried, and in a provider that the venue stands in for."""
     seen_in, provider = fault.venue.provider, PROVIDERS[runtime.provider]
     if runtime == fault.venue.runtime:
@@ -55,7 +58,7 @@ def _is_presumed(fault: Fault, runtime: Runtime, passed: Sequence[Venue]) -> boo
             venue.provider is seen_in
             or (venue.provider is provider and (venue.rig.computes or fault.effect == Effect.FAILS))
         )
-        for venue in passed
+        for venue in settled
     )
 
 

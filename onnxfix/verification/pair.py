@@ -1,7 +1,8 @@
 """What verification is given, and what it hands back."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import onnx_ir as ir
 
@@ -24,6 +25,7 @@ class Pair:
     is_lossy: bool = False  # the result may compute in narrower types than the original
     frozen_shapes: Mapping[str, int | Sequence[int]] = field(default_factory=dict)  # all that the result takes
     data_root: PathLike | None = None
+    in_standard_operators: Callable[[Path], ir.Model | None] = lambda path: None  # a repair for the target onnx
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Observation:
     suspects: Sequence[tuple[ir.Node, ...]] = ()  # in the result: each one node, or a node and its reader
     way_around: str | None = None
     is_tentative: bool = False  # two implementations disagree, and a third has yet to say which is right
+    must_be_settled: bool = False  # if none does, that keeps the target from being met
 
 
 @dataclass(frozen=True)
@@ -41,3 +44,4 @@ class Evidence:
     verification: Verification
     observations: Sequence[Observation] = ()
     reproducer: Mapping[str, bytes] = field(default_factory=dict)  # by file name, if one was asked for
+    rests_on_a_suspect: bool = False  # the reference is a release that is thought to miscompute the original

@@ -16,7 +16,7 @@ from onnxfix.targets import Effect, legality
 from onnxfix.verification import changes, datasets, extremes, inputs, reference
 from onnxfix.verification.pair import Pair
 from onnxfix.verification.reference import Reference
-from onnxfix.verification.rigging import HOST_PROVIDER, Venue
+from onnxfix.verification.rigging import HOST_PROVIDER, Venue, proofs
 from onnxfix.verification.subject import Oracle, Subject
 from onnxfix.verification.tolerance import Tolerance, precision, steps_of
 
@@ -48,7 +48,7 @@ class Sources:
     def references(self) -> Iterator[Reference]:
         """Each but the last has a `doubt`, so that the next is asked if the result differs from it."""
         suspect = []
-        for runner in self._lab.at_hand():
+        for runner in self._lab.at_hand([version for _, version in proofs(self._pair.target, self._lab)]):
             if flaw := self._flaw_of(runner):
                 suspect.append((runner, flaw))
             elif found := self._in_release(runner):
@@ -64,6 +64,14 @@ class Sources:
         for runner, flaw in suspect[:1]:
             if found := self._in_release(runner):
                 yield replace(found, doubt=f"the original is no reference, since {flaw}")
+
+    def rival_of(self, found: Reference) -> Reference | None:
+        """What the standard says on the same inputs, for when a release may have miscomputed the original."""
+        if found.runner and (oracle := self.standard(self._subject)):
+            with contextlib.suppress(RunFailure):
+                rival = reference.on_given_inputs(self._subject, oracle, found.feeds)
+                return replace(rival, stand_in=STANDARD_NAME)
+        return None
 
     def last_resort(self) -> Reference:
         """With nothing to compare with, the result still has to run, and alike in every release."""
@@ -86,10 +94,7 @@ class Sources:
 
     def standard(self, subject: Subject) -> Oracle | None:
         """If the model is one that it can run in little time."""
-        nodes = list(all_nodes(subject.model.graph))
-        weights = sum(value.const_value.nbytes for value in all_values(subject.model.graph) if value.const_value)
-        is_standard = all(schemas.versions(op_name(node)) for node in nodes)
-        if subject.is_random or not is_standard or len(nodes) > _MOST_NODES or weights > _MOST_BYTES:
+        if subject.is_random or not (is_standard(subject) and is_small(subject)):
             return None
         timeout = min(_MOST_SECONDS, self._lab.options.timeout)
         return self._lab.machines.once(STANDARD_NAME, lambda: Runner(Environment(), timeout=timeout)).evaluate
@@ -150,6 +155,15 @@ class Sources:
             if is_wrong and runtime in problem.runtimes and self._subject is self._original:
                 return f"ORT {runner.version} gets it wrong ({problem.message})"
         return None
+
+
+def is_standard(subject: Subject) -> bool:
+    return all(schemas.versions(op_name(node)) for node in all_nodes(subject.model.graph))
+
+
+def is_small(subject: Subject) -> bool:
+    weights = sum(value.const_value.nbytes for value in all_values(subject.model.graph) if value.const_value)
+    return len(list(all_nodes(subject.model.graph))) <= _MOST_NODES and weights <= _MOST_BYTES
 
 
 def _unoptimized(runner: Runner) -> Oracle:

@@ -49,6 +49,9 @@ class Subject:
 
     @cached_property
     def copy(self) -> Path:
+        if not (self.source.faults or self.source.held()):  # the very bytes, since writing tidies them
+            (path := self._new_path()).write_bytes(self.source.skeleton)
+            return path
         return files.write_temporary(self.source.load(), self._new_path())
 
     @cached_property

@@ -4,12 +4,12 @@ import contextlib
 import math
 from dataclasses import dataclass, field, replace
 
-from onnxfix.graph import all_nodes, op_name
+from onnxfix.graph import op_name
 from onnxfix.runtime import Placement, RunFailure, outputs_of
 from onnxfix.runtime.rigs import Rig
 from onnxfix.targets import Effect, Runtime, Target
 from onnxfix.verification import changes
-from onnxfix.verification.faults import Location, Locator
+from onnxfix.verification.faults import Location, Locator, located
 from onnxfix.verification.judge import Judge, Judgement
 from onnxfix.verification.rigging import Absence, Venue
 from onnxfix.verification.subject import Subject
@@ -129,9 +129,8 @@ class Trials:
         text = f"leaves {stranded} on the CPU ({where})" if stranded else f"placed on {title} ({where})"
         self._claim(venue, not stranded, text, "placed")
         if stranded and not self.foreseen.get(venue.runtime):
-            names = {name for _, name in venue.provider.stranded(placement, self.result.model)}
-            suspects = [(node,) for node in all_nodes(self.result.model.graph) if node.name in names]
-            self.faults.append(Fault(venue, Effect.STRANDED, f"leaves {stranded} on the CPU", Location([*suspects])))
+            where = located(list(venue.provider.stranded(placement, self.result.model)), self.result.model)
+            self.faults.append(Fault(venue, Effect.STRANDED, f"leaves {stranded} on the CPU", where))
         return True
 
     def _profile(self, venue: Venue, subject: Subject, placement: Placement) -> CudaProfile:

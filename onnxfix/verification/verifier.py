@@ -89,7 +89,7 @@ class _Verifier:
                     fault.effect == Effect.WRONG and not fault.location.way_around for fault in trials.faults
                 )
                 if not (reference.doubt and is_refuted) or self._is_beyond_doubt(trials, sources):
-                    return trials, None
+                    return (is_refuted and self._appeal(trials, sources, newest)) or trials, None
                 doubts.append(reference.doubt)
             reference = sources.last_resort()
             lack = f"{[*doubts[-1:], *sources.reasons][0]}. {_STAND_INS}"
@@ -105,6 +105,16 @@ class _Verifier:
         if trials.mismatch is None and reference.runner is not newest.rig.runner:
             trials.in_venue(newest)
         return trials
+
+    def _appeal(self, trials: Trials, sources: Sources, newest: Venue) -> Trials | None:
+        """A result that agrees with the standard, where the reference plainly does not, outvotes the reference."""
+        mismatch, reference = trials.mismatch, trials.judge.reference
+        rival = sources.rival_of(reference) if mismatch and mismatch.ran and mismatch.is_broken else None
+        if rival is None or trials.judge.agrees_with(rival.outputs) or reference.runner is None:
+            return None
+        again = self._tried(rival, newest)
+        again.notes.append(f"ORT {reference.runner.version} computes something else for the original.")
+        return None if again.mismatch or again.faults or again.doubts else again
 
     def _is_beyond_doubt(self, trials: Trials, sources: Sources) -> bool:
         """A known fault of the reference's release excuses a difference only at the nodes that have it."""
@@ -130,7 +140,7 @@ class _Verifier:
                 yield Absence(provider, None, "it is not a target")
 
     def _evidence(self, trials: Trials, sources: Sources, lack: str | None) -> Evidence:
-        found = [observations.observation_of(fault, trials.passed, self.target) for fault in trials.faults]
+        found = [observations.observation_of(fault, trials, self.target) for fault in trials.faults]
         for observation in found:
             if not observation.problem.runtimes:
                 advice = f" On that release, {observation.way_around}." if observation.way_around else ""
@@ -142,8 +152,9 @@ class _Verifier:
             trials.notes.append(f"Compared with {reference.stand_in}, not with the original in ONNX Runtime.")
         if self.options.inputs is not None:
             found += given_sizes.known_faults(self.pair, self.result, reference.usual, trials.tried)
-        if not (found or lack or trials.mismatch) and rigging.proofs(self.target, self.lab):
-            found += witnesses.second_opinion(trials, sources, self.lab)
+        is_vouched_for = sources.expected and reference.subject and not sources.misses_expected(reference)
+        if not (found or lack or trials.mismatch or is_vouched_for) and rigging.proofs(self.target, self.lab):
+            found += witnesses.second_opinion(trials, sources, self.lab, self.pair.in_standard_operators)
 
         verdict, preface = (
             ("failed", None)
@@ -163,7 +174,7 @@ class _Verifier:
         verification = Verification(
             verdict, "; ".join(texts), tuple(trials.claims), divergence, before, after, notes, worth
         )
-        return Evidence(verification, found, reproducer)
+        return Evidence(verification, found, reproducer, bool(reference.runner and reference.doubt))
 
     def _verdict(self, trials: Trials, sources: Sources, lack: str | None) -> tuple[Verdict, str | None]:
         """And what the summary begins with."""

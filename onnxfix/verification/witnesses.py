@@ -2,29 +2,38 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
 
 from onnxfix.graph import op_name
-from onnxfix.runtime import RunFailure
+from onnxfix.runtime import RunFailure, Runner
 from onnxfix.runtime.machines import Lab
 from onnxfix.runtime.rigs import Rig
 from onnxfix.targets import PROVIDERS, Effect, Problem, Runtime, runtimes
 from onnxfix.verification.faults import Locator
+from onnxfix.verification.inputs import Feed
 from onnxfix.verification.judge import Judgement
 from onnxfix.verification.pair import Observation
 from onnxfix.verification.rigging import HOST_PROVIDER, Venue
-from onnxfix.verification.sources import STANDARD_NAME, Sources
-from onnxfix.verification.subject import Oracle
+from onnxfix.verification.sources import STANDARD_NAME, Sources, is_small, is_standard
+from onnxfix.verification.subject import Oracle, Subject
 from onnxfix.verification.trials import Trials
 
+SPELLED_OUT = "the same in standard operators"
 
-def second_opinion(trials: Trials, sources: Sources, lab: Lab) -> list[Observation]:
+Repair = Callable[[Path], ir.Model | None]
+
+
+def second_opinion(trials: Trials, sources: Sources, lab: Lab, in_standard_operators: Repair) -> list[Observation]:
     """Either side may be wrong, so a disagreement only leads to a trial of another form, which decides."""
     judge, reference = trials.judge, trials.judge.reference
-    if reference.runner is None or reference.doubt:
+    if reference.runner is None:
         return []
-    for name, oracle, own in _witnesses(trials, sources, lab):
+    for name, oracle, own in _witnesses(trials, sources, lab, in_standard_operators):
         runs = []
         with contextlib.suppress(RunFailure):
             runs = list(oracle(trials.result.path, reference.usual))
@@ -32,28 +41,46 @@ def second_opinion(trials: Trials, sources: Sources, lab: Lab) -> list[Observati
             continue
         differs = (not judge.agrees_with([run], feed) for feed, run in enumerate(runs))
         if (feed := next((feed for feed, is_other in enumerate(differs) if is_other), None)) is None:
-            trials.notes += [f"{name[0].upper()}{name[1:]} gives the same outputs."] * (own is not None)
+            trials.notes += [f"{name} gives the same outputs."] * (own is not None)
             return []
         suspects = Locator(judge, Rig(reference.runner), oracle, feed).node("none", Judgement(False, math.inf)).suspects
         if not suspects:
             return []
-        (node,) = suspects[0]
+        node = suspects[0][-1]
         message = f"ORT {reference.runner.version} and {name} disagree on {op_name(node)}"
         trials.notes.append(f"{message} {node.name}.")
         stood_in_for = {r for r in trials.target.runtimes if PROVIDERS[r.provider].fallback is HOST_PROVIDER}
         affected = (runtimes(HOST_PROVIDER.name) | stood_in_for) - {own}
         problem = Problem("quirk", message, Effect.WRONG, frozenset(affected), is_observed=True)
-        return [Observation(problem, suspects, is_tentative=True)]
+        # The other form would be the witness itself, which cannot decide its own case.
+        suspects = [] if name == SPELLED_OUT else suspects
+        return [Observation(problem, suspects, is_tentative=True, must_be_settled=lab.options.prove is True)]
     return []
 
 
-def _witnesses(trials: Trials, sources: Sources, lab: Lab) -> Iterator[tuple[str, Oracle, Runtime | None]]:
-    if standard := sources.standard(trials.result):
+def _witnesses(
+    trials: Trials, sources: Sources, lab: Lab, in_standard_operators: Repair
+) -> Iterator[tuple[str, Oracle, Runtime | None]]:
+    result, reference = trials.result, trials.judge.reference
+    if standard := sources.standard(result):
         yield STANDARD_NAME, standard, None
-    home = trials.judge.reference.runner
+    if reference.doubt or (home := reference.runner) is None:
+        return
+    if lab.options.prove is True and is_small(result) and not (is_standard(result) or result.is_random):
+        yield SPELLED_OUT, partial(_spelled_out, result, home, in_standard_operators), None
     if all(venue.rig.runner is home for venue in trials.passed if venue.rig.computes):
         for runner in lab.at_hand():
             runtime = Venue(HOST_PROVIDER, Rig(runner)).runtime
             if runner is not home and trials.foreseen.get(runtime, Effect.HINT) < Effect.WRONG:
                 yield f"ORT {runner.version}", partial(runner.run, level="none"), runtime
                 return
+
+
+def _spelled_out(
+    subject: Subject, runner: Runner, repair: Repair, path: Path, feeds: Sequence[Feed]
+) -> list[list[Any] | RunFailure]:
+    """ONNX Runtime's own operators have no reference implementation, but onnxfix has their decompositions."""
+    if (model := repair(path)) is None:
+        return runner.run(path, feeds, level="none")
+    with subject.temporary(model) as copy:
+        return runner.run(copy, feeds, level="none")

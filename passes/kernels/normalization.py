@@ -22,7 +22,7 @@ def decompose_layer_norm(op: Builder, node: ir.Node) -> Outputs:
     axes = trailing_axes(x, given.axis)
     if wants(node, 1) or wants(node, 2):
         axes = [front_axis(x, axis) for axis in axes]
-    wide = op.cast(x, working_type(x))
+    wide = op.cast(x, ir.DataType.DOUBLE if has_long_rows(node) else working_type(x))
     mean = op.ReduceMean(wide, axes=axes)
     centred = op.Sub(wide, mean)
     squares = op.Mul(centred, centred) if has_long_rows(node) else _square(op, centred, scale, bias)

@@ -112,11 +112,11 @@ def test_narrowing_needs_the_flag(on_old_release, graph, loss):
     assert_same(on_old_release(model, feeds, allow_lossy=True), ReferenceEvaluator(model).run(None, feeds))
 
 
-@pytest.mark.parametrize(("size", "casts"), [(3, 1), ("n", 2)])  # the second is in the guard against an empty axis
-def test_an_int64_that_was_a_mask_narrows_exactly(size, casts):
+@pytest.mark.parametrize("size", [3, "n"])
+def test_an_int64_that_was_a_mask_narrows_exactly(size):
     graph = f"g (bool[{size}] mask) => (int64[1] y) {{ wide = Cast <to = 7> (mask)  y = ArgMax (wide) }}"
     fixed = repaired(parse(graph, opset=11), OLD_TARGET)
-    assert ops(fixed)["Cast"] == casts
+    assert ops(fixed)["Cast"] == 1
     assert run(fixed, {"mask": np.array([False, True, True])})[0] == [1]
 
 

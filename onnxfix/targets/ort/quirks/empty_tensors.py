@@ -128,7 +128,9 @@ QUIRKS = [
         lambda node: is_empty(node.inputs[0]) and wants(node, 2),
         example=Example(
             13,
-            '(float[0, 1, 2] x) => (y) <float[1, 8, 2] w> { "", "", y = LSTM<hidden_size = 2>(x, w, w) }',
+            # The state gets the memory that `used` has had.
+            """(float[0, 1, 2] x, float[1, 1, 2] z) => (y) <float[1, 8, 2] weights> {
+            used = Exp(z) w = Mul(weights, used) "", "", state = LSTM<hidden_size = 2>(x, w, w) y = Abs(state) }""",
             y=[[[0, 0]]],
         ),
     ),
