@@ -87,5 +87,6 @@ def _small_constant(value: ir.Value | None) -> bytes | None:
 def _source(value: ir.Value | None) -> str | None:
     """The operator that computes a value. A mere copy changes nothing for a kernel."""
     node = value.producer() if value and stored_tensor(value) is None else None
-    is_copy = node and node.op_type in ("Concat", "Identity") and len(node.inputs) == 1
-    return node and (_source(node.inputs[0]) if is_copy else node.op_type)
+    if node is None:
+        return None
+    return _source(node.inputs[0]) if node.op_type in ("Concat", "Identity") and len(node.inputs) == 1 else node.op_type

@@ -19,7 +19,9 @@ _WORTH = {"matched": "run in", "dry-run": "dry-run in", "built": "built, but not
 def observation_of(fault: Fault, trials: Trials, target: Target) -> Observation:
     venue, location = fault.venue, fault.location
     # A release that has shown a fault of its own is reported for that.
-    failed = [other.venue for other in trials.faults if other.effect >= Effect.WRONG]
+    failed = [
+        other.venue for other in trials.faults if other.effect >= Effect.WRONG and other.venue.runtime != venue.runtime
+    ]
     settled = [*trials.passed, *(other for other in failed if other.provider is venue.provider)]
     affected = frozenset(runtime for runtime in target.runtimes if _is_presumed(fault, runtime, settled))
     nodes = dict.fromkeys(" then ".join(map(op_name, suspect)) for suspect in location.suspects)

@@ -129,8 +129,8 @@ class Trials:
         text = f"leaves {stranded} on the CPU ({where})" if stranded else f"placed on {title} ({where})"
         self._claim(venue, not stranded, text, "placed")
         if stranded and not self.foreseen.get(venue.runtime):
-            where = located(list(venue.provider.stranded(placement, self.result.model)), self.result.model)
-            self.faults.append(Fault(venue, Effect.STRANDED, f"leaves {stranded} on the CPU", where))
+            location = located(list(venue.provider.stranded(placement, self.result.model)), self.result.model)
+            self.faults.append(Fault(venue, Effect.STRANDED, f"leaves {stranded} on the CPU", location))
         return True
 
     def _profile(self, venue: Venue, subject: Subject, placement: Placement) -> CudaProfile:
