@@ -195,7 +195,7 @@ KINDS = {
     "invalid-node": Kind("A node breaks its operator's schema.", (r"Type Error", r"This is an invalid model"), _CHECK),
     "not-standard": Kind(
         "The operator is not part of ONNX, so other runtimes cannot load it.",
-        (r"No importer registered for op", r"No conversion rule found for operations"),
+        (r"No conversion rule found for operations",),
         "onnxfix repair model.onnx repaired.onnx --target onnx",
     ),
     "quirk": Kind(
@@ -210,8 +210,8 @@ KINDS = {
         "TensorRT wants this operand stored in the model, and it is computed. onnxfix stores it if it follows from "
         "constants and fixed shapes. If it follows from a dynamic size, add --freeze-shape.",
         (
-            r"must be an initializer",
-            r"required to be an initializer",
+            r"must be (an )?initializer!|is_weights\(\).*must be (an )?initializer",
+            r"is required to be an initializer for",
             r"must resolve to a build-time constant",
             r"input as an initializer",
             r"which is not an initializer",
@@ -236,7 +236,7 @@ KINDS = {
         "TensorRT has no int16 and no unsigned type but uint8, which only inputs and outputs may have. onnxfix carries "
         "such tensors in a wider type. It never changes the type of an input or an output.",
         (
-            r"Unsupported (ONNX )?data type",
+            r"Unsupported ONNX data type|Unsupported data type for the Cast operator",
             r"Failed to convert ONNX dat[ae] type",
             r"Found unsupported (datatype|input type)",
             r"does not support UINT8 types",
@@ -249,7 +249,7 @@ KINDS = {
         "With --freeze-shape the condition often becomes a constant; --allow-lossy assumes which branch is taken.",
         (
             r"IIfConditionalOutputLayer inputs must have the same",
-            r"IIfConditionalOutputLayer.*(same (rank|number of dim))",
+            r"ConditionalOutputLayer.*Must have inputs with equal ranks",
         ),
         _FOR_TENSORRT,
     ),
@@ -257,13 +257,17 @@ KINDS = {
         "TensorRT has no importer for the operator, or for this use of it, and has found no plugin of its name. "
         "onnxfix writes it with operators that TensorRT has, where that is possible.",
         (
+            r"No importer registered for op",
             r"Plugin not found, are the plugin name",
             r"[Pp]lugin.* not found in (the )?plugin registry",
             r"getPluginCreator could not find plugin",
-            r"Attempting to import as plugin",
-            r"ScatterND with reduction is not supported|Unsupported reduction type",
+            r"ScatterND with reduction is not supported",
         ),
         _FOR_TENSORRT,
+    ),
+    "unstated-condition": Kind(
+        "A Loop has a trip count and no condition, yet its body reads one, which TensorRT then does not define.",
+        command=_FOR_TENSORRT,
     ),
     "user-rule": Kind("A rewrite rule that was passed to `onnxfix.repair` matches the model.", command=None),
 }

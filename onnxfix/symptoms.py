@@ -1,8 +1,9 @@
-"""ONNX Runtime's messages that prove no one kind of failure: they have several causes, or lie with the machine."""
+"""The messages that prove no one kind of failure: they have several causes, or lie with the machine."""
 
 from onnxfix.kinds import KINDS, Kind, first_match, recognise
 
 _CHECK = "onnxfix check model.onnx --target cuda@RELEASE --prove"
+_BUILD = "onnxfix check model.onnx --target tensorrt --prove"
 
 
 def _several(what: str, *causes: str, signs: tuple[str, ...], command: str = _CHECK) -> Kind:
@@ -12,6 +13,31 @@ def _several(what: str, *causes: str, signs: tuple[str, ...], command: str = _CH
 
 # These outrank the kinds. The most specific signs come first.
 _SPECIFIC = {
+    "no-tactic": _several(
+        "TensorRT parsed the model, and its builder found no kernel for a layer.",
+        "It lacks this type, size or fusion on this GPU, as with Attention of most head sizes.",
+        "The workspace is too small for every kernel that it has: raise the memory pool's limit.",
+        "A QuantizeLinear or DequantizeLinear stands where it cannot fuse one.",
+        signs=(
+            r"Could not find any implementation for node",
+            r"has no runners that implement it",
+            r"MyelinCheckException",
+        ),
+        command=_BUILD,
+    ),
+    "no-shape": _several(
+        "ONNX Runtime's TensorRT provider has cut the model into pieces, and a tensor between two has no known shape.",
+        "TensorRT refuses a node, which causes the cut. A model that builds into one engine needs none.",
+        "An input of the model has no shape. --freeze-shape gives it one.",
+        signs=(r"has no shape specified",),
+        command=_BUILD,
+    ),
+    "no-profile": Kind(
+        "The model has dynamic sizes, and TensorRT was given no range for them. Pass an optimization profile, as with "
+        "trtexec's --minShapes, --optShapes and --maxShapes, or fix the sizes in the model.",
+        (r"no optimization profile has been defined",),
+        "onnxfix repair model.onnx repaired.onnx --target tensorrt --freeze-shape NAME=1x3x224x224",
+    ),
     "out-of-memory": Kind(
         "An allocation failed. Try smaller inputs, see what else holds the memory, and check gpu_mem_limit. An absurd "
         "size in the message points to a shape that was computed wrongly.",

@@ -48,7 +48,8 @@ STAGES = {
         unpack-nchwc
         restore-float16
         slice-instead-of-sequence
-        take-one-branch
+        always-squeeze
+        state-loop-condition
         symmetric-quantizers
         widen-inner-tensors
     """,

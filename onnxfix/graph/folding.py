@@ -11,9 +11,9 @@ from onnxfix.graph.values import Array, contents
 
 def fold_sizes(editor: Editor) -> None:
     """The graph has to be inferred, and stays so."""
-    while branches := [node for node in all_nodes(editor.model.graph) if _taken_branch(node) is not None]:
-        for node in reversed(branches):  # the inner ones first
-            _inline(editor, node)
+    while branches := [(n, taken) for n in all_nodes(editor.model.graph) if (taken := _taken_branch(n)) is not None]:
+        for node, branch in reversed(branches):  # the inner ones first
+            inline_branch(editor, node, branch)
         infer_graph(editor.model.graph)
     known: dict[ir.Node | None, Array] = {}
     for node in all_nodes(editor.model.graph):
@@ -44,9 +44,8 @@ def _taken_branch(node: ir.Node) -> ir.Graph | None:
     return branch if isinstance(branch, ir.Graph) and len(branch.outputs) == len(node.outputs) else None
 
 
-def _inline(editor: Editor, node: ir.Node) -> None:
-    branch = _taken_branch(node)
-    assert branch is not None
+def inline_branch(editor: Editor, node: ir.Node, branch: ir.Graph) -> None:
+    """Replace an If by one of its branches."""
     nodes, outputs = list(branch), list(branch.outputs)
     branch.outputs.clear()
     branch.initializers.clear()

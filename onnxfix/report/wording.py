@@ -69,7 +69,8 @@ def places(finding: Finding) -> str:
 def facts(finding: Finding, command: str) -> list[tuple[str, str]]:
     """The labelled lines under a finding's message."""
     lines = [("where", places(finding)), ("affects", releases(finding.affects) if finding.effect != "hint" else "")]
-    lines.append(("ORT says", finding.error))
+    is_ort = any(PROVIDERS[Runtime.parse(name).provider].is_in_ort for name in finding.affects) or not finding.affects
+    lines.append(("ORT says" if is_ort else "error", finding.error))
     if finding.fix:
         loss = f" Lossy: {finding.fix.loss}." if finding.fix.lossy else ""
         passes = f" ({', '.join(finding.fix.passes)})" if finding.fix.passes else ""

@@ -73,6 +73,8 @@ class Example:
 def _fits(values: NDArray[Any], info: onnx.ValueInfoProto) -> bool:
     dims = info.type.tensor_type.shape.dim
     pairs = zip(dims, values.shape, strict=False)
+    if not info.type.tensor_type.HasField("shape"):
+        return True
     return values.ndim == len(dims) and all(dim.dim_value == size for dim, size in pairs if dim.HasField("dim_value"))
 
 

@@ -1,34 +1,33 @@
-"""An If of which only one branch can be meant."""
+"""Control flow in the forms that a builder of engines takes."""
 
 from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Editor, attribute, constant, label, op_name
+from onnxfix.graph import Builder, Editor, attribute, label, op_name
+from onnxfix.graph.folding import inline_branch
 from onnxfix.graph.inference import infer_graph
 from onnxfix.rewrite import Context, Defect, repairs
 from onnxfix.targets import legality
-from onnxfix.targets.providers.tensorrt.quirks.control_flow import UNEVEN_BRANCHES
+from onnxfix.targets.providers.tensorrt.quirks.control_flow import UNEVEN_BRANCHES, UNSTATED_CONDITION, runs_to_the_end
 
 _THEN, _ELSE = "then_branch", "else_branch"
 
 
 @repairs
-def take_one_branch(context: Context) -> Iterator[Defect]:
-    """Replace an If whose branches differ in rank by the branch that is taken.
+def always_squeeze(context: Context) -> Iterator[Defect]:
+    """Replace an If that squeezes an axis only if its size is 1 by that Squeeze.
 
-    PyTorch exports `x.squeeze(axis)` as such an If when the axis is dynamic. If the shapes do not settle its condition,
-    `--allow-lossy` takes the branch that squeezes, and the model then refuses any other size than 1 there.
+    PyTorch exports `x.squeeze(axis)` so when the axis is dynamic, and TensorRT needs one rank from both branches. The
+    model then refuses any other size than 1 there, so this needs `--allow-lossy`.
     """
     for node, problem in legality.of_kind(UNEVEN_BRANCHES, context.model, context.target):
-        if (condition := constant(node.inputs[0])) is not None:
+        if _is_optional_squeeze(node):
             yield Defect(
-                problem, label(node), partial(_take, context.editor, node, _THEN if condition.all() else _ELSE)
+                problem, label(node), partial(_squeeze, context.editor, node), loss="it takes a dynamic size for 1"
             )
-        elif _is_optional_squeeze(node):
-            loss = "it takes a dynamic size to be 1; --freeze-shape can settle that size instead"
-            yield Defect(problem, label(node), partial(_take, context.editor, node, _THEN), loss=loss)
 
 
 def _is_optional_squeeze(node: ir.Node) -> bool:
@@ -38,12 +37,18 @@ def _is_optional_squeeze(node: ir.Node) -> bool:
     return computed_by(_THEN) == ["Squeeze"] and computed_by(_ELSE) == ["Identity"]
 
 
-def _take(editor: Editor, node: ir.Node, name: str) -> None:
-    branch, op = attribute(node, name), Builder(editor.opset)
-    nodes, results = list(branch), list(branch.outputs)
-    branch.outputs.clear()
-    branch.initializers.clear()
-    branch.remove(nodes)
-    op.adopt(nodes)
-    editor.replace(node, op.draft(node, results))
+def _squeeze(editor: Editor, node: ir.Node) -> None:
+    inline_branch(editor, node, attribute(node, _THEN))
     infer_graph(editor.model.graph)  # the next If may depend on the rank that is now known
+
+
+@repairs
+def state_loop_condition(context: Context) -> Iterator[Defect]:
+    """Give a Loop that only counts a first condition of true.
+
+    Without one, TensorRT does not define the condition that the body passes on.
+    """
+    for node, problem in legality.of_kind(UNSTATED_CONDITION, context.model, context.target):
+        if runs_to_the_end(attribute(node, "body")):
+            always = Builder(context.editor.opset).const(np.True_)
+            yield Defect(problem, label(node), partial(context.editor.set_input, node, 1, always))

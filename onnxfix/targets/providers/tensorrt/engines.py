@@ -25,12 +25,12 @@ class EngineRig(Rig):
 
     def attempt(self, model: Path, feeds: Sequence[Feed], level: str, disabled: Sequence[str] = ()) -> Sequence[Run]:
         """One engine serves all the feeds. The shapes of its outputs can be compared if they are fixed."""
-        shapes = self.runner.build(model, *_profile(feeds))
+        shapes = self.runner.build(model, *profile(feeds))
         is_fixed = all(size >= 0 for shape in shapes for size in shape)
         return [[np.broadcast_to(False, shape) for shape in shapes] if is_fixed else None for _ in feeds[:1]]
 
 
-def _profile(feeds: Sequence[Feed]) -> tuple[Feed, Feed]:
+def profile(feeds: Sequence[Feed]) -> tuple[Feed, Feed]:
     """The least and the greatest inputs. Both are whole feeds, since the sizes of one feed depend on each other."""
     tensors = [{name: item for name, item in feed.items() if isinstance(item, np.ndarray)} for feed in feeds] or [{}]
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib
+import re
 import runpy
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ PRODUCTS = {
     ("tensorrt_rtx",): "TensorRT for RTX",
     ("tensorrt",): "TensorRT",
 }
+_PLACES = re.compile(r" In \S+ at \S+:\d+|\[\w+\.(cpp|h):[^]]*\] ")
 errors: list[str] = []
 
 
@@ -60,8 +62,13 @@ def _parsed(model: str) -> tuple[Any, Any]:
         raise RuntimeError(" ".join(errors) or "the parser gave no reason")
     first = parser.get_error(0)
     node = f"{first.node_operator()} with the name '{first.node_name()}': " if first.node_operator() else ""
-    cause = [line for line in errors[:1] if "Error Code" in line]  # the network's reason for refusing a layer
-    raise RuntimeError(" ".join([node + first.desc(), *cause]))
+    refusals = [line for line in errors if "Error Code" in line]  # the network's, of a layer
+    raise RuntimeError(node + (_plain(refusals[0]) if refusals and "Error Code" in first.desc() else first.desc()))
+
+
+def _plain(error: str) -> str:
+    """Without the places in TensorRT's source."""
+    return _PLACES.sub("", error)
 
 
 def parse(model: str) -> None:
@@ -85,7 +92,7 @@ def build(model: str, least: Feed, most: Feed) -> list[list[int]]:
             profile.set_shape(given.name, *(array.shape for array in ends))
     config.add_optimization_profile(profile)
     if builder.build_serialized_network(network, config) is None:
-        raise RuntimeError(errors[0] if errors else "the builder gave no reason")
+        raise RuntimeError(_plain(errors[0]) if errors else "the builder gave no reason")
     return [list(network.get_output(index).shape) for index in range(network.num_outputs)]
 
 

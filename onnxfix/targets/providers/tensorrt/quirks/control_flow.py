@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import all_nodes, attribute, constant, dims, is_used, label, op_name, rank
 from onnxfix.targets.example import Example
+from onnxfix.targets.ort.folding import is_known_at_load
 from onnxfix.targets.problems import Effect, Problem
 from onnxfix.targets.providers.tensorrt.quirks.common import TENSORRT, operand, refused, weight
 
-UNEVEN_BRANCHES = "uneven-branches"
+UNEVEN_BRANCHES, UNSTATED_CONDITION = "uneven-branches", "unstated-condition"
 SHARED_LAYER_NAME = Problem(
     "names",
     "TensorRT needs the names of quantizers, Ifs and Loops to be unique across branches",
@@ -18,7 +20,7 @@ SHARED_LAYER_NAME = Problem(
 )
 _KEEP_THEIR_NAME = ("DequantizeLinear", "QuantizeLinear", "If", "Loop")
 _LOOP = """(int64 n, bool c, float[2] x) => (float[m] y) {{
-    y = Loop<body = g (int64 i, bool go, float[k] a) => (bool on, float[m] b) {{ on = Identity(go) b = {} }}>({}, x)
+    y = Loop<body = g (int64 i, bool go, float[k] a) => (bool on, float[m] b) {{ on = Identity(go) {} }}>({}, x)
 }}"""
 
 
@@ -32,20 +34,32 @@ def namesakes(graph: ir.Graph) -> Iterator[ir.Node]:
 
 
 def _has_uneven_branches(node: ir.Node) -> bool:
-    """Of a stored condition, the parser reads only the branch that is taken."""
+    """They may differ if the builder can work the condition out."""
     pairs = zip(*(attribute(node, name).outputs for name in ("then_branch", "else_branch")), strict=False)
-    return weight(node.inputs[0]) is None and any(len({rank(a), rank(b)} - {None}) > 1 for a, b in pairs)
+    is_settled = is_known_at_load(node.inputs[0]) or constant(node.inputs[0]) is not None
+    return not is_settled and any(len({rank(a), rank(b)} - {None}) > 1 for a, b in pairs)
 
 
-def is_endless(count: ir.Value | None) -> bool:
+def _is_endless(count: ir.Value | None) -> bool:
     """The parser takes the largest trip counts for none."""
     known = constant(count) if weight(count) else None
     return count is None or (known is not None and int(known.max(initial=0)) >= 2**31 - 1)
 
 
-def _reads_what_is_left_out(node: ir.Node) -> bool:
-    counter, condition, *_ = attribute(node, "body").inputs
-    return (is_endless(operand(node, 0)) and is_used(counter)) or (operand(node, 1) is None and is_used(condition))
+def runs_to_the_end(body: ir.Graph) -> bool:
+    """Whether a Loop's body keeps a true condition true."""
+    condition = body.outputs[0]
+    while (source := condition.producer()) and op_name(source) == "Identity" and source.inputs[0]:
+        condition = source.inputs[0]
+    known = constant(condition)
+    return condition is body.inputs[1] or (known is not None and bool(known.all()))
+
+
+def _stacks_until_a_condition(node: ir.Node) -> bool:
+    """The builder crashes on some. For the others, a stacked result is as long as the trip count, or else 1024."""
+    body = attribute(node, "body")
+    only_counts = (operand(node, 1) is None or runs_to_the_end(body)) and not _is_endless(operand(node, 0))
+    return len(body.outputs) > len(body.inputs) - 1 and not only_counts
 
 
 def _state_changes_shape(node: ir.Node) -> bool:
@@ -65,7 +79,7 @@ def _state_changes_shape(node: ir.Node) -> bool:
 QUIRKS = [
     refused(
         "If",
-        "needs results of the same rank from both branches of an If",
+        "needs results of the same rank from both branches of an If, unless --freeze-shape settles its condition",
         _has_uneven_branches,
         Example(
             11,
@@ -79,14 +93,46 @@ QUIRKS = [
     ),
     refused(
         "Loop",
-        "gives a Loop's body no counter without a trip count, and no condition without a first one",
-        _reads_what_is_left_out,
-        Example(13, _LOOP.format("Abs(a)", "n, ")),
+        "gives a Loop's body no condition unless the Loop has a first one",
+        lambda node: operand(node, 1) is None and is_used(attribute(node, "body").inputs[1]),
+        Example(13, _LOOP.format("b = Abs(a)", "n, ")),
+        kind=UNSTATED_CONDITION,
+        is_regional=True,
+    ),
+    refused(
+        "Loop",
+        "gives a Loop's body no counter unless the Loop has a trip count below 2^31",
+        lambda node: _is_endless(operand(node, 0)) and is_used(attribute(node, "body").inputs[0]),
+        Example(13, _LOOP.format("e = Gather(a, i) b = Add(a, e)", ", c")),
+    ),
+    refused(
+        "Scan",
+        "takes no Scan without a state",
+        lambda node: len(node.inputs) == attribute(node, "num_scan_inputs"),
+        Example(
+            13,
+            """(float[3, 2] x) => (float[3, 2] y) {
+                y = Scan<num_scan_inputs = 1, body = g (float[2] a) => (float[2] b) { b = Abs(a) }>(x)
+            }""",
+        ),
+    ),
+    refused(
+        "Loop",
+        "cannot stack the results of a Loop that its condition ends",
+        _stacks_until_a_condition,
+        Example(
+            13,
+            """(float[2] x) => (float[m, 2] y) {
+                y = Loop<body = g (int64 i, bool go) => (bool on, float[2] b) { on = Not(go) b = Abs(x) }>(n, c)
+            }""",
+            n=3,
+            c=np.True_,
+        ),
     ),
     refused(
         "Loop",
         "needs a Loop's state to keep its shape",
         _state_changes_shape,
-        Example(13, _LOOP.format("Concat<axis = 0>(a, a)", "n, c")),
+        Example(13, _LOOP.format("b = Concat<axis = 0>(a, a)", "n, c")),
     ),
 ]

@@ -53,6 +53,11 @@ def _has_unusual_lrn(node: ir.Node) -> bool:
     return size % 2 == 0 or size > 15 or beta < 0.01 or rank(node.inputs[0]) not in (None, 4)
 
 
+def _broadcasts_rotations(node: ir.Node) -> bool:
+    x, by_token = dims(node.inputs[0]), dims(operand(node, 3) or node.inputs[1])
+    return bool(x and by_token and by_token[0] == 1 and x[0] != 1)
+
+
 def _differs_by_direction(node: ir.Node) -> bool:
     lists = (attribute(node, name, []) for name in ("activations", "activation_alpha", "activation_beta"))
     is_both = attribute(node, "direction") == "bidirectional"
@@ -188,6 +193,12 @@ QUIRKS = [
         "takes Mod of floats only with fmod=1",
         lambda node: not attribute(node, "fmod") and (dtype := node.outputs[0].dtype) and dtype.is_floating_point(),
         Example(13, "(float[2] x, float[2] z) => (y) { y = Mod(x, z) }"),
+    ),
+    refused(
+        "RotaryEmbedding",
+        "does not broadcast RotaryEmbedding's tables over the batch",
+        _broadcasts_rotations,
+        Example(23, "(float[2, 2, 3, 8] x, float[1, 3, 4] table) => (y) { y = RotaryEmbedding(x, table, table) }"),
     ),
     refused(
         "STFT",

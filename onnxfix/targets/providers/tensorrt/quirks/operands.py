@@ -8,7 +8,7 @@ from onnxfix.graph.marks import MODEL_INPUT
 from onnxfix.graph.values import contents
 from onnxfix.targets.example import Example
 from onnxfix.targets.providers.tensorrt import table
-from onnxfix.targets.providers.tensorrt.quirks.common import misread, operand, refused, weight
+from onnxfix.targets.providers.tensorrt.quirks.common import operand, refused, weight
 
 NEEDS_CONSTANT = "needs-constant"
 _MOST_SORTED = 3840
@@ -89,9 +89,9 @@ QUIRKS = [
         _is_sized_by_floats,
         Example(13, "(float[2, 2] x, float[2] scales) => (y) { y = Resize(x, , scales) }", scales=2),
     ),
-    misread(
+    refused(
         "Squeeze",
-        "never drops a dynamic axis in a Squeeze without axes, and older releases refuse that node",
+        "refuses a Squeeze without axes whenever a dynamic size is 1",
         squeezes_unknown_axes,
         Example(13, "(float[n, 1, 4] x) => (y) { y = Squeeze(x) }", n=1),
     ),
