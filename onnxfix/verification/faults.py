@@ -26,6 +26,7 @@ from onnxfix.verification.subject import Oracle
 from onnxfix.verification.tolerance import steps_of
 
 _NAMED_NODE = re.compile(r"Name:'(.*?)'|Node \((.*?)\)|name '(.*?)'")
+_NAMED_OPERATOR = re.compile(r"running (\w+) node|Op \((\w+)\)")
 _MOST_SHIELDED_RUNS = 40
 _MOST_SEGMENTS = 48
 _Item = TypeVar("_Item")
@@ -80,7 +81,8 @@ class Locator:
             else:
                 good = middle
         if not bad or not (is_confirmed or self._try(0, bad, level, by_values).fault):
-            return Location([(named,)] if named else [])
+            only = self._nodes[0] if len(self._nodes) == 1 else named  # a fault need not show in every run
+            return Location([(only,)] if only else [])
         node = self._nodes[good]
         alone = self._try(good, bad, level, by_values)
         suspects: list[tuple[ir.Node, ...]] = [(named if named and named in all_nodes([node]) else node,)]
@@ -128,7 +130,8 @@ class Locator:
         names = {name for groups in _NAMED_NODE.findall(error) for name in groups}
         if by_name := next((node for node in all_nodes(self._nodes) if node.name in names), None):
             return by_name
-        of_its_type = [node for node in all_nodes(self._nodes) if f"running {node.op_type} node" in error]
+        ops = {op for groups in _NAMED_OPERATOR.findall(error) for op in groups}
+        of_its_type = [node for node in all_nodes(self._nodes) if node.op_type in ops]
         return of_its_type[0] if len(of_its_type) == 1 else None
 
     def _try(self, start: int, stop: int, level: str, by_values: bool = False) -> Verdict:

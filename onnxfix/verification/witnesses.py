@@ -49,13 +49,24 @@ def second_opinion(trials: Trials, sources: Sources, lab: Lab, in_standard_opera
         node = suspects[0][-1]
         message = f"ORT {reference.runner.version} and {name} disagree on {op_name(node)}"
         trials.notes.append(f"{message} {node.name}.")
-        stood_in_for = {r for r in trials.target.runtimes if PROVIDERS[r.provider].fallback is HOST_PROVIDER}
-        affected = (runtimes(HOST_PROVIDER.name) | stood_in_for) - {own}
-        problem = Problem("quirk", message, Effect.WRONG, frozenset(affected), is_observed=True)
         # The other form would be the witness itself, which cannot decide its own case.
-        suspects = [] if name == SPELLED_OUT else suspects
-        return [Observation(problem, suspects, is_tentative=True, must_be_settled=lab.options.prove is True)]
+        return [_dispute(message, [] if name == SPELLED_OUT else suspects, trials, lab, own)]
+    # A release often refuses what an older one computed wrongly.
+    for fault in trials.faults if not reference.doubt else ():
+        if fault.location.suspects and not fault.location.way_around:
+            subject = op_name(fault.location.suspects[0][-1])
+            message = f"ORT {reference.runner.version} runs a {subject} that {fault.venue.rig} does not"
+            return [_dispute(message, fault.location.suspects, trials, lab)]
     return []
+
+
+def _dispute(
+    message: str, suspects: Sequence[tuple[ir.Node, ...]], trials: Trials, lab: Lab, spared: Runtime | None = None
+) -> Observation:
+    stood_in_for = {r for r in trials.target.runtimes if PROVIDERS[r.provider].fallback is HOST_PROVIDER}
+    affected = (runtimes(HOST_PROVIDER.name) | stood_in_for) - {spared}
+    problem = Problem("quirk", message, Effect.WRONG, frozenset(affected), is_observed=True)
+    return Observation(problem, suspects, is_tentative=True, must_be_settled=lab.options.prove is True)
 
 
 def _witnesses(
@@ -68,7 +79,7 @@ def _witnesses(
         return
     if lab.options.prove is True and is_small(result) and not (is_standard(result) or result.is_random):
         yield SPELLED_OUT, partial(_spelled_out, result, home, in_standard_operators), None
-    if all(venue.rig.runner is home for venue in trials.passed if venue.rig.computes):
+    if not trials.faults and all(venue.rig.runner is home for venue in trials.passed if venue.rig.computes):
         for runner in lab.at_hand():
             runtime = Venue(HOST_PROVIDER, Rig(runner)).runtime
             if runner is not home and trials.foreseen.get(runtime, Effect.HINT) < Effect.WRONG:
