@@ -6,6 +6,7 @@ from typing import NamedTuple
 _REPAIR = "onnxfix repair model.onnx repaired.onnx --target cuda@RELEASE"
 _FOR_CAPTURE = "onnxfix repair model.onnx repaired.onnx --target cuda-graph@RELEASE"
 _FOR_TENSORRT = "onnxfix repair model.onnx repaired.onnx --target tensorrt --prove"
+_FOR_WEBGPU = "onnxfix repair model.onnx repaired.onnx --target webgpu"
 _CHECK = "onnxfix check model.onnx"
 
 
@@ -156,6 +157,18 @@ KINDS = {
         "The release has no kernel for this operator version and element type. Where only a narrower type has one, as "
         "often for float64, add --allow-lossy.",
         (r"Could not find an implementation for", r"Failed to find kernel for"),
+    ),
+    "no-webgpu-kernel": Kind(
+        "The WebGPU provider has no kernel for a node, so tensors are read back to the CPU in every run. To run "
+        "quantized operators in floating point, or int64 of an unknown range as int32, add --allow-lossy.",
+        (r"webgpu kernel not found in registries", r"Memcpy nodes are added .* for (WebGpu|Js)Execution"),
+        _FOR_WEBGPU,
+    ),
+    "read-back": Kind(
+        "The GPU computes a value that the CPU needs, such as a size or an int64, so every run waits for it in "
+        "mid-graph.",
+        (r"Add MemcpyToHost before .* for (WebGpu|Js)Execution",),
+        _FOR_WEBGPU,
     ),
     "no-cuda-kernel": Kind(
         "The CUDA provider has no kernel for a node, so tensors travel to the CPU and back in every run. To run "

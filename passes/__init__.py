@@ -60,9 +60,12 @@ STAGES = {
         declare-scan-ranks
         protect-wrapping-casts
         separate-scopes
+        name-branches-apart
         forget-example-sizes
     """,
     Stage.PLACEMENT: """
+        bypass-absent-type
+        keep-sizes-on-host
         fold-known-sizes
         slice-instead-of-gather
         bring-sizes-to-device

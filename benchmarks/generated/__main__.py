@@ -3,12 +3,14 @@
 usage: python -m benchmarks.generated [--first SEED] [--count N] [--show] [TARGET]...
 
 The numbers come from the release's CPU provider. A CUDA session is created and dry-run on the null device, so nothing
-is computed on CUDA. Each flaw is cut down to the nodes that it needs, and listed with its seeds.
+is computed on CUDA. The target webgpu@1.32.0 computes on WebGPU, and needs an adapter.
+Each flaw is cut down to the nodes that it needs, and listed with its seeds.
 """
 
 import argparse
 import collections
 import contextlib
+import functools
 import logging
 import re
 import sys
@@ -20,6 +22,7 @@ import onnx
 from benchmarks.generated import generate
 from benchmarks.generated.judge import DISPUTED, FLAWS, Judge
 from onnxfix.runtime import Runner, install_release, on_null_device
+from onnxfix.targets.providers.webgpu import adapters
 
 TARGETS = ["cpu@1.17.1", "cuda@1.17.1", "cuda@1.23.2", "cpu@1.32.0", "cuda@1.32.0"]
 NEWEST = "1.32.0"
@@ -29,11 +32,16 @@ NEWEST = "1.32.0"
 def judges(targets):
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        runners = {
-            version: stack.enter_context(Runner(on_null_device(install_release(version, print))))
-            for version in {NEWEST, *(target.split("@")[1] for target in targets)}
-        }
-        yield [Judge(target, runners[target.split("@")[1]], runners[NEWEST], folder) for target in targets]
+        start = functools.cache(lambda environment: stack.enter_context(Runner(environment)))
+        newest = start(environment_of(f"cpu@{NEWEST}"))
+        yield [Judge(target, start(environment_of(target)), newest, folder) for target in targets]
+
+
+def environment_of(target):
+    provider, version = target.split("@")
+    if provider == adapters.WEBGPU.name:
+        return adapters.install(version, print)
+    return on_null_device(install_release(version, print))
 
 
 def cause(case, verdict):

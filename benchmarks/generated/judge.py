@@ -9,7 +9,8 @@ import numpy as np
 import onnx
 
 import onnxfix
-from onnxfix.runtime import RunFailure, outputs_of
+from onnxfix.runtime import HOST, RunFailure, outputs_of
+from onnxfix.targets.providers.webgpu.adapters import WEBGPU
 
 TOLERANCE, FLOAT16_TOLERANCE = 2e-4, 2e-2  # shares of the largest expected value, or of 1
 # In the order in which they are looked for.
@@ -26,7 +27,7 @@ class Judge:
 
     def __init__(self, target, runner, newest, folder: Path):
         self.provider, version = target.split("@")
-        self.targets = [target, f"cpu@{version}"]  # the numbers come from the CPU
+        self.targets = [target] if self.provider == WEBGPU.name else [target, f"cpu@{version}"]  # for the numbers
         self._runner, self._newest, self._folder = runner, newest, folder
 
     def verdict(self, case):
@@ -62,7 +63,10 @@ class Judge:
         try:
             if self.provider == "cuda" and (fault := self._fault_on_cuda(case, path)):
                 return fault
-            return _difference(case, outputs_of(self._runner.run(path, [case.feed])[0]))
+            if self.provider == WEBGPU.name and self._runner.place(path, WEBGPU).read_backs:
+                return "reads back"
+            backend = WEBGPU if self.provider == WEBGPU.name else HOST
+            return _difference(case, outputs_of(self._runner.run(path, [case.feed], backend)[0]))
         except RunFailure as failure:
             return re.sub(r"Non-zero status code returned while running | Name:'.*?' Status Message", "", str(failure))
 

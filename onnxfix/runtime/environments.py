@@ -31,11 +31,13 @@ class Unavailable(OnnxfixError):
 class Environment:
     python: Path = Path(sys.executable)
     null_device: Path | None = None
+    settings: tuple[tuple[str, str], ...] = ()  # environment variables
 
     @property
     def variables(self) -> dict[str, str]:
         # onnxfix's own import path could put another release in front of this environment's.
         variables = {} if self.python == Path(sys.executable) else {"PYTHONPATH": ""}
+        variables |= self.settings
         if self.null_device is None:
             return variables
         search_path = filter(None, [str(self.null_device), os.environ.get("LD_LIBRARY_PATH")])

@@ -20,6 +20,7 @@ class Placement:
     refused: tuple[Placed, ...] = ()  # on the CPU, for want of a kernel, or though they plainly work on data
     chosen: tuple[Placed, ...] = ()  # on the CPU, since ONNX Runtime takes them for shape arithmetic
     copies: int = 0
+    read_backs: tuple[Placed, ...] = ()  # the copies that go from the device to the host
 
     @property
     def stranded(self) -> dict[str, int]:
@@ -28,7 +29,7 @@ class Placement:
 
 def read_placement(log: Sequence[str]) -> Placement:
     text = "\n".join(log)
-    preferred = set(re.findall(r"Force fallback to CPU execution for node: (.*?) because", text))
+    preferred = set(re.findall(r"Force fallback to CPU execution for node:? (.*?) because", text))
     no_kernel = re.findall(r"kernel not found in registries for Op type: (\w+) node name: ?([^\n\x1b]*)", text)
     placed: list[tuple[str | None, Placed]] = []
     provider = None
@@ -48,4 +49,5 @@ def read_placement(log: Sequence[str]) -> Placement:
     on_host = [node for provider, node in placed if provider == _HOST]
     # 1.16 does not log the copies as it adds them.
     copies = max(text.count("Add Memcpy"), sum(op.startswith("Memcpy") for _, (op, _) in placed))
-    return Placement(tuple(n for n in on_host if not is_chosen(n)), tuple(filter(is_chosen, on_host)), copies)
+    refused, chosen = tuple(n for n in on_host if not is_chosen(n)), tuple(filter(is_chosen, on_host))
+    return Placement(refused, chosen, copies, tuple(node for _, node in placed if node[0] == "MemcpyToHost"))

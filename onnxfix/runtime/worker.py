@@ -3,7 +3,7 @@
 import contextlib
 import ctypes
 import functools
-import importlib
+import importlib.metadata
 import json
 import os
 import re
@@ -51,6 +51,19 @@ def _devices_of(plugin: str) -> list[Any]:
     module = importlib.import_module(plugin)
     ort.register_execution_provider_library(plugin, module.get_library_path())
     return [device for device in ort.get_ep_devices() if device.ep_name == module.get_ep_name()]
+
+
+def describe_plugin(plugin: str) -> dict[str, Any]:
+    """Its version, and the hardware that it would take."""
+    hardware = next((found.device for found in _devices_of(plugin)), None)
+    device = hardware and {"type": hardware.type.name, "vendor": hardware.vendor, **hardware.metadata}
+    return {"version": importlib.metadata.version(plugin), "device": device}
+
+
+def plugin_kernels(plugin: str) -> Any:
+    from onnxruntime.capi import _pybind_state as state
+
+    return listing["described"](state.get_registered_ep_kernel_defs(_devices_of(plugin)[0].ep_name))
 
 
 def _session(setup: Setup, severity: int = ERRORS_ONLY, **fields: Any) -> Any:
@@ -226,4 +239,5 @@ def evaluate(model: str, feeds: list[Feed]) -> list[Any]:
 
 if __name__ == "__main__":
     channel, listing = (runpy.run_path(str(Path(__file__).with_name(name))) for name in ("channel.py", "registry.py"))
-    channel["serve"](describe, gpu_name, listing["registry"], placement_log, run, dry_run, executed, latency, evaluate)
+    facts = describe, describe_plugin, gpu_name, listing["registry"], plugin_kernels
+    channel["serve"](*facts, placement_log, run, dry_run, executed, latency, evaluate)

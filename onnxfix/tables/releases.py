@@ -27,6 +27,11 @@ class Release(NamedTuple):
 RELEASES = tuple(sorted(Release.parse(path.stem) for path in DATA.glob("*.json")))
 
 
+def releases_with(plugin: str) -> tuple[Release, ...]:
+    """A provider that comes as a plugin has a folder of its own, with its kernels in each release that is known."""
+    return tuple(release for release in RELEASES if (DATA / plugin / f"{release}.json").exists())
+
+
 class Kernel(NamedTuple):
     first: int
     last: int | None
@@ -53,8 +58,8 @@ class Kernel(NamedTuple):
 class Table:
     def __init__(self, content: dict[str, Any]) -> None:
         self.version: str = content["version"]
-        self.newest_ir: int = content["ir"]
-        self.newest_opsets: dict[str, int] = content["opsets"]
+        self.newest_ir: int = content.get("ir", 0)
+        self.newest_opsets: dict[str, int] = content.get("opsets", {})
         self._content = content
         self._type_sets = [frozenset(types.split()) for types in content["types"]]
         self._schemas: dict[tuple[str, int], Schema | None] = {}
@@ -71,6 +76,8 @@ class Table:
         return self._schemas[op, opset]
 
     def kernels(self, provider: str, op: str) -> list[Kernel]:
+        if provider not in self._content:
+            return plugin_table(provider, Release.parse(self.version)).kernels(provider, op)
         if (provider, op) not in self._kernels:
             entries = self._content[provider].get(op, ())
             self._kernels[provider, op] = [
@@ -102,6 +109,12 @@ def _parameters(text: str) -> tuple[Parameter, ...]:
 @cache
 def table(release: Release) -> Table:
     return Table(json.loads((DATA / f"{release}.json").read_bytes()))
+
+
+@cache
+def plugin_table(provider: str, release: Release) -> Table:
+    """It has the plugin's version and kernels alone."""
+    return Table(json.loads((DATA / provider / f"{release}.json").read_bytes()))
 
 
 @cache

@@ -22,13 +22,26 @@ _BEYOND_ANY_OPSET = 200
 _OPEN_ENDED = 2**31 - 1
 
 
+class TypeSets(dict[str, int]):
+    """Each set of types is spelled once, and referred to by its position."""
+
+    def index(self, types: list[str]) -> int:
+        return self.setdefault(" ".join(sorted(set(map(short_type, types)))), len(self))
+
+
+def tabulate(kernels: list[dict[str, Any]], type_sets: TypeSets) -> dict[str, list[Any]]:
+    by_op = defaultdict(list)
+    for kernel in sorted(kernels, key=lambda k: (k["domain"], k["op"], k["versions"], str(k["types"]))):
+        first, last = kernel["versions"]
+        types = {name: type_sets.index(allowed) for name, allowed in sorted(kernel["types"].items())}
+        pinned = kernel["pinned"] * any(kernel["pinned"])
+        by_op[_name(kernel)].append([first, None if last == _OPEN_ENDED else last, types, *pinned])
+    return by_op
+
+
 def read_table(runner: Runner) -> dict[str, Any]:
     registry = runner.registry()
-    type_sets: dict[str, int] = {}
-
-    def type_set(types: list[str]) -> int:
-        spelled = " ".join(sorted(set(map(short_type, types))))
-        return type_sets.setdefault(spelled, len(type_sets))
+    type_sets = TypeSets()
 
     def parameters(formals: list[tuple[str, str, str]]) -> str:
         return " ".join(f"{name}:{kind}{_MARKS[option]}".replace(" ", "") for name, kind, option in formals)
@@ -36,18 +49,15 @@ def read_table(runner: Runner) -> dict[str, Any]:
     schemas = defaultdict(list)
     for schema in sorted(registry["schemas"], key=lambda s: (s["domain"], s["op"], s["since"])):
         attributes = parameters(sorted(schema["attributes"]))
-        types = {name: type_set(allowed) for name, allowed in sorted(schema["types"].items())}
+        types = {name: type_sets.index(allowed) for name, allowed in sorted(schema["types"].items())}
         definition = [parameters(schema["inputs"]), parameters(schema["outputs"]), attributes, types]
         schemas[_name(schema)].append([schema["since"], *([] if schema["deprecated"] else definition)])
 
-    kernels: dict[str, dict[str, list[Any]]] = {provider: defaultdict(list) for provider in _PROVIDERS.values()}
-    for kernel in sorted(registry["kernels"], key=lambda k: (k["domain"], k["op"], k["versions"], str(k["types"]))):
-        if provider := _PROVIDERS.get(kernel["provider"]):
-            first, last = kernel["versions"]
-            types = {name: type_set(allowed) for name, allowed in sorted(kernel["types"].items())}
-            entry = [first, None if last == _OPEN_ENDED else last, types, *kernel["pinned"] * any(kernel["pinned"])]
-            kernels[provider][_name(kernel)].append(entry)
-
+    listed = registry["kernels"]
+    kernels = {
+        name: tabulate([kernel for kernel in listed if kernel["provider"] == provider], type_sets)
+        for provider, name in _PROVIDERS.items()
+    }
     return {
         "version": runner.version,
         **_newest_stamps(runner),

@@ -7,7 +7,7 @@ from functools import cache
 import onnx_ir as ir
 
 from onnxfix.graph import all_nodes, op_name
-from onnxfix.targets.kernels import NO_KERNEL, table_problems
+from onnxfix.targets.kernels import NO_KERNEL, stranding_kind, table_problems
 from onnxfix.targets.ort import folding, inlining
 from onnxfix.targets.problems import EVERYWHERE, ORT, STANDARD, Effect, Problem, Runtime
 from onnxfix.targets.provider import Provider
@@ -63,7 +63,7 @@ def _problems(
     if signature.op in target.custom_ops:
         return []
     found = list(table_problems(signature, providers))
-    candidates = quirks_by_op(providers).get(signature.op, ())
+    candidates = [quirk for quirk in quirks_by_op(providers).get(signature.op, ()) if opset >= quirk.from_opset]
     observed = [fault.problem for fault in target.observed if fault.holds(node, opset)]
     if not (found or candidates):
         return observed
@@ -84,7 +84,8 @@ def _problems(
 
         found = [rest for p in found for rest in inlining.once_inlined(node, opset, p, judge, key=(target, depth))]
     found += [_as_placed(problem, on_cpu) for problem in quirks if problem.effect != Effect.STRANDED]
-    return [problem for problem in found if problem.runtimes] + observed
+    harmless = {stranding_kind(provider) for provider in providers if on_cpu and not depth and provider.may_leave(node)}
+    return [problem for problem in found if problem.runtimes and problem.kind not in harmless] + observed
 
 
 def _is_about_placement(problem: Problem) -> bool:

@@ -59,6 +59,8 @@ class Provider(abc.ABC):
     is_in_ort = False  # so that its loader, its optimizer and its inlining of function bodies apply
     is_portable = False  # part of the default target
     forbidden = Traffic.NONE  # any other is only a hint
+    expected = Traffic.NONE  # not even that
+    spares_sizes = True  # whether ONNX Runtime moves arithmetic on sizes to the CPU by choice
     refusal = ""  # what a session says to forbidden traffic, if that is worse than slow
     copy_advice: str | None = None  # what the report says to a copy that is tolerated
     verb = "matched"  # the most that a trial in it can claim
@@ -110,6 +112,10 @@ class Provider(abc.ABC):
 
     def is_in_users_python(self, lab: "Lab") -> bool:
         """Whether `--python` holds this provider's own runtime, and so need not hold ONNX Runtime."""
+        return False
+
+    def may_leave(self, node: "ir.Node") -> bool:
+        """Whether a node that it has no kernel for does no harm on the fallback."""
         return False
 
     def stranded(self, placement: "Placement", model: "ir.Model") -> "Iterable[Placed]":

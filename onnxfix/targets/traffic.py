@@ -49,8 +49,8 @@ class Layout:
             yield Crossing(problem, label(step.owner), step.owner)
         explained = self.stranded | {step.owner for step in self.forecast.misplaced}
         for copy in self.forecast.copies:
-            if explained.isdisjoint(end.owner for end in copy.ends):
-                way = Traffic.UPLOAD if copy.to_device else Traffic.READ_BACK
+            way = Traffic.UPLOAD if copy.to_device else Traffic.READ_BACK
+            if way not in provider.expected and explained.isdisjoint(end.owner for end in copy.ends):
                 message = f"a value is copied to the {'GPU' if copy.to_device else 'CPU'} in mid-graph"
                 yield Crossing(self._problem(COPY, message, way), name_of(copy), copy)
         if Traffic.CONTROL_FLOW in provider.forbidden:
@@ -68,7 +68,9 @@ class Layout:
     @property
     def weight(self) -> int:
         """The copies, and whatever else the provider forbids."""
-        return len(self.forecast.copies) + sum(one.problem.kind == CONTROL_FLOW for one in self.crossings())
+        ways = (Traffic.UPLOAD if copy.to_device else Traffic.READ_BACK for copy in self.forecast.copies)
+        copies = sum(way not in self.provider.expected for way in ways)
+        return copies + sum(one.problem.kind == CONTROL_FLOW for one in self.crossings())
 
     @property
     def has_unwanted_traffic(self) -> bool:
@@ -79,6 +81,13 @@ class Layout:
         for crossing in filter(_is_unwanted, self.crossings()):
             if isinstance(copy := crossing.subject, Copy) and copy.to_device and copy.source:
                 yield from copy.readers
+
+    def forbidden_read_backs(self) -> list[Copy]:
+        subjects = (crossing.subject for crossing in self.crossings() if crossing.problem.effect)
+        return [copy for copy in subjects if isinstance(copy, Copy) and not copy.to_device]
+
+    def has_kernel(self, node: ir.Node) -> bool:
+        return _kernel(signature_of(node, node.version or 1), min(self.runtimes)) is not None
 
     def _problem(self, kind: str, message: str, traffic: Traffic) -> Problem:
         if traffic not in self.provider.forbidden:
@@ -158,4 +167,5 @@ def _forecast(
     def kernel_of(node: ir.Node) -> Kernel | None:
         return kernels[node] if node in kernels else _kernel(signature_of(node, opset), runtime)
 
-    return forecast(model.graph, Loader(runtime, opset, lambda node: kernel_of(node) is _INLINED), kernel_of)
+    loader = Loader(runtime, opset, lambda node: kernel_of(node) is _INLINED)
+    return forecast(model.graph, loader, kernel_of, spares_sizes=PROVIDERS[runtime.provider].spares_sizes)

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Outputs, attribute, attributes, inputs, need_dim, need_dtype, options
+from onnxfix.graph import Builder, Outputs, attribute, attributes, inputs, need_dim, need_dtype, options, wants
 from onnxfix.graph.terms import Term
 from onnxfix.passes.fusions.activations import swish
 from onnxfix.rewrite import Unsupported, rewrites
@@ -38,6 +38,20 @@ def standard_stateful_operator(op: Builder, node: ir.Node) -> Outputs:
         if need_dim(key, 2, "key") != query_size * attribute(node, "kv_num_heads"):
             raise Unsupported("it has fewer key heads than value heads")
     return op.emit(node.op_type, node.inputs, attributes(node, *_EXTENSIONS), outputs=2)
+
+
+@rewrites("LinearAttention", opset=29)
+def contrib_linear_attention(op: Builder, node: ir.Node) -> Outputs:
+    """Use ONNX Runtime's own LinearAttention, which is one kernel.
+
+    The standard operator has no kernel on WebGPU, and its function body is a Scan, which the CPU would drive token by
+    token.
+    """
+    if attribute(node, "v_num_heads") or wants(node, 2):
+        raise Unsupported("ONNX Runtime's own LinearAttention has no v_num_heads, and returns only the last state")
+    if len({need_dtype(value) for value in node.inputs if value is not None}) > 1:
+        raise Unsupported("its state has another type than its query")
+    return op.emit("com.microsoft::LinearAttention", node.inputs, attributes(node, "v_num_heads"), outputs=2)
 
 
 @rewrites("com.microsoft::GatedRMSNorm", opset=23)

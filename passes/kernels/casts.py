@@ -9,6 +9,8 @@ from onnxfix.rewrite import Context, tidies
 from onnxfix.targets import validity
 from onnxfix.targets.providers.cpu.quirks.optimizer import DROPS_WRAPPING_CASTS
 
+STAYS = "onnxfix.stays"  # in the `meta` of a Cast that is there for where it runs
+
 # A difference in the last place can change the answer of these outright.
 _DISCONTINUOUS = frozenset(
     "ArgMax ArgMin Cast Ceil Equal Floor Greater GreaterOrEqual Hardmax IsInf Less LessOrEqual Mod NonZero Round Sign "
@@ -60,6 +62,8 @@ def _is_redundant(cast: ir.Node) -> bool:
     """Whether the Casts that follow may read this one's input instead."""
     source, result = cast.inputs[0], cast.outputs[0]
     assert source is not None and source.dtype is not None and result.dtype is not None
+    if cast.meta.get(STAYS):
+        return False
     if holds(result.dtype, source.dtype) or cast.meta.get(KEEPS_EVERY_VALUE):
         return True
     producer = source.producer()

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from onnxfix.graph import Builder, attribute, constant, may_be_empty, options
 from onnxfix.graph.terms import TO_THE_END, Term, check_axis, operands
-from onnxfix.rewrite import rewrites
+from onnxfix.rewrite import Unsupported, rewrites
 
 
 @rewrites("Max", "Min", opset=13)
@@ -24,15 +24,28 @@ def extreme_by_comparison(op: Builder, node: ir.Node) -> ir.Value:
     return result
 
 
-@rewrites("Mod", opset=13)
-def remainder_by_division(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
-    """Write the Mod of integers that has the dividend's sign with Div, Mul and Sub.
+@rewrites("Mod", opset=28)
+def remainder_by_division(op: Builder, node: ir.Node) -> ir.Value:
+    """Write Mod with Div, Mul and Sub. For floats this needs `--allow-lossy`.
 
-    The CPU's kernel computes it in float64, which loses the low bits of a large id or hash.
+    WebGPU has no Mod. For the remainder that has the dividend's sign, the CPU's kernel computes in float64, which
+    loses the low bits of a large id or hash.
     """
-    dividend, divisor = operands(op, node, 2)
-    if attribute(node, "fmod") and dividend.dtype.is_integer():
-        yield (dividend - dividend / divisor * divisor).value
+    a, b = operands(op, node, 2)
+    dtype = a.dtype
+    if dtype.is_integer():
+        if dtype.bitwidth != 32 and not attribute(node, "fmod"):
+            raise Unsupported("it is better off in another type")
+        rest: Term = a - a / b * b
+    else:
+        op.lossy("it rounds the quotient, so a remainder is only as precise as its dividend")
+        a, b = a.widened(), b.widened()
+        quotient = a / b
+        whole = (quotient < 0).Where(quotient.Ceil(), quotient.Floor())
+        rest = whole.Equal(0).Where(a, a - whole * b)  # the divisor may be infinite
+    if not attribute(node, "fmod") and dtype.is_signed():
+        rest = (b < 0).Where((rest > 0).Where(rest + b, rest), (rest < 0).Where(rest + b, rest))
+    return rest.to(dtype).value
 
 
 @rewrites("ReduceSum", opset=18)

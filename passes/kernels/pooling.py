@@ -31,13 +31,32 @@ def _read_pool(op: Builder, node: ir.Node) -> tuple[Term, list[WindowAxis]]:
 
 
 @rewrites("MaxPool")
+def explicit_max_pool(op: Builder, node: ir.Node) -> Iterator[Outputs]:
+    """Spell out the padding that MaxPool's `auto_pad` or `ceil_mode` stands for, if need be as a Pad.
+
+    ONNX Runtime works out these paddings wrongly in several cases, such as SAME with dilations, and refuses one as
+    large as the kernel. Stated amounts leave it nothing to work out.
+    """
+    x, axes = _read_pool(op, node)
+    pads = floor_pads(stated_pads(x, axes), axes)
+    if all(isinstance(pad, int) and pad < axis.kernel for pad, axis in zip(flat(pads), axes * 2, strict=True)):
+        yield op.like(node, pads=flat(pads), auto_pad=None, ceil_mode=None)
+    if wants(node, 1):
+        raise Unsupported("padding its input would shift the indices that it returns")
+    pads = floor_pads(stated_pads(x, axes), axes)  # anew: a form shares no nodes with another
+    floats = x if x.dtype.is_floating_point() else x.widened()
+    window = {name: attribute(node, name) for name in ("kernel_shape", "strides", "dilations")}
+    yield padded(floats, pads, -math.inf).MaxPool(**window).to(x.dtype).value
+
+
+@rewrites("MaxPool")
 def max_pool_by_comparison(op: Builder, node: ir.Node) -> Iterator[Outputs]:
-    """Find the maximum of float64 windows and its index with a Gather and a comparison for each tap of each axis.
+    """Find the maximum of each window and its index with a Gather and a comparison for each tap of each axis.
 
     With indices or dilations, CUDA's kernel rounds the maximum so far to float32, and picks the wrong one of close
-    values.
+    float64 values. WebGPU's kernel returns no indices.
     """
-    if not compares_doubles_as_floats(node):
+    if not (compares_doubles_as_floats(node) or wants(node, 1)):
         return
     x, axes = _read_pool(op, node)
     if attribute(node, "storage_order") or sum(axis.kernel for axis in axes) > MOST_TAPS:
@@ -58,25 +77,6 @@ def max_pool_by_comparison(op: Builder, node: ir.Node) -> Iterator[Outputs]:
             wins = tap > best
             best, index = wins.Where(tap, best), wins.Where(places.Gather(at, axis=position), index)
     yield [best.value, index.value]
-
-
-@rewrites("MaxPool")
-def explicit_max_pool(op: Builder, node: ir.Node) -> Iterator[Outputs]:
-    """Spell out the padding that MaxPool's `auto_pad` or `ceil_mode` stands for, if need be as a Pad.
-
-    ONNX Runtime works out these paddings wrongly in several cases, such as SAME with dilations, and refuses one as
-    large as the kernel. Stated amounts leave it nothing to work out.
-    """
-    x, axes = _read_pool(op, node)
-    pads = floor_pads(stated_pads(x, axes), axes)
-    if all(isinstance(pad, int) and pad < axis.kernel for pad, axis in zip(flat(pads), axes * 2, strict=True)):
-        yield op.like(node, pads=flat(pads), auto_pad=None, ceil_mode=None)
-    if wants(node, 1):
-        raise Unsupported("padding its input would shift the indices that it returns")
-    pads = floor_pads(stated_pads(x, axes), axes)  # anew: a form shares no nodes with another
-    floats = x if x.dtype.is_floating_point() else x.widened()
-    window = {name: attribute(node, name) for name in ("kernel_shape", "strides", "dilations")}
-    yield padded(floats, pads, -math.inf).MaxPool(**window).to(x.dtype).value
 
 
 @rewrites("AveragePool")

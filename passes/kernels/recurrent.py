@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, Outputs, attribute, attributes, dim, need_dim
@@ -11,6 +12,7 @@ from onnxfix.rewrite import Unsupported, rewrites
 from onnxfix.targets.providers.cuda.quirks.libraries import MOST_ROWS, has_only_a_late_bias
 
 _BATCH_FIRST_INPUTS = (0, 5, 6)  # X, initial_h, initial_c
+_SATURATED = 40  # its sigmoid is 1 in float32, and no exponential overflows
 _ACTIVATION_SETTINGS = ("activations", "activation_alpha", "activation_beta")
 
 
@@ -75,6 +77,29 @@ def recur_in_pieces(op: Builder, node: ir.Node) -> Iterator[Outputs]:
         results.append(_in_one_direction(node.op_type, x, steps, own, settings))
     sequences, *states = zip(*results, strict=True)
     yield [_joined(op, sequences, axis=1), *(_joined(op, state, axis=0) for state in states)]
+
+
+@rewrites("RNN", opset=22)
+def rnn_by_gru(op: Builder, node: ir.Node) -> Outputs:
+    """Write RNN as a GRU whose update gate is always shut, and whose reset gate is always open.
+
+    WebGPU has a kernel for GRU but none for RNN. The weights take three times the memory once they are loaded.
+    """
+    x, weights, recurrence, bias, *others = operands(op, node, 6)
+    if any(name in node.attributes for name in ("clip", "activation_alpha", "activation_beta")):
+        raise Unsupported("its clip or its activations' parameters would apply to the gates too")
+    sides, size = (
+        need_dim(recurrence.value, 0, "recurrence weights"),
+        need_dim(recurrence.value, 2, "recurrence weights"),
+    )
+    gates = np.tile(np.repeat([-_SATURATED, _SATURATED, 0, 0, 0, 0], size), (sides, 1))
+    biases = x.like(gates)
+    if bias is not None:
+        biases = biases + bias.Reshape([sides, 2, size]).Pad([0, 0, 2 * size, 0, 0, 0]).Reshape([sides, -1])
+    matrices = [matrix.Pad([0, 2 * size, 0, 0, 0, 0]) for matrix in (weights, recurrence)]
+    activations = [name for own in attribute(node, "activations", ["Tanh"] * 2)[:sides] for name in ("Sigmoid", own)]
+    settings = attributes(node) | {"activations": activations, "hidden_size": size}
+    return op.emit("GRU", [x, *matrices, biases, *others], settings, outputs=2)
 
 
 def _in_one_direction(op_type: str, x: Term, steps: int, own: list[Any], settings: dict[str, Any]) -> list[ir.Value]:

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from onnxfix.graph import Builder, options
 from onnxfix.graph.terms import Size, Term, operands
+from onnxfix.passes.kernels.spans import as_position
 from onnxfix.rewrite import Unsupported, rewrites
 
 _ROUNDING = 2**-22  # of a float32 coordinate, with room to spare
@@ -115,4 +116,4 @@ def _neighbours(first: Term, last: Term, count: int, size: Size, *, is_shifted: 
     at = at.Max(0).Min(end - 1)
     before = at.Floor()
     weights = (1 - (at - before)) * is_inside, (at - before) * is_inside
-    return [(pixel.to(ir.DataType.INT64), weight) for pixel, weight in zip((before, at.Ceil()), weights, strict=True)]
+    return [(as_position(pixel), weight) for pixel, weight in zip((before, at.Ceil()), weights, strict=True)]

@@ -11,6 +11,7 @@ from onnxfix.graph import Builder, attribute, constant, dims, options
 from onnxfix.graph.terms import Size, Term, check_axis, clamped, const, count_to, operands
 from onnxfix.graph.values import contents
 from onnxfix.passes.kernels.interpolation import RADII, filter_weight
+from onnxfix.passes.kernels.spans import as_position
 from onnxfix.rewrite import Unsupported, rewrites
 from onnxfix.targets.providers.cuda.quirks.resizing import is_linear_in_integers, scales_to_the_same_size
 
@@ -97,7 +98,9 @@ def resize_by_gather(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
         else:
             position = _positions(stretch, given.coordinate_transformation_mode)
         if given.mode == "nearest":
-            y = y.Gather(clamped(_nearest(position, given.nearest_mode).to(_INT64), stretch.old - 1), axis=stretch.axis)
+            y = y.Gather(
+                clamped(as_position(_nearest(position, given.nearest_mode)), stretch.old - 1), axis=stretch.axis
+            )
         else:
             y = _interpolated(y, x.rank, stretch, position, given)
     for mask in outside:
@@ -181,16 +184,16 @@ def _interpolated(x: Term, rank: int, stretch: _Stretch, position: Term, given: 
     op, radius = x.op, RADII[given.mode]
     # To avoid aliasing, the filter widens by the factor that the axis shrinks by.
     narrowing = stretch.scale.Min(1) if given.antialias else 1
-    reach = (radius / narrowing).Ceil().to(_INT64) if isinstance(narrowing, Term) else radius
+    reach = as_position((radius / narrowing).Ceil()) if isinstance(narrowing, Term) else radius
     position = position.Unsqueeze([1])
-    taps = position.Floor().to(_INT64) + (count_to(op, 2 * reach) - (reach - 1))
+    taps = as_position(position.Floor()) + (count_to(op, 2 * reach) - (reach - 1))
     weights = filter_weight(given.mode, (taps.to(_FLOAT) - position) * narrowing, given.cubic_coeff_a)
     if given.exclude_outside:
         weights = ((taps < 0) | (taps > stretch.old - 1)).Where(0, weights)
     if given.exclude_outside or given.antialias:
         weights = weights / weights.ReduceSum([1])
     # A tap without weight reads the nearest element, so that an infinity beside it does not turn the sum into NaN.
-    taps = weights.Equal(0).Where(position.Round().to(_INT64), taps)
+    taps = weights.Equal(0).Where(as_position(position.Round()), taps)
     weights = weights.to(x.dtype)
     if trailing := list(range(2, rank - stretch.axis + 1)):
         weights = weights.Unsqueeze(trailing)

@@ -13,6 +13,7 @@ import onnx_ir as ir
 from onnxfix.graph import Builder, attribute, attributes, inputs, need_dtype, options, rank
 from onnxfix.graph.terms import Size, Term, clamped, count_to, operands
 from onnxfix.passes.kernels.interpolation import RADII, filter_weight
+from onnxfix.passes.kernels.spans import as_position
 from onnxfix.rewrite import Unsupported, rewrites
 
 _MOST_TAPS = 16  # each is a Gather of the output's size
@@ -107,7 +108,7 @@ def _taps(coordinate: Term, size: Size, given: SimpleNamespace) -> list[_Tap]:
         inside = (at > -1) & (at < last + 1) if given.padding_mode == "zeros" else None
         if given.padding_mode == "reflection":
             at = _reflected(at, last, margin).Round()
-        return _Tap(clamped(at.to(ir.DataType.INT64), size - 1), weight, inside)
+        return _Tap(clamped(as_position(at), size - 1), weight, inside)
 
     if given.mode == "nearest":
         return [tap(position.Round(), None)]

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from onnxfix.graph import op_name
 from onnxfix.graph.values import contents
+from onnxfix.passes.kernels.spans import span, span_of_type
 
 _T = ir.DataType
 HALVES = (_T.FLOAT16, _T.BFLOAT16)
@@ -40,6 +41,8 @@ def fits(value: ir.Value, dtype: ir.DataType) -> bool:
     """Whether a Cast to `dtype` keeps this value: by its type, the type that it was cast from, or its elements."""
     if value.dtype is None or holds(dtype, value.dtype):
         return value.dtype is not None
+    if value.dtype in INTEGERS and span(value).within(span_of_type(dtype)):
+        return True
     producer = value.producer()
     if producer and op_name(producer) == "Cast" and (source := producer.inputs[0]) and source.dtype:
         return holds(value.dtype, source.dtype) and holds(dtype, source.dtype)

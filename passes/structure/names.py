@@ -5,7 +5,7 @@ from functools import partial
 
 import onnx_ir as ir
 
-from onnxfix.graph import Editor, all_nodes, label, marks, op_name, subgraphs
+from onnxfix.graph import Editor, all_graphs, all_nodes, label, marks, op_name, subgraphs
 from onnxfix.graph.nodes import model_graphs
 from onnxfix.passes.structure.scopes import Nested, nested_graphs, own_values
 from onnxfix.rewrite import Context, Defect, repairs, tidies, written_anew
@@ -108,6 +108,21 @@ def separate_scopes(context: Context) -> None:
         for value in own_values(nested.graph):
             if nested.anywhere.get(value.name, value) is not value:
                 _rename(context.editor, value)
+
+
+@tidies
+def name_branches_apart(context: Context) -> None:
+    """Rename a node in a subgraph that has a namesake in another graph.
+
+    That is valid, and usual in a decoder whose two forms were merged under an If. But ONNX Runtime's logs, profiles and
+    `forceCpuNodeNames` go by name alone, so they could not tell where the repair has put which.
+    """
+    seen: set[str | None] = set()
+    for graph in all_graphs(context.model.graph):
+        for node in graph:
+            if node.name and node.name in seen:
+                _rename(context.editor, node)
+        seen.update(node.name for node in graph)
 
 
 def _rename(editor: Editor, named: ir.Node | ir.Value) -> None:

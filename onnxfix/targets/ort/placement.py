@@ -36,6 +36,7 @@ class Copy(NamedTuple):
 
 @dataclass
 class Forecast:
+    spares_sizes: bool = True  # whether any node is chosen for the CPU at all
     refused: list[Survivor] = field(default_factory=list)  # the provider has no kernel for them
     chosen: list[Survivor] = field(default_factory=list)  # it has, but they seem to be shape arithmetic
     misplaced: list[Survivor] = field(default_factory=list)  # those of the chosen that work on the model's data
@@ -46,8 +47,8 @@ class Forecast:
     host_inputs: list[ir.Value] = field(default_factory=list)  # the inputs whose elements only the host reads
 
 
-def forecast(graph: ir.Graph, loader: Loader, kernel_of: KernelOf) -> Forecast:
-    result = Forecast()
+def forecast(graph: ir.Graph, loader: Loader, kernel_of: KernelOf, *, spares_sizes: bool = True) -> Forecast:
+    result = Forecast(spares_sizes)
     _Scope(graph, loader, kernel_of, result).place()
     return result
 
@@ -79,7 +80,7 @@ class _Scope:
     def _place(self, step: Survivor) -> bool:
         """Tells whether the node is moved to the CPU by choice."""
         node, kernel = step.node, self._kernel_of(step.node)
-        is_reached = not self._sizes.isdisjoint(step.inputs)
+        is_reached = self._result.spares_sizes and not self._sizes.isdisjoint(step.inputs)
         is_chosen = is_reached and kernel is not None and self._seems_to_be_arithmetic(step, kernel)
         if kernel is None:
             self._result.refused.append(step)

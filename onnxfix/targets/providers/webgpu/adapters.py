@@ -1,0 +1,78 @@
+"""Where WebGPU can be tried: on the machine's GPU, else on a software adapter, which computes for real too."""
+
+import importlib.util
+from dataclasses import replace
+from functools import partial
+
+from onnxfix.runtime import Backend, Environment, RunFailure, Runner, Unavailable, environments
+from onnxfix.runtime.machines import Lab, probe
+from onnxfix.runtime.rigs import Rig
+from onnxfix.tables import Release, plugin_table, table
+from onnxfix.targets.providers.webgpu import PROVIDER
+
+PLUGIN = "onnxruntime_ep_webgpu"
+WEBGPU = Backend("webgpu", plugin=PLUGIN)
+SOFTWARE = "a software adapter"
+NO_PLUGIN = 'its plugin is not installed; `pip install "onnxfix[webgpu]"` or --prove brings it'
+NO_ADAPTER = (
+    "there is no adapter. Without a GPU, on Linux, install Mesa's lavapipe and the Vulkan loader, say from conda-forge "
+    "(mesa-lavapipe, libvulkan-loader), and set VK_DRIVER_FILES and LD_LIBRARY_PATH"
+)
+_PROBE = """<ir_version: 8, opset_import: ["": 13]>
+probe () => (float[1] y) <float[1] x = {2}> { y = Neg(x) }"""
+
+
+def rig(lab: Lab, version: str | None) -> Rig:
+    if not lab.may_use_gpu:
+        raise Unavailable("--device cpu")
+    runner = lab.runner(_admitting_software(_environment(lab, version)))
+    return Rig(runner, WEBGPU, lab.machines.once((runner.environment, WEBGPU), partial(working_adapter, runner)))
+
+
+def working_adapter(runner: Runner) -> str:
+    """Its name. The plugin lists a device before it has asked for an adapter, so this runs a model."""
+    try:
+        device = runner.call("describe_plugin", plugin=PLUGIN)["device"]
+    except RunFailure as failure:
+        raise Unavailable(NO_PLUGIN if "No module named" in str(failure) else str(failure)) from failure
+    try:
+        probe(runner, _PROBE, WEBGPU)
+    except RunFailure as failure:
+        raise Unavailable(NO_ADAPTER) from failure
+    if device["type"] == "CPU":
+        return SOFTWARE
+    return str(device.get("Description") or f"{device['vendor']} GPU".strip())
+
+
+def install(version: str, progress: environments.Progress, plugin: str | None = None) -> Environment:
+    """By default, with the plugin that the release's table was read from."""
+    plugin = plugin or _known_plugin(version)
+    requirements = [f"onnxruntime=={version}", f"onnxruntime-ep-webgpu=={plugin}"]
+    return _admitting_software(environments.install(_name(version, plugin), requirements, progress))
+
+
+def _admitting_software(environment: Environment) -> Environment:
+    """The plugin then takes a software adapter if it finds no GPU."""
+    return replace(environment, settings=(("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER", "1"),))
+
+
+def _known_plugin(version: str) -> str:
+    return plugin_table(PROVIDER.name, PROVIDER.nearest(Release.parse(version))).version
+
+
+def _name(version: str, plugin: str) -> str:
+    return f"webgpu-{plugin}-onnxruntime-{version}"
+
+
+def _environment(lab: Lab, version: str | None) -> Environment:
+    """The user's, else onnxfix's own if that has the plugin, else one from the cache."""
+    if users := lab.users():
+        return users.environment
+    if (own := lab.own()) and version in (None, own.version) and importlib.util.find_spec(PLUGIN):
+        return own.environment
+    wanted = version or table(PROVIDER.releases[-1]).version
+    if lab.options.prove is not False and (cached := environments.cached(_name(wanted, _known_plugin(wanted)))):
+        return cached
+    if not (version and lab.options.prove):
+        raise Unavailable(NO_PLUGIN)
+    return lab.install((wanted, PLUGIN), partial(install, wanted, lab.options.progress))

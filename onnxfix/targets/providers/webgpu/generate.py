@@ -1,0 +1,32 @@
+"""Reads the kernels out of the real plugin. That takes a 64-bit Linux, and an adapter, for which software will do.
+
+usage: python -m onnxfix.targets.providers.webgpu.generate ORT_VERSION PLUGIN_VERSION
+"""
+
+import sys
+from typing import Any
+
+from onnxfix.runtime import Runner
+from onnxfix.tables import DATA, Release
+from onnxfix.targets.generate import TypeSets, render, tabulate
+from onnxfix.targets.providers.webgpu import PROVIDER, adapters
+
+
+def read_table(runner: Runner) -> dict[str, Any]:
+    type_sets = TypeSets()
+    kernels = tabulate(runner.call("plugin_kernels", plugin=adapters.PLUGIN), type_sets)
+    version = runner.call("describe_plugin", plugin=adapters.PLUGIN)["version"]
+    return {"version": version, "types": list(type_sets), PROVIDER.name: kernels}
+
+
+def main(version: str, plugin: str) -> None:
+    with Runner(adapters.install(version, print, plugin)) as runner:
+        path = DATA / PROVIDER.name / f"{Release.parse(version)}.json"
+        path.write_text(render(read_table(runner)))
+        print("Wrote", path)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 3:
+        sys.exit(__doc__)
+    main(*sys.argv[1:])

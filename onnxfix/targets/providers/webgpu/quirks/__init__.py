@@ -1,0 +1,1 @@
+"""Where the WebGPU provider has a kernel, yet refuses a node or computes it wrongly."""

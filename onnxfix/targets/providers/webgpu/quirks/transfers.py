@@ -1,0 +1,69 @@
+"""Nodes that have a kernel, and still make the session read back."""
+
+import onnx_ir as ir
+
+from onnxfix.graph import type_name
+from onnxfix.tables import Signature, table
+from onnxfix.targets.example import Example
+from onnxfix.targets.ort.folding import is_known_at_load
+from onnxfix.targets.problems import Effect, runtimes
+from onnxfix.targets.providers.webgpu import PROVIDER
+from onnxfix.targets.providers.webgpu.residence import is_data
+from onnxfix.targets.quirk import Quirk
+from onnxfix.targets.validity import signature_of
+
+_KIND = "read-back"
+_TABLE = table(PROVIDER.releases[-1])
+_PINNING = """Clip CumSum DFT Expand If Pad Range ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean
+    ReduceMin ReduceSum ReduceSumSquare Reshape Resize Slice Split Squeeze Tile TopK Trilu Unsqueeze
+    com.microsoft::GroupQueryAttention com.microsoft::PagedAttention"""
+CHANNELS_LAST = """AveragePool BatchNormalization Conv ConvTranspose DepthToSpace GlobalAveragePool GlobalMaxPool
+    InstanceNormalization MaxPool com.microsoft::FusedConv"""
+
+
+def _is_computed_data(value: ir.Value | None) -> bool:
+    return value is not None and value.producer() is not None and is_data(value) and not is_known_at_load(value)
+
+
+def _needs_data_on_host(node: ir.Node) -> bool:
+    kernel = _TABLE.kernel(PROVIDER.name, signature_of(node, node.version or 1))
+    pinned = kernel.pinned_inputs if kernel else ()
+    return any(position in pinned and _is_computed_data(value) for position, value in enumerate(node.inputs))
+
+
+def _first_opset_without_transpose() -> int:
+    transpose = Signature("Transpose", 0, ("float",), ("float",), ())
+    return next(n for n in range(1, 100) if not _TABLE.has_kernel(PROVIDER.name, transpose._replace(opset=n)))
+
+
+QUIRKS = [
+    Quirk(
+        _PINNING,
+        "a size, a bound or a condition that the GPU computes has to be read back",
+        Effect.STRANDED,
+        runtimes("webgpu"),
+        _needs_data_on_host,
+        kind=_KIND,
+        example=Example(13, "(float[4] x) => (y) { low = ReduceMean<keepdims = 0>(x) y = Clip(x, low) }"),
+    ),
+    Quirk(
+        "DequantizeLinear",
+        "WebGPU dequantizes int8 and 4-bit integers, but has no kernel that writes them",
+        Effect.STRANDED,
+        runtimes("webgpu"),
+        lambda node: type_name(node.inputs[0]) in ("int8", "int4", "uint4") and _is_computed_data(node.inputs[0]),
+        kind=_KIND,
+        example=Example(
+            13, "(float[4] x) => (y) { a = Floor(x) q = Cast<to = 3>(a) y = DequantizeLinear(q, s) }", s=0.5
+        ),
+    ),
+    Quirk(
+        CHANNELS_LAST,
+        "WebGPU puts Transposes around it, and has no kernel for those at this opset",
+        Effect.STRANDED,
+        runtimes("webgpu"),
+        kind=_KIND,
+        from_opset=_first_opset_without_transpose(),
+        example=Example(25, "(float[1, 2, 3, 3] x) => (y) <float[2, 2, 2, 2] w> { y = Conv(x, w) }"),
+    ),
+]

@@ -1,0 +1,56 @@
+"""Operators that pick elements, in terms of Gather, which has kernels for the most types."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfix.graph import Builder, need_constant, need_dim, options
+from onnxfix.graph.terms import Size, Term, check_axis, count_to, operands
+from onnxfix.rewrite import rewrites
+
+
+@rewrites("Slice", opset=13)
+def slice_by_gather(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
+    """Slice the positions along each axis, and gather the elements from those.
+
+    WebGPU slices only floats, which do not hold every int32.
+    """
+    x, starts, ends, axes, steps = operands(op, node, 5)
+    if x.dtype in (ir.DataType.INT32, ir.DataType.UINT32):
+        named = range(need_dim(starts.value, 0, "starts")) if axes is None else need_constant(axes.value, "axes")
+        for position, axis in enumerate(map(int, named)):
+            start, end, step = (1 if term is None else term.element(position) for term in (starts, ends, steps))
+            x = x.Gather(count_to(op, x.size(axis)).Slice([start], [end], [0], [step]), axis=axis)
+        yield x.value
+
+
+@rewrites("GatherElements", opset=13)
+def gather_elements_by_position(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
+    """Write GatherElements as a Gather from the flattened tensor.
+
+    WebGPU has GatherElements only for floats, which do not hold every int32.
+    """
+    x, indices = operands(op, node, 2)
+    if x.dtype in (ir.DataType.INT32, ir.DataType.UINT32):
+        axis, sizes = check_axis(options(node, axis=0).axis, x.rank), x.sizes
+        index: Term = indices.to(ir.DataType.INT32)
+        offset: Size = 0
+        for other, size in enumerate(sizes):
+            offset = offset * size + (0 if other == axis else count_to(op, indices.size(other)).along(other, x.rank))
+        index = (index < 0).Where(index + index.like(sizes[axis]), index)
+        yield x.Reshape([-1]).Gather(index * index.like(math.prod(sizes[axis + 1 :])) + index.like(offset)).value
+
+
+@rewrites("ReverseSequence", opset=18)
+def reverse_by_gather(op: Builder, node: ir.Node) -> ir.Value:
+    """Write ReverseSequence as a GatherElements along the time axis.
+
+    WebGPU has no ReverseSequence, so it would run on the CPU.
+    """
+    x, lengths = operands(op, node, 2)
+    given = options(node, batch_axis=1, time_axis=0)
+    time, length = count_to(op, x.size(given.time_axis)).along(given.time_axis, 2), lengths.along(given.batch_axis, 2)
+    source = (time < length).Where(length - np.int64(1) - time, time).along(0, x.rank)
+    return op.GatherElements(x, source.Expand(x.shape), axis=given.time_axis)

@@ -1,0 +1,167 @@
+"""What an int64 can be, and how many of its bits matter: the grounds for computing it in fewer."""
+
+import itertools
+import math
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from onnxfix.graph import attribute, constant, dim, dims, op_name, stored_tensor
+from onnxfix.graph.marks import REPLACES
+from onnxfix.graph.terms import Term
+
+LARGEST_SIZE = 2**28  # taken for a dynamic axis and for a tensor's elements: WebGPU guarantees no larger buffer
+_IS_POSITION = "onnxfix.is_position"
+_DEEPEST = 100
+_LARGEST_TO_READ = 2**22
+
+# These hand on elements of the inputs in that slice.
+_CARRIED = dict.fromkeys(
+    """Compress Expand Flatten Gather GatherElements GatherND Identity ReduceMax ReduceMin Reshape Slice Split Squeeze
+    Tile TopK Transpose Unsqueeze""".split(),
+    slice(0, 1),
+) | {"Concat": slice(None), "Where": slice(1, 3), "Range": slice(0, 2)}
+_COMPARING = ("ReduceMax", "ReduceMin", "TopK", "Range")
+_MODULAR = ("Add", "Sub", "Mul", "Neg")
+_INDEXED = ("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND")  # by their input 1
+
+
+class Span(NamedTuple):
+    low: float
+    high: float
+
+    @property
+    def reach(self) -> float:
+        return max(-self.low, self.high)
+
+    def within(self, other: "Span") -> bool:
+        return other.low <= self.low and self.high <= other.high
+
+
+_UNKNOWN = Span(-math.inf, math.inf)
+
+
+def span_of_type(dtype: ir.DataType | None) -> Span:
+    """The integers that it holds without a gap."""
+    if dtype == ir.DataType.BOOL:
+        return Span(0, 1)
+    if dtype is not None and dtype.is_integer():
+        return Span(int(dtype.min), int(dtype.max))
+    whole = 2 ** (dtype.mantissa_bitwidth + 1) if dtype is not None and dtype.is_floating_point() else 0
+    return Span(-whole, whole)
+
+
+def as_position(x: Term) -> Term:
+    """A whole float as an int64 that is promised to lie in or near an axis, or else not to matter."""
+    position = x.to(ir.DataType.INT64)
+    if cast := position.value.producer():
+        cast.meta[_IS_POSITION] = True
+    return position
+
+
+def span(value: ir.Value | None) -> Span:
+    """Bounds on the elements of an integer tensor, in every run."""
+    known: dict[ir.Value, Span] = {}
+
+    def of(current: ir.Value | None, depth: int) -> Span:
+        if current is None or not isinstance(current.type, ir.TensorType) or current.type.dtype.is_floating_point():
+            return _UNKNOWN
+        if current not in known:
+            whole, node = span_of_type(current.dtype), current.producer()
+            found = _of_constant(current)
+            if found is None and node is not None and depth < _DEEPEST:
+                reads = op_name(node) not in ("Shape", "Size", "ArgMax", "ArgMin")
+                found = _of_result(node, current, [of(operand, depth + 1) for operand in node.inputs if reads])
+            known[current] = found if found and found.within(whole) else whole  # beyond its type, it wraps
+        return known[current]
+
+    return of(value, 0)
+
+
+def _of_constant(value: ir.Value) -> Span | None:
+    tensor = stored_tensor(value)
+    known = constant(value) if tensor is None or tensor.size <= _LARGEST_TO_READ else None
+    if known is None or known.dtype.kind not in "biu":
+        return None
+    return Span(int(known.min()), int(known.max())) if known.size else Span(0, 0)
+
+
+def _of_result(node: ir.Node, value: ir.Value, given: list[Span]) -> Span:
+    name, x = op_name(node), next(iter(node.inputs), None)
+    if name in ("ArgMax", "ArgMin") or (name == "TopK" and value.index() == 1):
+        shape, axis = dims(x) or (), attribute(node, "axis", -1 if name == "TopK" else 0)
+        length = dim(x, axis) if -len(shape) <= axis < len(shape) else None
+        return Span(0, length if isinstance(length, int) else LARGEST_SIZE)
+    if name in ("Shape", "Size", "NonZero") or (name == "MaxPool" and value.index() == 1):
+        return Span(0, _count(x))
+    if name in _CARRIED:
+        return _hull(*itertools.chain(*given[_CARRIED[name]]))
+    match name, given:
+        case "Cast", [source]:
+            return Span(-LARGEST_SIZE, LARGEST_SIZE) if node.meta.get(_IS_POSITION) else source
+        case "ConstantOfShape", _ if (fill := attribute(node, "value")) is not None:
+            return _hull(*map(int, fill.numpy().flat))
+        case "Add", [a, b]:
+            return Span(a.low + b.low, a.high + b.high)
+        case "Sub", [a, b]:
+            return Span(a.low - b.high, a.high - b.low)
+        case "Mul", [a, b]:
+            return _hull(*(left * right for left in a for right in b))
+        case "Neg", [a]:
+            return Span(-a.high, -a.low)
+        case "Abs", [a]:
+            return Span(0, a.reach)
+        case "Div", [a, b]:
+            return _hull(0, *a) if b.low >= 0 else Span(-a.reach, a.reach)
+        case "Mod", [a, b]:
+            is_natural = a.low >= 0 if attribute(node, "fmod") else b.low >= 0
+            return Span(0 if is_natural else -b.reach, b.reach)
+        case (("Max" | "Min"), [_, *_]):
+            return Span(*map(max if name == "Max" else min, zip(*given, strict=True)))
+        case "Clip", [a, *bounds]:
+            low, high = [*bounds, _UNKNOWN, _UNKNOWN][:2]
+            raised = a if low == _UNKNOWN else Span(max(a.low, low.low), max(a.high, low.high))
+            return raised if high == _UNKNOWN else Span(min(raised.low, high.low), min(raised.high, high.high))
+        case (("CumSum" | "ReduceSum"), [a, *_]):
+            return _hull(0, a.low * _count(x), a.high * _count(x))
+        case "Trilu", [a, *_]:
+            return _hull(0, *a)
+    return _UNKNOWN
+
+
+def _hull(*numbers: float) -> Span:
+    return Span(min(numbers), max(numbers)) if numbers else _UNKNOWN
+
+
+def _count(value: ir.Value | None) -> int:
+    """No axis is longer, and there are no more elements."""
+    shape = dims(value)
+    sizes = [max(size, 1) for size in shape or () if isinstance(size, int)]
+    return math.prod(sizes) if shape is not None and len(sizes) == len(shape) else max([LARGEST_SIZE, *sizes])
+
+
+def keeps_low_bits(node: ir.Node) -> bool:
+    """Whether the low bits of its results depend on the low bits of its int64 operands alone."""
+    return op_name(node) in _MODULAR or (op_name(node) in _CARRIED and op_name(node) not in _COMPARING)
+
+
+def only_indexes(value: ir.Value) -> bool:
+    """Whether it ends up as an index and nothing else. A valid index is small, so its low bits are all of it."""
+    pending, seen = [value], {value}
+    while pending:
+        current = pending.pop()
+        if current.is_graph_output():
+            return False
+        followers = [current.meta[REPLACES]] if REPLACES in current.meta else []
+        for reader, position in current.uses():
+            if reader.graph is None and current.graph is not None:  # a draft: the node itself stands for it
+                continue
+            name = op_name(reader)
+            if (name in _INDEXED and position == 1) or name in ("Shape", "Size"):
+                continue
+            if not keeps_low_bits(reader) or position not in range(len(reader.inputs))[_CARRIED.get(name, slice(None))]:
+                return False
+            followers += reader.outputs
+        pending += [follower for follower in followers if follower not in seen]
+        seen.update(followers)
+    return True

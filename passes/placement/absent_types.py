@@ -1,0 +1,68 @@
+"""Values that pass through a type that the device lacks, on their way from one of its kernels to the next."""
+
+import onnx_ir as ir
+
+from onnxfix.graph import Builder, Editor, attribute, op_name
+from onnxfix.graph.nodes import release
+from onnxfix.graph.terms import Term, const, operands
+from onnxfix.passes.kernels.element_types import KEEPS_EVERY_VALUE
+from onnxfix.passes.kernels.type_ranges import INTEGERS, ORDINARY, fits
+from onnxfix.rewrite import Unsupported, relocates
+from onnxfix.targets.providers.webgpu.residence import CAST_RESULTS, CAST_SOURCES, is_data
+from onnxfix.targets.traffic import Layout
+
+_T = ir.DataType
+_OPSET = 13
+_SEARCHES = {"ArgMax": 0, "ArgMin": 0, "TopK": -1}  # each with its default axis
+
+
+@relocates
+def bypass_absent_type(editor: Editor, layout: Layout) -> None:
+    """Hand the value on without the type that the GPU cannot read.
+
+    WebGPU has no Cast from int64, int8, int16 or float64, so each is a read-back. Most stand behind a Cast to that
+    type, and the two become one. The positions that ArgMax, ArgMin and TopK find become int32 by a Gather from a Range.
+    """
+    readers = (step for copy in layout.forbidden_read_backs() for step, _ in copy.readers if step.node is step.owner)
+    for cast in [node for step in readers for node in step.nodes if op_name(node) == "Cast"]:
+        op, dtype = Builder(_OPSET), cast.outputs[0].dtype
+        (x,) = operands(op, cast, 1)
+        if dtype in CAST_RESULTS and is_data(x.value) and _has_bypass(x):
+            try:
+                editor.replace(cast, op.draft(cast, _directly(x, dtype).value))
+            except Unsupported:
+                release(op.take())
+
+
+def _has_bypass(x: Term) -> bool:
+    producer = x.value.producer()
+    is_absent = x.value.dtype in ORDINARY and x.dtype not in CAST_SOURCES
+    return is_absent and producer is not None and op_name(producer) in ("Cast", *_SEARCHES)
+
+
+def _directly(x: Term, dtype: ir.DataType) -> Term:
+    """`x.to(dtype)`, from what `x` was made of."""
+    producer = x.value.producer()
+    if producer is None or not _has_bypass(x):
+        return x.to(dtype)
+    assert producer.inputs[0] is not None
+    source = Term(x.op, producer.inputs[0])
+    if op_name(producer) in _SEARCHES:
+        length = const(x.op, source.size(attribute(producer, "axis", _SEARCHES[producer.op_type])), _T.INT32)
+        return const(x.op, 0, _T.INT32).Range(length, 1).Gather(x).to(dtype)
+    drops_no_more = {source.dtype, x.dtype, dtype} <= set(INTEGERS) and dtype.bitwidth <= x.dtype.bitwidth
+    if drops_no_more or producer.meta.get(KEEPS_EVERY_VALUE) or fits(source.value, x.dtype):
+        return _directly(source, dtype)
+    if x.dtype in INTEGERS and x.dtype.bitwidth < 32:
+        whole = _directly(source, _T.INT32)  # a float that the type does not hold has no defined result
+        return (_wrapped(whole, x.dtype) if source.dtype in INTEGERS else whole).to(dtype)
+    if x.dtype == _T.INT64 and source.dtype in (_T.FLOAT, _T.FLOAT16):
+        return source.to(dtype) if dtype == _T.INT32 else (source < 0).Where(source.Ceil(), source.Floor()).to(dtype)
+    raise Unsupported(f"the GPU cannot round to {x.dtype.name.lower()}")
+
+
+def _wrapped(x: Term, narrow: ir.DataType) -> Term:
+    """The product drops the high bits, and the division brings the low ones back with their sign."""
+    shift = 2 ** (32 - narrow.bitwidth)
+    wrapped: Term = (x if narrow.is_signed() else x.to(_T.UINT32)) * shift // shift
+    return wrapped
