@@ -7,7 +7,8 @@ from hypothesis import HealthCheck, settings
 
 from onnxfix.cli import main
 from onnxfix.runtime import RunFailure, Runner, Unavailable, install_release, null_device, on_null_device
-from tests.helpers import FIXTURES
+from onnxfix.targets.providers.webgpu import adapters
+from tests.helpers import FIXTURES, NEWEST
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
@@ -65,8 +66,19 @@ def gpu():
         yield runner
 
 
+@pytest.fixture(scope="session")
+def webgpu():
+    """The newest release with the real WebGPU plugin, on a GPU or a software adapter."""
+    with Runner(adapters.install(NEWEST, print)) as runner:
+        try:
+            adapters.working_adapter(runner)
+        except Unavailable as reason:
+            pytest.skip(f"WebGPU cannot run: {reason}")
+        yield runner
+
+
 def pytest_collection_modifyitems(items):
     for item in items:
-        for fixture, marker in (("release", "releases"), ("gpu", "cuda")):
+        for fixture, marker in (("release", "releases"), ("webgpu", "releases"), ("gpu", "cuda")):
             if fixture in item.fixturenames:
                 item.add_marker(marker)

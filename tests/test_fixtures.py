@@ -16,6 +16,7 @@ from onnxfix.runtime import RunFailure, Runner
 from onnxfix.runtime.runner import outputs_of
 from onnxfix.targets import STANDARD, Target
 from onnxfix.targets.observed import OBSERVED
+from onnxfix.targets.providers.webgpu.adapters import WEBGPU
 from tests.helpers import FIXTURES, NEWEST, OLD, assert_same, random_feeds, run, saved
 
 PATHS = sorted(path for path in (FIXTURES / "passes").glob("*/*.onnxtxt") if ".reference" not in path.suffixes)
@@ -116,6 +117,15 @@ def test_repair_in_the_real_release(path, release, tmp_path):
         if provider == "cpu":
             (outputs,) = release(version).run(written, [feeds])
             assert_same(outputs, fixture.expected(feeds), fixture.tolerance)
+
+
+@each([path for path in REPAIRED if Fixture(path).target == [WEBGPU.name]])
+def test_repair_on_webgpu(path, webgpu, tmp_path):
+    fixture = Fixture(path)
+    written = fixture.repair(fixture.model).save(tmp_path / "repaired.onnx")
+    feeds = random_feeds(fixture.model, **fixture.literal("inputs"))
+    assert not webgpu.place(written, WEBGPU).read_backs
+    assert_same(outputs_of(*webgpu.run(written, [feeds], WEBGPU)), fixture.expected(feeds), fixture.tolerance)
 
 
 @pytest.fixture(scope="module")

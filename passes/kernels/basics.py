@@ -24,13 +24,14 @@ def sum_by_add(op: Builder, node: ir.Node) -> ir.Value:
 
 
 @rewrites("Or", "Xor", opset=16)
-def logic_by_where(op: Builder, node: ir.Node) -> ir.Value:
-    """Write Or and Xor as a Where.
+def logic_by_and(op: Builder, node: ir.Node) -> ir.Value:
+    """Write Or and Xor with And and Not.
 
-    WebGPU has And and Not, but neither of these.
+    WebGPU has no other logic.
     """
     a, b = operands(op, node, 2)
-    return op.Where(a, a if node.op_type == "Or" else b.Not(), b)
+    either: Term = (a.Not() & b.Not()).Not()
+    return (either if node.op_type == "Or" else either & (a & b).Not()).value
 
 
 @rewrites("Neg", "Abs", "Relu", opset=14)

@@ -92,6 +92,7 @@ def rnn_by_gru(op: Builder, node: ir.Node) -> Outputs:
         need_dim(recurrence.value, 0, "recurrence weights"),
         need_dim(recurrence.value, 2, "recurrence weights"),
     )
+    op.caveat("an infinity or a NaN can give another result than before")
     gates = np.tile(np.repeat([-_SATURATED, _SATURATED, 0, 0, 0, 0], size), (sides, 1))
     biases = x.like(gates)
     if bias is not None:

@@ -20,8 +20,8 @@ _CARRIED = dict.fromkeys(
     """Compress Expand Flatten Gather GatherElements GatherND Identity ReduceMax ReduceMin Reshape Slice Split Squeeze
     Tile TopK Transpose Unsqueeze""".split(),
     slice(0, 1),
-) | {"Concat": slice(None), "Where": slice(1, 3), "Range": slice(0, 2)}
-_COMPARING = ("ReduceMax", "ReduceMin", "TopK", "Range")
+) | {"Concat": slice(None), "Where": slice(1, 3)}
+_COMPARING = ("ReduceMax", "ReduceMin", "TopK")
 _MODULAR = ("Add", "Sub", "Mul", "Neg")
 _INDEXED = ("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND")  # by their input 1
 
@@ -101,6 +101,9 @@ def _of_result(node: ir.Node, value: ir.Value, given: list[Span]) -> Span:
             return Span(-LARGEST_SIZE, LARGEST_SIZE) if node.meta.get(_IS_POSITION) else source
         case "ConstantOfShape", _ if (fill := attribute(node, "value")) is not None:
             return _hull(*map(int, fill.numpy().flat))
+        case "Range", [start, limit, step]:
+            farthest = start.reach + step.reach * LARGEST_SIZE
+            return Span(max(min(start.low, limit.low), -farthest), min(max(start.high, limit.high), farthest))
         case "Add", [a, b]:
             return Span(a.low + b.low, a.high + b.high)
         case "Sub", [a, b]:

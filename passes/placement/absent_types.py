@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Editor, attribute, op_name
+from onnxfix.graph import Builder, Editor, all_nodes, attribute, op_name
 from onnxfix.graph.nodes import release
 from onnxfix.graph.terms import Term, const, operands
 from onnxfix.passes.kernels.element_types import KEEPS_EVERY_VALUE
@@ -23,8 +23,8 @@ def bypass_absent_type(editor: Editor, layout: Layout) -> None:
     WebGPU has no Cast from int64, int8, int16 or float64, so each is a read-back. Most stand behind a Cast to that
     type, and the two become one. The positions that ArgMax, ArgMin and TopK find become int32 by a Gather from a Range.
     """
-    readers = (step for copy in layout.forbidden_read_backs() for step, _ in copy.readers if step.node is step.owner)
-    for cast in [node for step in readers for node in step.nodes if op_name(node) == "Cast"]:
+    suspects = all_nodes(layout.graph) if layout.forbidden_read_backs() else ()
+    for cast in [node for node in suspects if op_name(node) == "Cast" and not layout.has_kernel(node)]:
         op, dtype = Builder(_OPSET), cast.outputs[0].dtype
         (x,) = operands(op, cast, 1)
         if dtype in CAST_RESULTS and is_data(x.value) and _has_bypass(x):

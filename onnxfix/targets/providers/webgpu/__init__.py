@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from onnxfix.tables import Release, releases_with
+from onnxfix.tables import releases_with
 from onnxfix.targets.ort import OrtProvider
 from onnxfix.targets.provider import Traffic
 from onnxfix.targets.providers import cpu
