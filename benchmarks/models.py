@@ -1,6 +1,6 @@
-"""Synthetic models for the speed benchmarks. Each needs a repair for the default target.
+"""Synthetic models for the speed benchmarks. Each needs a repair.
 
-usage: python -m benchmarks.models wide PATH LAYERS | deep PATH NODES
+usage: python -m benchmarks.models wide PATH LAYERS | chain|weighted|fan PATH NODES OPERATOR
 """
 
 import sys
@@ -36,17 +36,37 @@ def wide(path, layers):
     onnx.save(_model(nodes, weights, WIDTH), path, save_as_external_data=layers > INLINE_LAYERS, location="weights.bin")
 
 
-def deep(path, count):
-    """A chain in which every tenth node is rewritten."""
-    block = ["Add", "Relu", "Mul", "Tanh", "Add", "Softmax", "Neg", "Sigmoid", "Sub", "Gelu"]
-    nodes = []
+def _layers(count, rewritten, source, weight):
+    """Every tenth node is `rewritten`. `source` and `weight` name a node's operands by its position."""
+    block = ["Add", "Mul", "Sub", "Div", "Add", "Mul", "Sub", "Div", "Add", rewritten]
     for i in range(count):
         op = block[i % len(block)]
-        nodes.append(
-            helper.make_node(op, [f"v{i}", *(["w"] if op in ("Add", "Mul", "Sub") else [])], [f"v{i + 1}"], f"n{i}")
-        )
-    onnx.save(_model(nodes, [numpy_helper.from_array(np.ones(8, "f4"), "w")], 8), path)
+        yield helper.make_node(op, [source(i), *[weight(i)] * (op != "Hardmax")], [f"v{i + 1}"], f"n{i}")
+
+
+def _save(path, nodes, outputs):
+    names = dict.fromkeys(node.input[1] for node in nodes if len(node.input) > 1)
+    weights = [numpy_helper.from_array(np.full(8, 1 + i / len(names), "f4"), name) for i, name in enumerate(names)]
+    model = _model(nodes, weights, 8)
+    model.ir_version, model.opset_import[0].version = 8, 17
+    model.graph.output.extend(helper.make_tensor_value_info(name, TensorProto.FLOAT, ["n", 8]) for name in outputs)
+    onnx.save(model, path)
+
+
+def chain(path, count, rewritten):
+    _save(path, list(_layers(count, rewritten, lambda i: f"v{i}", lambda i: "w")), [])
+
+
+def weighted(path, count, rewritten):
+    """A chain with a weight for each node."""
+    _save(path, list(_layers(count, rewritten, lambda i: f"v{i}", lambda i: f"w{i}")), [])
+
+
+def fan(path, count, rewritten):
+    """One input that every node reads, and each node an output."""
+    _save(path, list(_layers(count, rewritten, lambda i: "v0", lambda i: "w")), [f"v{i}" for i in range(1, count)])
 
 
 if __name__ == "__main__":
-    {"wide": wide, "deep": deep}[sys.argv[1]](sys.argv[2], int(sys.argv[3]))
+    build = {function.__name__: function for function in (wide, chain, weighted, fan)}[sys.argv[1]]
+    build(sys.argv[2], int(sys.argv[3]), *sys.argv[4:])

@@ -50,10 +50,8 @@ def main():
                 tally.update(all=1, copying=real > 0, exact=predicted == real, missed=real > 0 and not predicted)
                 if predicted != real:
                     print(f"{path.name}, {stage}: predicted {predicted}, found {real}", flush=True)
-    print(
-        f"{tally['exact']} of {tally['all']} exact ({tally['exact'] / tally['all']:.1%}); {tally['copying']} have copies; "
-        f'"none" was wrong for {tally["missed"]}'
-    )
+    exact, total, copying, missed = (tally[key] for key in ("exact", "all", "copying", "missed"))
+    print(f'{exact} of {total} exact ({exact / total:.1%}); {copying} have copies; "none" was wrong for {missed}')
     return bool(tally["missed"])
 
 

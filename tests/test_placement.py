@@ -1,5 +1,8 @@
 """Where nodes and copies fall: the prediction against real sessions, the cuda-graph target, and frozen shapes."""
 
+import os
+import subprocess
+
 import numpy as np
 import onnx
 import pytest
@@ -17,6 +20,7 @@ EXAMPLES = {f"{name}/{p.stem}": p.read_text() for name in REMEDIES for p in (FIX
 NETWORKS = sorted((FIXTURES / "networks").glob("*.onnx"))
 MEAN = EXAMPLES["bring-sizes-to-device/mean"]
 BRANCH = EXAMPLES["fold-known-sizes/dynamic-branch"]
+RECIPE = (FIXTURES.parent / "docs" / "cuda-graphs.md").read_text().split("```python")[1].split("```")[0]
 
 
 @pytest.mark.parametrize("version", [OLD, NEWEST])
@@ -139,3 +143,27 @@ def test_freeze_shape_on_the_command_line(tmp_path):
     done = CliRunner().invoke(app, ["repair", str(source), str(out), "--freeze-shape", "x=1x3", "--no-verify"])
     assert done.exit_code == 0 and "Fixed it at [1, 3]" in done.output
     assert declared_shapes(onnx.load(out)) == [[1, 3], [1, 3]]
+
+
+def test_the_manuals_recipe_replays_a_repaired_model(gpu, tmp_path, monkeypatch):
+    result = onnxfix.repair(parse(MEAN), "cuda-graph", device="cuda")
+    assert result.ok and result.verification.verdict == "passed"
+    result.save(tmp_path / "captured.onnx")
+    monkeypatch.chdir(tmp_path)
+    exec(RECIPE, names := {})
+    assert_same([names["result"]], run(parse(MEAN), {"x": names["batch"]}))
+
+
+def test_the_manuals_recipe_gets_through_a_session_on_the_null_device(release, tmp_path):
+    saved(repaired(parse(MEAN), f"cuda-graph@{NEWEST}"), tmp_path / "captured.onnx")
+    environment = release(NEWEST).environment
+    command = [environment.python, "-c", f"{RECIPE}\nprint(session.get_providers()[0], result.shape)"]
+    done = subprocess.run(command, cwd=tmp_path, env=os.environ | environment.variables, capture_output=True, text=True)
+    assert done.stdout.strip() == "CUDAExecutionProvider (4, 8)", done.stderr
+
+
+def test_verifications_replay_gets_through_a_session_on_the_null_device(release, tmp_path):
+    path = saved(repaired(parse(MEAN), f"cuda-graph@{NEWEST}"), tmp_path / "captured.onnx")
+    setup = CAPTURED._replace(replays=True)._asdict() | {"model": str(path), "level": "all"}
+    ((output,),) = release(NEWEST).call("run", setup=setup, feeds=[{"x": np.ones((4, 8), "f4")}])
+    assert output.shape == (4, 8)

@@ -56,8 +56,13 @@ class Obstacles:
         for node in all_nodes(graph):
             read = [value for inner in all_nodes([node]) for value in inner.inputs if value is not None]
             upstream = frozenset().union(*(self._inputs.get(value, ()) for value in read))
-            if node.op_type in ASK_FOR_SIZES:
-                roots = self._of_sizes(node, upstream)
+            sizes = contents(node.outputs[0]) if node.outputs else None
+            if sizes is not None and None not in list(sizes.flat):
+                roots = _Roots(None, frozenset(f"{size}=N" for size in sizes.flat if isinstance(size, str)))
+            elif doubts.asks_for_size(node, doubts.UNSTEADY):
+                roots = _Roots("a size that the data decides")
+            elif node.op_type in ASK_FOR_SIZES:
+                roots = _Roots(None, frozenset(shape for value in upstream for shape in _open_sizes(value)))
             else:
                 known = [self._roots[value] for value in read if value in self._roots]
                 data = next((one.data for one in known if one.data), None)
@@ -66,14 +71,6 @@ class Obstacles:
                 self._roots[value], self._inputs[value] = roots, upstream
             for value in (value for body in subgraphs(node) for value in body.inputs):
                 self._roots[value] = _Roots(f"the iteration of {label(node)}")
-
-    def _of_sizes(self, node: ir.Node, upstream: frozenset[ir.Value]) -> _Roots:
-        if doubts.reads(node, doubts.UNSTEADY):
-            return _Roots("a size that the data decides")
-        known = contents(node.outputs[0])
-        if known is not None and None not in known.flat:
-            return _Roots(None, frozenset(f"{size}=N" for size in known.flat if isinstance(size, str)))
-        return _Roots(None, frozenset(shape for value in upstream for shape in _open_sizes(value)))
 
 
 def _open_sizes(value: ir.Value) -> list[str]:
