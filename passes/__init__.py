@@ -48,6 +48,7 @@ STAGES = {
         unpack-nchwc
         restore-float16
         slice-instead-of-sequence
+        spell-out-sequence
         always-squeeze
         state-loop-condition
         symmetric-quantizers

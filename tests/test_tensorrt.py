@@ -16,6 +16,7 @@ from tests.helpers import FIXTURES, ops, parse, random_feeds, saved
 from tests.test_fixtures import REPAIRED, Fixture, each
 
 QUIRKS = quirks_of(PROVIDERS["tensorrt"])
+LAYERS = ("Conv", "Gemm", "MatMul")
 NEGATION = "g (float[n, 4] x) => (float[n, 4] y) { y = Neg(x) }"
 ANTIALIAS = """g (float[1, 1, 8, 8] x) => (float[1, 1, 4, 4] y) <int64[4] sizes = {1, 1, 4, 4}> {
     a = Abs(x)  b = Resize<mode = "linear", antialias = 1>(a, , , sizes)  y = Neg(b) }"""
@@ -86,12 +87,17 @@ def test_a_fixture_builds_only_once_it_is_repaired(path, builder, tmp_path):
     ("fixture", "kept"),
     [
         ("around-128", {"QuantizeLinear": 1, "DequantizeLinear": 2}),
+        ("offset", {"QuantizeLinear": 2, "DequantizeLinear": 4}),
         ("lossy", {"QuantizeLinear": 1, "DequantizeLinear": 2}),
     ],
 )
 def test_a_layer_stays_quantized(fixture, kept):
     given = Fixture(FIXTURES / "passes" / "symmetric-quantizers" / f"{fixture}.onnxtxt")
-    assert kept.items() <= ops(given.repair(given.model).model).items()
+    model = given.repair(given.model).model
+    assert kept.items() <= ops(model).items()
+    producers = {node.output[0]: node.op_type for node in model.graph.node}
+    read = [[producers.get(name) for name in node.input[:2]] for node in model.graph.node if node.op_type in LAYERS]
+    assert read.count(["DequantizeLinear"] * 2) == kept["QuantizeLinear"]
 
 
 def test_four_bit_weights_stay_four_bits_wide():
@@ -103,7 +109,8 @@ def test_four_bit_weights_stay_four_bits_wide():
 def test_the_report_says_when_a_layer_leaves_the_integers():
     given = Fixture(FIXTURES / "passes" / "symmetric-quantizers" / "exact.onnxtxt")
     fixes = [finding.fix for finding in given.repair(given.model).fixed if finding.kind == "quantized-form"]
-    assert fixes and all("no longer runs in integers" in fix.description and not fix.lossy for fix in fixes)
+    assert any("no longer runs in integers. With --allow-lossy" in fix.description for fix in fixes)
+    assert not any(fix.lossy for fix in fixes)
 
 
 def test_an_input_without_a_shape_needs_one_frozen():

@@ -12,7 +12,12 @@ from onnxfix.passes.kernels.type_ranges import FLOATS, INTEGERS, holds
 from onnxfix.passes.quantized.scaling import as_float, derived
 from onnxfix.rewrite import Context, Defect, repairs
 from onnxfix.targets import legality
-from onnxfix.targets.providers.tensorrt.quirks.tensors import LACKING_TYPE, is_unfit_weight
+from onnxfix.targets.providers.tensorrt.quirks.tensors import (
+    LACKING_TYPE,
+    UNREAD_MISFIT,
+    is_unfit_weight,
+    unread_misfits,
+)
 
 _T = ir.DataType
 
@@ -24,7 +29,14 @@ def widen_inner_tensors(context: Context) -> Iterator[Defect]:
     `change-element-type` leaves such tensors only between two Casts, and this pass joins those. A weight is stored in
     the wider type, but a large one of int8 stays as it is, behind a DequantizeLinear.
     """
-    editor = context.editor
+    editor, graph = context.editor, context.model.graph
+    if not context.target.minds(UNREAD_MISFIT):
+        return
+    editor.tidy()  # what only replaced nodes were reading
+    for value in list(unread_misfits(graph)):
+        is_weight = not (value.is_graph_input() or value.is_graph_output())
+        mend = partial(graph.initializers.pop, value.name or "") if is_weight else None
+        yield Defect(UNREAD_MISFIT, value.name or "", mend, "onnxfix keeps the interface", description="Drop it.")
     for node, problem in legality.of_kind(LACKING_TYPE, context.model, context.target):
         weights = [value for value in node.inputs if value and is_unfit_weight(value) and stored_tensor(value)]
         if op_name(node) != "Cast":

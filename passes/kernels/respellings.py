@@ -36,14 +36,29 @@ def scatter_logical_extreme(op: Builder, node: ir.Node) -> Iterator[Outputs]:
         yield op.cast(numbers[0], ir.DataType.BOOL)
 
 
-@rewrites("ArgMax", "ArgMin", "Hardmax", "LogSoftmax", "Softmax", opset=13)
+@rewrites("ArgMax", "ArgMin", "Hardmax", "LogSoftmax", "MatMul", "Softmax", opset=13)
 def vector_as_row(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     """Treat the vector as a matrix of one row.
 
     TensorRT's layers for these need two axes at least.
     """
-    if rank(node.inputs[0]) == 1:
-        yield op.Squeeze(op.like(node, [op.Unsqueeze(node.inputs[0], [0])], axis=1)[0], [0])
+    x, w = inputs(node, 2)
+    if rank(x) == 1 and w is None:
+        yield op.Squeeze(op.like(node, [op.Unsqueeze(x, [0])], axis=1)[0], [0])
+    elif rank(x) == 1 and (count := rank(w) or 0) > 2:
+        yield op.Squeeze(op.MatMul(op.Unsqueeze(x, [0]), w), [count - 2])
+
+
+@rewrites("Slice", opset=13)
+def state_sliced_axes(op: Builder, node: ir.Node) -> Iterator[Outputs]:
+    """Name the axes of a Slice, which are the leading ones.
+
+    TensorRT takes a Slice without axes to cut them all.
+    """
+    x, starts, ends, axes, steps = inputs(node, 5)
+    if axes is None:
+        leading = op.const(np.arange(need_dim(starts, 0, "starts")), need_dtype(starts))
+        yield op.Slice(x, starts, ends, leading, steps)
 
 
 @rewrites("Einsum")

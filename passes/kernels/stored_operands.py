@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Outputs, attribute, constant, dims, need_rank, rank, stored_tensor
+from onnxfix.graph import Builder, Outputs, attribute, constant, dims, need_rank, op_name, rank, stored_tensor
 from onnxfix.graph.inference import declared
-from onnxfix.graph.terms import operands
+from onnxfix.graph.terms import count_to, operands
 from onnxfix.rewrite import rewrites
 from onnxfix.rewrite.rules import ANY_OP
 from onnxfix.targets.providers.tensorrt.quirks.operands import NEEDS_CONSTANT, squeezes_unknown_axes
@@ -48,6 +48,21 @@ def state_squeezed_axes(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
         op.lossy("it keeps a dynamic axis whose size is 1; --freeze-shape can settle that size instead")
     op.caveat("inputs for which the result had another rank than now are not served any more")
     yield x.Squeeze(ones).value if ones else x.value
+
+
+@rewrites("NonZero", opset=13)
+def nonzero_at_known_positions(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
+    """Work out the NonZero of a constant, and write that of a vector of ones as a Range.
+
+    Before opset 11, PyTorch exported `arange` as the NonZero of a ConstantOfShape. TensorRT has it only as a plugin.
+    """
+    (x,) = operands(op, node, 1)
+    source = x.value.producer()
+    fill = attribute(source, "value") if source and op_name(source) == "ConstantOfShape" else None
+    if (known := constant(x.value)) is not None and known.ndim:
+        yield op.const(np.array(np.nonzero(known), np.int64))
+    elif fill is not None and fill.numpy().all() and rank(x.value) == 1:
+        yield count_to(op, x.size(0)).Unsqueeze([0]).value
 
 
 @rewrites("Compress", opset=11)

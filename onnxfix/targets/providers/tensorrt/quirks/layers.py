@@ -1,5 +1,7 @@
 """The attributes, ranks and outputs that TensorRT's importers and layers lack."""
 
+import math
+
 import onnx_ir as ir
 
 from onnxfix.graph import attribute, constant, dim, dims, rank
@@ -9,6 +11,7 @@ from onnxfix.targets.providers.tensorrt.quirks.common import has_rank, misread, 
 
 NEEDS_PLUGIN = "needs-plugin"
 _IMAGE = "float[1, 2, 5, 5] x"
+_MOST_TAPS = 100_000
 _POOLS = "AveragePool LpPool MaxPool"
 _REDUCTIONS = " ".join(f"Reduce{name}" for name in "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split())
 _TRANSFORMATIONS = ("align_corners", "asymmetric", "half_pixel", "pytorch_half_pixel", "tf_half_pixel_for_nn")
@@ -22,6 +25,21 @@ def _has_further_outputs(node: ir.Node) -> bool:
 
 def _pads_a_whole_window(node: ir.Node) -> bool:
     return any(max(axis.pads[0], axis.pads[1] + axis.overhang) >= axis.kernel for axis in window_axes(node))
+
+
+def _has_unfit_output_shape(node: ir.Node) -> bool:
+    """It pads the end by what is missing, unless that is so much that half of it would fall before the start."""
+    axes, wanted = window_axes(node), attribute(node, "output_shape", [])
+    extra = attribute(node, "output_padding") or [0] * len(axes)
+    return any(
+        axis.size is None or length - ((axis.size - 1) * axis.stride + axis.extent + more) > 1
+        for axis, length, more in zip(axes, wanted[-len(axes) :], extra, strict=False)
+    )
+
+
+def _slices_leading_axes(node: ir.Node) -> bool:
+    starts = dims(operand(node, 1)) if operand(node, 3) is None else None
+    return bool(starts) and starts != (rank(node.inputs[0]),) and rank(node.inputs[0]) is not None
 
 
 def _has_unusual_resize(node: ir.Node) -> bool:
@@ -114,6 +132,34 @@ QUIRKS = [
             f"({_IMAGE}) => (y) <float[2, 1, 2, 2] w> "
             "{ y = ConvTranspose<strides = [2, 2], dilations = [2, 2]>(x, w) }",
         ),
+    ),
+    refused(
+        "ConvTranspose",
+        "takes ConvTranspose's output_shape only for fixed sizes, and no larger than its windows reach",
+        _has_unfit_output_shape,
+        Example(
+            13,
+            "(float[1, 1, h, h] x) => (y) <float[1, 1, 3, 3] w> "
+            "{ y = ConvTranspose<strides = [2, 2], output_shape = [6, 6]>(x, w) }",
+        ),
+    ),
+    refused(
+        f"{_POOLS} Conv ConvTranspose",
+        f"takes fewer than {_MOST_TAPS:,} taps in a window of an image",
+        lambda node: len(axes := window_axes(node)) < 3 and math.prod(axis.kernel for axis in axes) >= _MOST_TAPS,
+        Example(13, "(float[1, 1, 400, 400] x) => (y) { y = AveragePool<kernel_shape = [400, 400]>(x) }"),
+    ),
+    refused(
+        "MatMul",
+        "multiplies no vector by a batch of matrices",
+        lambda node: rank(node.inputs[0]) == 1 and (rank(node.inputs[1]) or 0) > 2,
+        Example(13, "(float[4] x, float[2, 4, 3] w) => (y) { y = MatMul(x, w) }"),
+    ),
+    refused(
+        "Slice",
+        "needs the axes of a Slice that does not cut them all",
+        _slices_leading_axes,
+        Example(13, "(float[4, 4] x) => (y) { y = Slice(x, starts, ends) }", starts=[1], ends=[3]),
     ),
     refused(
         "Resize",

@@ -1,5 +1,7 @@
 """Operands that TensorRT has to know while it builds."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import onnx_ir as ir
 
@@ -38,8 +40,8 @@ def _lacks_weight(node: ir.Node) -> bool:
     return any(formal.name in needed and value is not None and weight(value) is None for formal, value in given)
 
 
-def _is_sized_by_floats(node: ir.Node) -> bool:
-    """The host works out every size. It reads integer inputs for that, but no others."""
+def _size_sources(node: ir.Node) -> Iterator[ir.Value]:
+    """The inputs, of the model or of a body, whose values go into the size of the node's result."""
     is_roi = {1} if op_name(node) == "Resize" and len(node.inputs) > 2 else set()
     pending = [operand(node, position) for position in _SIZES[node.op_type] if position not in is_roi]
     seen: set[ir.Node] = set()
@@ -48,12 +50,20 @@ def _is_sized_by_floats(node: ir.Node) -> bool:
         if value is None or weight(value) is not None:
             continue
         if (source := value.producer()) is None:
-            if MODEL_INPUT in value.meta and value.dtype not in (ir.DataType.INT32, ir.DataType.INT64):
-                return True
+            yield value
         elif source not in seen and op_name(source) not in ("Shape", "Size") and not subgraphs(source):
             seen.add(source)
             pending += source.inputs
-    return False
+
+
+def _is_sized_by_data(node: ir.Node) -> bool:
+    """The host works out every size. It reads integer inputs for that, but no others."""
+    integers = (ir.DataType.INT32, ir.DataType.INT64)
+    return any(MODEL_INPUT in value.meta and value.dtype not in integers for value in _size_sources(node))
+
+
+def _is_sized_by_iteration(node: ir.Node) -> bool:
+    return any(MODEL_INPUT not in value.meta and value.is_graph_input() for value in _size_sources(node))
 
 
 def _is_dynamic(value: ir.Value | None, first_axis: int = 0) -> bool:
@@ -86,8 +96,22 @@ QUIRKS = [
     refused(
         " ".join(_SIZES),
         "takes sizes only from shapes, constants and integer inputs, and this one depends on the data",
-        _is_sized_by_floats,
+        _is_sized_by_data,
         Example(13, "(float[2, 2] x, float[2] scales) => (y) { y = Resize(x, , scales) }", scales=2),
+    ),
+    refused(
+        " ".join(_SIZES),
+        "takes no size, and no bound of a Slice, from a loop's counter or state",
+        _is_sized_by_iteration,
+        Example(
+            13,
+            """(int64 n, bool c, float[4] x) => (float[m, 1] y) {
+                y = Loop<body = g (int64 i, bool go) => (bool on, float[1] b)
+                <int64[1] zero = {0}, int64[1] one = {1}> {
+                    on = Identity(go) start = Unsqueeze(i, zero) end = Add(start, one) b = Slice(x, start, end, zero)
+                }>(n, c)
+            }""",
+        ),
     ),
     refused(
         "Squeeze",

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import rank, type_name
+from onnxfix.graph import dims, rank, type_name
 from onnxfix.targets.example import Example
 from onnxfix.targets.providers.tensorrt.quirks.common import operand, refused, weight
 
@@ -30,7 +30,20 @@ def _has_unfit_scale(node: ir.Node) -> bool:
     return stored is not None and _code_type(node) != "int4" and not (stored.numpy().astype(np.float32) > 0).all()
 
 
+def _has_odd_half_bytes(node: ir.Node) -> bool:
+    sizes = dims(node.inputs[0]) or ()
+    return _code_type(node) in ("int4", "float4e2m1") and all(isinstance(size, int) and size % 2 for size in sizes)
+
+
 QUIRKS = [
+    refused(
+        "QuantizeLinear DequantizeLinear",
+        "takes 4-bit codes only in pairs",
+        lambda node: dims(node.inputs[0]) and _has_odd_half_bytes(node),
+        Example(21, "(float[3] x) => (y) <int4[3] w> { k = DequantizeLinear(w, scale) y = Add(x, k) }", scale=0.1),
+        kind=QUANTIZED_FORM,
+        is_regional=True,
+    ),
     refused(
         "QuantizeLinear DequantizeLinear",
         "takes only int8, int4 and float codes, with a stored zero point of 0",

@@ -5,15 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import dims, op_name, rank, type_name
+from onnxfix.graph import consumers, dims, op_name, rank, type_name
 from onnxfix.graph.marks import MODEL_INPUT
 from onnxfix.targets.example import Example
-from onnxfix.targets.problems import Effect
+from onnxfix.targets.problems import Effect, Problem
 from onnxfix.targets.providers.tensorrt import table
 from onnxfix.targets.providers.tensorrt.quirks.common import EVERY_OP, TENSORRT, misread, refused, weight
 from onnxfix.targets.quirk import Basis, Quirk
 
 LACKING_TYPE = "lacking-type"
+UNREAD_MISFIT = Problem(LACKING_TYPE, "TensorRT lacks the type of a value that no node reads", Effect.FAILS, TENSORRT)
 _MOST_AXES = 8
 _QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
 _BUT_QUANTIZERS = " ".join(op for op in table.operators() if op not in _QUANTIZERS)
@@ -45,6 +46,13 @@ def _handles_inner_bytes(node: ir.Node) -> bool:
 def _casts_to_lacking_type(node: ir.Node) -> bool:
     (result,) = node.outputs
     return not result.is_graph_output() and type_name(result) in ("uint8", *table.LACKING)
+
+
+def unread_misfits(graph: ir.Graph) -> Iterator[ir.Value]:
+    """The parser reads every input and weight, even one that no node does."""
+    for value in dict.fromkeys([*graph.inputs, *graph.initializers.values()]):
+        if not consumers(value) and value.type and type_name(value) not in table.interface_types():
+            yield value
 
 
 QUIRKS = [

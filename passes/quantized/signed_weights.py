@@ -1,0 +1,89 @@
+"""A stored tensor behind DequantizeLinear, with signed codes around 0."""
+
+from collections.abc import Callable
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfix.graph import Builder, attribute, inputs, need_constant, need_dtype, stored_tensor
+from onnxfix.graph.values import Array
+from onnxfix.passes.quantized.scaling import derived
+
+_INT4, _INT8 = ir.DataType.INT4, ir.DataType.INT8
+
+
+def _stored(value: ir.Value) -> Array:
+    return need_constant(value, "scale or zero point")
+
+
+def _spread(node: ir.Node, parameter: Array, shape: tuple[int, ...]) -> Array:
+    """A scale or a zero point, so that it broadcasts against the codes."""
+    if parameter.size == 1:
+        return parameter.reshape(())
+    axis = attribute(node, "axis", 1) % len(shape)
+    if block_size := attribute(node, "block_size"):
+        return np.asarray(parameter.take(np.arange(shape[axis]) // block_size, axis))
+    return parameter.reshape(-1, *[1] * (len(shape) - axis - 1))
+
+
+def _centring(node: ir.Node, *, by_sign: bool) -> Callable[[Array], Array]:
+    """Takes the zero point off the codes, and with `by_sign` gives them the sign of their scale."""
+    _, scale, zero_point = inputs(node, 3)
+    zeros = np.zeros((), np.int16) if zero_point is None else _stored(zero_point).astype(np.int16)
+    signs = np.sign(_stored(scale).astype(np.float32)) if by_sign and stored_tensor(scale) else np.ones(())
+    return lambda codes: (
+        (codes.astype(np.int16) - _spread(node, zeros, codes.shape))
+        * _spread(node, signs.astype(np.int16), codes.shape)
+    )
+
+
+def signed_type(node: ir.Node) -> ir.DataType | None:
+    """The narrowest that holds a weight's codes around 0. Only int4 may have scales that are not positive."""
+    codes = _stored(inputs(node, 3)[0])
+    may_stay_narrow = need_dtype(node.inputs[0]).bitwidth == 4 and codes.size % 2 == 0
+    for dtype in [_INT4] * may_stay_narrow + [_INT8]:
+        centred = _centring(node, by_sign=dtype == _INT8)(codes)
+        if dtype.min <= centred.min(initial=0) and centred.max(initial=0) <= dtype.max:
+            return dtype
+    return None
+
+
+def values_of(node: ir.Node) -> Array:
+    codes, scale, zero_point = inputs(node, 3)
+    values = _stored(codes).astype(np.int64)
+    if zero_point is not None:
+        values = values - _spread(node, _stored(zero_point).astype(np.int64), values.shape)
+    steps = _spread(node, _stored(scale).astype(np.float32), values.shape)
+    return values.astype(np.float32) * steps
+
+
+def as_constant(op: Builder, node: ir.Node) -> ir.Value:
+    return op.const(values_of(node), need_dtype(node.outputs[0]))
+
+
+def shifted_weight(op: Builder, node: ir.Node) -> ir.Value:
+    codes, scale, _ = inputs(node, 3)
+    dtype, tensor = signed_type(node), stored_tensor(codes)
+    assert dtype and tensor
+    signed = derived(op, tensor, dtype, tensor.shape.numpy(), _centring(node, by_sign=dtype == _INT8))
+    if dtype == _INT8 and stored_tensor(scale) and not (steps := _stored(scale).astype(np.float32)).min() > 0:
+        scale = op.const(np.where(steps == 0, 1, np.abs(steps)), scale.dtype)
+    return _like(op, node, signed, scale)
+
+
+def requantized_weight(op: Builder, node: ir.Node) -> ir.Value:
+    codes, scale, _ = inputs(node, 3)
+    centred = _centring(node, by_sign=True)(_stored(codes))
+    steps = np.abs(_stored(scale).astype(np.float32))
+    kept = () if steps.size == 1 else (attribute(node, "axis", 1) % centred.ndim,)
+    largest = np.abs(centred).max(tuple(axis for axis in range(centred.ndim) if axis not in kept), keepdims=True)
+    growth = np.maximum(largest / 127, 1)
+    scale = op.const(np.where(steps == 0, 1, steps * growth.reshape(steps.shape)), scale.dtype)
+    return _like(op, node, op.const(np.rint(centred / growth), _INT8), scale)
+
+
+def _like(op: Builder, node: ir.Node, codes: ir.Value, scale: ir.Value) -> ir.Value:
+    op.opset = node.version or op.opset
+    is_blocked, known = attribute(node, "block_size"), stored_tensor(scale)
+    zeros = op.const(np.zeros(known.shape.numpy()), codes.dtype) if known and not is_blocked else None
+    return op.like(node, [codes, scale, zeros])[0]
