@@ -33,11 +33,26 @@ def no_quirks(release):
         "into the wrong axis of a MatMul",
         "CUDA has no kernel for select_last_index",
         "pooling works out SAME padding as if there were no dilations",
+        "drops a Cast to integers before a Cast to bool",  # wrong only beside its neighbour, and at every level
+        "may move a Transpose across a Pad or Resize",  # no copy stops that
+        "a reduction fails when the data leaves it no elements",
     ],
 )
 def test_a_known_fault_is_rediscovered_and_repaired(words):
     quirks = [quirk for quirk in quirks_of(*rediscovery.PORTABLE) if words in quirk.message][:1]
     assert [outcome for _, _, outcome, _ in rediscovery.outcomes(quirks, [OLD])] == ["repaired"]
+
+
+@pytest.mark.parametrize(
+    ("words", "outcome"),
+    [
+        ("ReduceSum rounds the caller's int64", "repaired"),  # another form sides with ONNX's reference
+        ("takes every packed zero point for 8", "found"),  # only its decomposition disagrees
+    ],
+)
+def test_a_release_that_agrees_with_itself_is_not_believed(words, outcome):
+    quirks = [quirk for quirk in quirks_of(*rediscovery.PORTABLE) if words in quirk.message][:1]
+    assert [found for _, _, found, _ in rediscovery.outcomes(quirks, [NEWEST])] == [outcome]
 
 
 def test_an_optimizer_bug_gets_one_copy_where_its_nodes_meet(release, tmp_path):

@@ -314,3 +314,13 @@ def test_a_release_that_miscomputes_the_original_gives_way_to_the_standard():
     result = onnxfix.repair(model, target="cpu@1.17", prove=False)
     assert result.changed and result.ok and result.verification.passed
     assert "reference implementation" in result.verification.notes[0]
+
+
+def test_bfloat16_that_nothing_runs_is_compared_in_float32():
+    def model(last):
+        text = "g (bfloat16[n, 4] x, bfloat16[4, 4] w) => (bfloat16[n, 4] y) { h = com.microsoft.FusedMatMul(x, w) %s }"
+        return parse(text % last, 17, com_microsoft=1)
+
+    others = model("one = Cast<to = 16>(h) y = Add(one, h)"), model("y = Mul(h, h)")
+    right, wrong = (onnxfix.verify(model("y = Add(h, h)"), other) for other in others)
+    assert (right.verdict, wrong.verdict) == ("passed", "failed") and "float32 for bfloat16" in right.summary

@@ -19,7 +19,7 @@ _MOST_THRESHOLDS = 8
 
 def recipes(usual: Recipe, rewritten: Sequence[ir.Node], *, free_sizes: bool, is_lossy: bool) -> Iterator[Recipe]:
     """Variations of a recipe that the model accepts. A loss that the user allowed is a loss at large numbers."""
-    usual = replace(usual, tame=False, scale=1)
+    usual = replace(usual, tame=False, scale=1, is_extreme=True)
     yield replace(usual, levels=(-2, -1, 0, 1, 2))
     if free_sizes:
         yield from (replace(usual, batch=0), replace(usual, batch=1, length=1, spread=0))

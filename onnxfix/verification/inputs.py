@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfix.errors import OnnxfixError
-from onnxfix.graph import dims
+from onnxfix.graph import all_nodes, dims
 from onnxfix.graph.freezing import Shapes, frozen_inputs
 from onnxfix.graph.values import Array, Dim
 from onnxfix.verification.narrow_types import is_narrow, is_numpy_type
@@ -39,6 +39,7 @@ class Recipe:
     flag: bool = True  # the value of boolean switches
     tame: bool = False  # floats in (0, 1) and integers below 2, for models that take nothing else
     past: bool = True  # whether a KV cache starts with entries
+    is_extreme: bool = False  # it judges only the rewrites, in one release
     reach: int = 0  # if set, integers of unknown use lie between this and its negative
     levels: tuple[float, ...] = ()  # if set, numbers of unknown use are drawn from these
 
@@ -57,6 +58,7 @@ class Generator:
         self._inputs = [value for value in model.graph.inputs if not value.is_initializer()]
         self._dims = {value: dims(value) for value in self._inputs} | frozen_inputs(model.graph, frozen or {})
         self._roles = {value: role_of(value) for value in self._inputs}
+        self._has_grouped_attention = any(node.op_type == "GroupQueryAttention" for node in all_nodes(model.graph))
         self._shapes, self._seed, self._made = shapes, seed, 0
         known = {value.name for value in self._inputs} | {dim for value in self._inputs for dim in dims(value) or ()}
         if unknown := sorted(shapes.keys() - known):
@@ -72,10 +74,12 @@ class Generator:
         past = next(
             (shapes[value][-2] for value in self._caches if not isinstance((self._dims[value] or ())[-2], int)), 0
         )
+        # What GroupQueryAttention gives for the padding of a prompt differs by release, and means nothing.
+        pads = bool(past or recipe.is_extreme or not self._has_grouped_attention)
         feed = dict(given)
         for value, shape in shapes.items():
             if value.name is not None and value.name not in feed:
-                feed[value.name] = self._item(value, shape, _Draw(rng, recipe, min(lengths, default=3), past))
+                feed[value.name] = self._item(value, shape, _Draw(rng, recipe, min(lengths, default=3), past, pads))
         return feed
 
     @property
@@ -166,6 +170,7 @@ class _Draw:
     recipe: Recipe
     length: int  # of the shortest sequence among the inputs
     past: int
+    pads: bool
 
     def tensor(self, name: str, role: Role, dtype: ir.DataType, shape: tuple[int, ...]) -> Array:
         if dtype == ir.DataType.STRING:
@@ -185,6 +190,8 @@ class _Draw:
     def _right_padded(self, shape: tuple[int, ...]) -> Array:
         """All ones would hide a dropped mask; fused attention reads anything but right padding as a length."""
         width = shape[-1]
+        if not self.pads:
+            return np.ones(shape, bool)
         kept = self.rng.integers(
             min(width, max(1, self.past + 1, width // 2)), max(width, self.past + 2, 2), shape[:-1]
         )

@@ -90,7 +90,7 @@ def on_generated_inputs(
     usual = list(accepted.values())[: len(inputs.ROUNDS[0])]
     extreme = _accepted(subject, oracle, list(map(generator.feed, extremes_of(next(iter(accepted))))))
     # Where the original itself overflows, a result that does not is no worse.
-    extreme = [sample for sample in extreme if _is_finite(sample[1]) or not _is_finite(usual[0][1])]
+    extreme = [sample for sample in extreme if is_finite(sample[1]) or not is_finite(usual[0][1])]
     feeds, outputs = map(list, zip(*usual, *extreme, strict=True))
     if subject.is_random:  # its operators keep their state, so the outputs must come from exactly this sequence
         outputs = on_given_inputs(subject, oracle, feeds).outputs
@@ -105,7 +105,7 @@ def _accepted(subject: Subject, oracle: Oracle, feeds: list[Feed]) -> list[_Samp
     return [sample for feed in feeds for sample in _accepted(subject, oracle, [feed])] if len(feeds) > 1 else []
 
 
-def _is_finite(outputs: list[Any]) -> bool:
+def is_finite(outputs: list[Any]) -> bool:
     return all(np.isfinite(leaf).all() for leaf in leaves(outputs) if leaf.dtype.kind == "f")
 
 

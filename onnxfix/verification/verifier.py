@@ -12,11 +12,12 @@ from onnxfix.graph import all_nodes, op_name, stored_tensor
 from onnxfix.runtime import RunFailure
 from onnxfix.runtime.machines import NO_RUNTIME, Lab
 from onnxfix.runtime.rigs import Rig
-from onnxfix.targets import PROVIDERS, RELEASES, STANDARD, Effect, table
+from onnxfix.targets import PROVIDERS, RELEASES, STANDARD, Effect, Target, table
 from onnxfix.targets.problems import worst_effects
 from onnxfix.verification import changes, given_sizes, inspection, observations, rigging, witnesses
 from onnxfix.verification.inputs import NoInputs
 from onnxfix.verification.judge import Judge
+from onnxfix.verification.narrow_types import without_bfloat16
 from onnxfix.verification.pair import Evidence, Observation, Pair
 from onnxfix.verification.reference import Reference
 from onnxfix.verification.rigging import HOST_PROVIDER, Absence, Venue
@@ -33,12 +34,30 @@ def verify(pair: Pair, lab: Lab) -> Evidence:
         try:
             verifier = _Verifier(pair, lab, Path(scratch))
             evidence = verifier.run()
+            if evidence.verification.verdict == "unverified" and pair.result is not pair.original:
+                evidence = _in_float32(verifier, evidence)
             is_open = STANDARD in pair.target.runtimes and verifier.foreseen.get(STANDARD) != Effect.FAILS
             if is_open and not pair.target.custom_ops and (objection := inspection.checker_objection(verifier.result)):
                 return replace(evidence, observations=[*evidence.observations, Observation(objection)])
         except DamagedFunction as damage:
             return _unverified(str(damage))
     return evidence
+
+
+def _in_float32(verifier: "_Verifier", evidence: Evidence) -> Evidence:
+    """The CPU has few kernels for bfloat16. Whether the rewrites are right shows in float32 too."""
+    before, after = (without_bfloat16(subject.fresh_model()) for subject in (verifier.original, verifier.result))
+    if before is None or after is None:
+        return evidence
+    twins = replace(verifier.pair, original=files.read(before), result=files.read(after), problems_after=())
+    twins = replace(twins, target=Target.parse(HOST_PROVIDER.name, list(verifier.target.custom_ops)))
+    options = replace(verifier.options, inputs=None, prove=False, device=HOST_PROVIDER.name, save_repro=None)
+    found, own = verify(twins, replace(verifier.lab, options=options)).verification, evidence.verification
+    if found.verdict == "unverified":
+        return evidence
+    parts = [f"with float32 for bfloat16, {found.summary}", *(c.text for c in own.claims if c.holds is not None)]
+    merged = replace(own, verdict=found.verdict, summary="; ".join(parts), divergence=found.divergence)
+    return replace(evidence, verification=merged)
 
 
 def _unverified(why: str) -> Evidence:

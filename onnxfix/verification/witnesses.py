@@ -18,6 +18,7 @@ from onnxfix.verification.faults import Locator
 from onnxfix.verification.inputs import Feed
 from onnxfix.verification.judge import Judgement
 from onnxfix.verification.pair import Observation
+from onnxfix.verification.reference import is_finite
 from onnxfix.verification.rigging import HOST_PROVIDER, Venue
 from onnxfix.verification.sources import STANDARD_NAME, Sources, is_small, is_standard
 from onnxfix.verification.subject import Oracle, Subject
@@ -73,7 +74,8 @@ def _witnesses(
     trials: Trials, sources: Sources, lab: Lab, in_standard_operators: Repair
 ) -> Iterator[tuple[str, Oracle, Runtime | None]]:
     result, reference = trials.result, trials.judge.reference
-    if standard := sources.standard(result):
+    # Its NumPy, and the function bodies with it, treat NaN and infinity as it comes, not as the standard says.
+    if (standard := sources.standard(result)) and is_finite([list(feed.values()) for feed in reference.usual]):
         yield STANDARD_NAME, standard, None
     if reference.doubt or (home := reference.runner) is None:
         return
