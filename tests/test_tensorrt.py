@@ -88,7 +88,7 @@ def test_a_fixture_builds_only_once_it_is_repaired(path, builder, tmp_path):
     [
         ("around-128", {"QuantizeLinear": 1, "DequantizeLinear": 2}),
         ("offset", {"QuantizeLinear": 2, "DequantizeLinear": 4}),
-        ("lossy", {"QuantizeLinear": 1, "DequantizeLinear": 2}),
+        ("asymmetric", {"QuantizeLinear": 1, "DequantizeLinear": 2}),
     ],
 )
 def test_a_layer_stays_quantized(fixture, kept):
@@ -107,9 +107,9 @@ def test_four_bit_weights_stay_four_bits_wide():
 
 
 def test_the_report_says_when_a_layer_leaves_the_integers():
-    given = Fixture(FIXTURES / "passes" / "symmetric-quantizers" / "exact.onnxtxt")
+    given = Fixture(FIXTURES / "passes" / "symmetric-quantizers" / "fed-zero-point.onnxtxt")
     fixes = [finding.fix for finding in given.repair(given.model).fixed if finding.kind == "quantized-form"]
-    assert any("no longer runs in integers. With --allow-lossy" in fix.description for fix in fixes)
+    assert any("no longer runs in integers" in fix.description for fix in fixes)
     assert not any(fix.lossy for fix in fixes)
 
 

@@ -1,9 +1,12 @@
 """Why a problem remains."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+
+import onnx_ir as ir
 
 from onnxfix.findings import Occurrence
 from onnxfix.graph import label, schemas
+from onnxfix.rewrite.legalizer import Outcome
 from onnxfix.rewrite.planner import Planner
 from onnxfix.targets import Effect, Problem, legality, validity
 from onnxfix.targets.legality import Located
@@ -39,12 +42,20 @@ def _explained(illegal: list[Located], planner: Planner) -> Iterator[Occurrence]
             exact, better = exact_outcomes.get(node), lossy_outcomes.get(node)
             if exact and better and better.loss and better.improves_on(exact):
                 reason = needs_flag(better.loss)
+            elif problem.is_regional and (nearby := _loss_beside(node, lossy_outcomes)):
+                reason = needs_flag(nearby)
             else:
                 is_custom = problem.kind in ("unknown-operator", "not-standard") and validity.is_custom(node)
                 reason = (exact and exact.refusal) or (_CUSTOM_OPERATOR if is_custom else NO_REWRITE)
         yield Occurrence(problem, label(node) if node else "", reason=reason)
     for plan in filter(None, (staying, lossy)):
         plan.legalizer.close()
+
+
+def _loss_beside(node: ir.Node, outcomes: Mapping[ir.Node, Outcome]) -> str | None:
+    """A pass for a region waits for the nodes around this one."""
+    neighbours = (outcomes.get(other) for other in (*node.predecessors(), *node.successors()))
+    return next((outcome.loss for outcome in neighbours if outcome and outcome.loss), None)
 
 
 def _why_opset_stays(planner: Planner, problem: Problem) -> str:

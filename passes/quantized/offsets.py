@@ -1,4 +1,4 @@
-"""An activation's zero point as an offset: `DequantizeLinear(QuantizeLinear(x - offset)) + offset`, in int8 around 0.
+"""A zero point as an offset: `DequantizeLinear(QuantizeLinear(x - offset)) + offset`, in int8 around 0.
 
 A layer is linear, so the offset can move behind it. The layer then reads straight from the quantizers again.
 """
@@ -20,7 +20,8 @@ from onnxfix.graph import (
     rank,
     stored_tensor,
 )
-from onnxfix.graph.terms import Term, const
+from onnxfix.graph.terms import Term, const, operands
+from onnxfix.graph.values import Array
 from onnxfix.passes.quantized.linear import dequantized
 from onnxfix.passes.quantized.scaling import BYTES, FLOAT, is_single
 from onnxfix.passes.quantized.signed_weights import values_of
@@ -62,27 +63,49 @@ def _parameters(node: ir.Node) -> object:
 
 
 def move_offset_behind_layers(editor: Editor, value: ir.Value) -> None:
-    """`value` is what `around_zero` returned, now in the model."""
+    """`value` is a DequantizeLinear's result plus a stored offset, and is either operand of these layers."""
     add = value.producer()
     if add is None or op_name(add) != "Add":
         return
     centred, offset = inputs(add, 2)
     for layer in consumers(value):
-        if op_name(layer) in LAYERS and _can_move(layer, value):
-            op = Builder(max(editor.opset, 13))
-            y = op.Add(op.like(layer, [centred, *layer.inputs[1:]])[0], _response(op, layer, Term(op, centred), offset))
-            editor.replace(layer, op.draft(layer, y))
+        x, w, bias = inputs(layer, 3) if op_name(layer) in LAYERS else (None, None, None)
+        if x is w or bias is value or min(rank(x) or 0, rank(w) or 0) < 2 or not _is_quantized(w if x is value else x):
+            continue
+        op = Builder(max(editor.opset, 13))
+        respond = _response_to_input if x is value else _response_of_weight
+        if (rest := respond(op, layer, centred, need_constant(offset, "offset"))) is None:
+            continue
+        y = op.like(layer, [centred if given is value else given for given in layer.inputs])[0]
+        editor.replace(layer, op.draft(layer, op.Add(y, rest)))
 
 
-def _can_move(layer: ir.Node, value: ir.Value) -> bool:
-    x, w, _ = inputs(layer, 3)
-    source = w.producer() if x is value and min(rank(x) or 0, rank(w) or 0) >= 2 else None
+def _is_quantized(value: ir.Value | None) -> bool:
+    source = value.producer() if value else None
     return source is not None and op_name(source) == "DequantizeLinear"
 
 
-def _response(op: Builder, layer: ir.Node, x: Term, offset: ir.Value) -> Term:
+def _response_of_weight(op: Builder, layer: ir.Node, centred: ir.Value, offset: Array) -> Term | None:
+    """What the layer makes of its input with a weight of `offset`. None if that costs as much as the layer."""
+    x, w = operands(op, layer, 3)[0], Term(op, centred)
+    outward = 0 if layer.op_type == "Conv" or attribute(layer, "transB") else w.rank - 1
+    if attribute(layer, "group", 1) > 1 or (offset.size > 1 and offset.ndim != w.rank - outward):
+        return None
+    by_channel = const(op, offset.ravel() * attribute(layer, "alpha", 1), FLOAT)
+    if layer.op_type == "Conv":
+        window = const(op, np.ones([1, 1, *w.sizes[2:]]), FLOAT)
+        sums = Term(op, op.like(layer, [x.ReduceSum([1]), window])[0])
+        return sums * by_channel.along(1, w.rank)
+    rows: Term = x.Transpose() if attribute(layer, "transA") else x
+    sums = rows.ReduceSum([rows.rank - 1])
+    return sums * by_channel
+
+
+def _response_to_input(op: Builder, layer: ir.Node, centred: ir.Value, offset: Array) -> Term | None:
     """What the layer, without its bias, makes of an input that is `offset` throughout."""
-    w, factor = inputs(layer, 3)[1], need_constant(offset, "offset").item() * attribute(layer, "alpha", 1)
+    if offset.size > 1:  # a weight that is the first operand
+        return None
+    x, w, factor = Term(op, centred), inputs(layer, 3)[1], offset.item() * attribute(layer, "alpha", 1)
 
     def summed(axes: Sequence[int], *, keepdims: bool = True) -> Term:
         if not all(value is None or stored_tensor(value) for value in w.producer().inputs):

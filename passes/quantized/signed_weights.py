@@ -1,13 +1,13 @@
 """A stored tensor behind DequantizeLinear, with signed codes around 0."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, attribute, inputs, need_constant, need_dtype, stored_tensor
 from onnxfix.graph.values import Array
-from onnxfix.passes.quantized.scaling import derived
+from onnxfix.passes.quantized.scaling import derived, need_stored
 
 _INT4, _INT8 = ir.DataType.INT4, ir.DataType.INT8
 
@@ -16,7 +16,7 @@ def _stored(value: ir.Value) -> Array:
     return need_constant(value, "scale or zero point")
 
 
-def _spread(node: ir.Node, parameter: Array, shape: tuple[int, ...]) -> Array:
+def _spread(node: ir.Node, parameter: Array, shape: Sequence[int]) -> Array:
     """A scale or a zero point, so that it broadcasts against the codes."""
     if parameter.size == 1:
         return parameter.reshape(())
@@ -71,19 +71,17 @@ def shifted_weight(op: Builder, node: ir.Node) -> ir.Value:
     return _like(op, node, signed, scale)
 
 
-def requantized_weight(op: Builder, node: ir.Node) -> ir.Value:
-    codes, scale, _ = inputs(node, 3)
-    centred = _centring(node, by_sign=True)(_stored(codes))
-    steps = np.abs(_stored(scale).astype(np.float32))
-    kept = () if steps.size == 1 else (attribute(node, "axis", 1) % centred.ndim,)
-    largest = np.abs(centred).max(tuple(axis for axis in range(centred.ndim) if axis not in kept), keepdims=True)
-    growth = np.maximum(largest / 127, 1)
-    scale = op.const(np.where(steps == 0, 1, steps * growth.reshape(steps.shape)), scale.dtype)
-    return _like(op, node, op.const(np.rint(centred / growth), _INT8), scale)
+def weight_and_offset(op: Builder, node: ir.Node) -> ir.Value:
+    """For 8-bit codes that no shift makes symmetric: they move to the middle of int8, and an Add makes up for that."""
+    codes, scale, zero_point = inputs(node, 3)
+    tensor, middle = need_stored(codes, "weight"), int(codes.dtype.min) + 128
+    shape = tensor.shape.numpy()
+    zeros = np.zeros(()) if zero_point is None else _stored(zero_point).astype(np.float32)
+    offset = (middle - _spread(node, zeros, shape)) * _spread(node, _stored(scale), shape)
+    signed = derived(op, tensor, _INT8, shape, lambda array: array.astype(np.int16) - middle)
+    return op.Add(_like(op, node, signed, scale), op.const(offset, scale.dtype))
 
 
 def _like(op: Builder, node: ir.Node, codes: ir.Value, scale: ir.Value) -> ir.Value:
     op.opset = node.version or op.opset
-    is_blocked, known = attribute(node, "block_size"), stored_tensor(scale)
-    zeros = op.const(np.zeros(known.shape.numpy()), codes.dtype) if known and not is_blocked else None
-    return op.like(node, [codes, scale, zeros])[0]
+    return op.like(node, [codes, scale])[0]

@@ -11,33 +11,32 @@ from onnxfix.graph import (
     Builder,
     Editor,
     attribute,
+    constant,
     consumers,
     inputs,
     is_used,
     label,
     need_dtype,
-    op_name,
     rank,
     stored_tensor,
 )
 from onnxfix.graph.nodes import release
 from onnxfix.passes.kernels.element_types import KEEPS_EVERY_VALUE
 from onnxfix.passes.quantized.linear import dequantized, quantized
-from onnxfix.passes.quantized.offsets import LAYERS, around_zero, can_centre, move_offset_behind_layers
-from onnxfix.passes.quantized.scaling import FLOAT, derived, is_single
-from onnxfix.passes.quantized.signed_weights import as_constant, requantized_weight, shifted_weight, signed_type
+from onnxfix.passes.quantized.offsets import around_zero, can_centre, move_offset_behind_layers
+from onnxfix.passes.quantized.scaling import BYTES, FLOAT, derived, is_single
+from onnxfix.passes.quantized.signed_weights import as_constant, shifted_weight, signed_type, weight_and_offset
 from onnxfix.rewrite import Context, Defect, repairs
 from onnxfix.targets import legality
 from onnxfix.targets.providers.tensorrt.quirks.quantized import QUANTIZED_FORM
 
 _IN_FLOATS = "Compute it in floats, with the same rounding. Its layer no longer runs in integers."
-_NEW_STEPS = "it quantizes to other steps, up to twice as coarse"
+_WITH_OFFSET = "Quantize to int8 around 0, with the same steps."
 
 
 class _Form(NamedTuple):
     description: str
     write: Callable[[Builder, ir.Node], ir.Value]
-    loss: str | None = None
     caveat: str | None = None
 
 
@@ -46,8 +45,8 @@ def symmetric_quantizers(context: Context) -> Iterator[Defect]:
     """Give QuantizeLinear and DequantizeLinear signed codes and a zero point of 0, or else compute them in floats.
 
     Codes are shifted, which is exact: uint8 around 128 becomes int8, and uint4 around 8 becomes int4. Any other zero
-    point of an activation becomes an offset, which is added behind the layer. An int32 bias becomes a float. An 8-bit
-    weight that no shift makes symmetric is quantized anew with `--allow-lossy`; without it, its layer runs in floats.
+    point of 8-bit codes becomes an offset, which is added behind the layer. An int32 bias becomes a float. What is
+    left, such as a zero point that is computed, is rounded by plain arithmetic, so its layer runs in floats.
     """
     # From the back, so that a DequantizeLinear still finds the QuantizeLinear before it. The weights go first.
     found = reversed(list(legality.of_kind(QUANTIZED_FORM, context.model, context.target)))
@@ -55,9 +54,9 @@ def symmetric_quantizers(context: Context) -> Iterator[Defect]:
         if node.graph is None or _awaits_neighbours(node, context):
             continue
         if is_used(node.outputs[0]):
-            form = _form_for(node, context.options.allow_lossy)
+            form = _form_for(node)
             mend = partial(_replace, context.editor, node, form)
-            yield Defect(problem, label(node), mend, loss=form.loss, description=form.description, caveat=form.caveat)
+            yield Defect(problem, label(node), mend, description=form.description, caveat=form.caveat)
         else:
             context.editor.remove([node])
 
@@ -76,34 +75,31 @@ def _replace(editor: Editor, node: ir.Node, form: _Form) -> None:
         editor.replace(node, op.draft(node, result))
     finally:
         release(op.take())
-    if form.write is around_zero:
+    if form.description == _WITH_OFFSET:
         move_offset_behind_layers(editor, result)
 
 
-def _form_for(node: ir.Node, may_lose: bool) -> _Form:
+def _form_for(node: ir.Node) -> _Form:
     in_floats = _Form(_IN_FLOATS, _by_arithmetic, caveat="a NaN no longer becomes a number")
     codes, scale, zero_point = inputs(node, 3)
     is_fixed = zero_point is None or stored_tensor(zero_point) is not None
     if node.op_type == "QuantizeLinear" or not is_fixed or not need_dtype(codes).is_integer():
         return in_floats
     if stored_tensor(codes) is None:
-        return _Form("Quantize to int8 around 0, with the same steps.", around_zero) if can_centre(node) else in_floats
+        return _Form(_WITH_OFFSET, around_zero) if can_centre(node) else in_floats
     if rank(codes) == 0 or codes.dtype.bitwidth > 8:
         return _Form("Store it as a float.", as_constant if stored_tensor(scale) else _by_arithmetic)
     if signed_type(node):
         return _Form("Shift its codes so that they are signed, with a zero point of 0.", shifted_weight)
-    is_for_layers = all(map(_is_integer_layer, consumers(node.outputs[0])))
-    if not (is_for_layers and stored_tensor(scale)) or attribute(node, "block_size"):
-        return in_floats
-    if may_lose:
-        return _Form("Quantize the weight anew, symmetrically.", requantized_weight, _NEW_STEPS)
-    return in_floats._replace(description=f"{_IN_FLOATS} With --allow-lossy it would.")
-
-
-def _is_integer_layer(node: ir.Node) -> bool:
-    """Whether its input is quantized in the model, so that a symmetric weight lets it run in integers."""
-    source = inputs(node, 3)[0].producer() if op_name(node) in LAYERS else None
-    return source is not None and op_name(source) == "DequantizeLinear" and inputs(source, 3)[0].producer() is not None
+    steps = constant(scale) if stored_tensor(scale) and not attribute(node, "block_size") else None
+    if (
+        steps is not None
+        and (steps > 0).all()
+        and scale.dtype == FLOAT == node.outputs[0].dtype
+        and codes.dtype in BYTES
+    ):
+        return _Form(_WITH_OFFSET, weight_and_offset)
+    return in_floats
 
 
 def _by_arithmetic(op: Builder, node: ir.Node) -> ir.Value:
