@@ -132,3 +132,13 @@ def test_a_release_that_cannot_load_the_original_still_runs_the_result(release):
     )
     verification = onnxfix.repair(model, "cpu@1.17", python=release(OLD).environment.python, prove=False).verification
     assert verification.passed and f"outputs match on the CPU (ORT {OLD}" in verification.summary
+
+
+def test_the_reference_implementation_is_not_asked_what_it_gets_wrong():
+    model = parse(
+        """g (float[3, 2, 1] x, float[1, 1, 1] w, int32[2] lengths) => (float[3, 1, 2, 1] y) {
+        y = RNN<hidden_size = 1>(x, w, w, "", lengths) }""",
+        14,
+    )
+    result = onnxfix.repair(model, f"cpu@{NEWEST}", prove=True, inputs=random_feeds(model, lengths=[3, 1]))
+    assert result.ok and not result.changed and not result.verification.notes

@@ -9,7 +9,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxfix.graph import op_name
+from onnxfix.graph import attribute, op_name, wants
 from onnxfix.runtime import RunFailure, Runner
 from onnxfix.runtime.machines import Lab
 from onnxfix.runtime.rigs import Rig
@@ -45,7 +45,7 @@ def second_opinion(trials: Trials, sources: Sources, lab: Lab, in_standard_opera
             trials.notes += [f"{name} gives the same outputs."] * (own is not None)
             return []
         suspects = Locator(judge, Rig(reference.runner), oracle, feed).node("none", Judgement(False, math.inf)).suspects
-        if not suspects:
+        if not suspects or (name == STANDARD_NAME and _is_beyond_the_evaluator(suspects[0][-1])):
             return []
         node = suspects[0][-1]
         message = f"ORT {reference.runner.version} and {name} disagree on {op_name(node)}"
@@ -59,6 +59,15 @@ def second_opinion(trials: Trials, sources: Sources, lab: Lab, in_standard_opera
             message = f"ORT {reference.runner.version} runs a {subject} that {fault.venue.rig} does not"
             return [_dispute(message, fault.location.suspects, trials, lab)]
     return []
+
+
+def _is_beyond_the_evaluator(node: ir.Node) -> bool:
+    """ONNX's ignores the lengths of sequences, misplaces MaxPool's padding and indices, and rounds integer images."""
+    if node.op_type in ("GRU", "LSTM", "RNN"):
+        return any(node.inputs[4:5])
+    if node.op_type == "MaxPool":
+        return wants(node, 1) or any(attribute(node, "pads", []))
+    return node.op_type == "Resize" and bool(node.outputs[0].dtype and node.outputs[0].dtype.is_integer())
 
 
 def _dispute(
