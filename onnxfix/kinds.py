@@ -232,8 +232,8 @@ KINDS = {
         _FOR_TENSORRT,
     ),
     "quantized-form": Kind(
-        "TensorRT takes only signed, symmetric quantization, with a float bias. onnxfix shifts the codes, which is exact. "
-        "Integer operators such as QLinearConv need --allow-lossy.",
+        "TensorRT takes only signed, symmetric quantization, with a float bias. onnxfix shifts the codes, which is "
+        "exact. Integer operators such as QLinearConv need --allow-lossy.",
         (
             r"only supports symmetric",
             r"shiftIsAllZeros",

@@ -46,6 +46,8 @@ def _builder() -> tuple[Any, Any]:
 
 def describe() -> dict[str, str]:
     trt, product = _installed()
+    if not hasattr(trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED"):
+        raise RuntimeError(f"{product} {trt.__version__} has no strongly typed networks")
     _builder()
     return {"product": product, "version": trt.__version__}
 
