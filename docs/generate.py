@@ -44,8 +44,9 @@ A provider that is named without releases has the fault in all of them. Some for
 
 | Basis | Means |
 |---|---|
-| measured | On the CPU, by placement or in a dry run. What CUDA computes is taken to follow the CPU. |
+| measured | On the CPU or WebGPU, by placement or in a dry run. What CUDA computes is taken to follow the CPU. |
 | seen on an H100 | In some releases; ONNX Runtime's source gives the range. |
+| guaranteed limit | The least that the WebGPU specification lets an adapter offer. |
 | read in the source | In ONNX Runtime's source or its issue tracker, and not run on a GPU. |
 
 A fault that only some values set off is a finding when those values are constants or come straight from a model input.

@@ -164,6 +164,23 @@ KINDS = {
         (r"webgpu kernel not found in registries", r"Memcpy nodes are added .* for (WebGpu|Js)Execution"),
         _FOR_WEBGPU,
     ),
+    "adapter-limit": Kind(
+        "A WebGPU adapter need allow a shader only 8 storage buffers, and a buffer only 256 MiB. onnxfix regroups a "
+        "wide Concat or Split, and cuts a large weight into parts. A large activation needs smaller inputs.",
+        (
+            r"Too many storage buffers",
+            r"number of storage buffers \(\d+\) .*exceeds",
+            r"exceeds the max(imum)? (storage )?buffer (binding )?size",
+            r"larger than the maximum (storage buffer )?binding size",
+        ),
+        _FOR_WEBGPU,
+    ),
+    "shader-f16": Kind(
+        'The model computes in float16, which not every WebGPU adapter can. Ask `adapter.features.has("shader-f16")`, '
+        "and give the others a float32 export.",
+        (r"requires f16 but the device", r"extension 'f16' is not allowed", r"does not support fp16"),
+        None,
+    ),
     "read-back": Kind(
         "The GPU computes a value that the CPU needs, such as a size or an int64, so every run waits for it in "
         "mid-graph.",

@@ -2,6 +2,7 @@
 
 from onnxfix.kinds import KINDS, Kind, first_match, recognise
 
+_FOR_WEBGPU = "onnxfix repair model.onnx repaired.onnx --target webgpu"
 _CHECK = "onnxfix check model.onnx --target cuda@RELEASE --prove"
 _BUILD = "onnxfix check model.onnx --target tensorrt --prove"
 
@@ -37,6 +38,24 @@ _SPECIFIC = {
         "trtexec's --minShapes, --optShapes and --maxShapes, or fix the sizes in the model.",
         (r"no optimization profile has been defined",),
         "onnxfix repair model.onnx repaired.onnx --target tensorrt --freeze-shape NAME=1x3x224x224",
+    ),
+    "web-operator": Kind(
+        "This is onnxruntime-web's WebGL backend, which knows few operators and no int64, and gets no more. Import "
+        '"onnxruntime-web/webgpu", ask for the provider "webgpu", and repair the model for it.',
+        (r"cannot resolve operator", r"int64 is not supported"),
+        _FOR_WEBGPU,
+    ),
+    "web-pooling": Kind(
+        "onnxruntime-web's default bundle has the older WebGPU kernels, whose pools lack ceil_mode. Import "
+        '"onnxruntime-web/webgpu", which has those that this target is for.',
+        (r"ceil\(\) in shape computation", r"ceil_mode kernel execution"),
+        _FOR_WEBGPU,
+    ),
+    "no-adapter": Kind(
+        "There is no WebGPU adapter. The model is not at fault. A browser offers one only to a page from https or "
+        "localhost, and on a GPU that it trusts.",
+        (r"Failed to get (a WebGPU|GPU) adapter", r"WebGPU is not supported in (the )?current environment"),
+        None,
     ),
     "out-of-memory": Kind(
         "An allocation failed. Try smaller inputs, see what else holds the memory, and check gpu_mem_limit. An absurd "

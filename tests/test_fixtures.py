@@ -20,7 +20,8 @@ from onnxfix.targets.providers.webgpu.adapters import WEBGPU
 from tests.helpers import FIXTURES, NEWEST, OLD, assert_same, random_feeds, run, saved
 
 PATHS = sorted(path for path in (FIXTURES / "passes").glob("*/*.onnxtxt") if ".reference" not in path.suffixes)
-TESTED_WITH_FILES = {"rewrite-storage", "inline-shape-tensors"}  # the text format cannot hold their faults
+# The text format cannot hold their faults.
+TESTED_WITH_FILES = {"rewrite-storage", "inline-shape-tensors", "split-large-weight"}
 
 
 class Fixture:

@@ -9,7 +9,7 @@ from onnxfix.errors import OnnxfixError
 from onnxfix.recheck.bench import Bench
 from onnxfix.recheck.trial import Outcome, Trial, Verdict, listed_for_example
 from onnxfix.runtime import Runner, install_release
-from onnxfix.targets import PROVIDERS, RELEASES, Provider, Target, table
+from onnxfix.targets import PROVIDERS, RELEASES, Provider, Release, Target, table
 from onnxfix.targets.quirk import Quirk, quirks_of
 
 
@@ -20,7 +20,10 @@ def recheck(quirks: Sequence[Quirk], bench: Bench, newest: Bench) -> Iterator[tu
         named = {runtime.provider for runtime in quirk.on}
         for provider in PROVIDERS.values():
             has_own_kernels = provider.is_in_ort and provider.kernels == provider.name
-            if has_own_kernels and (provider.is_portable or provider.name in named):
+            # A plugin is presumed to share the others' faults, which costs a rewrite at worst.
+            is_named = named == {provider.name} if provider.plugin else provider.name in named
+            is_known = provider.releases[0] <= Release.parse(bench.runner.version)
+            if has_own_kernels and is_known and (provider.is_portable or is_named):
                 yield quirk, provider, trial.outcome(bench, provider) if trial else Outcome(Verdict.NOT_SET_OFF)
 
 

@@ -12,10 +12,11 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
-from onnxfix.runtime import RunFailure, Runner, Unavailable, on_null_device, outputs_of
+from onnxfix.runtime import Backend, RunFailure, Runner, Unavailable, on_null_device, outputs_of
 from onnxfix.runtime.runner import Feed
 from onnxfix.targets import Provider
 from onnxfix.targets.example import Example
+from onnxfix.targets.provider import Traffic
 
 _PROBE = Example(13, "(float[1, 1, 2, 2] x) => (y) <float[1, 1, 1, 1] w> { y = Conv(x, w) }")  # cuDNN loads late
 
@@ -34,13 +35,14 @@ class Bench(contextlib.ExitStack):
     def __init__(self, runner: Runner) -> None:
         super().__init__()
         self.runner = runner
+        self._plugins: dict[Provider, Runner] = {}
         self._has_device: dict[Provider, bool] = {}
         self._stand_in: Runner | None = None
 
     def has_device(self, provider: Provider) -> bool:
         """A provider that has nothing to fall back on is the host's own."""
         if provider.fallback and provider not in self._has_device:
-            is_real = not self.runner.environment.null_device
+            is_real = not self._runner_for(provider).environment.null_device
             self._has_device[provider] = is_real and not self._run(_PROBE.model(), _PROBE.feeds(), provider).failure
         return self._has_device.get(provider, True)
 
@@ -48,7 +50,7 @@ class Bench(contextlib.ExitStack):
         if self.has_device(provider):
             return self._run(model, feeds, provider)
         try:
-            return self._dry_run(model, feeds, provider)
+            return Sighting() if provider.plugin else self._dry_run(model, feeds, provider)
         except Unavailable:
             return Sighting()
 
@@ -57,13 +59,18 @@ class Bench(contextlib.ExitStack):
             return outputs_of(*self.runner.run(path, [feeds], level="none"))
         return None
 
+    def _runner_for(self, provider: Provider) -> Runner:
+        if provider.plugin and provider not in self._plugins:
+            self._plugins[provider] = self.enter_context(Runner(provider.install(self.runner.version)))
+        return self._plugins.get(provider, self.runner)
+
     def _run(self, model: onnx.ModelProto, feeds: Feed, provider: Provider) -> Sighting:
-        seen = Sighting()
+        seen, runner = Sighting(), self._runner_for(provider)
         with _saved(model) as path:
             try:
                 if provider.fallback:
-                    seen = _placed(self.runner, path, provider)
-                outputs = outputs_of(*self.runner.run(path, [feeds], provider.name, exact_integers=True))
+                    seen = _placed(runner, path, provider)
+                outputs = outputs_of(*runner.run(path, [feeds], _backend(provider), exact_integers=True))
             except RunFailure as failure:
                 return replace(seen, failure=str(failure))
         return replace(seen, shapes=[list(np.shape(output)) for output in outputs], outputs=outputs)
@@ -82,8 +89,14 @@ class Bench(contextlib.ExitStack):
 
 
 def _placed(runner: Runner, model: Path, provider: Provider) -> Sighting:
-    placement = runner.place(model, provider.name)
+    placement = runner.place(model, _backend(provider))
+    if Traffic.UPLOAD in provider.expected:
+        return Sighting(is_stranded=bool(placement.read_backs))
     return Sighting(is_stranded=bool(placement.stranded or placement.copies))
+
+
+def _backend(provider: Provider) -> Backend:
+    return Backend(provider.name, plugin=provider.plugin)
 
 
 def by_the_standard(model: onnx.ModelProto, feeds: Feed) -> list[Any] | None:

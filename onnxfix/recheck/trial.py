@@ -28,6 +28,7 @@ class Verdict(enum.Enum):
     UNREPAIRED = "there, with no repair"
     ABSENT = "absent, as listed"
     HIDDEN = "not tried: the example has another problem here"
+    LIMIT = "not tried: this device may allow more than is guaranteed"
     NEEDS_GPU = "needs a GPU"
     NO_ORACLE = "has nothing to be compared with"
     NOT_SET_OFF = "no example sets it off"
@@ -60,6 +61,8 @@ class Trial:
         target = f"{provider.name}@{bench.runner.version}"
         (runtime,) = Target.parse(target).strict
         is_listed = runtime in self._listed
+        if self.quirk.basis == Basis.SPECIFICATION:
+            return Outcome(Verdict.LIMIT)
         if self._is_hidden(runtime, provider):
             return Outcome(Verdict.HIDDEN)
         seen = bench.sight(self._model, self._feeds, provider)

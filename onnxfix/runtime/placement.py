@@ -20,7 +20,7 @@ class Placement:
     refused: tuple[Placed, ...] = ()  # on the CPU, for want of a kernel, or though they plainly work on data
     chosen: tuple[Placed, ...] = ()  # on the CPU, since ONNX Runtime takes them for shape arithmetic
     copies: int = 0
-    read_backs: tuple[Placed, ...] = ()  # the copies that go from the device to the host
+    read_backs: tuple[Placed, ...] = ()  # the copies to the host, each with the name of its value
 
     @property
     def stranded(self) -> dict[str, int]:
@@ -50,4 +50,5 @@ def read_placement(log: Sequence[str]) -> Placement:
     # 1.16 does not log the copies as it adds them.
     copies = max(text.count("Add Memcpy"), sum(op.startswith("Memcpy") for _, (op, _) in placed))
     refused, chosen = tuple(n for n in on_host if not is_chosen(n)), tuple(filter(is_chosen, on_host))
-    return Placement(refused, chosen, copies, tuple(node for _, node in placed if node[0] == "MemcpyToHost"))
+    read_backs = re.findall(r"Add (MemcpyToHost) \w+ (.*) for \w+ExecutionProvider", text)
+    return Placement(refused, chosen, copies, tuple(read_backs))

@@ -75,6 +75,9 @@ class Table:
             self._schemas[op, opset] = self._parse(*versions[-1]) if versions and len(versions[-1]) > 1 else None
         return self._schemas[op, opset]
 
+    def operators(self, provider: str) -> list[str]:
+        return list(self._content[provider])
+
     def kernels(self, provider: str, op: str) -> list[Kernel]:
         if provider not in self._content:
             return plugin_table(provider, Release.parse(self.version)).kernels(provider, op)

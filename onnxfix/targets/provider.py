@@ -11,6 +11,7 @@ from onnxfix.tables import Kernel, Release, Schema, Signature
 if TYPE_CHECKING:
     import onnx_ir as ir
 
+    from onnxfix.runtime import Environment
     from onnxfix.runtime.machines import Lab
     from onnxfix.runtime.placement import Placed, Placement
     from onnxfix.runtime.rigs import Rig
@@ -57,6 +58,7 @@ class Provider(abc.ABC):
     releases: tuple[Release, ...] = (UNVERSIONED,)
     fallback: "Provider | None" = None  # runs the nodes that this one has no kernel for
     is_in_ort = False  # so that its loader, its optimizer and its inlining of function bodies apply
+    plugin: str | None = None  # the Python module that brings it, if ONNX Runtime's own wheel does not
     is_portable = False  # part of the default target
     forbidden = Traffic.NONE  # any other is only a hint
     expected = Traffic.NONE  # not even that
@@ -113,6 +115,10 @@ class Provider(abc.ABC):
     def is_in_users_python(self, lab: "Lab") -> bool:
         """Whether `--python` holds this provider's own runtime, and so need not hold ONNX Runtime."""
         return False
+
+    def install(self, version: str) -> "Environment":
+        """For a provider that is a plugin: that release of ONNX Runtime with it."""
+        raise NotImplementedError
 
     def may_leave(self, node: "ir.Node") -> bool:
         """Whether a node that it has no kernel for does no harm on the fallback."""

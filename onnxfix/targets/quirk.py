@@ -27,6 +27,7 @@ class Basis(enum.Enum):
 
     MEASURED = "measured"  # in the real releases: on the CPU, by placement, or in a dry run
     GPU = "seen on an H100"  # in some releases; the source gives the range
+    SPECIFICATION = "guaranteed limit"  # the device at hand may allow more
     SOURCE = "read in the source"
 
 

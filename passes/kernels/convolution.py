@@ -1,8 +1,10 @@
 """Convolutions whose padding or sampling a kernel refuses, and Col2Im."""
 
 import math
+import operator
 from collections.abc import Iterator
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, attribute, may_be_empty, need_dim, need_dtype, options
@@ -136,3 +138,45 @@ def _covering(positions: Term, blocks: Size, extent: Size, stride: int, dilation
     offset = positions - block * stride
     lands = (block > -1) & (block < blocks) & (offset < extent) & (offset % dilation).Equal(0)
     return lands.Where(offset // dilation * blocks + block, -1)
+
+
+@rewrites("Conv", opset=22)
+def ungroup_conv(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
+    """Give the filters zeros for the channels of the other groups, and convolve without groups.
+
+    WebGPU has groups only for one or two spatial axes. The work grows by the number of groups.
+    """
+    x, w, bias = operands(op, node, 3)
+    if (groups := attribute(node, "group", 1)) > 1 and w.rank > 4:
+        op.caveat("an infinity or a NaN also reaches the channels of other groups")
+        filters, channels, *taps = w.sizes
+        spread = w.shaped([groups, filters // groups, 1, channels * math.prod(taps)])
+        dense: Term = spread * w.like(np.eye(groups).reshape(groups, 1, groups, 1))
+        yield op.like(node, [x, dense.shaped([filters, groups * channels, *taps]), bias], group=None)[0]
+
+
+@rewrites("ConvTranspose", opset=22)
+def conv_transpose_by_conv(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
+    """Put zeros between the input's elements, and convolve that with the mirrored filters.
+
+    WebGPU's ConvTranspose has one or two spatial axes, and its Conv three.
+    """
+    x, w, bias = operands(op, node, 3)
+    if w.rank != 5:
+        return
+    if attribute(node, "output_shape") or str(attribute(node, "auto_pad")).startswith("SAME"):
+        raise Unsupported("its padding is not stated")
+    axes, groups = need_window(node), attribute(node, "group", 1)
+    sizes, strides = x.sizes, [axis.stride for axis in axes]
+    if max(strides) > 1:
+        apart = x.shaped([sizes[0] * sizes[1], *(size for length in sizes[2:] for size in (length, 1))])
+        apart = apart.Pad([0] * 8 + [amount for stride in strides for amount in (0, stride - 1)])
+        x = apart.shaped([*sizes[:2], *map(operator.mul, sizes[2:], strides)])
+    extra = attribute(node, "output_padding") or [0, 0, 0]
+    before = [axis.extent - 1 - axis.pads[0] for axis in axes]
+    behind = [axis.extent - axis.stride - axis.pads[1] + more for axis, more in zip(axes, extra, strict=True)]
+    channels, filters, *taps = w.sizes
+    mirrored = w.shaped([groups, channels // groups, filters, math.prod(taps)]).Slice([-1], [-TO_THE_END], [3], [-1])
+    swapped = mirrored.Transpose(perm=[0, 2, 1, 3]).shaped([groups * filters, channels // groups, *taps])
+    framed = x.Pad([0, 0, *before, 0, 0, *behind], -0.0)  # not 0.0, which would be folded into the Conv
+    yield op.Conv(framed, swapped, bias, dilations=[axis.dilation for axis in axes], group=groups)

@@ -1,10 +1,12 @@
 """Gelu, Log1p and Expm1."""
 
 import math
+from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, inputs, need_dtype, options
+from onnxfix.graph import Builder, inputs, may_be_empty, need_dtype, options
+from onnxfix.graph.terms import Term, operands
 from onnxfix.passes.kernels.normalization import working_type
 from onnxfix.rewrite import Unsupported, rewrites
 from onnxfix.targets.providers.cuda.quirks.normalization import has_odd_count_of_halves
@@ -62,3 +64,19 @@ def _corrected(op: Builder, x: ir.Value, naive: ir.Value, slope: ir.Value, exces
     """Kahan's way: `f(x) / x` varies slowly near 0, so its value at a rounded `x` is good enough."""
     near_zero = op.Where(op.Equal(excess, 0.0), x, op.Mul(x, slope))
     return op.Where(op.Less(op.Abs(x), 0.5), near_zero, naive)
+
+
+@rewrites("ReduceLogSumExp", opset=18)
+def log_sum_exp_by_shift(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
+    """Take the maximum out before the exponentials are summed.
+
+    WebGPU's kernel sums them as they are, so a logit of 89 gives infinity.
+    """
+    x, axes = operands(op, node, 2)
+    given = options(node, keepdims=1, noop_with_empty_axes=0)
+    if not (given.noop_with_empty_axes and may_be_empty(axes and axes.value)):
+        wide: Term = x.widened()
+        top = wide.ReduceMax(axes)
+        shift = (top.Abs() < math.inf).Where(top, 0)
+        total = (wide - shift).Exp().ReduceSum(axes).Log() + shift
+        yield (total if given.keepdims else total.ReduceSum(axes, keepdims=0)).to(x.dtype).value

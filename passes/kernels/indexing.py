@@ -9,16 +9,17 @@ import onnx_ir as ir
 from onnxfix.graph import Builder, need_constant, need_dim, options
 from onnxfix.graph.terms import Size, Term, check_axis, count_to, operands
 from onnxfix.rewrite import rewrites
+from onnxfix.targets.providers.webgpu.quirks.numbers import may_step_back_from_within
 
 
 @rewrites("Slice", opset=13)
 def slice_by_gather(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     """Slice the positions along each axis, and gather the elements from those.
 
-    WebGPU slices only floats, which do not hold every int32.
+    WebGPU slices only floats, which do not hold every int32, and starts each negative step at the end of the axis.
     """
     x, starts, ends, axes, steps = operands(op, node, 5)
-    if x.dtype in (ir.DataType.INT32, ir.DataType.UINT32):
+    if x.dtype in (ir.DataType.INT32, ir.DataType.UINT32) or may_step_back_from_within(node):
         named = range(need_dim(starts.value, 0, "starts")) if axes is None else need_constant(axes.value, "axes")
         for position, axis in enumerate(map(int, named)):
             start, end, step = (1 if term is None else term.element(position) for term in (starts, ends, steps))

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Outputs, attribute, inputs, need_dim, need_dtype, rank, type_name
+from onnxfix.graph import Builder, Outputs, attribute, attributes, inputs, need_dim, need_dtype, rank, type_name, wants
 from onnxfix.graph.terms import operands
 from onnxfix.rewrite import rewrites
+from onnxfix.rewrite.rules import goes_first
 
 
 @rewrites("ConvInteger")
@@ -61,6 +62,7 @@ def state_sliced_axes(op: Builder, node: ir.Node) -> Iterator[Outputs]:
         yield op.Slice(x, starts, ends, leading, steps)
 
 
+@goes_first
 @rewrites("Einsum")
 def lowercase_einsum(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     """Name Einsum's axes with lowercase letters.
@@ -87,3 +89,14 @@ def dilate_filters(op: Builder, node: ir.Node) -> Iterator[Outputs]:
             tap, is_between = np.divmod(np.arange((taps - 1) * dilation + 1), dilation)
             w = w.Gather(tap.astype(np.int64), axis=axis) * w.like(is_between == 0).along(axis, len(dilations) + 2)
         yield op.like(node, [x, w, bias], dilations=None, kernel_shape=None)
+
+
+@goes_first
+@rewrites("MaxPool")
+def drop_unused_indices(op: Builder, node: ir.Node) -> Iterator[Outputs]:
+    """Leave out the indices that nothing reads, and their `storage_order`.
+
+    WebGPU's MaxPool refuses both.
+    """
+    if not wants(node, 1) and (len(node.outputs) > 1 or attribute(node, "storage_order")):
+        yield op.emit(node.op_type, node.inputs, attributes(node, "storage_order"))

@@ -11,6 +11,7 @@ from onnxfix.targets.providers import cpu
 if TYPE_CHECKING:
     import onnx_ir as ir
 
+    from onnxfix.runtime import Environment
     from onnxfix.runtime.machines import Lab
     from onnxfix.runtime.placement import Placed, Placement
     from onnxfix.runtime.rigs import Rig
@@ -21,6 +22,7 @@ class WebGpu(OrtProvider):
     title = "WebGPU"
     example = "webgpu"
     meaning = "Its WebGPU provider, as in a browser: it is right, and nothing is read back from the GPU in mid-graph."
+    plugin = "onnxruntime_ep_webgpu"
     releases = releases_with(name)
     fallback = cpu.PROVIDER
     forbidden, expected = Traffic.READ_BACK, Traffic.UPLOAD
@@ -39,6 +41,11 @@ class WebGpu(OrtProvider):
         from onnxfix.targets.providers.webgpu import residence
 
         return residence.stranded(placement, model)
+
+    def install(self, version: str) -> "Environment":
+        from onnxfix.targets.providers.webgpu import adapters
+
+        return adapters.install(version, lambda _: None)
 
     def rig(self, lab: "Lab", version: str | None) -> "Rig":
         from onnxfix.targets.providers.webgpu import adapters

@@ -10,7 +10,7 @@ from onnxfix.runtime.rigs import Rig
 from onnxfix.tables import Release, plugin_table, table
 from onnxfix.targets.providers.webgpu import PROVIDER
 
-PLUGIN = "onnxruntime_ep_webgpu"
+PLUGIN = PROVIDER.plugin
 WEBGPU = Backend("webgpu", plugin=PLUGIN)
 SOFTWARE = "a software adapter"
 NO_PLUGIN = 'its plugin is not installed; `pip install "onnxfix[webgpu]"` or --prove brings it'

@@ -10,7 +10,6 @@ import onnx_ir as ir
 from onnxfix.graph import Builder, attribute
 from onnxfix.graph.terms import TO_THE_END, Term, operands
 from onnxfix.rewrite import Unsupported, rewrites
-from onnxfix.targets.observed import OBSERVED
 
 
 class _Factor(NamedTuple):
@@ -22,7 +21,7 @@ class _Factor(NamedTuple):
         return self.x if order == sorted(order) else self.x.Transpose(perm=order)
 
 
-@rewrites("Einsum", opset=18, only_for=OBSERVED)
+@rewrites("Einsum", opset=18)
 def einsum_by_matmul(op: Builder, node: ir.Node) -> ir.Value:
     """Write Einsum as Transpose, ReduceSum and MatMul, from left to right.
 

@@ -1,0 +1,89 @@
+"""What WebGPU's kernels for ONNX Runtime's own operators lack."""
+
+from onnxfix.graph import attribute, rank
+from onnxfix.targets.example import Example
+from onnxfix.targets.ort.quirks.operands import has_input
+from onnxfix.targets.problems import Effect, runtimes
+from onnxfix.targets.quirk import Quirk
+
+_WEBGPU = runtimes("webgpu")
+
+QUIRKS = [
+    Quirk(
+        "com.microsoft::Attention",
+        "WebGPU leaves an Attention with a mask or a cache to the CPU",
+        Effect.STRANDED,
+        _WEBGPU,
+        lambda node: any(has_input(node, position) for position in (3, 4, 6)) or len(node.outputs) > 1,
+        example=Example(
+            13,
+            "(float[1, 2, 8] x, int32[1, 2] m) => (y) <float[8, 24] w, float[24] b>"
+            " { r = Relu(x) y = com.microsoft.Attention<num_heads = 2>(r, w, b, m) }",
+            m=1,
+        ),
+    ),
+    Quirk(
+        "com.microsoft::Attention",
+        "WebGPU's Attention crashes without a bias",
+        Effect.FAILS,
+        _WEBGPU,
+        lambda node: not has_input(node, 2),
+        example=Example(
+            13, "(float[1, 2, 8] x) => (y) <float[8, 24] w> { y = com.microsoft.Attention<num_heads = 2>(x, w) }"
+        ),
+    ),
+    Quirk(
+        "com.microsoft::MultiHeadAttention",
+        "WebGPU's MultiHeadAttention takes no padding mask and no packed inputs",
+        Effect.FAILS,
+        _WEBGPU,
+        lambda node: has_input(node, 4) or 5 in map(rank, node.inputs[:2]),
+        "not implemented for webgpu",
+        example=Example(
+            13,
+            "(float[1, 2, 8] x, int32[1, 2] m) => (y)"
+            ' { y = com.microsoft.MultiHeadAttention<num_heads = 2>(x, x, x, "", m) }',
+            m=1,
+        ),
+    ),
+    Quirk(
+        "com.microsoft::GroupQueryAttention",
+        "WebGPU's GroupQueryAttention ignores softcap",
+        Effect.WRONG,
+        _WEBGPU,
+        lambda node: attribute(node, "softcap"),
+        example=Example(
+            13,
+            "(float[1, 3, 16] x, int32[1] last, int32 total) => (y) { y, k, v = com.microsoft.GroupQueryAttention"
+            '<num_heads = 1, kv_num_heads = 1, softcap = 0.5>(x, x, x, "", "", last, total) }',
+            last=2,
+            total=3,
+        ),
+    ),
+    Quirk(
+        "com.microsoft::MatMulNBits",
+        "WebGPU's MatMulNBits takes no g_idx",
+        Effect.FAILS,
+        _WEBGPU,
+        lambda node: has_input(node, 4),
+        "group_idx as input is not supported yet",
+        example=Example(
+            13,
+            "(float[1, 32] x) => (y) <uint8[2, 2, 8] w, float[2, 2] s, int32[32] g>"
+            ' { y = com.microsoft.MatMulNBits<K = 32, N = 2, bits = 4, block_size = 16>(x, w, s, "", g) }',
+            g=[0, 1],
+        ),
+    ),
+    Quirk(
+        "com.microsoft::FusedConv",
+        "WebGPU's FusedConv does not add its fourth input",
+        Effect.WRONG,
+        _WEBGPU,
+        lambda node: has_input(node, 3),
+        example=Example(
+            13,
+            "(float[1, 2, 3, 3] x) => (y) <float[2, 2, 1, 1] w, float[2] b>"
+            ' { y = com.microsoft.FusedConv<activation = "Relu">(x, w, b, x) }',
+        ),
+    ),
+]

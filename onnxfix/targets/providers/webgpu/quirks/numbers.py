@@ -1,0 +1,205 @@
+"""What WebGPU's kernels for standard operators compute wrongly."""
+
+import math
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfix.graph import attribute, constant, dims, op_name, rank, type_name
+from onnxfix.graph.chains import producers, readers
+from onnxfix.targets.example import Example
+from onnxfix.targets.ort.quirks.operands import differ, fixed, operand
+from onnxfix.targets.ort.quirks.standard import reduces_no_axis
+from onnxfix.targets.problems import Effect, runtimes
+from onnxfix.targets.providers.cuda.quirks.reductions import reduced_axes
+from onnxfix.targets.quirk import Quirk
+
+_WEBGPU = runtimes("webgpu")
+_MOST_HALVES = 256  # so many of the brightest pixels add up to the largest float16
+_ROOT_MEAN_SQUARE = ("Pow", "ReduceMean", "Add", "Sqrt")
+
+
+def may_step_back_from_within(node: ir.Node) -> bool:
+    """Whether a Slice may run backwards from another element than the last."""
+    if (given := operand(node, 4)) is None:
+        return False
+    starts, axes, steps = constant(node.inputs[1]), constant(operand(node, 3)), constant(given)
+    if steps is None or starts is None or starts.shape != steps.shape:
+        return steps is None or bool((steps < 0).any())
+    named = range(steps.size) if operand(node, 3) is None else [None] * steps.size if axes is None else axes.flat
+    sizes = [None if axis is None else fixed(node, 0, int(axis)) for axis in named]
+    pairs = zip(starts.flat, steps.flat, sizes, strict=False)
+    return any(step < 0 and start != -1 and start < (size or 2**31 - 1) - 1 for start, step, size in pairs)
+
+
+def _interpolates_channels(resize: ir.Node) -> bool:
+    if attribute(resize, "mode", "nearest") == "nearest" or rank(resize.inputs[0]) != 4:
+        return False
+    scales = constant(operand(resize, 1 if len(resize.inputs) == 2 else 2))
+    if scales is not None and scales.size == 4 and not attribute(resize, "axes"):
+        return bool(scales.flat[1] != 1)
+    new = (dims(resize.outputs[0]) or (None, None))[1]
+    return differ(fixed(resize, 0, 1), new if isinstance(new, int) else None)
+
+
+def _broadcasts_a_label(einsum: ir.Node) -> bool:
+    sizes: dict[str, set[object]] = {}
+    subscripts = attribute(einsum, "equation").replace(" ", "").split("->")[0].split(",")
+    for text, value in zip(subscripts, einsum.inputs, strict=False):
+        front, _, back = text.partition("...")
+        shape = dims(value) or ()
+        dots = map(str, range(len(shape) - len(front + back), 0, -1))
+        for label, size in zip([*front, *dots, *back], shape, strict=False):
+            sizes.setdefault(label, set()).add(size)
+    return any(1 in seen and len(seen) > 1 for seen in sizes.values())
+
+
+def _wraps_what_it_crops(pad: ir.Node) -> bool:
+    amounts = constant(operand(pad, 1))
+    return attribute(pad, "mode") == "wrap" and amounts is not None and amounts.min(initial=0) < 0
+
+
+def _sums_many_halves(node: ir.Node) -> bool:
+    if type_name(node.inputs[0]) != "float16" or _is_in_layer_norm(node):
+        return False
+    if node.op_type == "AveragePool":
+        return bool(math.prod(attribute(node, "kernel_shape")) >= _MOST_HALVES)
+    axes = list(range(2, rank(node.inputs[0]) or 3)) if node.op_type == "GlobalAveragePool" else reduced_axes(node)
+    return axes is None or math.prod(fixed(node, 0, axis) or math.inf for axis in axes) >= _MOST_HALVES
+
+
+def _is_in_layer_norm(mean: ir.Node) -> bool:
+    """ONNX Runtime fuses that into a kernel which adds in float32."""
+
+    def centres(sub: ir.Node) -> bool:
+        return op_name(sub) == "Sub" and "Pow" in map(op_name, readers(sub))
+
+    squared = (source for square in producers(mean) if op_name(square) == "Pow" for source in producers(square))
+    return op_name(mean) == "ReduceMean" and any(map(centres, (*readers(mean), *squared)))
+
+
+def _is_in_root_mean_square(node: ir.Node) -> bool:
+    """The steps around a mean that has to be widened, between which the squares would overflow all the same."""
+    place = _ROOT_MEAN_SQUARE.index(node.op_type)
+    found = [reader for reader in readers(node) if op_name(reader) == "ReduceMean"] if place == 0 else [node]
+    for name in reversed(_ROOT_MEAN_SQUARE[1:place]):
+        found = [source for step in found for source in producers(step) if op_name(source) == name]
+    return any(_sums_many_halves(mean) and "Pow" in map(op_name, producers(mean)) for mean in found)
+
+
+QUIRKS = [
+    Quirk(
+        "Slice",
+        "WebGPU's Slice starts a negative step at the end of the axis, whatever it is told",
+        Effect.WRONG,
+        _WEBGPU,
+        may_step_back_from_within,
+        example=Example(13, "(float[5] x) => (y) { y = Slice(x, s, e, a, t) }", s=[3], e=[0], a=[0], t=[-1]),
+    ),
+    Quirk(
+        "Resize",
+        "WebGPU's Resize takes the last two of four axes for the image",
+        Effect.WRONG,
+        _WEBGPU,
+        _interpolates_channels,
+        example=Example(13, '(float[1, 3, 3, 2] x) => (y) { y = Resize<mode = "linear">(x, "", s) }', s=[1.0, 2, 2, 1]),
+    ),
+    Quirk(
+        "Einsum",
+        "WebGPU's Einsum does not broadcast",
+        Effect.WRONG,
+        _WEBGPU,
+        _broadcasts_a_label,
+        example=Example(13, '(float[1, 3] a, float[2, 3] b) => (y) { y = Einsum<equation = "bi,bi->b">(a, b) }'),
+    ),
+    Quirk(
+        "Pad",
+        "WebGPU's Pad wraps around elements that it has cropped",
+        Effect.WRONG,
+        _WEBGPU,
+        _wraps_what_it_crops,
+        example=Example(19, '(float[5] x) => (y) { y = Pad<mode = "wrap">(x, p) }', p=[2, -2]),
+    ),
+    Quirk(
+        "ReduceLogSum ReduceSumSquare",
+        "WebGPU's reduction over no axis is a copy",
+        Effect.WRONG,
+        _WEBGPU,
+        reduces_no_axis,
+        example=Example(18, "(float[3] x) => (y) { y = ReduceSumSquare<noop_with_empty_axes = 1>(x) }"),
+    ),
+    Quirk(
+        "ReduceLogSumExp",
+        "WebGPU's ReduceLogSumExp overflows, in float32 from 89 on",
+        Effect.WRONG,
+        _WEBGPU,
+        example=Example(13, "(float[3] x) => (y) { y = ReduceLogSumExp(x) }", x=[100, 101, 99]),
+    ),
+    Quirk(
+        "AveragePool GlobalAveragePool ReduceL2 ReduceMean",
+        "WebGPU adds float16 in float16, so the sum behind a mean or a norm overflows",
+        Effect.WRONG,
+        _WEBGPU,
+        _sums_many_halves,
+        example=Example(13, "(float16[1, 1, 32, 32] x) => (y) { y = GlobalAveragePool(x) }", x=100),
+    ),
+    Quirk(
+        "Pow Add Sqrt",
+        "WebGPU does not fuse this RMS norm, whose squares overflow in float16",
+        Effect.WRONG,
+        _WEBGPU,
+        lambda node: type_name(node.inputs[0]) == "float16" and _is_in_root_mean_square(node),
+        example=Example(
+            13,
+            "(float16[1, 256] x) => (y) "
+            "{ p = Pow(x, two) m = ReduceMean(p) a = Add(m, two) r = Sqrt(a) y = Div(x, r) }",
+            x=300,
+            two=np.float16(2),
+            y=1,
+        ),
+    ),
+    Quirk(
+        "CumSum MatMul",
+        "WebGPU adds float16 in float16, so a long sum loses its small terms",
+        Effect.WRONG,
+        _WEBGPU,
+        lambda node: type_name(node.inputs[0]) == "float16",
+        example=Example(14, "(float16[4096] x) => (y) { y = CumSum(x, a) }", x=1, a=0, y=np.arange(1, 4097)),
+        only_with="thousands of terms of one sign",
+    ),
+    Quirk(
+        "InstanceNormalization LayerNormalization",
+        "WebGPU takes the variance as the mean square less the squared mean",
+        Effect.WRONG,
+        _WEBGPU,
+        example=Example(
+            17, "(float[2, 3] x) => (y) <float[3] g> { y = LayerNormalization(x, g) }", x=[1e3, 1001, 999.5]
+        ),
+        only_with="a mean a thousand times the deviation",
+    ),
+    Quirk(
+        "Pow",
+        "WebGPU's Pow of integers goes through float32",
+        Effect.WRONG,
+        _WEBGPU,
+        lambda node: type_name(node.inputs[0]) in ("int32", "uint32"),
+        example=Example(13, "(int32[1] x) => (y) { y = Pow(x, e) }", x=1001, e=np.int32(3)),
+        only_with="results beyond 2^24",
+    ),
+    Quirk(
+        "Pow",
+        "WebGPU's Pow gives 0 for a negative power of 0",
+        Effect.WRONG,
+        _WEBGPU,
+        example=Example(13, "(float[2] x) => (y) { y = Pow(x, e) }", x=[0, 2], e=-2.0),
+        only_with="a base of 0",
+    ),
+    Quirk(
+        "TopK",
+        "WebGPU's TopK gives the index -1 for minus infinity",
+        Effect.WRONG,
+        _WEBGPU,
+        example=Example(13, "(float[3] x) => (y, i) { y, i = TopK(x, k) }", x=[-np.inf, 1, -np.inf], k=[3]),
+        only_with="-inf among the k largest",
+    ),
+]
