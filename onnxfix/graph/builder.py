@@ -13,7 +13,7 @@ from onnxfix.graph.inference import infer_node
 from onnxfix.graph.marks import REPLACES
 from onnxfix.graph.nodes import all_nodes, attributes, op_name, release, wants
 from onnxfix.graph.schemas import standard_schema
-from onnxfix.graph.values import Array, constant, contents, stored_tensor
+from onnxfix.graph.values import Array, constant, contents, shared_shape, stored_tensor
 from onnxfix.tables import Schema, newest_schema
 
 
@@ -109,7 +109,7 @@ class Builder:
         return self.tensor(ir.Tensor(array if array.flags.c_contiguous else array.copy()))
 
     def tensor(self, tensor: ir.TensorProtocol) -> ir.Value:
-        return ir.Value(const_value=tensor, type=ir.TensorType(tensor.dtype), shape=ir.Shape(tensor.shape.numpy()))
+        return ir.Value(const_value=tensor, type=ir.TensorType(tensor.dtype), shape=shared_shape(tensor.shape.numpy()))
 
     def cast(self, value: ir.Value, dtype: ir.DataType) -> ir.Value:
         """A Cast, unless the value has that type already or is a small constant."""

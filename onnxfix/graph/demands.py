@@ -1,6 +1,7 @@
 """What an operator demands of a node. Shape rules, opset steps, passes and quirks may take all of it for granted."""
 
 from functools import cache
+from typing import Any
 
 import onnx_ir as ir
 
@@ -9,6 +10,7 @@ from onnxfix.graph.nodes import attribute, op_name
 from onnxfix.graph.values import constant, dim, rank, type_name
 from onnxfix.tables import Schema, Signature, newest_schema
 
+_TYPE_NAMES = {kind: kind.name for kind in ir.AttributeType}
 _COUNTS = frozenset(
     """K N bits blocksize dilations group groups hidden_size kernel_shape kv_num_heads num_groups num_heads q_num_heads
     size strides""".split()
@@ -49,17 +51,21 @@ _RANKS = {
 
 
 def signature_of(node: ir.Node, opset: int) -> Signature:
-    inputs = tuple("" if value is None else type_name(value) for value in node.inputs)
-    outputs = tuple("" if value.name == "" else type_name(value) for value in node.outputs)
-    attributes = tuple((name, found.type.name) for name, found in node.attributes.items())
-    return Signature(op_name(node), (node.version or 1) if node.domain else opset, inputs, outputs, attributes)
+    inputs = tuple(["" if value is None else type_name(value) for value in node.inputs])
+    outputs = tuple(["" if value.name == "" else type_name(value) for value in node.outputs])
+    return Signature(op_name(node), (node.version or 1) if node.domain else opset, inputs, outputs, _attributes(node))
 
 
 def malformation(node: ir.Node) -> str | None:
     """How a node breaks its schema, other than by its types: it lacks an input, say."""
-    signature = signature_of(node, node.version or 1)
-    inputs, outputs = (tuple(name and None for name in types) for types in (signature.inputs, signature.outputs))
-    return _malformation_of(signature._replace(inputs=inputs, outputs=outputs))
+    inputs = tuple(["" if value is None else None for value in node.inputs])
+    outputs = tuple(["" if value.name == "" else None for value in node.outputs])
+    return _malformation_of(op_name(node), node.version or 1, inputs, outputs, _attributes(node))
+
+
+def _attributes(node: ir.Node) -> tuple[tuple[str, str], ...]:
+    given = node.attributes.data
+    return tuple([(name, _TYPE_NAMES[found.type]) for name, found in given.items()]) if given else ()
 
 
 def damage(node: ir.Node) -> str | None:
@@ -69,7 +75,7 @@ def damage(node: ir.Node) -> str | None:
 
 def bad_attribute(node: ir.Node) -> str | None:
     """For a node that fits its schema: an attribute that no input can make sense of."""
-    if not node.attributes or not _schema_of(node):
+    if not node.attributes.data or not _schema_of(node):
         return None
     for name, found in node.attributes.items():
         numbers = {ir.AttributeType.INT: (found.value,), ir.AttributeType.INTS: found.value}.get(found.type) or ()
@@ -87,10 +93,9 @@ def bad_attribute(node: ir.Node) -> str | None:
 
 def bad_rank(node: ir.Node) -> str | None:
     """For a node that fits its schema: an input of a rank that the operator or its attributes rule out."""
-    schema, first = _schema_of(node), _rank(node, 0)
-    if schema is None:
+    if not _minds_ranks(op_name(node), node.version or 1) or not (schema := _schema_of(node)):
         return None
-    demanded = _RANKS.get(op_name(node)) or _RANKS.get(node.op_type) or []
+    demanded, first = _RANKS.get(op_name(node)) or _RANKS.get(node.op_type) or [], _rank(node, 0)
     for position, wanted in enumerate(demanded):
         if (given := _rank(node, position)) is not None and not _allows(wanted, given, first):
             return f"has an input {schema.inputs[position].name} of rank {given}"
@@ -99,6 +104,13 @@ def bad_rank(node: ir.Node) -> str | None:
     if node.op_type == "ScatterND" and isinstance(depth := dim(node.inputs[1], -1), int) and depth > (first or depth):
         return f"has indices into {depth} axes of an input of rank {first}"
     return _bad_axis(node, schema)
+
+
+@cache
+def _minds_ranks(op: str, opset: int) -> bool:
+    schema = _nearest_schema(op, opset)
+    names = {*schema.attributes, *(formal.name for formal in schema.inputs)} if schema else set()
+    return op in _RANKS or op.rpartition("::")[2] in _RANKS or not names.isdisjoint(["axis", "axes"])
 
 
 def _bad_axis(node: ir.Node, schema: Schema) -> str | None:
@@ -147,6 +159,7 @@ def _nearest_schema(op: str, opset: int) -> Schema | None:
 
 
 @cache
-def _malformation_of(signature: Signature) -> str | None:
+def _malformation_of(*fields: Any) -> str | None:
+    signature = Signature(*fields)
     schema = _nearest_schema(signature.op, signature.opset)
     return schema.violation(signature) if schema else None

@@ -36,7 +36,8 @@ class Editor:
         self.author = ""  # the pass at work
         self._counters: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
         self._constants: dict[Hashable, ir.Value] = {}
-        self._abandoned: list[ir.Value] = []
+        self._abandoned: dict[ir.Value | None, None] = {}  # a set that keeps its order
+        self._output_places: dict[str | None, int] = {}
 
     @property
     def opset(self) -> int:
@@ -58,11 +59,11 @@ class Editor:
 
     def checkpoint(self) -> Callable[[], None]:
         """A function that takes the graph back to how it is now."""
-        snapshot, changed, abandoned = Snapshot(self.model), self.changed, list(self._abandoned)
+        snapshot, changed, abandoned = Snapshot(self.model), self.changed, dict(self._abandoned)
 
         def restore() -> None:
             snapshot.restore()
-            self.changed, self._abandoned, self._constants = changed, list(abandoned), {}
+            self.changed, self._abandoned, self._constants = changed, dict(abandoned), {}
 
         return restore
 
@@ -99,6 +100,8 @@ class Editor:
 
     def redirect(self, old: ir.Value, new: ir.Value) -> None:
         """Make `new`, a fresh output of an inserted node, stand for `old` under its name."""
+        if old.is_graph_output() and isinstance(graph := old.graph, ir.Graph):
+            graph.outputs[self._place_among_outputs(old, graph)] = new
         old.replace_all_uses_with(new, replace_graph_outputs=True)
         old.name, new.name = new.name, old.name
         new.meta.pop(REPLACES, None)
@@ -113,8 +116,7 @@ class Editor:
         self.changed = True
 
     def set_input(self, node: ir.Node, position: int, value: ir.Value | None) -> None:
-        if (previous := node.inputs[position]) is not None:
-            self._abandoned.append(previous)
+        self._abandoned[node.inputs[position]] = None
         if value is not None and value.graph is None and value.const_value is not None:
             node.replace_input_with(position, value)
             self._place_constant(value, node, label(node))
@@ -125,7 +127,7 @@ class Editor:
     def remove(self, nodes: Iterable[ir.Node]) -> None:
         for node in list(nodes):
             assert node.graph is not None
-            self._abandoned += [value for inner in all_nodes([node]) for value in inner.inputs if value is not None]
+            self._abandoned |= dict.fromkeys(value for inner in all_nodes([node]) for value in inner.inputs)
             node.graph.remove(node)
             release([node])
             self.changed = True
@@ -148,7 +150,8 @@ class Editor:
             if op_name(node) == "Identity" and origin(node) and node.inputs[0] is not None:
                 self.bypass(node, node.inputs[0])
         while self._abandoned:
-            value = self._abandoned.pop()
+            if (value := self._abandoned.popitem()[0]) is None:
+                continue
             graph, producer = value.graph, value.producer()
             if graph is None or is_used(value) or value.name in self.model.meta.get(PINNED_NAMES, ()):
                 continue
@@ -160,6 +163,14 @@ class Editor:
                     graph.inputs.remove(value)
                 del graph.initializers[value.name or ""]
         self._constants.clear()
+
+    def _place_among_outputs(self, value: ir.Value, graph: ir.Graph) -> int:
+        """onnx-ir would search the outputs for each replacement. The name outlives the value, and so does its place."""
+        place = self._output_places.get(value.name, len(graph.outputs))
+        if place >= len(graph.outputs) or graph.outputs[place] is not value:
+            self._output_places |= {output.name: index for index, output in enumerate(graph.outputs)}
+            place = graph.outputs.index(value)
+        return place
 
     def _place_constant(self, value: ir.Value, before: ir.Node, stem: str) -> None:
         graph, tensor = before.graph, value.const_value

@@ -13,7 +13,7 @@ from onnxfix.graph import arithmetic, contrib, doubts, ranks
 from onnxfix.graph.marks import MODEL_INPUT
 from onnxfix.graph.nodes import all_graphs, all_nodes, all_values, attribute, attribute_key, op_name, subgraphs
 from onnxfix.graph.schemas import OpSchema, onnx_schema
-from onnxfix.graph.values import CONTENTS, Dim, contents, dims, shape_dims, stored_tensor, type_name, value_key
+from onnxfix.graph.values import CONTENTS, Dim, dims, shape_dims, shared_shape, stored_tensor, telling_contents, type_name, value_key
 
 DECLARED = "onnxfix.declared"
 _ERROR = "onnxfix.inference_error"
@@ -46,7 +46,7 @@ _answers: dict[Hashable, tuple[list[Annotation], str | None]] = {}
 
 
 def declared(value: ir.Value) -> Declaration | None:
-    found: Declaration | None = value.meta.get(DECLARED)
+    found: Declaration | None = value.meta.data.get(DECLARED)
     return found
 
 
@@ -128,7 +128,7 @@ class _Walk:
             if value.const_value is not None and not value.is_graph_input():
                 value.type, value.shape = (
                     ir.TensorType(value.const_value.dtype),
-                    ir.Shape(value.const_value.shape.numpy()),
+                    shared_shape(value.const_value.shape.numpy()),
                 )
         for value, annotation in zip(graph.inputs, given, strict=False):
             self._annotate(value, annotation)
@@ -185,7 +185,7 @@ class _Walk:
             kind = kind or declaration.type
             if declaration.shape is not None:
                 shape = self._fill(shape, shape_dims(declaration.shape), may_borrow=doubts.UNSTEADY not in value.meta)
-        value.type, value.shape = kind, None if shape is None else ir.Shape(shape, frozen=True)
+        value.type, value.shape = kind, None if shape is None else shared_shape(shape)
 
     def _fill(self, inferred: tuple[Dim, ...] | None, stated: tuple[Dim, ...], *, may_borrow: bool) -> tuple[Dim, ...]:
         if inferred is None:
@@ -269,7 +269,7 @@ def _without_axis(annotation: Annotation, axis: int) -> Annotation:
 def _ask_onnx(schema: OpSchema, node: ir.Node) -> tuple[list[Annotation], str | None]:
     """Networks repeat their layers, so most questions have been asked before."""
     present = tuple(value.name != "" for value in node.outputs)
-    key = schema, attribute_key(node), tuple(map(value_key, node.inputs)), present
+    key = schema, attribute_key(node), tuple([value_key(value, node) for value in node.inputs]), present
     if key not in _answers:
         if len(_answers) > _CACHE_LIMIT:
             _answers.clear()
@@ -305,7 +305,7 @@ def _infer(schema: OpSchema, node: ir.Node) -> tuple[list[Annotation], str | Non
     data = {
         name: onnx.numpy_helper.from_array(known)
         for name, value in zip(proto.input, node.inputs, strict=True)
-        if (known := contents(value)) is not None and known.dtype != object
+        if (known := telling_contents(value, node)) is not None and known.dtype != object
     }
     imports = [onnx.helper.make_opsetid(schema.domain, schema.since_version)]
     try:

@@ -11,6 +11,7 @@ from onnxfix.errors import Unsupported
 
 ORIGIN = "onnxfix.origin"
 SMALL = 128  # elements: axes, pads and shapes, but not weights
+_HOLD_GRAPHS = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 
 
 class Origin(NamedTuple):
@@ -26,7 +27,7 @@ def op_name(node: ir.Node) -> str:
 
 
 def origin(node: ir.Node) -> Origin | None:
-    found: Origin | None = node.meta.get(ORIGIN)
+    found: Origin | None = node.meta.data.get(ORIGIN)
     return found
 
 
@@ -45,7 +46,7 @@ def inputs(node: ir.Node, count: int) -> list[Any]:
 
 
 def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
-    found = node.attributes.get(name)
+    found = node.attributes.data.get(name)
     if found is None:
         return default
     return list(found.value) if isinstance(found.value, tuple) else found.value
@@ -67,17 +68,17 @@ def options(node: ir.Node, **defaults: Any) -> SimpleNamespace:
 
 def attribute_key(node: ir.Node) -> tuple[tuple[str, ir.AttributeType, Hashable], ...]:
     """Equal for nodes with equal attributes. Graphs and large tensors compare by identity."""
+    return tuple([(name, found.type, _hashable(found.value)) for name, found in node.attributes.data.items()])
 
-    def key(value: Any) -> Hashable:
-        if isinstance(value, int | float | str | bytes):
-            return value
-        if isinstance(value, tuple | list):
-            return tuple(map(key, value))
-        if hasattr(value, "tobytes") and value.size <= SMALL and value.dtype != ir.DataType.STRING:
-            return value.dtype, value.shape.numpy(), value.tobytes()
-        return value if isinstance(value, Hashable) else repr(value)
 
-    return tuple((name, found.type, key(found.value)) for name, found in node.attributes.items())
+def _hashable(value: Any) -> Hashable:
+    if isinstance(value, int | float | str | bytes):
+        return value
+    if isinstance(value, tuple | list):
+        return tuple(map(_hashable, value))
+    if hasattr(value, "tobytes") and value.size <= SMALL and value.dtype != ir.DataType.STRING:
+        return value.dtype, value.shape.numpy(), value.tobytes()
+    return value if isinstance(value, Hashable) else repr(value)
 
 
 def consumers(value: ir.Value) -> list[ir.Node]:
@@ -86,7 +87,7 @@ def consumers(value: ir.Value) -> list[ir.Node]:
 
 
 def is_used(value: ir.Value) -> bool:
-    return value.is_graph_output() or bool(consumers(value))
+    return value.is_graph_output() or any(node.graph is not None for node, _ in value.uses())
 
 
 def wants(node: ir.Node, position: int) -> bool:
@@ -99,10 +100,8 @@ def wants(node: ir.Node, position: int) -> bool:
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
     found: list[ir.Graph] = []
     for candidate in node.attributes.data.values():  # the plain dict; this is the hottest loop
-        if candidate.type == ir.AttributeType.GRAPH and candidate.value is not None:
-            found.append(candidate.value)
-        elif candidate.type == ir.AttributeType.GRAPHS and candidate.value is not None:
-            found += candidate.value
+        if candidate.type in _HOLD_GRAPHS and (held := candidate.value) is not None:
+            found += [held] if candidate.type == ir.AttributeType.GRAPH else held
     return found
 
 
@@ -110,14 +109,16 @@ def all_nodes(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:
     """Each node, then the nodes of its subgraphs."""
     for node in nodes:
         yield node
-        for graph in subgraphs(node):
-            yield from all_nodes(graph)
+        if node.attributes.data:
+            for graph in subgraphs(node):
+                yield from all_nodes(graph)
 
 
 def all_graphs(graph: ir.Graph) -> Iterator[ir.Graph]:
     yield graph
     for node in all_nodes(graph):
-        yield from subgraphs(node)
+        if node.attributes.data:
+            yield from subgraphs(node)
 
 
 def model_graphs(model: ir.Model) -> Iterator[ir.Graph]:

@@ -17,16 +17,32 @@ Dim = int | str | None  # a size, the name of a dynamic size, or unknown
 CONTENTS = "onnxfix.contents"
 _PLACEHOLDERS = ("", "*", "-1", "?", "None")
 _TYPE_NAMES = {dtype: dtype.name.lower() for dtype in ir.DataType}
+_WEIGHT_TYPES = frozenset([ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.DOUBLE])
+_SIZED_BY_FLOATS = frozenset(["OneHot", "Range", "Resize", "Upsample"])
 _CONSTANT_ATTRIBUTES = {
     "value_float": np.float32,
     "value_floats": np.float32,
     "value_int": np.int64,
     "value_ints": np.int64,
 }
+_MOST_SHARED_SHAPES = 50_000
+_shared_shapes: dict[tuple[Dim, ...], ir.Shape] = {}
+_dims_of_shared: dict[int, tuple[Dim, ...]] = {}
 
 
 def dims(value: ir.Value | None) -> tuple[Dim, ...] | None:
-    return None if value is None or value.shape is None else shape_dims(value.shape)
+    shape = None if value is None else value.shape
+    return None if shape is None else _dims_of_shared.get(id(shape)) or shape_dims(shape)
+
+
+def shared_shape(sizes: tuple[Dim, ...]) -> ir.Shape:
+    """Networks repeat their shapes, and reading one back is the commonest question of all."""
+    shape = _shared_shapes.get(sizes)
+    if shape is None:
+        shape = ir.Shape(sizes, frozen=True)
+        if len(_shared_shapes) < _MOST_SHARED_SHAPES:
+            _shared_shapes[sizes], _dims_of_shared[id(shape)] = shape, shape_dims(shape)
+    return shape
 
 
 def dim(value: ir.Value | None, axis: int) -> Dim:
@@ -49,7 +65,8 @@ def _name_of(dim: ir.SymbolicDim) -> str | None:
 
 
 def rank(value: ir.Value | None) -> int | None:
-    return None if value is None or value.shape is None else len(value.shape)
+    shape = dims(value)
+    return None if shape is None else len(shape)
 
 
 def may_be_empty(value: ir.Value | None) -> bool:
@@ -91,12 +108,13 @@ def contents(value: ir.Value | None) -> Array | None:
     """A small tensor's elements as far as known: an object array of `Dim`s where only some are."""
     if value is None:
         return None
-    if CONTENTS not in value.meta:
+    notes = value.meta.data
+    if CONTENTS not in notes:
         tensor = stored_tensor(value)
         if tensor is None or tensor.size > SMALL or tensor.dtype == ir.DataType.STRING:
             return None
-        value.meta[CONTENTS] = tensor.numpy()
-    known: Array | None = value.meta[CONTENTS]
+        notes[CONTENTS] = tensor.numpy()
+    known: Array | None = notes[CONTENTS]
     return known
 
 
@@ -109,11 +127,20 @@ def constant(value: ir.Value | None) -> Array | None:
     return None if tensor is None else tensor.numpy()
 
 
-def value_key(value: ir.Value | None) -> Hashable:
-    """Equal for values with the same type, shape and small contents."""
+def telling_contents(value: ir.Value | None, reader: ir.Node) -> Array | None:
+    """The contents, unless they are a vector of weights, which decides neither a shape nor a choice of opset."""
+    kind = None if value is None else value.type
+    if isinstance(kind, ir.TensorType) and kind.dtype in _WEIGHT_TYPES and reader.op_type not in _SIZED_BY_FLOATS:
+        if dims(value) not in ((), (1,)):
+            return None
+    return contents(value)
+
+
+def value_key(value: ir.Value | None, reader: ir.Node | None = None) -> Hashable:
+    """Equal for values with the same type, shape and small contents; with a `reader`, those that are telling."""
     if value is None:
         return None
-    known = contents(value)
+    known = contents(value) if reader is None else telling_contents(value, reader)
     elements = None if known is None else tuple(known.flat) if known.dtype == object else known.tobytes()
     return type_name(value), dims(value), elements
 

@@ -159,7 +159,7 @@ def _distinct(graph: ir.Graph) -> list[tuple[ir.Node, int]]:
         if op_name(node) == "Constant":
             key: Hashable = node.version, tuple(node.attributes), node.outputs[0].dtype if node.outputs else None
         else:
-            operands = tuple((value_key(value), stored_tensor(value) is None) for value in node.inputs)
+            operands = tuple((value_key(value, node), stored_tensor(value) is None) for value in node.inputs)
             used = tuple(wants(node, position) for position in range(1, len(node.outputs)))
             key = op_name(node), node.version, attribute_key(node), operands, used
         kinds.setdefault(key, []).append(node)
