@@ -14,6 +14,7 @@ from onnxfix.files import protos
 
 MOST_NODES = 5_000_000  # with functions inlined
 DEEPEST_CALLS = 64
+_TYPES = frozenset(ir.DataType)
 
 
 def has_valid_text(serialized: bytes) -> bool:
@@ -36,7 +37,7 @@ def _strict_model_class() -> type[Message]:
 
 def check_tensor(tensor: onnx.TensorProto, raw_bytes: int | None = None) -> None:
     """`raw_bytes` is the length of raw data that is not in the proto."""
-    if not tensor.data_type or tensor.data_type not in list(ir.DataType) or min(tensor.dims, default=0) < 0:
+    if not tensor.data_type or tensor.data_type not in _TYPES or min(tensor.dims, default=0) < 0:
         raise OnnxfixError(f"the tensor {tensor.name!r} has an unknown type or a negative size: the file is damaged")
     if raw_bytes is None and tensor.data_location == onnx.TensorProto.EXTERNAL:
         return

@@ -57,6 +57,7 @@ class Chain:
         at = next((position for position, part in enumerate(parsed) if part["anchor"]), len(links) - 1)
         self._before, self._anchor, self._after = links[:at][::-1], links[at], links[at + 1 :]
         self.anchors = self._anchor.ops
+        self.required = [link.ops for link in links if not link.repeat]  # a match has one operator of each set
 
     def matches(self, node: ir.Node) -> Iterator[Match]:
         if op_name(node) not in self.anchors or (self._after and not _fits(node, self._anchor)):

@@ -32,7 +32,7 @@ def is_selected(node: ir.Node) -> bool:
 
 
 def reads(node: ir.Node, mark: str) -> bool:
-    return any([value is not None and mark in value.meta.data for value in node.inputs])
+    return any(value is not None and mark in value.meta.data for value in node.inputs)
 
 
 def asks_for_size(node: ir.Node, mark: str) -> bool:

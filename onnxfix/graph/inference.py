@@ -13,7 +13,17 @@ from onnxfix.graph import arithmetic, contrib, doubts, ranks
 from onnxfix.graph.marks import MODEL_INPUT
 from onnxfix.graph.nodes import all_graphs, all_nodes, all_values, attribute, attribute_key, op_name, subgraphs
 from onnxfix.graph.schemas import OpSchema, onnx_schema
-from onnxfix.graph.values import CONTENTS, Dim, dims, shape_dims, shared_shape, stored_tensor, telling_contents, type_name, value_key
+from onnxfix.graph.values import (
+    CONTENTS,
+    Dim,
+    dims,
+    shape_dims,
+    shared_shape,
+    stored_tensor,
+    telling_contents,
+    type_name,
+    value_key,
+)
 
 DECLARED = "onnxfix.declared"
 _ERROR = "onnxfix.inference_error"

@@ -35,6 +35,7 @@ def onnx_schema(op: str, opset: int) -> OpSchema | None:
         return None
 
 
+@cache
 def since(op: str, opset: int) -> int | None:
     schema = onnx_schema(op, opset)
     return schema.since_version if schema else None

@@ -130,10 +130,9 @@ def constant(value: ir.Value | None) -> Array | None:
 def telling_contents(value: ir.Value | None, reader: ir.Node) -> Array | None:
     """The contents, unless they are a vector of weights, which decides neither a shape nor a choice of opset."""
     kind = None if value is None else value.type
-    if isinstance(kind, ir.TensorType) and kind.dtype in _WEIGHT_TYPES and reader.op_type not in _SIZED_BY_FLOATS:
-        if dims(value) not in ((), (1,)):
-            return None
-    return contents(value)
+    is_float = isinstance(kind, ir.TensorType) and kind.dtype in _WEIGHT_TYPES
+    is_weight = is_float and reader.op_type not in _SIZED_BY_FLOATS and dims(value) not in ((), (1,))
+    return None if is_weight else contents(value)
 
 
 def value_key(value: ir.Value | None, reader: ir.Node | None = None) -> Hashable:

@@ -57,19 +57,19 @@ class _Pipeline:
         self.log.copies_before = first.copies()
         self.log.problems_before.update(self._traffic_after_an_upgrade(first.found))
 
-        illegal = self._legalize(self._minded(first.found))
+        found = self._legalize(first.found)
         if self._has_foreign_nodes():
-            obstacle = self._planner(illegal).obstacle(self.editor.opset)
+            obstacle = self._planner(found).obstacle(self.editor.opset)
             return self._unchanged(f"the repaired nodes fit no single opset: {obstacle}")
         if self.editor.changed:
-            settled = Survey(self.context, self._tidied())
+            settled = Survey(self.context, self._tidied() if found is first.found else found)
         placing = Placing(self.context, self.catalog, self._settle)
         last = placing.improve(settled)
         self.log.fixed += placing.fixed([*first.crossings, *settled.crossings], last)
         self.log.copies_after = last.copies()
 
         illegal = self._minded(last.found)
-        explained = list(reasons.explain(illegal, self._planner(illegal), self.stages.unmended)) if illegal else []
+        explained = list(reasons.explain(illegal, self._planner(last.found), self.stages.unmended)) if illegal else []
         explained += [*self._hints(last.found), *last.occurrences()]
         for node in all_nodes(self.model.graph):
             if name := next((value.name for value in node.outputs if value.name), None):
@@ -107,25 +107,26 @@ class _Pipeline:
         own = frozenset(runtime for runtime in later if PROVIDERS[runtime.provider] in self.target.providers)
         return [one.problem for layout in traffic.layouts(self.model, own, found) for one in layout.crossings()]
 
-    def _legalize(self, illegal: list[Located]) -> list[Located]:
-        """Rewrite single nodes, and return what stays illegal."""
+    def _legalize(self, found: list[Located]) -> list[Located]:
+        """Rewrite single nodes, and survey the result."""
         for _ in range(_MOST_ROUNDS):
-            plan = self._planner(illegal).best() if illegal or self._has_foreign_nodes() else None
+            illegal = self._minded(found)
+            plan = self._planner(found).best() if illegal or self._has_foreign_nodes() else None
             if plan is None:
                 break
             self.log.fixed += fixes.made_by(plan, illegal, self.context)
             foreseen = {(leaf.node, p.message) for o in plan.outcomes for leaf in o.leaves for p in leaf.problems}
             plan.commit(self.editor)
             mended_more = self.stages.run(Stage.PATTERNS)
-            illegal = self._minded(list(legality.survey(self.model, self.target)))
+            found = self._tidied() if self.editor.changed else found
             # A rewrite can make its neighbour illegal, where a quirk depends on several nodes.
-            if not mended_more and all(node is None or (node, p.message) in foreseen for node, p in illegal):
+            if not mended_more and all(n is None or (n, p.message) in foreseen for n, p in self._minded(found)):
                 break
-        return illegal
+        return found
 
     def _settle(self) -> list[Located] | None:
         """Write a remedy's new nodes for the model's opset and the target. None if they cannot be."""
-        if (plan := self._planner(self._minded(self._survey())).best()) is None:
+        if (plan := self._planner(self._survey()).best()) is None:
             return None
         plan.commit(self.editor)
         return self._tidied()
@@ -151,9 +152,8 @@ class _Pipeline:
         """Whether a model pass has left nodes that are written for another opset than the model's."""
         return any(not node.domain and node.version != self.editor.opset for node in all_nodes(self.model.graph))
 
-    def _planner(self, illegal: list[Located]) -> Planner:
-        problems = [*(problem for _, problem in illegal), *(occurrence.problem for occurrence in self.log.before)]
-        return Planner(self.context, self.catalog, problems)
+    def _planner(self, found: list[Located]) -> Planner:
+        return Planner(self.context, self.catalog, found, [occurrence.problem for occurrence in self.log.before])
 
     def _beyond_repair(self, damage: str) -> Log:
         if not any(occurrence.problem.kind == "damaged" for occurrence in self.log.before):

@@ -1,7 +1,7 @@
 """Chooses the one opset for the whole model: the one that leaves the least illegal, with the smallest change."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from onnxfix.rewrite.catalog import Catalog
 from onnxfix.rewrite.legalizer import Legalizer, Outcome
 from onnxfix.rewrite.rules import Context
 from onnxfix.targets import Effect, Problem, Runtime, legality
+from onnxfix.targets.legality import Located
 from onnxfix.targets.problems import worst_effects
 
 OLDEST_OPSET = 11
@@ -41,6 +42,7 @@ class Plan:
     outcomes: list[Outcome]
     legalizer: Legalizer
     stamp: Problem | None  # the opset's own
+    relabelled: Collection[ir.Node] = ()  # they need no outcome
 
     @property
     def problems(self) -> list[Problem]:
@@ -52,6 +54,8 @@ class Plan:
         if self.opset != editor.opset:
             editor.model.opset_imports[""] = self.opset
             editor.changed = True
+        for node in self.relabelled:
+            node.version = node.version if node.domain else self.opset
         for outcome in self.outcomes:
             if outcome.draft:
                 editor.author = outcome.authors[0].name if outcome.authors else "opset"
@@ -60,16 +64,18 @@ class Plan:
 
 
 class Planner:
-    def __init__(self, context: Context, catalog: Catalog, problems: Sequence[Problem]) -> None:
-        """`problems` are those that the model began with."""
-        self.context, self._catalog, self._problems = context, catalog, problems
+    def __init__(
+        self, context: Context, catalog: Catalog, found: Sequence[Located], earlier: Sequence[Problem] = ()
+    ) -> None:
+        """`found` is a survey of the model, and `earlier` are the problems that it began with."""
+        self.context, self._catalog, self._found, self._earlier = context, catalog, found, earlier
         self._model, self._target, self._start = context.model, context.target, context.editor.opset
-        self._health = worst_effects(problems)
+        self._health = worst_effects([*earlier, *(p for _, p in found if context.target.minds(p))])
         self._kinds = _distinct(self._model.graph)
 
     def allowing_loss(self) -> "Planner":
         options = replace(self.context.options, allow_lossy=True)
-        return Planner(replace(self.context, options=options), self._catalog, self._problems)
+        return Planner(replace(self.context, options=options), self._catalog, self._found, self._earlier)
 
     def best(self) -> Plan | None:
         """None if the nodes fit no single opset."""
@@ -87,17 +93,29 @@ class Planner:
     def plan(self, opset: int) -> Plan:
         legalizer = self._legalizer(opset)
         stamp = legality.opset_problem("", opset, self._target.max_opset)
-        return Plan(opset, list(legalizer.settle_all(self._model.graph)), legalizer, stamp)
+        relabelled = self._relabelled(legalizer, opset)
+        outcomes = list(legalizer.settle_all(node for node in self._model.graph if node not in relabelled))
+        return Plan(opset, outcomes, legalizer, stamp, relabelled)
 
     def obstacle(self, opset: int) -> str | None:
         """Why the model cannot move to an opset."""
         if PINNED_NAMES in self._model.meta:
             return "its training graphs are written for this opset"
         legalizer = self._legalizer(opset)
-        outcomes = [legalizer.settle(node) for node, _ in self._kinds]
+        outcomes = [legalizer.settle(node) for node, *_ in self._kinds]
         legalizer.close()
         reasons = dict.fromkeys(f"{o.stuck}, and {o.refusal}" if o.refusal else o.stuck for o in outcomes if o.stuck)
         return "; ".join(list(reasons)[:3]) or None
+
+    def _relabelled(self, legalizer: Legalizer, opset: int) -> set[ir.Node]:
+        """Most nodes have no problem, and mean the same at the opset. One of each kind shows that for all."""
+        troubled, found = {node for node, _ in self._found}, set()
+        for members in self._kinds:
+            first, *rest = [node for node in members if node not in troubled] or [None]
+            if first and rest and self._catalog.steps.only_relabel(op_name(first), first.version or opset, opset):
+                outcome = legalizer.settle(first)
+                found.update(rest if outcome.is_perfect and not outcome.draft else ())
+        return found
 
     def _legalizer(self, opset: int) -> Legalizer:
         return Legalizer(self.context, self._catalog, opset)
@@ -137,7 +155,8 @@ class Planner:
 
         yield cost()
         legalizer = self._legalizer(opset)
-        for node, count in self._kinds:
+        for members in self._kinds:
+            node, count = members[0], len(members)
             outcome = legalizer.settle(node)
             legalizer.close()
             if outcome.draft or not outcome.is_perfect:
@@ -152,15 +171,15 @@ class Planner:
                 yield cost()
 
 
-def _distinct(graph: ir.Graph) -> list[tuple[ir.Node, int]]:
-    """One node of each kind that rewrites can tell apart, with the number of its like."""
+def _distinct(graph: ir.Graph) -> list[list[ir.Node]]:
+    """The nodes of each kind that rewrites can tell apart."""
     kinds: dict[Hashable, list[ir.Node]] = {}
     for node in all_nodes(graph):
         if op_name(node) == "Constant":
             key: Hashable = node.version, tuple(node.attributes), node.outputs[0].dtype if node.outputs else None
         else:
-            operands = tuple((value_key(value, node), stored_tensor(value) is None) for value in node.inputs)
-            used = tuple(wants(node, position) for position in range(1, len(node.outputs)))
+            operands = tuple([(value_key(value, node), stored_tensor(value) is None) for value in node.inputs])
+            used = tuple([wants(node, position) for position in range(1, len(node.outputs))])
             key = op_name(node), node.version, attribute_key(node), operands, used
         kinds.setdefault(key, []).append(node)
-    return [(nodes[0], len(nodes)) for nodes in kinds.values()]
+    return list(kinds.values())

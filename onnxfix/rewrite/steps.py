@@ -64,6 +64,11 @@ class Steps:
         behind = (version for version in schemas.versions(node.op_type)[1:] if version <= opset)
         return opset <= schemas.NEWEST_OPSET and all(self.covers(node.op_type, version) for version in behind)
 
+    def only_relabel(self, op: str, start: int, end: int) -> bool:
+        """Whether no step between these opsets has code, which might look beyond the node."""
+        crossed = (self._steps.get((op, version)) for version in range(min(start, end) + 1, max(start, end) + 1))
+        return not any(step and (step.up or step.down) for step in crossed)
+
     def carry(self, node: ir.Node, opset: int) -> Draft | None:
         """The first rewrite on the node's way to `opset`; None if it means the same there as it stands."""
         op, start = op_name(node), node.version or opset
@@ -84,12 +89,14 @@ class Steps:
         name = op_name(node)
         if not self.covers(name, version):
             raise Unsupported(f"onnxfix has no step across {name} {version}")
-        step = self._steps.get((name, version))
-        op = Builder(version if upwards else version - 1)
+        step, opset = self._steps.get((name, version)), version if upwards else version - 1
+        convert, is_foreign = step and (step.up if upwards else step.down), _has_unknown_parts(node, opset)
+        if not (convert or is_foreign):
+            return None
+        op = Builder(opset)
         try:
-            convert = step and (step.up if upwards else step.down)
             results = convert(op, node) if convert else None
-            if results is None and _has_unknown_parts(node, op.opset):
+            if results is None and is_foreign:
                 results = op.like(node)
             if results is None:
                 return None
@@ -106,28 +113,34 @@ class Steps:
         return draft
 
 
-def _has_unknown_parts(node: ir.Node, opset: int) -> bool:
-    schema = schemas.onnx_schema(op_name(node), opset)
+@cache
+def _outline(op: str, opset: int) -> tuple[int, int, frozenset[str]]:
+    """The most inputs and outputs, and the attributes. onnx builds these anew at each access."""
+    schema = schemas.onnx_schema(op, opset)
     assert schema is not None
-    too_many = len(node.inputs) > schema.max_input or len(node.outputs) > schema.max_output
-    return too_many or bool(_unknown_attributes(node, schema))
+    return schema.max_input, schema.max_output, frozenset(schema.attributes)
 
 
-def _unknown_attributes(node: ir.Node, schema: schemas.OpSchema) -> list[str]:
-    return sorted(key for key in node.attributes.keys() - schema.attributes.keys() if not key.startswith("__"))
+def _has_unknown_parts(node: ir.Node, opset: int) -> bool:
+    most_inputs, most_outputs, _ = _outline(op_name(node), opset)
+    return len(node.inputs) > most_inputs or len(node.outputs) > most_outputs or bool(_unknown_attributes(node, opset))
+
+
+def _unknown_attributes(node: ir.Node, opset: int) -> list[str]:
+    known = _outline(op_name(node), opset)[2]
+    return sorted(key for key in node.attributes.data if key not in known and not key.startswith("__"))
 
 
 def _drop_unknown_parts(node: ir.Node, version: int) -> None:
     """Rid a node that has crossed `version` of what its schema lacks, provided that it had no effect."""
     name, upwards = op_name(node), node.version == version
-    schema = schemas.onnx_schema(name, node.version or version)
-    assert schema is not None
+    most_inputs, most_outputs, _ = _outline(name, node.version or version)
     where = f"from opset {version} on" if upwards else f"before opset {version}"
-    for key in _unknown_attributes(node, schema):
+    for key in _unknown_attributes(node, node.version or version):
         if key not in _HINTS and attribute(node, key) != schemas.default(name, version - upwards, key):
             raise Unsupported(f"{name} has no {key}={attribute(node, key)} {where}")
         del node.attributes[key]
-    if len(node.inputs) > schema.max_input:
-        raise Unsupported(f"{name} has only {schema.max_input} inputs {where}")
-    if len(node.outputs) > schema.max_output:
-        raise Unsupported(f"{name} has only {schema.max_output} outputs {where}")
+    if len(node.inputs) > most_inputs:
+        raise Unsupported(f"{name} has only {most_inputs} inputs {where}")
+    if len(node.outputs) > most_outputs:
+        raise Unsupported(f"{name} has only {most_outputs} outputs {where}")

@@ -47,8 +47,9 @@ class Transaction:
         """The problems that would remain."""
         model, target = self._context.model, self._context.target
         self._context.editor.tidy()
-        found = [problem for _, problem in legality.survey(model, target) if target.minds(problem)]
-        if found and (plan := Planner(self._context, self._catalog, found).best()):
+        located = [(node, problem) for node, problem in legality.survey(model, target) if target.minds(problem)]
+        found = [problem for _, problem in located]
+        if found and (plan := Planner(self._context, self._catalog, located).best()):
             found = plan.problems
             plan.legalizer.close()
         broken = (node for node in all_nodes(model.graph) if inference_error(node))

@@ -1,5 +1,6 @@
 """The one legality check, at two scales: a node with its neighbours, and the whole graph."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
@@ -12,11 +13,12 @@ from onnxfix.targets.ort import folding, inlining
 from onnxfix.targets.problems import EVERYWHERE, ORT, STANDARD, Effect, Problem, Runtime
 from onnxfix.targets.provider import Provider
 from onnxfix.targets.providers import PROVIDERS
-from onnxfix.targets.quirk import quirks_by_op
+from onnxfix.targets.quirk import Quirk, quirks_by_op
 from onnxfix.targets.target import Target
 from onnxfix.targets.validity import damage, signature_of
 
 _DEEPEST_INLINING = 4
+_MOST_FOR_BYSTANDERS = 1000  # nodes of one operator: providers outside the target get only a note
 
 Located = tuple[ir.Node | None, Problem]  # the opset's own problem has no node
 
@@ -28,11 +30,20 @@ def problems(node: ir.Node, opset: int, target: Target) -> list[Problem]:
 
 def survey(model: ir.Model, target: Target, also: Sequence[Provider] = ()) -> Iterator[Located]:
     """The problems of a model's opset and of each node, on the target's providers and `also` on these."""
-    opset, providers = model.opset_imports[""], tuple(dict.fromkeys([*target.providers, *also]))
+    opset, nodes = model.opset_imports[""], list(all_nodes(model.graph))
     if stamp := opset_problem("", opset, target.max_opset):
         yield None, stamp
-    for node in all_nodes(model.graph):
-        for problem in _problems(node, opset if node.domain else node.version or opset, target, providers):
+    everyone, ops = tuple(dict.fromkeys([*target.providers, *also])), set(map(op_name, nodes))
+    possible = {
+        providers: {op: [q for q in quirks_by_op(providers).get(op, ()) if q.can_occur_among(ops)] for op in ops}
+        for providers in (target.providers, everyone)
+    }
+    seen: Counter[str] = Counter()
+    for node in nodes:
+        seen[op := op_name(node)] += 1
+        providers = everyone if seen[op] <= _MOST_FOR_BYSTANDERS else target.providers
+        version = opset if node.domain else node.version or opset
+        for problem in _problems(node, version, target, providers, known=possible[providers][op]):
             yield node, problem
 
 
@@ -57,17 +68,23 @@ def opset_problem(domain: str, version: int, max_opset: int | None = None) -> Pr
 
 
 def _problems(
-    node: ir.Node, opset: int, target: Target, providers: tuple[Provider, ...], depth: int = 0
+    node: ir.Node,
+    opset: int,
+    target: Target,
+    providers: tuple[Provider, ...],
+    depth: int = 0,
+    known: Sequence[Quirk] | None = None,
 ) -> list[Problem]:
     signature = signature_of(node, opset)
     if signature.op in target.custom_ops:
         return []
     found = list(table_problems(signature, providers))
-    candidates = [quirk for quirk in quirks_by_op(providers).get(signature.op, ()) if opset >= quirk.from_opset]
+    known = quirks_by_op(providers).get(signature.op, ()) if known is None else known
+    candidates = [quirk for quirk in known if opset >= quirk.from_opset]
     observed = [fault.problem for fault in target.observed if fault.holds(node, opset)]
-    if not (found or candidates):
+    quirks = [seen for quirk in candidates if (seen := quirk.problem(node))] if candidates and not damage(node) else []
+    if not (found or quirks):
         return observed
-    quirks = [seen for quirk in candidates if (seen := quirk.problem(node))] if not damage(node) else []
     # A quirk of this kind is about the function body, which runs only where there is no kernel.
     lacking = frozenset().union(*(problem.runtimes for problem in found if problem.kind == NO_KERNEL))
     quirks = [problem.within(lacking) if problem.kind == NO_KERNEL else problem for problem in quirks]

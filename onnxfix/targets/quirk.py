@@ -4,7 +4,7 @@ import enum
 import importlib.util
 import pkgutil
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 from dataclasses import KW_ONLY, dataclass
 from functools import cache, cached_property
 from typing import Any
@@ -57,6 +57,9 @@ class Quirk:
         """The operators of the nodes that it can be found on."""
         return frozenset(self.ops.split())
 
+    def can_occur_among(self, ops: Set[str]) -> bool:
+        return True
+
     def problem(self, node: ir.Node) -> Problem | None:
         if not (verdict := self.holds(node)):
             return None
@@ -81,6 +84,9 @@ class FusionQuirk(Quirk):
     @cached_property
     def anchors(self) -> frozenset[str]:
         return self.chain.anchors
+
+    def can_occur_among(self, ops: Set[str]) -> bool:
+        return not any(map(ops.isdisjoint, self.chain.required))
 
     def holds(self, node: ir.Node) -> object:
         sound = (match for match in self.chain.matches(node) if not any(map(damage, match.nodes)))
