@@ -6,6 +6,7 @@ usage: python -m benchmarks.speed weights | nodes | huge | rivals MODEL... | bat
 """
 
 import contextlib
+import itertools
 import os
 import shutil
 import statistics
@@ -20,6 +21,8 @@ from typing import NamedTuple
 
 ONNXFIX = [sys.executable, "-m", "onnxfix"]
 TINY = Path(__file__).parent.parent / "fixtures" / "cases" / "ir_version_too_new.onnx"
+REWRITES = {"Hardmax": "cuda@1.17", "LayerNormalization": "onnx@13"}
+ROUND_TRIP = "import onnx_ir as ir, sys; ir.save(ir.load(sys.argv[1]), sys.argv[2])"
 REPEATS = 3
 TURNS = 30
 SLOW = 1.2
@@ -28,6 +31,7 @@ SLOW = 1.2
 class Cost(NamedTuple):
     seconds: float
     mib: float
+    busy: float  # seconds of CPU time
 
     def __str__(self):
         return f"{self.seconds:.2f} s, {self.mib:.0f} MiB"
@@ -40,10 +44,10 @@ def once(command, cwd, accepted):
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode not in accepted:
         raise RuntimeError(f"{command} exited with {process.returncode}")
-    return Cost(time.perf_counter() - start, usage.ru_maxrss / 1024)
+    return Cost(time.perf_counter() - start, usage.ru_maxrss / 1024, usage.ru_utime + usage.ru_stime)
 
 
-def side_by_side(commands, outputs):
+def medians(commands, outputs):
     """The median cost of each command, taking turns. Each starts with `outputs` empty and nothing left to flush."""
     costs = {name: [] for name in commands}
     for _ in range(REPEATS):
@@ -53,10 +57,14 @@ def side_by_side(commands, outputs):
             os.sync()
             accepted = (0, 1) if "onnxfix" in command else (0,)  # 1: findings remain
             costs[name].append(once(command, outputs, accepted))  # some tools leave files where they run
-    medians = {name: Cost(*map(statistics.median, zip(*runs, strict=True))) for name, runs in costs.items()}
-    for name, cost in medians.items():
+    return {name: Cost(*map(statistics.median, zip(*runs, strict=True))) for name, runs in costs.items()}
+
+
+def side_by_side(commands, outputs):
+    costs = medians(commands, outputs)
+    for name, cost in costs.items():
         print(f"  {name:28} {cost}")
-    return medians
+    return costs
 
 
 def make(what, *arguments):
@@ -93,12 +101,17 @@ def weights(folder, out):
 
 
 def nodes(folder, out):
-    for count in (10_000, 100_000):
-        make("deep", folder / f"{count}.onnx", count)
-    small, large = side_by_side(
-        {f"{n:,} nodes": repair(folder / f"{n}.onnx", out) for n in (10_000, 100_000)}, out
-    ).values()
-    print(f"100,000 / 10,000: {large.seconds / small.seconds:.1f} (bar 11)")
+    """Whole processes, and CPU time, which depends less on what else the machine does."""
+    print(f"{'':40} {'10x the nodes':>14} {'less the start':>15} {'against onnx-ir':>16}   (bars 12, 12 and 4)")
+    for shape, (op, target) in itertools.product(("chain", "weighted", "fan"), REWRITES.items()):
+        paths = [folder / f"{count}.onnx" for count in (40, 4_000, 40_000)]
+        for path in paths:
+            make(shape, path, path.stem, op)
+        commands = {path.stem: [*repair(path, out), "--target", target] for path in paths}
+        commands["onnx-ir"] = [sys.executable, "-c", ROUND_TRIP, paths[-1], out / "copy.onnx"]
+        start, small, large, theirs = (cost.busy for cost in medians(commands, out).values())
+        growth = (large - start) / (small - start)
+        print(f"{f'{shape}, {op}':40} {large / small:14.1f} {growth:15.1f} {large / theirs:16.1f}", flush=True)
 
 
 def huge(folder, out):

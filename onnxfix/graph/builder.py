@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 import onnx_ir as ir
@@ -168,6 +168,8 @@ class Builder:
 
     def _values(self, schema: Schema | None, operands: Sequence[Operand]) -> list[ir.Value | None]:
         operands = [self._joined(operand) for operand in operands]
+        if all(isinstance(operand, ir.Value) for operand in operands):
+            return cast("list[ir.Value | None]", operands)
         formals = schema.inputs if schema else ()
         parameters = [
             formals[min(position, len(formals) - 1)] if formals else None for position in range(len(operands))

@@ -13,6 +13,12 @@ SELECTED = "onnxfix.selected"  # on one that has no elements when a selection by
 _SELECTING = ("Compress", "NonMaxSuppression", "NonZero")
 _SIZED_BY_DATA = frozenset("Compress Loop NonMaxSuppression NonZero SequenceAt Unique".split())
 _POOLS = ("AveragePool", "LpPool", "MaxPool")
+_BEGIN_DOUBTS = _SIZED_BY_DATA | {*_POOLS, "Resize", "STFT", "TopK", "Upsample"}
+
+
+def concern(node: ir.Node) -> bool:
+    """False for most nodes, which need no closer look."""
+    return node.op_type in _BEGIN_DOUBTS or reads(node, UNSTEADY)
 
 
 def is_sized_by_data(node: ir.Node) -> bool:

@@ -66,7 +66,7 @@ def declare(value: ir.Value, declaration: Declaration | None) -> None:
 
 def inference_error(node: ir.Node) -> str | None:
     """Why onnx rejects the node's input types or shapes."""
-    error: str | None = node.meta.get(_ERROR)
+    error: str | None = node.meta.data.get(_ERROR)
     return error
 
 
@@ -148,26 +148,13 @@ class _Walk:
 
     def node(self, node: ir.Node) -> None:
         annotations = self._outputs(node)
-        first = annotations[0].dims if annotations and not node.domain else None
-        disputed = doubts.disputed_axes(node, first) if first else []
-        is_unsteady = bool(disputed) or doubts.is_sized_by_data(node)
-        is_misinferred = bool(disputed) or (is_unsteady and doubts.reads(node, doubts.MISINFERRED))
+        if doubts.concern(node):
+            annotations = _with_doubts(node, annotations)
         for position, value in enumerate(node.outputs):
-            kind, shape = annotations[position] if position < len(annotations) else _UNKNOWN
-            if disputed and shape:
-                shape = tuple(None if axis in disputed else size for axis, size in enumerate(shape))
-            if is_unsteady:
-                value.meta[doubts.UNSTEADY] = True
-            # Once all its sizes are known again, as behind a Reshape or a global pool, the doubt has ended.
-            is_open = not all(isinstance(size, int) for size in (shape if shape is not None else [None]))
-            if is_misinferred and is_open:
-                value.meta[doubts.MISINFERRED] = True
-            if is_unsteady and is_open and doubts.is_selected(node):
-                value.meta[doubts.SELECTED] = True
-            self._annotate(value, Annotation(kind, shape))
+            self._annotate(value, annotations[position] if position < len(annotations) else _UNKNOWN)
         if node.outputs and node.inputs:
             known = arithmetic.evaluate(node) if self.evaluates else None
-            if known is not None or CONTENTS in node.outputs[0].meta:
+            if known is not None or CONTENTS in node.outputs[0].meta.data:
                 node.outputs[0].meta[CONTENTS] = known
 
     def _outputs(self, node: ir.Node) -> Sequence[Annotation]:
@@ -181,7 +168,7 @@ class _Walk:
             shapes += [None] * len(types)
             return [Annotation(_tensor_of(t), shape) for t, shape in zip(types, shapes, strict=False)]
         annotations, error = _ask_onnx(schema, node)
-        if error or _ERROR in node.meta:
+        if error or _ERROR in node.meta.data:
             node.meta[_ERROR] = error
         if annotations and self.evaluates and (computed := arithmetic.computed_dims(node)) is not None:
             return [Annotation(annotations[0].type, computed)]
@@ -253,6 +240,29 @@ class _Walk:
         return [*given[:states], *map(_with_axis, results[states:], output_axes)]
 
 
+def _with_doubts(node: ir.Node, annotations: Sequence[Annotation]) -> list[Annotation]:
+    """Without the sizes that are disputed. Marks the outputs whose sizes cannot be trusted."""
+    first = annotations[0].dims if annotations and not node.domain else None
+    disputed = doubts.disputed_axes(node, first) if first else []
+    is_unsteady = bool(disputed) or doubts.is_sized_by_data(node)
+    is_misinferred = bool(disputed) or (is_unsteady and doubts.reads(node, doubts.MISINFERRED))
+    left = []
+    for position, value in enumerate(node.outputs):
+        kind, shape = annotations[position] if position < len(annotations) else _UNKNOWN
+        if disputed and shape:
+            shape = tuple(None if axis in disputed else size for axis, size in enumerate(shape))
+        if is_unsteady:
+            value.meta[doubts.UNSTEADY] = True
+        # Once all its sizes are known again, as behind a Reshape or a global pool, the doubt has ended.
+        is_open = not all(isinstance(size, int) for size in (shape if shape is not None else [None]))
+        if is_misinferred and is_open:
+            value.meta[doubts.MISINFERRED] = True
+        if is_unsteady and is_open and doubts.is_selected(node):
+            value.meta[doubts.SELECTED] = True
+        left.append(Annotation(kind, shape))
+    return left
+
+
 def _join(alternatives: Iterable[Annotation]) -> Annotation:
     """What holds whichever alternative is taken."""
     kinds, shapes = zip(*alternatives, strict=True)
@@ -278,13 +288,13 @@ def _without_axis(annotation: Annotation, axis: int) -> Annotation:
 
 def _ask_onnx(schema: OpSchema, node: ir.Node) -> tuple[list[Annotation], str | None]:
     """Networks repeat their layers, so most questions have been asked before."""
-    present = tuple(value.name != "" for value in node.outputs)
+    present = tuple([value.name != "" for value in node.outputs])
     key = schema, attribute_key(node), tuple([value_key(value, node) for value in node.inputs]), present
-    if key not in _answers:
+    if (answer := _answers.get(key)) is None:
         if len(_answers) > _CACHE_LIMIT:
             _answers.clear()
-        _answers[key] = _infer(schema, node)
-    return _answers[key]
+        answer = _answers[key] = _infer(schema, node)
+    return answer
 
 
 def anonymous_proto(node: ir.Node) -> tuple[onnx.NodeProto, dict[str, onnx.TypeProto]]:

@@ -91,7 +91,7 @@ def _too_new(version: int) -> Problem:
 def _needed(model: ir.Model) -> tuple[int, str]:
     graphs = (model.graph, *(function.graph for function in model.functions.values()))
     kinds = (value.type for graph in graphs for value in all_values(graph))
-    names = {kind.dtype.name for kind in kinds if isinstance(kind, ir.TensorType)}
+    names = {dtype.name for dtype in {kind.dtype for kind in kinds if isinstance(kind, ir.TensorType)}}
     features = [(_TYPES_SINCE[name], f"the type {name.lower()}") for name in names & _TYPES_SINCE.keys()]
     if any(function.overload for function in model.functions.values()):
         features.append((_OVERLOADS_SINCE, "function overloads"))
