@@ -58,9 +58,12 @@ class Survey:
         )
 
     def occurrences(self) -> Iterator[Occurrence]:
+        """A tolerated copy is worth a hint only to those who have named the provider."""
         for layout in self.layouts:
-            explain = obstacles.Obstacles(layout)
-            yield from (Occurrence(c.problem, c.where, reason=explain(c)) for c in layout.crossings())
+            explain, is_named = obstacles.Obstacles(layout), not layout.runtimes.isdisjoint(self._target.strict)
+            for crossing in layout.crossings():
+                if crossing.problem.effect or is_named:
+                    yield Occurrence(crossing.problem, crossing.where, reason=explain(crossing))
 
 
 class Placing:
