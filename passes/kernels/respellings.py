@@ -99,4 +99,5 @@ def drop_unused_indices(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     WebGPU's MaxPool refuses both.
     """
     if not wants(node, 1) and (len(node.outputs) > 1 or attribute(node, "storage_order")):
+        op.caveat("a NaN in a window can give another result than before")
         yield op.emit(node.op_type, node.inputs, attributes(node, "storage_order"))

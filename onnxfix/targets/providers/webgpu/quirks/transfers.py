@@ -2,7 +2,8 @@
 
 import onnx_ir as ir
 
-from onnxfix.graph import type_name
+from onnxfix.graph import op_name
+from onnxfix.graph.chains import readers
 from onnxfix.tables import Signature, table
 from onnxfix.targets.example import Example
 from onnxfix.targets.ort.folding import is_known_at_load
@@ -12,6 +13,7 @@ from onnxfix.targets.providers.webgpu.residence import is_data
 from onnxfix.targets.quirk import Quirk
 from onnxfix.targets.validity import signature_of
 
+_MOVING = ("Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 _KIND = "read-back"
 _TABLE = table(PROVIDER.releases[-1])
 _PINNING = """Clip CumSum DFT Expand If Pad Range ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean
@@ -31,6 +33,12 @@ def _needs_data_on_host(node: ir.Node) -> bool:
     return any(position in pinned and _is_computed_data(value) for position, value in enumerate(node.inputs))
 
 
+def _is_quantized_again(node: ir.Node) -> bool:
+    """The Transposes of WebGPU's layout travel far, so any activation may meet one. No kernel writes int8 anyway."""
+    moves = not {*_MOVING, *CHANNELS_LAST.split()}.isdisjoint(map(op_name, readers(node)))
+    return _is_computed_data(node.inputs[0]) or (moves and not is_known_at_load(node.inputs[0]))
+
+
 def _first_opset_without_transpose() -> int:
     transpose = Signature("Transpose", 0, ("float",), ("float",), ())
     return next(n for n in range(1, 100) if not _TABLE.has_kernel(PROVIDER.name, transpose._replace(opset=n)))
@@ -48,14 +56,12 @@ QUIRKS = [
     ),
     Quirk(
         "DequantizeLinear",
-        "WebGPU dequantizes int8 and 4-bit integers, but has no kernel that writes them",
+        "the optimizer repeats the quantization behind a node that moves elements, and WebGPU has no QuantizeLinear",
         Effect.STRANDED,
         runtimes("webgpu"),
-        lambda node: type_name(node.inputs[0]) in ("int8", "int4", "uint4") and _is_computed_data(node.inputs[0]),
+        _is_quantized_again,
         kind=_KIND,
-        example=Example(
-            13, "(float[4] x) => (y) { a = Floor(x) q = Cast<to = 3>(a) y = DequantizeLinear(q, s) }", s=0.5
-        ),
+        example=Example(13, "(uint8[2, 4] x) => (y) { d = DequantizeLinear(x, s) y = Transpose(d) }", s=0.5),
     ),
     Quirk(
         CHANNELS_LAST,
