@@ -152,6 +152,17 @@ def test_shape_sets_the_profile(builder):
     assert built(onnxfix.repair(model, target="tensorrt", prove=True, shapes={"n": 100})) == [True]
     too_long = onnxfix.repair(model, target="tensorrt", prove=True, shapes={"n": 5000})
     assert built(too_long) == [False] and not too_long.ok and "TopK" in too_long.remaining[0].message
+    assert too_long.verification.worth == f"refused by tensorrt@{table.version()}"
+
+
+def test_a_failure_for_a_range_of_sizes_names_the_option_that_helps(builder):
+    text = """g (float[n, m] x, bool c) => (float[n, k] y) {
+        y = If<then_branch = a () => (float[n, k] t) { t = Concat<axis = 1>(x, x) },
+               else_branch = b () => (float[n, m] e) { e = Neg(x) }>(c) }"""
+    feeds = [{"x": np.ones((size, size + 1), "f4"), "c": np.array(size == 2)} for size in (2, 3)]
+    (finding,) = onnxfix.repair(parse(text), target="tensorrt", prove=True, inputs=feeds).remaining
+    assert finding.message.endswith("fails on If") and "--freeze-shape" in finding.error
+    assert built(onnxfix.repair(parse(text), target="tensorrt", prove=True, freeze_shapes={"x": [2, 3]})) == [True]
 
 
 @pytest.mark.parametrize(("text", "op"), [(ANTIALIAS, "Resize"), (ATTENTION, "Attention")], ids=["parser", "builder"])

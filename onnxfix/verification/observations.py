@@ -64,12 +64,13 @@ def _is_presumed(fault: Fault, runtime: Runtime, settled: Sequence[Venue]) -> bo
     )
 
 
-def worth(tried: Sequence[Venue], target: Target) -> str:
+def worth(tried: Sequence[Venue], passed: Sequence[Venue], target: Target) -> str:
     """Where in the target the model was tried."""
     inside = [venue for venue in tried if venue.runtime in target.runtimes]
     deeds: dict[str, list[str]] = {}
     for venue in inside:
-        deeds.setdefault(_WORTH[venue.rig.verb], []).append(f"{venue.provider.name}@{venue.rig.version}")
+        deed = _WORTH[venue.rig.verb] if venue.rig.is_fed or venue in passed else "refused by"
+        deeds.setdefault(deed, []).append(f"{venue.provider.name}@{venue.rig.version}")
     parts = [f"{deed} {', '.join(dict.fromkeys(names))}" for deed, names in deeds.items()]
     not_run = target.runtimes - {venue.runtime for venue in inside if venue.rig.computes}
     stood_in_for = {(PROVIDERS[runtime.provider].fallback, runtime.release) for runtime in not_run}

@@ -188,7 +188,7 @@ class _Verifier:
         elif self.options.save_repro and faults and faults[0].location.reproducer:
             reproducer = faults[0].location.reproducer()
         before, after = trials.profiles.get("cuda", (None, None))
-        worth = observations.worth(trials.tried, self.target)
+        worth = observations.worth(trials.tried, trials.passed, self.target)
         notes = tuple(trials.notes)
         verification = Verification(
             verdict, "; ".join(texts), tuple(trials.claims), divergence, before, after, notes, worth

@@ -1,5 +1,6 @@
 """Tries a model by building its engine. That takes no GPU, and shows no numbers."""
 
+import contextlib
 import importlib.util
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,9 +26,20 @@ class EngineRig(Rig):
 
     def attempt(self, model: Path, feeds: Sequence[Feed], level: str, disabled: Sequence[str] = ()) -> Sequence[Run]:
         """One engine serves all the feeds. The shapes of its outputs can be compared if they are fixed."""
-        shapes = self.runner.build(model, *profile(feeds))
+        least, most = profile(feeds)
+        try:
+            shapes = self.runner.build(model, least, most)
+        except RunFailure as failure:
+            if least is not most and self._builds(model, most):
+                raise RunFailure(f"{failure} It builds for one set of sizes, which --freeze-shape fixes") from failure
+            raise
         is_fixed = all(size >= 0 for shape in shapes for size in shape)
         return [[np.broadcast_to(False, shape) for shape in shapes] if is_fixed else None for _ in feeds[:1]]
+
+    def _builds(self, model: Path, feed: Feed) -> bool:
+        with contextlib.suppress(RunFailure):
+            return self.runner.build(model, feed, feed) is not None
+        return False
 
 
 def profile(feeds: Sequence[Feed]) -> tuple[Feed, Feed]:
