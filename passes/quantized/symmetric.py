@@ -28,7 +28,7 @@ from onnxfix.passes.quantized.scaling import BYTES, FLOAT, derived, is_single
 from onnxfix.passes.quantized.signed_weights import as_constant, shifted_weight, signed_type, weight_and_offset
 from onnxfix.rewrite import Context, Defect, repairs
 from onnxfix.targets import legality
-from onnxfix.targets.providers.tensorrt.quirks.quantized import QUANTIZED_FORM
+from onnxfix.targets.providers.tensorrt.quirks.quantized import QUANTIZED_FORM, has_partial_block
 
 _IN_FLOATS = "Compute it in floats, with the same rounding. Its layer no longer runs in integers."
 _WITH_OFFSET = "Quantize to int8 around 0, with the same steps."
@@ -83,7 +83,12 @@ def _form_for(node: ir.Node) -> _Form:
     in_floats = _Form(_IN_FLOATS, _by_arithmetic, caveat="a NaN no longer becomes a number")
     codes, scale, zero_point = inputs(node, 3)
     is_fixed = zero_point is None or stored_tensor(zero_point) is not None
-    if node.op_type == "QuantizeLinear" or not is_fixed or not need_dtype(codes).is_integer():
+    if (
+        node.op_type == "QuantizeLinear"
+        or not is_fixed
+        or has_partial_block(node)
+        or not need_dtype(codes).is_integer()
+    ):
         return in_floats
     if stored_tensor(codes) is None:
         return _Form(_WITH_OFFSET, around_zero) if can_centre(node) else in_floats

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import dims, rank, type_name
+from onnxfix.graph import attribute, dim, dims, rank, type_name
 from onnxfix.targets.example import Example
 from onnxfix.targets.providers.tensorrt.quirks.common import operand, refused, weight
 
@@ -35,7 +35,27 @@ def _has_odd_half_bytes(node: ir.Node) -> bool:
     return _code_type(node) in ("int4", "float4e2m1") and all(isinstance(size, int) and size % 2 for size in sizes)
 
 
+def has_partial_block(node: ir.Node) -> bool:
+    """It divides the axis by the number of scales, and so refuses such a node or takes its blocks for smaller ones."""
+    block_size = attribute(node, "block_size")
+    axis, count = attribute(node, "axis", 1), rank(node.inputs[0]) or 0
+    size = dim(node.inputs[0], axis) if block_size and -count <= axis < count else None
+    return isinstance(size, int) and size % block_size != 0
+
+
 QUIRKS = [
+    refused(
+        "QuantizeLinear DequantizeLinear",
+        "quantizes only in whole blocks",
+        has_partial_block,
+        Example(
+            21,
+            "(int8[2, 5] x) => (y) { y = DequantizeLinear<block_size = 4>(x, scale) }",
+            scale=[[0.1, 0.2], [0.3, 0.4]],
+        ),
+        kind=QUANTIZED_FORM,
+        is_regional=True,
+    ),
     refused(
         "QuantizeLinear DequantizeLinear",
         "takes 4-bit codes only in pairs",
