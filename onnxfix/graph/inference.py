@@ -138,7 +138,7 @@ class _Walk:
             if value.const_value is not None and not value.is_graph_input():
                 value.type, value.shape = (
                     ir.TensorType(value.const_value.dtype),
-                    shared_shape(value.const_value.shape.numpy()),
+                    shared_shape(tuple(value.const_value.shape.numpy())),
                 )
         for value, annotation in zip(graph.inputs, given, strict=False):
             self._annotate(value, annotation)

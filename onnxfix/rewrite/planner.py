@@ -109,12 +109,12 @@ class Planner:
 
     def _relabelled(self, legalizer: Legalizer, opset: int) -> set[ir.Node]:
         """Most nodes have no problem, and mean the same at the opset. One of each kind shows that for all."""
-        troubled, found = {node for node, _ in self._found}, set()
+        troubled, found = {node for node, _ in self._found}, set[ir.Node]()
         for members in self._kinds:
-            first, *rest = [node for node in members if node not in troubled] or [None]
-            if first and rest and self._catalog.steps.only_relabel(op_name(first), first.version or opset, opset):
-                outcome = legalizer.settle(first)
-                found.update(rest if outcome.is_perfect and not outcome.draft else ())
+            sound, op = [node for node in members if node not in troubled], op_name(members[0])
+            if len(sound) > 1 and self._catalog.steps.only_relabel(op, sound[0].version or opset, opset):
+                outcome = legalizer.settle(sound[0])
+                found.update(sound if outcome.is_perfect and not outcome.draft else ())
         return found
 
     def _legalizer(self, opset: int) -> Legalizer:
