@@ -1,9 +1,10 @@
 """Repairs ONNX's own node tests for a target, and judges each result in that real release.
 
-usage: python -m benchmarks.conformance [--only WORD] [--verbose] [TARGET]...
+usage: python -m benchmarks.conformance [--only WORD] [--every N] [--verbose] [TARGET]...
 
 A model is healthy if it loads, has no node stranded on the CPU, and gives the expected outputs on that release's CPU
-provider. CUDA sessions are created on the null device, so nothing is computed on CUDA.
+provider. CUDA sessions are created on the null device, so nothing is computed on CUDA. The target webgpu@1.32.0
+needs an adapter: there, the outputs come from WebGPU, and only integer arithmetic on inputs may stay on the CPU.
 """
 
 import argparse
@@ -15,10 +16,14 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 from onnx.backend.test.case.node import collect_testcases
 
 import onnxfix
-from onnxfix.runtime import RunFailure, Runner, install_release, on_null_device, outputs_of
+from onnxfix.runtime import HOST, RunFailure, Runner, install_release, on_null_device, outputs_of
+from onnxfix.runtime.placement import WHOLE_MODEL
+from onnxfix.targets.providers.webgpu import adapters
+from onnxfix.targets.providers.webgpu.adapters import WEBGPU
 
 TARGETS = ["cpu@1.17.1", "cuda@1.17.1", "cpu@1.32.0", "cuda@1.32.0"]
 LEFT_OUT = ("_expanded", "bernoulli", "random", "training_dropout")
@@ -51,10 +56,26 @@ def same(got, want):
     return np.allclose(got.astype("f8"), want.astype("f8"), rtol=0, atol=share * scale, equal_nan=True)
 
 
+def stranded_on_webgpu(runner, path):
+    """Judged in the graph that the session saves: the read-backs, and the nodes on the CPU that see a float input."""
+    placement = runner.place(path, WEBGPU, save_as=(optimized := path.with_name("optimized.onnx")))
+    graph, on_cpu = onnx.load(optimized).graph, {op for op, _ in (*placement.refused, *placement.chosen)}
+    data = {info.name for info in graph.input if ir.DataType(info.type.tensor_type.elem_type).is_floating_point()}
+    names = {name for _, name in (*placement.refused, *placement.chosen)}
+    found = [op for op, _ in placement.read_backs]
+    for node in graph.node:
+        if node.op_type not in ("Shape", "Size") and data.intersection(node.input):
+            data.update(node.output)
+            found += [node.op_type] * (WHOLE_MODEL in on_cpu or (node.op_type in on_cpu and node.name in names))
+    return dict(collections.Counter(found))
+
+
 def fault(runner, provider, path, feed, expected):
     try:
-        stranded = runner.place(path, provider).stranded
-        outputs = outputs_of(runner.run(path, [feed])[0])
+        stranded = (
+            stranded_on_webgpu(runner, path) if provider == WEBGPU.name else runner.place(path, provider).stranded
+        )
+        outputs = outputs_of(runner.run(path, [feed], WEBGPU if provider == WEBGPU.name else HOST)[0])
     except RunFailure as failure:
         return str(failure)[-120:]
     if len(outputs) != len(expected) or not all(map(same, outputs, expected)):
@@ -64,12 +85,14 @@ def fault(runner, provider, path, feed, expected):
 
 def score(target, chosen, folder, verbose):
     provider, version = target.split("@")
-    environment = install_release(version, print)
+    is_web = provider == WEBGPU.name
+    environment = adapters.install(version, print) if is_web else install_release(version, print)
+    targets = [target] if is_web else [target, f"cpu@{version}"]
     tally = collections.Counter()
     with Runner(on_null_device(environment) if provider == "cuda" else environment) as runner:
         for name, model, feed, expected in chosen:
             onnx.save(model, original := folder / "original.onnx")
-            result = onnxfix.repair(original, [target, f"cpu@{version}"], verify=False, allow_lossy=True)
+            result = onnxfix.repair(original, targets, verify=False, allow_lossy=True)
             before = fault(runner, provider, original, feed, expected)
             after = (
                 fault(runner, provider, result.save(folder / "repaired.onnx"), feed, expected)
@@ -92,9 +115,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("targets", nargs="*", default=TARGETS)
     parser.add_argument("--only", default="")
+    parser.add_argument("--every", type=int, default=1)
     parser.add_argument("--verbose", action="store_true")
     given = parser.parse_args()
-    chosen = [case for case in cases() if given.only in case[0]]
+    chosen = [case for case in cases() if given.only in case[0]][:: given.every]
     with tempfile.TemporaryDirectory() as folder:
         return sum(score(target, chosen, Path(folder), given.verbose) for target in given.targets) > 0
 

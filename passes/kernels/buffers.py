@@ -14,7 +14,6 @@ from onnxfix.rewrite import Unsupported, rewrites
 from onnxfix.targets.providers.webgpu.quirks.limits import KIND, LARGEST_BUFFER, MOST_BUFFERS, least_bytes
 
 _WIDEST = MOST_BUFFERS - 1
-_ONE_BINDING = LARGEST_BUFFER // 2  # about: rounding a part up to whole vectors may take it beyond
 _VECTOR = 4  # the fast shaders read this many elements at once
 
 
@@ -78,7 +77,8 @@ def split_large_weight(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     if tensor is None or len(tensor.shape) != 2 or attribute(node, "axis", 0) not in (0, -2):
         raise Unsupported("the large operand is not a stored matrix that is read by its rows")
     rows, columns = need_dim(weight, 0), need_dim(weight, 1)
-    width = math.ceil(columns / math.ceil(least_bytes(weight) / _ONE_BINDING) / _VECTOR) * _VECTOR
+    count = math.ceil(2 * least_bytes(weight) / LARGEST_BUFFER)  # half a buffer is what one binding is sure to hold
+    width = math.ceil(columns / count / _VECTOR) * _VECTOR
     results = []
     for start in range(0, columns, width):
         cut, given = np.s_[:, start : start + width], list(node.inputs)

@@ -39,6 +39,18 @@ QUIRKS = [
         basis=Basis.SPECIFICATION,
     ),
     Quirk(
+        "GRU LSTM",
+        f"WebGPU's recurrent layers take up to 10 storage buffers, and an adapter need have only {MOST_BUFFERS}",
+        Effect.HINT,
+        runtimes("webgpu"),
+        lambda node: any(node.inputs[3:]),
+        kind=KIND,
+        example=Example(
+            14, "(float[3, 1, 2] x) => (y) <float[1, 8, 2] w, float[1, 16] b> { y = LSTM<hidden_size = 2>(x, w, w, b) }"
+        ),
+        basis=Basis.SPECIFICATION,
+    ),
+    Quirk(
         _EVERY_KERNEL,
         f"a tensor is larger than the {LARGEST_BUFFER >> 20} MiB that every adapter allows a buffer",
         Effect.FAILS,
