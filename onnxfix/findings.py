@@ -26,6 +26,7 @@ class Fix:
     before: tuple[SketchNode, ...] = field(default=(), compare=False, repr=False)
     after: tuple[SketchNode, ...] = field(default=(), compare=False, repr=False)
     caveat: str | None = None  # the unusual inputs, such as NaN, for which the result differs
+    unfused: str | None = None  # the operator whose fused kernel is lost
 
     @property
     def lossy(self) -> bool:

@@ -58,6 +58,7 @@ STAGES = {
     Stage.TIDY: """
         merge-casts
         cancel-transposes
+        merge-reshapes
         declare-scan-ranks
         protect-wrapping-casts
         separate-scopes

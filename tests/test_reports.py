@@ -46,7 +46,7 @@ def test_a_report_of_format_1_opens_whole():
     reread = as_json.of_one(as_json.to_report(stored))
     assert (reread.pop("copies_before"), reread.pop("copies_after")) == ([], [])
     for finding in reread["fixed"]:
-        assert finding["fix"].pop("caveat") is None  # newer than this report, as are the next two
+        assert finding["fix"].pop("caveat") is finding["fix"].pop("unfused") is None  # newer, as are the next two
     assert reread["verification"].pop("worth") is None
     assert {claim.pop("provider") for claim in reread["verification"]["claims"]} == {None}
     assert reread | {"onnxfix": stored["onnxfix"]} == stored

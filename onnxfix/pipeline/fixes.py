@@ -7,7 +7,7 @@ import onnx_ir as ir
 from onnxfix.findings import Fix, Occurrence, SketchNode
 from onnxfix.graph import label, op_name, stored_tensor
 from onnxfix.rewrite import Context
-from onnxfix.rewrite.legalizer import Outcome
+from onnxfix.rewrite.outcome import Outcome
 from onnxfix.rewrite.planner import Plan
 from onnxfix.targets import Effect, Problem
 from onnxfix.targets.legality import Located
@@ -40,7 +40,8 @@ def _fix_of(outcome: Outcome) -> Fix | None:
     if not (authors := outcome.authors):
         return Fix("Wrote it for the other opset.", caveat=outcome.caveat) if outcome.caveat else None
     names = tuple(author.name for author in authors)
-    return Fix(authors[0].summary, names, outcome.loss, *_sketches(outcome), caveat=outcome.caveat)
+    unfused = op_name(outcome.node) if outcome.loses_fusion else None
+    return Fix(authors[0].summary, names, outcome.loss, *_sketches(outcome), caveat=outcome.caveat, unfused=unfused)
 
 
 def _sketches(outcome: Outcome) -> tuple[tuple[SketchNode, ...], tuple[SketchNode, ...]]:

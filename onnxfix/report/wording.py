@@ -76,6 +76,8 @@ def facts(finding: Finding, command: str) -> list[tuple[str, str]]:
         passes = f" ({', '.join(finding.fix.passes)})" if finding.fix.passes else ""
         lines.append(("repair" if command == "check" else "done", f"{finding.fix.description}{loss}{passes}"))
         lines.append(("caveat", finding.fix.caveat or ""))
+        if op := finding.fix.unfused:
+            lines.append(("price", f"{op} loses its fused kernel, so it is slower unless the runtime fuses it again"))
     lines.append(("why not", finding.reason or ""))
     lines.append(("or", f"upgrade: ORT {finding.upgrade} and later need no repair" if finding.upgrade else ""))
     return [(name, text) for name, text in lines if text]

@@ -47,7 +47,10 @@ class Catalog:
     def for_op(self, op: str) -> list[Pass]:
         """The passes written for this operator, then the general ones. Those for one kind of fault change the least."""
         found = self._by_op.get(op, []) + self._by_op.get(ANY_OP, [])
-        return sorted(found, key=lambda one: (one.name not in self.users, not one.goes_first, not one.only_for))
+        return sorted(
+            found,
+            key=lambda p: (p.name not in self.users, not p.goes_first, not p.only_for, not p.keeps_fused),
+        )
 
     @cached_property
     def _by_op(self) -> dict[str, list[Pass]]:

@@ -2,106 +2,24 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from functools import cached_property
 
 import onnx_ir as ir
 
 from onnxfix.errors import Unsupported, internal, trace
-from onnxfix.graph import Builder, Draft, Editor, doubts, op_name, rank, schemas, subgraphs, type_name
+from onnxfix.graph import Builder, Draft, doubts, op_name, rank, schemas, subgraphs, type_name
 from onnxfix.graph.nodes import label, release
+from onnxfix.rewrite import price
 from onnxfix.rewrite.catalog import Catalog
+from onnxfix.rewrite.outcome import Outcome
 from onnxfix.rewrite.rules import ANY_OP, Context, Pass
-from onnxfix.targets import Effect, Problem, Runtime, legality, validity
+from onnxfix.targets import legality, validity
+from onnxfix.targets.kernels import NO_KERNEL
 from onnxfix.targets.observed import OBSERVED
-from onnxfix.targets.problems import worst_effects
 
 _LONGEST_CHAIN = 6
 _NO_OFFER = "no exact rewrite exists"
 
 Trail = tuple[tuple[str, str], ...]  # the (pass, operator) pairs that led to a node
-
-
-@dataclass
-class Outcome:
-    """A node as it stays, or the draft that replaces it together with the outcomes of the draft's own nodes."""
-
-    node: ir.Node
-    problems: list[Problem] = field(default_factory=list)
-    misfit: str | None = None  # why the node cannot be written at this opset at all
-    refusal: str | None = None  # why no pass improved on it
-    draft: Draft | None = None
-    author: Pass | None = None  # None for an opset step
-    parts: list["Outcome"] = field(default_factory=list)
-
-    def walk(self) -> Iterator["Outcome"]:
-        yield self
-        for part in self.parts:
-            yield from part.walk()
-
-    @property
-    def leaves(self) -> list["Outcome"]:
-        return [outcome for outcome in self.walk() if outcome.draft is None]
-
-    @cached_property
-    def faults(self) -> dict[Runtime, Effect]:
-        """The worst effect that remains on each runtime."""
-        return worst_effects(problem for leaf in self.leaves for problem in leaf.problems)
-
-    @cached_property
-    def stuck(self) -> str | None:
-        return next((leaf.misfit for leaf in self.leaves if leaf.misfit), None)
-
-    @cached_property
-    def loss(self) -> str | None:
-        return next((outcome.draft.loss for outcome in self.walk() if outcome.draft and outcome.draft.loss), None)
-
-    @property
-    def caveat(self) -> str | None:
-        caveats = (outcome.draft.caveat for outcome in self.walk() if outcome.draft and outcome.draft.caveat)
-        return "; ".join(dict.fromkeys(caveats)) or None
-
-    @cached_property
-    def growth(self) -> int:
-        """The nodes that it adds. A way around one fault is not worth moving the whole model to another opset."""
-        if self.author and self.author.only_for:
-            return 0
-        return max(0, sum(op_name(leaf.node) not in ("Identity", "Constant") for leaf in self.leaves) - 1)
-
-    @property
-    def authors(self) -> list[Pass]:
-        return list({outcome.author.name: outcome.author for outcome in self.walk() if outcome.author}.values())
-
-    @property
-    def is_perfect(self) -> bool:
-        return not (self.stuck or self.faults or self.loss)
-
-    @property
-    def merely_delegates(self) -> bool:
-        """Whether a pass for this operator only handed it on to a general pass, which may well do alone."""
-        same = (part for part in self.walk() if op_name(part.node) == op_name(self.node))
-        is_general = [ANY_OP in part.author.ops for part in same if part.author]
-        return any(is_general) and not is_general[0]
-
-    @property
-    def shortcomings(self) -> tuple[bool, int, bool]:
-        """The less the better, compared in this order."""
-        return bool(self.stuck), sum(self.faults.values()), bool(self.loss)
-
-    def improves_on(self, other: "Outcome") -> bool:
-        if self.stuck or other.stuck:
-            return not self.stuck
-        harms = any(effect > other.faults.get(runtime, Effect.HINT) for runtime, effect in self.faults.items())
-        return not harms and self.faults != other.faults
-
-    def commit(self, editor: Editor, opset: int) -> None:
-        if self.draft is None:
-            if not self.node.domain:
-                self.node.version = opset
-            return
-        editor.replace(self.node, self.draft)
-        for part in self.parts:
-            part.commit(editor, opset)
 
 
 class Legalizer:
@@ -133,16 +51,20 @@ class Legalizer:
             except Unsupported as refusal:
                 if self._options.debug:
                     trace(f"{rewrite.name} declined {op} {label(node)}: {refusal}")
-                if not (ANY_OP in rewrite.ops or rewrite.only_for == OBSERVED) or refusal.__cause__:
+                is_long_shot = ANY_OP in rewrite.ops or rewrite.only_for == OBSERVED or rewrite.keeps_fused
+                if not is_long_shot or refusal.__cause__:
                     reasons.append(str(refusal))
                 continue
-            if (candidate.shortcomings, candidate.merely_delegates) < (best.shortcomings, best.merely_delegates):
+            if (self._cost(candidate), candidate.merely_delegates) < (self._cost(best), best.merely_delegates):
                 best = candidate
-            if best.is_perfect and not best.merely_delegates:
+            if self._will_do(best) and not best.merely_delegates:
                 break
         if best is plain and reasons:
             plain.refusal = next((reason for reason in reasons if reason != _NO_OFFER), _NO_OFFER)
         return best
+
+    def read_backs(self, outcome: Outcome) -> int:
+        return price.read_backs((leaf.node for leaf in outcome.leaves), self._opset, self._target)
 
     def close(self) -> None:
         """Let go of every draft that was not committed."""
@@ -155,6 +77,13 @@ class Legalizer:
         kinds, passes = {None, *(problem.kind for problem in problems)}, self._catalog.for_op(op_name(plain.node))
         others = passes if any(problem.is_observed for problem in problems) else []
         return [one for one in passes if one.only_for in kinds] + [one for one in others if one.only_for not in kinds]
+
+    def _cost(self, outcome: Outcome) -> tuple[int, ...]:
+        return *outcome.shortcomings, self.read_backs(outcome), outcome.loses_fusion
+
+    def _will_do(self, outcome: Outcome) -> bool:
+        """Whether the search can end. The passes that keep a kernel fused have had their turn before the others."""
+        return outcome.is_perfect and not self.read_backs(outcome)
 
     def _carried(self, node: ir.Node, trail: Trail) -> Outcome:
         """The node at the model's opset, by opset steps alone."""
@@ -183,6 +112,12 @@ class Legalizer:
             outcome.misfit = f"{op} {reason}"
         return outcome
 
+    def _is_flawed(self, node: ir.Node) -> bool:
+        """Even a hint counts, and so does a quirk of the fallback: a model that runs there has to be right there."""
+        outcome, hosts = self._judged(node), self._target.fallbacks
+        on_hosts = (p for p in legality.problems(node, self._opset, hosts) if hosts.minds(p) and p.kind != NO_KERNEL)
+        return bool(outcome.problems or outcome.misfit or any(on_hosts))
+
     def _rewritten(self, rewrite: Pass, node: ir.Node, trail: Trail) -> Outcome:
         """The best that one pass offers, once the node is spelled as that pass reads it."""
         if rewrite.opset and (draft := self._step(node, rewrite.opset)):
@@ -195,13 +130,15 @@ class Legalizer:
             raise Unsupported(f"it {reason}")
         offers = []
         for draft in self._drafts(rewrite, node):
+            if rewrite.keeps_fused and any(self._is_flawed(n) for n in draft.nodes if price.is_fused(n)):
+                continue
             offer = Outcome(node, draft=draft, author=rewrite, parts=list(self.settle_all(draft.nodes, trail)))
             offers.append(offer)
-            if offer.is_perfect:
+            if self._will_do(offer):
                 break
         if not offers:
             raise Unsupported(_NO_OFFER)
-        return min(offers, key=lambda offer: offer.shortcomings)
+        return min(offers, key=self._cost)
 
     def _drafts(self, rewrite: Pass, node: ir.Node) -> Iterator[Draft]:
         op = Builder(rewrite.opset or (self._opset if node.domain else node.version or self._opset))

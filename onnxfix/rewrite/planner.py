@@ -12,7 +12,8 @@ from onnxfix.graph.marks import PINNED_NAMES
 from onnxfix.graph.nodes import attribute_key
 from onnxfix.graph.values import stored_tensor, value_key
 from onnxfix.rewrite.catalog import Catalog
-from onnxfix.rewrite.legalizer import Legalizer, Outcome
+from onnxfix.rewrite.legalizer import Legalizer
+from onnxfix.rewrite.outcome import Outcome
 from onnxfix.rewrite.rules import Context
 from onnxfix.targets import Effect, Problem, Runtime, legality
 from onnxfix.targets.legality import Located
@@ -32,6 +33,8 @@ class Cost(NamedTuple):
     overshoot: int = 0  # how far the opset has risen, if some refuse it
     faults: int = 0
     lossy: int = 0
+    read_backs: int = 0
+    unfused: int = 0
     added: int = 0
     distance: int = 0
 
@@ -158,6 +161,7 @@ class Planner:
         for members in self._kinds:
             node, count = members[0], len(members)
             outcome = legalizer.settle(node)
+            read_backs = legalizer.read_backs(outcome) if outcome.draft else 0
             legalizer.close()
             if outcome.draft or not outcome.is_perfect:
                 for runtime, effect in outcome.faults.items():
@@ -166,6 +170,8 @@ class Planner:
                     stuck=count * bool(outcome.stuck),
                     faults=count * sum(outcome.faults.values()),
                     lossy=count * bool(outcome.loss),
+                    read_backs=count * read_backs,
+                    unfused=count * outcome.loses_fusion,
                     added=count * outcome.growth,
                 )
                 yield cost()

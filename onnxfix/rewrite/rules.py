@@ -42,6 +42,7 @@ class Pass(_Documented):
     rewrite: Rewrite
     only_for: str | None = None  # a kind of problem
     goes_first: bool = False
+    keeps_fused: bool = False
 
 
 def rewrites(*ops: str, opset: int | None = None, only_for: str | None = None) -> Callable[[Rewrite], Pass]:
@@ -57,6 +58,11 @@ def rewrites(*ops: str, opset: int | None = None, only_for: str | None = None) -
 def goes_first(rewrite: Pass) -> Pass:
     """For a pass that no other can better where it applies at all."""
     return replace(rewrite, goes_first=True)
+
+
+def keeps_fused(rewrite: Pass) -> Pass:
+    """For a pass that offers another fused kernel. An offer counts only if the target takes that as it stands."""
+    return replace(rewrite, keeps_fused=True)
 
 
 class Stage(enum.IntEnum):

@@ -52,6 +52,12 @@ class Target:
     def providers(self) -> tuple[Provider, ...]:
         return tuple(PROVIDERS[name] for name in sorted({runtime.provider for runtime in self.runtimes}))
 
+    @cached_property
+    def fallbacks(self) -> "Target":
+        """The same releases of the providers that run what the target's own cannot."""
+        hosts = (r._replace(provider=host.name) for r in self.runtimes if (host := PROVIDERS[r.provider].fallback))
+        return replace(self, runtimes=frozenset(hosts))
+
     def minds(self, problem: Problem) -> bool:
         return not self.runtimes.isdisjoint(problem.runtimes)
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, Outputs, dim, inputs, need_dtype, need_rank, options, rank, same_size
-from onnxfix.graph.terms import Term, size
+from onnxfix.graph.terms import Term, front_axis, size
 from onnxfix.passes.fusions import heads
 from onnxfix.passes.fusions.activations import plus
 from onnxfix.rewrite import Unsupported, rewrites
@@ -23,6 +23,27 @@ def decompose_attention(op: Builder, node: ir.Node) -> Outputs:
     It follows the specification as corrected: the causal mask starts after the cache, the soft cap comes before the
     mask, and a query that may see no key gives zeros.
     """
+    given = read_attention(op, node)
+    query, key, value, mask, bias = given.query, given.key, given.value, given.mask, given.bias
+    dtype = need_dtype(query)
+    raw = heads.scores(op, query, key, given.scale)
+    capped = heads.capped(op, raw, given.softcap)
+    # A float16 mask often holds the lowest number, to which nothing negative can be added.
+    is_near_overflow = mask is not None and mask.dtype == dtype == ir.DataType.FLOAT16
+    wide = ir.DataType.FLOAT if is_near_overflow else dtype
+    biased = plus(op, op.cast(capped, wide), bias and op.cast(bias, wide))
+    precision = wide if is_near_overflow else ir.DataType(given.softmax_precision or dtype)
+    weights = op.cast(op.Softmax(op.cast(biased, precision), axis=-1), dtype)
+    y = op.MatMul(weights, heads.for_each_head(op, op.cast(value, dtype), query))
+    if given.may_see_nothing:  # the weights are by far the larger, and are cleared only if they are returned
+        sees = _sees_a_key(op, bias)
+        y, weights = op.Where(sees, y, 0.0), op.Where(sees, weights, 0.0)
+    stages = dict(enumerate([raw, capped, op.cast(biased, dtype), weights]))
+    return heads.merge_heads(op, y) if given.is_flat else y, key, value, stages.get(given.qk_matmul_output_mode)
+
+
+def read_attention(op: Builder, node: ir.Node) -> SimpleNamespace:
+    """Its attributes, its tokens as heads behind their cache, and one additive `bias` for all that hides keys."""
     query, key, value, mask, past_key, past_value, lengths = inputs(node, 7)
     given = options(
         node,
@@ -38,8 +59,8 @@ def decompose_attention(op: Builder, node: ir.Node) -> Outputs:
     )
     if (past_key is None) != (past_value is None) or (past_key is not None and lengths is not None):
         raise Unsupported("it needs both past_key and past_value, or neither, and no nonpad_kv_seqlen with them")
-    dtype, is_flat = need_dtype(query), (rank(query) or rank(key) or need_rank(value)) == 3
-    if is_flat:
+    given.is_flat = (rank(query) or rank(key) or need_rank(value)) == 3
+    if given.is_flat:
         query = heads.split_heads(op, query, given.q_num_heads)
         key, value = (heads.split_heads(op, x, given.kv_num_heads) for x in (key, value))
     key, value = heads.after(op, past_key, key), heads.after(op, past_value, value)
@@ -47,19 +68,8 @@ def decompose_attention(op: Builder, node: ir.Node) -> Outputs:
     bias = None if mask is None else _additive(op, mask, key, may_be_short=op.opset >= _FIRST_OPSET_WITH_SHORT_MASKS)
     if hidden := list(_hidden_keys(op, given, query, key, past_key, lengths)):
         bias = plus(op, heads.penalty(op, functools.reduce(op.Or, hidden), -math.inf, query), bias)
-    raw = heads.scores(op, query, key, given.scale)
-    capped = heads.capped(op, raw, given.softcap)
-    # A float16 mask often holds the lowest number, to which nothing negative can be added.
-    is_near_overflow = mask is not None and mask.dtype == dtype == ir.DataType.FLOAT16
-    wide = ir.DataType.FLOAT if is_near_overflow else dtype
-    biased = plus(op, op.cast(capped, wide), bias and op.cast(bias, wide))
-    precision = wide if is_near_overflow else ir.DataType(given.softmax_precision or dtype)
-    weights = op.cast(op.Softmax(op.cast(biased, precision), axis=-1), dtype)
-    if bias is not None and (mask is not None or lengths is not None or given.left_window_size >= 0):
-        weights = op.Where(_sees_a_key(op, bias), weights, 0.0)
-    y = op.MatMul(weights, heads.for_each_head(op, op.cast(value, dtype), query))
-    stages = dict(enumerate([raw, capped, op.cast(biased, dtype), weights]))
-    return heads.merge_heads(op, y) if is_flat else y, key, value, stages.get(given.qk_matmul_output_mode)
+    given.may_see_nothing = mask is not None or lengths is not None or given.left_window_size >= 0
+    return SimpleNamespace(query=query, key=key, value=value, mask=mask, bias=bias, **vars(given))
 
 
 def _additive(op: Builder, mask: ir.Value, key: ir.Value, *, may_be_short: bool) -> ir.Value:
@@ -97,4 +107,4 @@ def _hidden_keys(
 
 def _sees_a_key(op: Builder, bias: ir.Value) -> ir.Value:
     visible = op.cast(op.Greater(bias, -math.inf), ir.DataType.FLOAT)
-    return op.Greater(op.ReduceSum(visible, [-1]), 0.0)
+    return op.Greater(op.ReduceSum(visible, [front_axis(bias, -1)]), 0.0)

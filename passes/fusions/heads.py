@@ -5,10 +5,22 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, dim, need_dtype, same_size
+from onnxfix.graph import (
+    Builder,
+    all_nodes,
+    attribute,
+    constant,
+    dim,
+    inputs,
+    need_dtype,
+    op_name,
+    origin,
+    rank,
+    same_size,
+)
 from onnxfix.graph.terms import Size, Term, const, size
 from onnxfix.passes.fusions.matmul import scaled_product
-from onnxfix.rewrite import Unsupported
+from onnxfix.rewrite import Context, Unsupported, tidies
 
 SWAP_HEADS_AND_SEQUENCE = (0, 2, 1, 3)
 
@@ -92,3 +104,22 @@ def penalty(op: Builder, hidden: ir.Value, amount: float, like: ir.Value) -> ir.
     if math.isfinite(amount):
         amount = max(amount, float(dtype.min))
     return op.Where(hidden, op.const(amount, dtype), op.const(0, dtype))
+
+
+@tidies
+def merge_reshapes(context: Context) -> None:
+    """Split or merge heads in one step, where a rewrite undoes or redoes what the node before it did."""
+    for node in list(all_nodes(context.model.graph)):
+        if op_name(node) != "Reshape" or not origin(node) or attribute(node, "allowzero"):
+            continue
+        (x, shape), (y,) = inputs(node, 2), node.outputs
+        if (sizes := constant(shape)) is None or sizes[:2].tolist() != [0, 0] or not sizes[2:].all():
+            continue
+        while (first := x.producer()) and op_name(first) == "Reshape" and _share_axes(first.inputs[0], x, 2):
+            context.editor.set_input(node, 0, x := first.inputs[0])
+        if rank(x) == sizes.size and _share_axes(x, y, sizes.size) and -1 not in sizes:  # -1 refuses an empty tensor
+            context.editor.bypass(node, x)
+
+
+def _share_axes(left: ir.Value | None, right: ir.Value, count: int) -> bool:
+    return all(same_size(dim(left, axis), dim(right, axis)) for axis in range(count))

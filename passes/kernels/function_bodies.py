@@ -40,6 +40,8 @@ def expand_function_body(op: Builder, node: ir.Node) -> Outputs:
     if name in _SUMMING and (attribute(node, "noop_with_empty_axes") or _is_half(node.inputs[0])):
         raise Unsupported("ONNX's function body does not match the operator for these types and attributes")
     nodes, outputs = functions.standard_body(node)
+    if name.endswith("Window") and rank(node.inputs[0]) == 0 and constant(node.inputs[0]) is None:
+        _read_size_on_host(op, node.inputs[0], nodes)
     successors: dict[ir.Value | None, ir.Value] = {}
     try:
         _emit_folded(op, nodes, successors)
@@ -50,6 +52,14 @@ def expand_function_body(op: Builder, node: ir.Node) -> Outputs:
     if rank(node.outputs[0]) == 0 and rank(results[0]) == 1:  # Celu's body has its alpha as a vector
         results[0] = op.Reshape(results[0], [])
     return results
+
+
+def _read_size_on_host(op: Builder, size: ir.Value | None, body: list[ir.Node]) -> None:
+    """A device would cast a window's size, and then hand it back to Range. The length of a Range needs no copy."""
+    length = op.Gather(op.Shape(op.Range(0, size, 1)), op.const(0))
+    for cast in body:
+        if cast.op_type == "Cast" and cast.inputs[0] is size:
+            cast.replace_input_with(0, length)
 
 
 def _is_half(value: ir.Value | None) -> bool:

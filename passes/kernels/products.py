@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, constant, dims, inputs, need_dim, need_dtype, need_rank, options
+from onnxfix.graph import Builder, constant, dims, inputs, need_dim, need_dtype, need_rank, options, rank
 from onnxfix.graph.terms import TO_THE_END, Term, count_to, operands, size
 from onnxfix.passes.fusions.matmul import scaled_product
 from onnxfix.passes.kernels.normalization import working_type
@@ -58,7 +58,9 @@ def _around(op: Builder, x: ir.Value, axis: ir.Value) -> ir.Value:
     """The shape `[all before, the axis, all after]` for an axis that is known only at run time."""
     count = need_rank(x)
     sides = np.sign(np.arange(count) - np.arange(count)[:, None]) + 1  # of each axis, for each choice of `axis`
-    belongs = op.Gather(np.eye(3, dtype=np.int64)[sides], op.Reshape(op.cast(axis, INT64), []))
+    # As the length of a Range, an input's value reaches the host without a copy.
+    behind = size(op, op.Range(axis if rank(axis) == 0 else op.Reshape(axis, []), count, 1), 0)
+    belongs = op.Gather(np.eye(3, dtype=np.int64)[sides], op.Sub(op.const(count), behind))
     factors = op.Add(op.Mul(belongs, op.Unsqueeze(op.Sub(op.Shape(x), 1), [1])), 1)
     return functools.reduce(op.Mul, (op.Gather(factors, position) for position in range(count)))
 

@@ -117,7 +117,7 @@ class _Scope:
 
     def _on_data(self, chosen: list[Survivor]) -> list[Survivor]:
         """Those that compute from an input's data something other than a size."""
-        data: set[ir.Value | None] = {v for v in self._graph.inputs if self._is_input(v) and _is_data(v)}
+        data: set[ir.Value | None] = {v for v in self._graph.inputs if self._is_input(v) and is_data(v)}
         tainted = []
         for step in chosen:
             if not data.isdisjoint(step.inputs) and step.node.op_type not in ASK_FOR_SIZES:
@@ -128,7 +128,7 @@ class _Scope:
         return list(_leading_to(wanted, tainted))[::-1]
 
 
-def _is_data(value: ir.Value) -> bool:
+def is_data(value: ir.Value) -> bool:
     """As opposed to a length, a position or a factor."""
     is_float = isinstance(value.type, ir.TensorType) and value.type.dtype.is_floating_point()
     return rank(value) not in (0, 1) or (is_float and element_count(value) > 1)

@@ -14,6 +14,7 @@ from onnxfix.targets.problems import ORT, Effect, runtimes
 from onnxfix.targets.quirk import Quirk
 
 QUERY, KEY, MASK, PAST_KEY, LENGTHS = 0, 1, 3, 4, 6
+_POSITION_IDS = 3
 _SEQUENCE = -2  # in the 3-D layout as in the 4-D one
 
 
@@ -52,6 +53,11 @@ def is_causal_across(node: ir.Node) -> bool:
 
 def scores_mode(node: ir.Node) -> int | None:
     return int(attribute(node, "qk_matmul_output_mode", 0)) if wants(node, 3) else None
+
+
+def _outruns_table(node: ir.Node) -> bool:
+    rows = fixed(node, 1, 0) if has_input(node, _POSITION_IDS) else None
+    return rows is not None and rows < (fixed(node, 0, _SEQUENCE) or 0)
 
 
 QUIRKS = [
@@ -176,6 +182,20 @@ QUIRKS = [
         example=Example(
             23,
             "(float[2, 2, 3, 8] x, float[1, 3, 4] cos, float[1, 3, 4] sin) => (y) { y = RotaryEmbedding(x, cos, sin) }",
+        ),
+    ),
+    Quirk(
+        "RotaryEmbedding",
+        "RotaryEmbedding's kernel takes no more tokens than its table has rows",
+        Effect.FAILS,
+        ORT,
+        _outruns_table,
+        "Updating cos_cache and sin_cache in RotaryEmbedding is not currently supported",
+        example=Example(
+            23,
+            "(float[1, 2, 3, 8] x, int64[1, 3] at) => (y) <float[2, 4] cos, float[2, 4] sin>"
+            " { y = RotaryEmbedding(x, cos, sin, at) }",
+            at=[0, 1, 1],
         ),
     ),
 ]

@@ -3,21 +3,59 @@
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, type_name, wants
+from onnxfix.graph import attribute, rank, type_name, wants
 from onnxfix.targets.example import Example
-from onnxfix.targets.ort.quirks.contrib_attention import GROUP_QUERY, MULTI_HEAD
-from onnxfix.targets.ort.quirks.operands import has_input
+from onnxfix.targets.ort.quirks.contrib_attention import ATTENTION_BIAS, GROUP_QUERY, MULTI_HEAD
+from onnxfix.targets.ort.quirks.operands import fixed, has_input
 from onnxfix.targets.problems import Effect, runtimes
 from onnxfix.targets.quirk import Basis, Quirk
 
 _POSITION_IDS, _GROUP_QUERY_BIAS, _HEAD_SINK = 9, 10, 11
+_PADDING_MASK = 4
+_LONG_IN_FLOAT32 = 256  # tokens, from which on float32 takes the memory-efficient kernel
 
 
 def _is_smoothed(node: ir.Node) -> bool:
     return has_input(node, _HEAD_SINK) or attribute(node, "smooth_softmax") == 1
 
 
+def _misaligns_bias(node: ir.Node) -> bool:
+    """It picks the memory-efficient kernel by the number of queries, though that needs the bias's rows aligned."""
+    queries, keys = fixed(node, 0, 1), fixed(node, ATTENTION_BIAS, -1)
+    if keys is None or has_input(node, _PADDING_MASK) or (fixed(node, 0, 2) or 0) % (8 * attribute(node, "num_heads")):
+        return False
+    if type_name(node.inputs[0]) != "float":
+        return bool(keys % 8) and not (queries or 0) % 8
+    return bool(keys % 4) and (queries is None or (not queries % 16 and max(queries, keys) >= _LONG_IN_FLOAT32))
+
+
 QUIRKS = [
+    Quirk(
+        MULTI_HEAD,
+        "CUDA's MultiHeadAttention uses no fast kernel for keys that come as heads, unless it has a bias",
+        Effect.HINT,
+        runtimes("cuda", last="1.18"),
+        lambda node: has_input(node, 1) and rank(node.inputs[1]) == 4 and not has_input(node, 3),
+        example=Example(
+            13,
+            "(float16[1, 8, 16] q, float16[1, 2, 8, 8] k) => (y)"
+            " { y = com.microsoft.MultiHeadAttention<num_heads = 2>(q, k, k) }",
+        ),
+        basis=Basis.SOURCE,
+    ),
+    Quirk(
+        MULTI_HEAD,
+        "CUDA's MultiHeadAttention refuses an attention_bias whose rows are no multiple of 16 bytes",
+        Effect.FAILS,
+        runtimes("cuda"),
+        _misaligns_bias,
+        "Attention::check_supported(p) was false",
+        example=Example(
+            13,
+            "(float16[1, 8, 16] q, float16[1, 5, 16] k, float16[1, 2, 8, 5] bias) => (y) <float16[48] b>"
+            ' { y = com.microsoft.MultiHeadAttention<num_heads = 2>(q, k, k, b, "", bias) }',
+        ),
+    ),
     Quirk(
         MULTI_HEAD,
         "CUDA's MultiHeadAttention has no causal mask",

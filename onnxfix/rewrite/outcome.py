@@ -1,0 +1,99 @@
+"""What becomes of one node, and how two such outcomes compare."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import onnx_ir as ir
+
+from onnxfix.graph import Draft, Editor, op_name
+from onnxfix.rewrite import price
+from onnxfix.rewrite.rules import ANY_OP, Pass
+from onnxfix.targets import Effect, Problem, Runtime
+from onnxfix.targets.problems import worst_effects
+
+
+@dataclass
+class Outcome:
+    """A node as it stays, or the draft that replaces it together with the outcomes of the draft's own nodes."""
+
+    node: ir.Node
+    problems: list[Problem] = field(default_factory=list)
+    misfit: str | None = None  # why the node cannot be written at this opset at all
+    refusal: str | None = None  # why no pass improved on it
+    draft: Draft | None = None
+    author: Pass | None = None  # None for an opset step
+    parts: list["Outcome"] = field(default_factory=list)
+
+    def walk(self) -> Iterator["Outcome"]:
+        yield self
+        for part in self.parts:
+            yield from part.walk()
+
+    @property
+    def leaves(self) -> list["Outcome"]:
+        return [outcome for outcome in self.walk() if outcome.draft is None]
+
+    @cached_property
+    def faults(self) -> dict[Runtime, Effect]:
+        """The worst effect that remains on each runtime."""
+        return worst_effects(problem for leaf in self.leaves for problem in leaf.problems)
+
+    @cached_property
+    def stuck(self) -> str | None:
+        return next((leaf.misfit for leaf in self.leaves if leaf.misfit), None)
+
+    @cached_property
+    def loss(self) -> str | None:
+        return next((outcome.draft.loss for outcome in self.walk() if outcome.draft and outcome.draft.loss), None)
+
+    @property
+    def caveat(self) -> str | None:
+        caveats = (outcome.draft.caveat for outcome in self.walk() if outcome.draft and outcome.draft.caveat)
+        return "; ".join(dict.fromkeys(caveats)) or None
+
+    @cached_property
+    def growth(self) -> int:
+        """The nodes that it adds. A way around one fault is not worth moving the whole model to another opset."""
+        if self.author and self.author.only_for:
+            return 0
+        return max(0, sum(op_name(leaf.node) not in ("Identity", "Constant") for leaf in self.leaves) - 1)
+
+    @cached_property
+    def loses_fusion(self) -> bool:
+        return price.loses_fusion(self.node, (leaf.node for leaf in self.leaves))
+
+    @property
+    def authors(self) -> list[Pass]:
+        return list({outcome.author.name: outcome.author for outcome in self.walk() if outcome.author}.values())
+
+    @property
+    def is_perfect(self) -> bool:
+        return not (self.stuck or self.faults or self.loss)
+
+    @property
+    def merely_delegates(self) -> bool:
+        """Whether a pass for this operator only handed it on to a general pass, which may well do alone."""
+        same = (part for part in self.walk() if op_name(part.node) == op_name(self.node))
+        is_general = [ANY_OP in part.author.ops for part in same if part.author]
+        return any(is_general) and not is_general[0]
+
+    @property
+    def shortcomings(self) -> tuple[bool, int, bool]:
+        """The less the better, compared in this order."""
+        return bool(self.stuck), sum(self.faults.values()), bool(self.loss)
+
+    def improves_on(self, other: "Outcome") -> bool:
+        if self.stuck or other.stuck:
+            return not self.stuck
+        harms = any(effect > other.faults.get(runtime, Effect.HINT) for runtime, effect in self.faults.items())
+        return not harms and self.faults != other.faults
+
+    def commit(self, editor: Editor, opset: int) -> None:
+        if self.draft is None:
+            if not self.node.domain:
+                self.node.version = opset
+            return
+        editor.replace(self.node, self.draft)
+        for part in self.parts:
+            part.commit(editor, opset)
