@@ -109,7 +109,9 @@ class Builder:
         return self.tensor(ir.Tensor(array if array.flags.c_contiguous else array.copy()))
 
     def tensor(self, tensor: ir.TensorProtocol) -> ir.Value:
-        return ir.Value(const_value=tensor, type=ir.TensorType(tensor.dtype), shape=shared_shape(tuple(tensor.shape.numpy())))
+        return ir.Value(
+            const_value=tensor, type=ir.TensorType(tensor.dtype), shape=shared_shape(tuple(tensor.shape.numpy()))
+        )
 
     def cast(self, value: ir.Value, dtype: ir.DataType) -> ir.Value:
         """A Cast, unless the value has that type already or is a small constant."""
