@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from onnxfix.findings import Occurrence
 from onnxfix.graph import label, schemas
-from onnxfix.rewrite.legalizer import Outcome
+from onnxfix.rewrite.outcome import Outcome
 from onnxfix.rewrite.planner import Planner
 from onnxfix.targets import Effect, Problem, legality, validity
 from onnxfix.targets.legality import Located

@@ -99,7 +99,7 @@ def use_simplified_layer_norm(op: Builder, node: ir.Node) -> ir.Value:
 
 
 def _need_plain_floats(*values: ir.Value) -> None:
-    if {value.dtype for value in values} not in ({dtype} for dtype in _FLOATS) or any(map(is_empty, values)):
+    if {value.dtype for value in values} not in [{dtype} for dtype in _FLOATS] or any(map(is_empty, values)):
         raise Unsupported("its tensors are empty, or not all of one type that the kernel takes")
 
 

@@ -103,7 +103,7 @@ def eye_by_comparison(op: Builder, node: ir.Node) -> ir.Value:
     """
     (x,) = operands(op, node, 1)
     given = options(node, dtype=x.dtype, k=0)
-    diagonal = count_to(op, x.size(0)).Unsqueeze([1]) + given.k
+    diagonal: Term = count_to(op, x.size(0)).Unsqueeze([1]) + given.k
     return diagonal.Equal(count_to(op, x.size(1))).to(ir.DataType(given.dtype)).value
 
 

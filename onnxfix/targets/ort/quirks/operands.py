@@ -24,7 +24,7 @@ def differ(left: int | None, right: int | None) -> bool:
     return None not in (left, right) and left != right
 
 
-def is_broadcast(size: int | None, against: int | None) -> bool:
+def is_broadcast(size: int | str | None, against: int | str | None) -> bool:
     """Whether a size of 1 meets one that can be larger."""
     return size == 1 and against != 1
 

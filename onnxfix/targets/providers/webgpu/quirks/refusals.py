@@ -16,7 +16,7 @@ _GATES = "(float[3, 1, 2] x) => (y) <float[1, 6, 2] w>"
 
 
 def _broadcasts_weights(norm: ir.Node) -> bool:
-    shape, axis = dims(norm.inputs[0]), attribute(norm, "axis", -1)
+    shape, axis = dims(norm.inputs[0]) or (), attribute(norm, "axis", -1)
     normalized = [size for size in shape[axis:] if size != 1] if shape else None
     for weight in (given for value in norm.inputs[1:] if (given := dims(value)) is not None and shape):
         sizes, leading = [size for size in weight if size != 1], weight[: -len(shape[axis:])]
