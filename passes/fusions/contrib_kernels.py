@@ -15,7 +15,6 @@ from onnxfix.passes.fusions.attention import read_attention
 from onnxfix.rewrite import Unsupported, rewrites
 from onnxfix.rewrite.rules import keeps_fused
 from onnxfix.targets.ort.quirks.empty_tensors import is_empty
-from onnxfix.targets.ort.quirks.operands import is_broadcast
 
 _FLOATS = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 _FAST_HEAD_SIZES = range(8, 257, 8)
@@ -64,7 +63,7 @@ def use_contrib_rotary_embedding(op: Builder, node: ir.Node) -> ir.Value:
         raise Unsupported("its angles do not fit its heads")
     if position_ids is not None:
         cos, sin = cos.Gather(position_ids), sin.Gather(position_ids)
-    if cos.rank != 3 or sin.rank != 3 or any(is_broadcast(dim(a.value, 1), dim(tokens.value, 1)) for a in (cos, sin)):
+    if cos.rank != 3 or sin.rank != 3 or any(dim(a.value, 1) == 1 != dim(tokens.value, 1) for a in (cos, sin)):
         raise Unsupported("it has no angles for each token")
     if dim(cos.value, 0) == 1 == dim(sin.value, 0):
         positions = const(op, [0])  # the first token's

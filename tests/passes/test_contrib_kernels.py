@@ -7,6 +7,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from onnxfix.runtime.runner import outputs_of
+from onnxfix.targets.providers.webgpu.adapters import WEBGPU
 from tests.helpers import NEWEST, OLD, assert_same, ops, parse, random_feeds, repaired, run, saved
 
 LOWEST = np.finfo(np.float32).min
@@ -111,3 +112,10 @@ def test_the_report_says_when_a_fused_kernel_is_lost(name, cli, tmp_path):
             assert (f"{op} loses its fused kernel" in shown) == is_lost
         findings = json.loads(cli("check", path, "-t", target, "--format", "json").out)["models"][0]["remaining"]
         assert any(finding["fix"]["unfused"] == op for finding in findings) == is_lost
+
+
+@pytest.mark.parametrize("name", ["causal", "flags-for-all", "numbers", "angles"])
+def test_it_is_right_on_webgpu(name, webgpu, tmp_path):
+    model = model_of(*KEPT[name])
+    path, feeds = saved(repaired(model, "webgpu"), tmp_path / "model.onnx"), feeds_for(model)
+    assert_same(outputs_of(*webgpu.run(path, [feeds], WEBGPU)), ReferenceEvaluator(model).run(None, feeds))
