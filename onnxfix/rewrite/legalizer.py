@@ -198,4 +198,5 @@ def _flaw(node: ir.Node, draft: Draft) -> str | None:
 
 
 def _obstacle(outcome: Outcome) -> str:
-    return outcome.stuck or next((p.message for leaf in outcome.leaves for p in leaf.problems), "nothing changes")
+    causes = (problem.message for leaf in outcome.leaves for problem in leaf.problems if problem.effect)
+    return outcome.stuck or next(causes, "nothing changes")

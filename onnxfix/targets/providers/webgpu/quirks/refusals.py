@@ -3,6 +3,7 @@
 import onnx_ir as ir
 
 from onnxfix.graph import attribute, constant, dims, rank, same_size, type_name
+from onnxfix.graph.axes import aligned
 from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.empty_tensors import is_empty
 from onnxfix.targets.ort.quirks.operands import operand
@@ -16,13 +17,10 @@ _GATES = "(float[3, 1, 2] x) => (y) <float[1, 6, 2] w>"
 
 
 def _broadcasts_weights(norm: ir.Node) -> bool:
-    shape, axis = dims(norm.inputs[0]) or (), attribute(norm, "axis", -1)
-    normalized = [size for size in shape[axis:] if size != 1] if shape else None
-    for weight in (given for value in norm.inputs[1:] if (given := dims(value)) is not None and shape):
-        sizes, leading = [size for size in weight if size != 1], weight[: -len(shape[axis:])]
-        if len(sizes) != len(normalized or ()) or any(size != 1 for size in leading):
-            return True
-    return False
+    if not (normalized := (dims(norm.inputs[0]) or ())[attribute(norm, "axis", -1) :]):
+        return False
+    weights = (aligned([shape, normalized]) for shape in map(dims, norm.inputs[1:]) if shape is not None)
+    return any((own == 1) != (size == 1) for pair in weights for own, size in zip(*pair, strict=True))
 
 
 def _mixes_floats(node: ir.Node) -> bool:
