@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Outputs, attribute, attributes, inputs, need_dim, need_dtype, options, wants
+from onnxfix.graph import Builder, Outputs, attribute, attributes, dim, inputs, need_dim, need_dtype, options, wants
 from onnxfix.graph.terms import Term
 from onnxfix.passes.fusions.activations import swish
 from onnxfix.rewrite import Unsupported, rewrites
@@ -51,7 +51,10 @@ def contrib_linear_attention(op: Builder, node: ir.Node) -> Outputs:
         raise Unsupported("ONNX Runtime's own LinearAttention has no v_num_heads, and returns only the last state")
     if len({need_dtype(value) for value in node.inputs if value is not None}) > 1:
         raise Unsupported("its state has another type than its query")
-    return op.emit("com.microsoft::LinearAttention", node.inputs, attributes(node, "v_num_heads"), outputs=2)
+    *others, beta = inputs(node, 6)
+    if beta is not None and dim(beta, -1) != (heads := attribute(node, "kv_num_heads")):
+        beta = op.Expand(beta, [heads])
+    return op.emit("com.microsoft::LinearAttention", [*others, beta], attributes(node, "v_num_heads"), outputs=2)
 
 
 @rewrites("com.microsoft::GatedRMSNorm", opset=23)

@@ -98,7 +98,7 @@ def _derived(value: ir.Value, operands: list[Source]) -> Source:
     if node is not None and (subgraphs(node) or op_name(node) in _LAYERS):
         return Source.DATA
     found = max(operands, default=Source.SIZES)
-    if _counts_as_float(value) and not (found == Source.SIZES and _is_small(value)):
+    if _counts_as_float(value) and not (_is_small(value) if found == Source.SIZES else dims(value) == ()):
         return Source.DATA
     return Source.SIZES if is_known_at_load(value) else found
 

@@ -2,7 +2,7 @@
 
 from onnxfix.graph import attribute, rank
 from onnxfix.targets.example import Example
-from onnxfix.targets.ort.quirks.operands import has_input
+from onnxfix.targets.ort.quirks.operands import fixed, has_input, is_broadcast
 from onnxfix.targets.problems import Effect, runtimes
 from onnxfix.targets.quirk import Quirk
 
@@ -58,6 +58,18 @@ QUIRKS = [
             '<num_heads = 1, kv_num_heads = 1, softcap = 0.5>(x, x, x, "", "", last, total) }',
             last=2,
             total=3,
+        ),
+    ),
+    Quirk(
+        "com.microsoft::LinearAttention",
+        "WebGPU's LinearAttention does not share one beta among its heads",
+        Effect.WRONG,
+        _WEBGPU,
+        lambda node: is_broadcast(fixed(node, 5, -1), attribute(node, "kv_num_heads")),
+        example=Example(
+            13,
+            "(float[1, 3, 8] x, float[1, 3, 1] beta) => (y) { y, state = com.microsoft.LinearAttention"
+            '<q_num_heads = 2, kv_num_heads = 2, update_rule = "delta">(x, x, x, "", "", beta) }',
         ),
     ),
     Quirk(
