@@ -15,7 +15,9 @@ from onnxfix.graph import (
     constant,
     consumers,
     inputs,
+    may_be_empty,
     need_constant,
+    need_rank,
     op_name,
     rank,
     stored_tensor,
@@ -91,6 +93,8 @@ def _response_of_weight(op: Builder, layer: ir.Node, centred: ir.Value, offset: 
     outward = 0 if layer.op_type == "Conv" or attribute(layer, "transB") else w.rank - 1
     if attribute(layer, "group", 1) > 1 or (offset.size > 1 and offset.ndim != w.rank - outward):
         return None
+    if layer.op_type == "Conv" and may_be_empty(centred):  # filters of a dynamic size
+        return None
     by_channel = const(op, offset.ravel() * attribute(layer, "alpha", 1), FLOAT)
     if layer.op_type == "Conv":
         window = const(op, np.ones([1, 1, *w.sizes[2:]]), FLOAT)
@@ -113,7 +117,7 @@ def _response_to_input(op: Builder, layer: ir.Node, centred: ir.Value, offset: A
         return const(op, values_of(w.producer()).sum(tuple(axes), np.float64, keepdims=keepdims) * factor, FLOAT)
 
     if layer.op_type == "MatMul":
-        return summed([-2])
+        return summed([need_rank(w) - 2])
     if layer.op_type == "Gemm":
         return summed([attribute(layer, "transB", 0)], keepdims=False)
     if not (any(attribute(layer, "pads", ())) or attribute(layer, "auto_pad", "").startswith("SAME")):
