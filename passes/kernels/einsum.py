@@ -30,6 +30,8 @@ def einsum_by_matmul(op: Builder, node: ir.Node) -> ir.Value:
     """
     before, arrow, after = attribute(node, "equation").replace(" ", "").partition("->")
     terms, subscripts = operands(op, node, len(node.inputs)), before.split(",")
+    if terms[0].value.dtype not in (ir.DataType.FLOAT, ir.DataType.FLOAT16):
+        raise Unsupported("the optimizer would fuse its steps into a kernel that lacks the type")
     if len(terms) != len(subscripts):
         raise Unsupported("its equation is for another number of operands")
     spans = [x.rank - len(text.replace("...", "")) for x, text in zip(terms, subscripts, strict=True)]

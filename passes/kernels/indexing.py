@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 
-import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, need_constant, need_dim, options
@@ -42,16 +41,3 @@ def gather_elements_by_position(op: Builder, node: ir.Node) -> Iterator[ir.Value
             offset = offset * size + (0 if other == axis else count_to(op, indices.size(other)).along(other, x.rank))
         index = (index < 0).Where(index + index.like(sizes[axis]), index)
         yield x.Reshape([-1]).Gather(index * index.like(math.prod(sizes[axis + 1 :])) + index.like(offset)).value
-
-
-@rewrites("ReverseSequence", opset=18)
-def reverse_by_gather(op: Builder, node: ir.Node) -> ir.Value:
-    """Write ReverseSequence as a GatherElements along the time axis.
-
-    WebGPU has no ReverseSequence, so it would run on the CPU.
-    """
-    x, lengths = operands(op, node, 2)
-    given = options(node, batch_axis=1, time_axis=0)
-    time, length = count_to(op, x.size(given.time_axis)).along(given.time_axis, 2), lengths.along(given.batch_axis, 2)
-    source = (time < length).Where(length - np.int64(1) - time, time).along(0, x.rank)
-    return op.GatherElements(x, source.Expand(x.shape), axis=given.time_axis)

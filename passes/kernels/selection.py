@@ -105,3 +105,16 @@ def reverse_at_least_one(op: Builder, node: ir.Node) -> ir.Value:
     """
     x, lengths = operands(op, node, 2)
     return op.like(node, [x.value, at_least(lengths, 1).value])[0]
+
+
+@rewrites("ReverseSequence", opset=18)
+def reverse_by_gather(op: Builder, node: ir.Node) -> ir.Value:
+    """Write ReverseSequence as a GatherElements along the time axis.
+
+    WebGPU has no ReverseSequence, so it would run on the CPU.
+    """
+    x, lengths = operands(op, node, 2)
+    given = options(node, batch_axis=1, time_axis=0)
+    time, length = count_to(op, x.size(given.time_axis)).along(given.time_axis, 2), lengths.along(given.batch_axis, 2)
+    source = (time < length).Where(length - np.int64(1) - time, time).along(0, x.rank)
+    return op.GatherElements(x, source.Expand(x.shape), axis=given.time_axis)

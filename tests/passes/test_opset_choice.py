@@ -61,7 +61,7 @@ def test_an_invalid_node_does_not_push_the_model_to_an_opset_that_hides_it():
 
 def test_a_model_that_cannot_come_down_does_not_go_up():
     model = parse(
-        'g (float[2, 2] x) => (float[2] y) { a = com.microsoft.Gelu (x)  y = Einsum <equation = "ii->i"> (a) }',
+        'g (float[2] x, bool t) => (float[2] y) { a = com.microsoft.Gelu (x)  y = Dropout (a, "", t) }',
         com_microsoft=1,
     )
     result = onnxfix.repair(model, target="onnx@11", verify=False)
