@@ -108,7 +108,11 @@ def penalty(op: Builder, hidden: ir.Value, amount: float, like: ir.Value) -> ir.
 
 @tidies
 def merge_reshapes(context: Context) -> None:
-    """Split or merge heads in one step, where a rewrite undoes or redoes what the node before it did."""
+    """Split or merge heads in one step, where a rewrite undoes or redoes what the node before it did.
+
+    Fused kernels take their tokens flat, and each is written between Reshapes of its own. In a small model, those take
+    as long as the kernels.
+    """
     for node in list(all_nodes(context.model.graph)):
         if op_name(node) != "Reshape" or not origin(node) or attribute(node, "allowzero"):
             continue
