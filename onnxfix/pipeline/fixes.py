@@ -1,6 +1,7 @@
 """What a plan does about each problem, in the report's terms."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import onnx_ir as ir
 
@@ -17,6 +18,7 @@ def made_by(plan: Plan, illegal: list[Located], context: Context) -> Iterator[Oc
     """Ask before the plan is committed."""
     moved = Fix(f"Moved the model from opset {context.editor.opset} to {plan.opset}.")
     outcomes = {outcome.node: outcome for outcome in plan.outcomes}
+    drawn: dict[tuple[str, Fix], Fix] = {}
     for node, problem in illegal:
         if problem.is_regional:
             continue
@@ -24,24 +26,29 @@ def made_by(plan: Plan, illegal: list[Located], context: Context) -> Iterator[Oc
             left, fix = plan.stamp.runtimes if plan.stamp else frozenset(), moved
         elif outcome := outcomes.get(node):
             left = frozenset(runtime for runtime, effect in outcome.faults.items() if effect >= problem.effect)
-            fix = _fix_of(outcome) or moved
+            fix = _fix_of(outcome, drawn) or moved
         else:  # in the subgraph of a node that was replaced
             continue
         if problem.effect and context.target.minds(cured := problem.within(problem.runtimes - left)):
             yield Occurrence(cured, label(node) if node else "", fix)
     reported = {node for node, problem in illegal if problem.effect}
     for outcome in plan.outcomes:
-        if outcome.node not in reported and (collateral := _fix_of(outcome)):
+        if outcome.node not in reported and (collateral := _fix_of(outcome, drawn)):
             message = f"{op_name(outcome.node)} had to be rewritten for opset {plan.opset}"
             yield Occurrence(Problem("opset", message, Effect.HINT), label(outcome.node), collateral)
 
 
-def _fix_of(outcome: Outcome) -> Fix | None:
+def _fix_of(outcome: Outcome, drawn: dict[tuple[str, Fix], Fix]) -> Fix | None:
+    """Equal fixes are reported together, with the first one's sketches."""
     if not (authors := outcome.authors):
         return Fix("Wrote it for the other opset.", caveat=outcome.caveat) if outcome.caveat else None
     names = tuple(author.name for author in authors)
     unfused = op_name(outcome.node) if outcome.loses_fusion else None
-    return Fix(authors[0].summary, names, outcome.loss, *_sketches(outcome), caveat=outcome.caveat, unfused=unfused)
+    fix = Fix(authors[0].summary, names, outcome.loss, caveat=outcome.caveat, unfused=unfused)
+    if (key := (op_name(outcome.node), fix)) not in drawn:
+        before, after = _sketches(outcome)
+        drawn[key] = replace(fix, before=before, after=after)
+    return drawn[key]
 
 
 def _sketches(outcome: Outcome) -> tuple[tuple[SketchNode, ...], tuple[SketchNode, ...]]:

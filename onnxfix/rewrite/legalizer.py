@@ -64,7 +64,9 @@ class Legalizer:
         return best
 
     def read_backs(self, outcome: Outcome) -> int:
-        return price.read_backs((leaf.node for leaf in outcome.leaves), self._opset, self._target)
+        if outcome.read_backs is None:
+            outcome.read_backs = price.read_backs((leaf.node for leaf in outcome.leaves), self._opset, self._target)
+        return outcome.read_backs
 
     def close(self) -> None:
         """Let go of every draft that was not committed."""

@@ -24,6 +24,7 @@ class Outcome:
     draft: Draft | None = None
     author: Pass | None = None  # None for an opset step
     parts: list["Outcome"] = field(default_factory=list)
+    read_backs: int | None = None  # once the legalizer has counted them
 
     def walk(self) -> Iterator["Outcome"]:
         yield self
@@ -32,7 +33,9 @@ class Outcome:
 
     @property
     def leaves(self) -> list["Outcome"]:
-        return [outcome for outcome in self.walk() if outcome.draft is None]
+        if self.draft is None:
+            return [self]
+        return [leaf for part in self.parts for leaf in (part.leaves if part.draft else (part,))]
 
     @cached_property
     def faults(self) -> dict[Runtime, Effect]:
@@ -69,6 +72,8 @@ class Outcome:
 
     @property
     def is_perfect(self) -> bool:
+        if self.draft is None:  # asked of every node, so it takes no detour through the cached properties
+            return not (self.misfit or any(problem.effect for problem in self.problems))
         return not (self.stuck or self.faults or self.loss)
 
     @property

@@ -34,6 +34,8 @@ def read_backs(replacement: Iterable[ir.Node], opset: int, target: Target) -> in
 
     Copies to the device do not count, since the placement stage removes them.
     """
+    if not any(provider.fallback for provider in target.providers):
+        return 0
     return len(
         {
             value

@@ -8,6 +8,7 @@ import enum
 import inspect
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import onnx_ir as ir
 
@@ -27,7 +28,7 @@ class _Documented:
     name: str
     doc: str
 
-    @property
+    @cached_property
     def summary(self) -> str:
         """The first paragraph, which reports print as what was done."""
         return " ".join(self.doc.split("\n\n")[0].split())

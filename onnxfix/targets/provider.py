@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from onnxfix.runtime.machines import Lab
     from onnxfix.runtime.placement import Placed, Placement
     from onnxfix.runtime.rigs import Rig
-    from onnxfix.targets.problems import Problem
 
 UNVERSIONED = Release(0, 0)
 
@@ -131,7 +130,3 @@ class Provider(abc.ABC):
     def nearest(self, release: Release) -> Release:
         """The known release that stands for any other."""
         return max((known for known in self.releases if known <= release), default=self.releases[0])
-
-    def graph_problems(self, model: "ir.Model", release: Release) -> "Iterable[tuple[ir.Node, Problem]]":
-        """What only the whole graph shows, such as where its nodes are placed."""
-        return ()
