@@ -11,12 +11,14 @@ from onnxfix.graph.values import constant, dim, rank, type_name
 from onnxfix.tables import Schema, Signature, newest_schema
 
 _TYPE_NAMES = {kind: kind.name for kind in ir.AttributeType}
+_DATA_TYPES = frozenset(ir.DataType)
 _COUNTS = frozenset(
     """K N bits blocksize dilations group groups hidden_size kernel_shape kv_num_heads num_groups num_heads q_num_heads
     size strides""".split()
 )
 _ELEMENT_TYPES = frozenset("dtype output_datatype output_dtype precision softmax_precision stash_type to".split())
 _PER_SPATIAL_AXIS = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_padding": 1, "pads": 2}
+_CHECKED = _COUNTS | _ELEMENT_TYPES | frozenset(_PER_SPATIAL_AXIS)
 _COUNT_AFTER_LAST_AXIS = ("Flatten", "OneHot")
 _MAY_IGNORE_AXIS = ("QuantizeLinear", "DequantizeLinear")
 
@@ -75,18 +77,14 @@ def damage(node: ir.Node) -> str | None:
 
 def bad_attribute(node: ir.Node) -> str | None:
     """For a node that fits its schema: an attribute that no input can make sense of."""
-    if not node.attributes.data or not _schema_of(node):
+    if _CHECKED.isdisjoint(node.attributes.data) or not _schema_of(node):
         return None
     for name, found in node.attributes.items():
         numbers = {ir.AttributeType.INT: (found.value,), ir.AttributeType.INTS: found.value}.get(found.type) or ()
         least = 0 if node.op_type.endswith("RotaryEmbedding") else 1  # which counts its heads itself
         if name in _COUNTS and min(numbers, default=least) < least:
             return f"has {min(numbers)} as its {name}"
-        if (
-            name in _ELEMENT_TYPES
-            and numbers
-            and (numbers[0] not in list(ir.DataType) or (name, *numbers) == ("to", 0))
-        ):
+        if name in _ELEMENT_TYPES and numbers and (numbers[0] not in _DATA_TYPES or (name, *numbers) == ("to", 0)):
             return f"has the unknown element type {numbers[0]}"
     return "has window attributes of different lengths" if len(_spatial_counts(node)) > 1 else None
 

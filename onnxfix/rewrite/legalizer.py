@@ -174,7 +174,7 @@ class Legalizer:
     def _step(self, node: ir.Node, opset: int) -> Draft | None:
         op, written_for = op_name(node), node.version or opset
         crosses = not node.domain and schemas.since(op, written_for) != schemas.since(op, opset)
-        if crosses and (reason := validity.damage(node)):  # a step would ignore what it does not expect
+        if crosses and node.graph is not None and (reason := validity.damage(node)):  # a step would overlook it
             raise Unsupported(f"{op} {reason}")
         if written_for == opset or node.domain:
             return None

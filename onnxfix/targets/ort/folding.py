@@ -30,7 +30,7 @@ def is_folded(node: ir.Node) -> bool:
         current = pending[-1]
         operands = [value for value in current.inputs if value is not None and stored_tensor(value) is None]
         producers = [value.producer() for value in operands]
-        if not _can_fold(current) or any(p is None or p.meta.get(_FOLDED) is False for p in producers):
+        if any(p is None or p.meta.data.get(_FOLDED) is False for p in producers) or not _can_fold(current):
             for dependant in pending:
                 dependant.meta[_FOLDED] = False
             return False
