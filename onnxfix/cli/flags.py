@@ -38,7 +38,7 @@ Target = Annotated[
         "--target",
         "-t",
         metavar="T",
-        help="cuda@1.17, cpu@1.20+, cuda, onnx@17, or portable (the default). Repeatable.",
+        help="cuda@1.17, cpu@1.20+, cuda-graph, webgpu, tensorrt, onnx@17, or portable (the default). Repeatable.",
     ),
 ]
 AllowLossy = Annotated[bool, _repair("--allow-lossy", help="Allow repairs that change the numbers beyond rounding.")]
