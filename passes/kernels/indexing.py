@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, need_constant, need_dim, options
+from onnxfix.graph import Builder, Outputs, dim, need_constant, need_dim, options
 from onnxfix.graph.terms import Size, Term, check_axis, count_to, operands
 from onnxfix.rewrite import rewrites
+from onnxfix.targets.providers.webgpu.quirks import transfers
 from onnxfix.targets.providers.webgpu.quirks.numbers import may_step_back_from_within
 
 
@@ -41,3 +42,22 @@ def gather_elements_by_position(op: Builder, node: ir.Node) -> Iterator[ir.Value
             offset = offset * size + (0 if other == axis else count_to(op, indices.size(other)).along(other, x.rank))
         index = (index < 0).Where(index + index.like(sizes[axis]), index)
         yield x.Reshape([-1]).Gather(index * index.like(math.prod(sizes[axis + 1 :])) + index.like(offset)).value
+
+
+@rewrites(
+    "ArgMax", "ArgMin", "Cast", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", only_for=transfers.KIND
+)
+def stop_transposes(op: Builder, node: ir.Node) -> Outputs:
+    """Copy its operands with a Gather, which the optimizer moves no Transpose past.
+
+    WebGPU convolves with the channels last, and transposes back as late as it can. Behind a mask or a map of classes
+    that Transpose has no kernel, so the result would be read back.
+    """
+
+    def copied(x: Term) -> Term:
+        if x.value.producer() is None or x.rank < 2:
+            return x
+        axis = next((axis for axis in range(x.rank) if isinstance(dim(x.value, axis), int)), 0)
+        return x.Gather(count_to(op, x.size(axis)), axis=axis)
+
+    return op.like(node, list(map(copied, operands(op, node, len(node.inputs)))))

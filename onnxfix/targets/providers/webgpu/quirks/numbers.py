@@ -121,7 +121,7 @@ QUIRKS = [
         example=Example(19, '(float[5] x) => (y) { y = Pad<mode = "wrap">(x, p) }', p=[2, -2]),
     ),
     Quirk(
-        "ReduceLogSum ReduceSumSquare",
+        "ReduceL1 ReduceL2 ReduceLogSum ReduceSumSquare",
         "WebGPU's reduction over no axis is a copy",
         Effect.WRONG,
         _WEBGPU,

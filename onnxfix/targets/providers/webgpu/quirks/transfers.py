@@ -2,8 +2,8 @@
 
 import onnx_ir as ir
 
-from onnxfix.graph import op_name
-from onnxfix.graph.chains import readers
+from onnxfix.graph import attribute, op_name, rank, type_name
+from onnxfix.graph.chains import is_returned, producers, reachable, readers
 from onnxfix.tables import Signature, table
 from onnxfix.targets.example import Example
 from onnxfix.targets.ort.folding import is_known_at_load
@@ -14,7 +14,14 @@ from onnxfix.targets.quirk import Quirk
 from onnxfix.targets.validity import signature_of
 
 _MOVING = ("Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
-_KIND = "read-back"
+KIND = "read-back"
+_COMPARISONS = "Equal Greater GreaterOrEqual Less LessOrEqual"
+# The optimizer moves a Transpose past these (onnx_transpose_optimization.cc).
+_PASSED = frozenset(
+    f"""{_COMPARISONS} Abs Add Cast Ceil Clip Concat Div Elu Erf Exp Floor Gelu HardSigmoid HardSwish Identity LeakyRelu
+    Log LogSoftmax Max Min Mul Neg Pad Pow PRelu Reciprocal ReduceMax ReduceMean ReduceMin ReduceSum Relu Sigmoid Slice
+    Softmax Softplus Split Sqrt Squeeze Sub Tanh Tile Unsqueeze Where""".split()
+)
 _TABLE = table(PROVIDER.releases[-1])
 _PINNING = """Clip CumSum DFT Expand If Pad Range ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean
     ReduceMin ReduceSum ReduceSumSquare Reshape Resize Slice Split Squeeze Tile TopK Trilu Unsqueeze
@@ -39,6 +46,19 @@ def _is_quantized_again(node: ir.Node) -> bool:
     return _is_computed_data(node.inputs[0]) or (moves and not is_known_at_load(node.inputs[0]))
 
 
+def strands_a_transpose(node: ir.Node) -> bool:
+    """Whether a Transpose may be moved behind it, onto a type that Transpose has no kernel for."""
+    result = node.outputs[0]
+    if type_name(result) not in ("bool", "int64", "uint8") or (rank(result) or 0) < 2 or not is_data(result):
+        return False
+    moves_on = not is_returned(node) and {*map(op_name, readers(node))} <= {"Cast", "DequantizeLinear", "Where"}
+    if moves_on and result.dtype != ir.DataType.INT64:
+        return False
+    drops_channels = node.op_type.startswith("Arg") and (attribute(node, "axis"), attribute(node, "keepdims")) == (1, 0)
+    sources = {"Transpose", *(() if drops_channels else CHANNELS_LAST.split())}
+    return not sources.isdisjoint(map(op_name, reachable(node, producers, lambda step: op_name(step) in _PASSED)))
+
+
 def _first_opset_without_transpose() -> int:
     transpose = Signature("Transpose", 0, ("float",), ("float",), ())
     return next(n for n in range(1, 100) if not _TABLE.has_kernel(PROVIDER.name, transpose._replace(opset=n)))
@@ -51,7 +71,7 @@ QUIRKS = [
         Effect.STRANDED,
         runtimes("webgpu"),
         _needs_data_on_host,
-        kind=_KIND,
+        kind=KIND,
         example=Example(13, "(float[4] x) => (y) { low = ReduceMean<keepdims = 0>(x) y = Clip(x, low) }"),
     ),
     Quirk(
@@ -60,15 +80,26 @@ QUIRKS = [
         Effect.STRANDED,
         runtimes("webgpu"),
         _is_quantized_again,
-        kind=_KIND,
+        kind=KIND,
         example=Example(13, "(uint8[2, 4] x) => (y) { d = DequantizeLinear(x, s) y = Transpose(d) }", s=0.5),
+    ),
+    Quirk(
+        f"ArgMax ArgMin Cast {_COMPARISONS}",
+        "the optimizer moves a Transpose behind it, and WebGPU transposes no bool, uint8 or int64",
+        Effect.STRANDED,
+        runtimes("webgpu"),
+        strands_a_transpose,
+        kind=KIND,
+        example=Example(
+            13, "(float[1, 2, 3, 3] x) => (y) <float[4, 2, 1, 1] w> { c = Conv(x, w) y = ArgMax<axis = 1>(c) }"
+        ),
     ),
     Quirk(
         CHANNELS_LAST,
         "WebGPU puts Transposes around it, and has no kernel for those at this opset",
         Effect.STRANDED,
         runtimes("webgpu"),
-        kind=_KIND,
+        kind=KIND,
         from_opset=_first_opset_without_transpose(),
         example=Example(25, "(float[1, 2, 3, 3] x) => (y) <float[2, 2, 2, 2] w> { y = Conv(x, w) }"),
     ),
