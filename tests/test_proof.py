@@ -180,3 +180,7 @@ def test_a_dry_run_shows_shapes_and_refusals_until_something_is_read_back(releas
     assert dry_run("y = Transpose(x)") == [[4, 3]]
     assert "dimension mismatch" in str(dry_run("y = MatMul(x, x)"))
     assert dry_run("y = NonZero(x)") is None
+    # The run ends there. Behind it lie sizes from stale memory, and here a Compress that would crash.
+    crash = "keep = Constant<value = bool[0] {}>() at = NonZero(x) y = Compress<axis = 1>(at, keep)"
+    assert dry_run(crash) is None
+    assert dry_run("s = Add(x, x) y = Dropout(s)") == [[3, 4]]  # its fused kernel divides by the device's threads

@@ -184,9 +184,10 @@ def _replayed(setup: Setup, feed: Feed) -> list[Any]:
 
 
 def dry_run(setup: Setup, feeds: list[Feed]) -> list[Any]:
-    """For each feed, the shapes of the outputs, or None once the host has read garbage back from the device."""
+    """For each feed, the shapes of the outputs, or None if the run ended at a read-back from the device."""
     session = _session(setup)
-    read_backs = ctypes.CDLL(str(next(Path(NULL_DEVICE or "").glob("libcudart*")))).null_read_backs
+    device = ctypes.CDLL(str(next(Path(NULL_DEVICE or "").glob("libcudart*"))))
+    read_backs = device.null_read_backs
 
     def shapes(feed: Feed) -> list[list[int]] | None:
         binding, before = session.io_binding(), read_backs()
@@ -197,11 +198,14 @@ def dry_run(setup: Setup, feeds: list[Feed]) -> list[Any]:
                 binding.bind_output(output.name, setup["name"])
         except Exception:  # strings, sequences and maps cannot be bound
             return None
+        device.null_end_runs_at_read_back(True)
         try:
             session.run_with_iobinding(binding)
         except Exception:
             if read_backs() == before:
                 raise
+        finally:
+            device.null_end_runs_at_read_back(False)
         return [value.shape() for value in binding.get_outputs()] if read_backs() == before else None
 
     return _each(shapes, feeds)
