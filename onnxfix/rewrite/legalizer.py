@@ -1,13 +1,14 @@
 """Finds the best way to write one node for a target at one opset. Rewrites chain; nothing touches the model."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 import onnx_ir as ir
 
 from onnxfix.errors import Unsupported, internal, trace
-from onnxfix.graph import Builder, Draft, doubts, op_name, rank, schemas, subgraphs, type_name
-from onnxfix.graph.nodes import label, release
+from onnxfix.graph import Builder, Draft, doubts, op_name, rank, schemas, stored_tensor, subgraphs, type_name, wants
+from onnxfix.graph.nodes import attribute_key, label, release
+from onnxfix.graph.values import value_key
 from onnxfix.rewrite import price
 from onnxfix.rewrite.catalog import Catalog
 from onnxfix.rewrite.outcome import Outcome
@@ -26,6 +27,7 @@ class Legalizer:
     def __init__(self, context: Context, catalog: Catalog, opset: int) -> None:
         self._catalog, self._target, self._options, self._opset = catalog, context.target, context.options, opset
         self._drafted: list[ir.Node] = []
+        self._dead_ends: dict[Hashable, str | None] = {}  # met below one node of the model, each with its refusal
 
     def settle_all(self, nodes: Iterable[ir.Node], trail: Trail = ()) -> Iterator[Outcome]:
         """An outcome for each node, and for the nodes in the subgraphs of those that stay."""
@@ -39,6 +41,11 @@ class Legalizer:
     def settle(self, node: ir.Node, trail: Trail = ()) -> Outcome:
         plain = best = self._carried(node, trail)
         if plain.is_perfect or len(trail) >= _LONGEST_CHAIN or not self._catalog.steps.understand(node):
+            return plain
+        if not trail:
+            self._dead_ends.clear()
+        elif (situation := _situation(plain, trail)) in self._dead_ends:
+            plain.refusal = self._dead_ends[situation]
             return plain
         op, reasons = op_name(node), []
         for rewrite in self._passes_for(plain):
@@ -61,6 +68,8 @@ class Legalizer:
                 break
         if best is plain and reasons:
             plain.refusal = next((reason for reason in reasons if reason != _NO_OFFER), _NO_OFFER)
+        if best is plain and trail:
+            self._dead_ends[situation] = plain.refusal
         return best
 
     def read_backs(self, outcome: Outcome) -> int:
@@ -183,6 +192,23 @@ class Legalizer:
         if draft:
             self._drafted += draft.nodes
         return draft
+
+
+def _situation(plain: Outcome, trail: Trail) -> Hashable:
+    """What the search from a drafted node depends on. Chains of rewrites meet the same one thousands of times."""
+    node, problems = plain.node, frozenset(problem for leaf in plain.leaves for problem in leaf.problems)
+    sources = tuple(source.op_type if value and (source := value.producer()) else None for value in node.inputs)
+    spent = frozenset(name for name, op in trail if op == op_name(node))
+    return kind_of(node), sources, problems, spent, len(trail)
+
+
+def kind_of(node: ir.Node) -> Hashable:
+    """All that rewrites can tell nodes apart by, but for the values of weights."""
+    if op_name(node) == "Constant":
+        return node.version, tuple(node.attributes), node.outputs[0].dtype if node.outputs else None
+    operands = tuple([(value_key(value, node), stored_tensor(value) is None) for value in node.inputs])
+    used = tuple([wants(node, position) for position in range(1, len(node.outputs))])
+    return op_name(node), node.version, attribute_key(node), operands, used
 
 
 def _flaw(node: ir.Node, draft: Draft) -> str | None:

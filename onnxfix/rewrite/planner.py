@@ -7,12 +7,10 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnxfix.graph import Editor, all_nodes, op_name, schemas, wants
+from onnxfix.graph import Editor, all_nodes, op_name, schemas
 from onnxfix.graph.marks import PINNED_NAMES
-from onnxfix.graph.nodes import attribute_key
-from onnxfix.graph.values import stored_tensor, value_key
 from onnxfix.rewrite.catalog import Catalog
-from onnxfix.rewrite.legalizer import Legalizer
+from onnxfix.rewrite.legalizer import Legalizer, kind_of
 from onnxfix.rewrite.outcome import Outcome
 from onnxfix.rewrite.rules import Context
 from onnxfix.targets import Effect, Problem, Runtime, legality
@@ -181,11 +179,5 @@ def _distinct(graph: ir.Graph) -> list[list[ir.Node]]:
     """The nodes of each kind that rewrites can tell apart."""
     kinds: dict[Hashable, list[ir.Node]] = {}
     for node in all_nodes(graph):
-        if op_name(node) == "Constant":
-            key: Hashable = node.version, tuple(node.attributes), node.outputs[0].dtype if node.outputs else None
-        else:
-            operands = tuple([(value_key(value, node), stored_tensor(value) is None) for value in node.inputs])
-            used = tuple([wants(node, position) for position in range(1, len(node.outputs))])
-            key = op_name(node), node.version, attribute_key(node), operands, used
-        kinds.setdefault(key, []).append(node)
+        kinds.setdefault(kind_of(node), []).append(node)
     return list(kinds.values())
