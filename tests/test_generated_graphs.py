@@ -1,11 +1,13 @@
-"""A slice of `python -m benchmarks.generated`."""
+"""A slice of `python -m benchmarks.generated`, and graphs on which it saw a second repair change the first."""
 
 import random
 
 import onnx
 
+import onnxfix
 from benchmarks.generated import OPSETS, RECIPES, generate
 from benchmarks.generated.sketch import Rejected, Sketch
+from tests.helpers import parse
 
 
 def test_graphs_are_valid_and_repeatable():
@@ -26,3 +28,31 @@ def grows(op, seed):
 
 def test_every_recipe_gives_a_node():
     assert [op for op in RECIPES if not any(grows(op, seed) for seed in range(200))] == []
+
+
+def settled(text, opset, target):
+    first = onnxfix.repair(parse(text, opset), target, verify=False)
+    second = onnxfix.repair(first.model, target, verify=False)
+    assert not second.changed and second.ok == first.ok
+    return first
+
+
+def test_a_squeeze_for_an_old_opset_lists_its_axes_in_order():
+    text = "g (int64[4, 1, 3, 4] x) => (int64[4, 4] y) { y = ReduceProd<axes = [2, 1], keepdims = 0>(x) }"
+    onnx.checker.check_model(settled(text, 7, "cuda@1.32").model, full_check=True)
+
+
+def test_a_node_that_a_rewrite_makes_constant_needs_no_cuda_kernel():
+    text = "g (uint8[1, 4] x) => (bool[n] y) { e = EyeLike(x) f = Flatten(e) b = LessOrEqual(f, f) y = Unique(b) }"
+    assert settled(text, 16, "cuda@1.32").ok
+
+
+def test_a_partial_repair_ends_at_the_best_opset():
+    text = "g (int32[2, 4] x, int32[2, 4] w) => (int32[4, 4] y) { y = Gemm<transA = 1>(x, w) }"
+    (left,) = settled(text, 22, ["cuda@1.23", "cpu@1.23"]).remaining
+    assert left.message.startswith("MatMul")
+
+
+def test_a_shape_of_dynamic_length_refutes_no_rank():
+    text = "g (float[n, m] x, int64[k] shape) => (float[2, 3, 4] y) { y = Reshape(x, shape) }"
+    assert not settled(text, 15, "cpu@1.32").changed

@@ -15,6 +15,7 @@ import logging
 import re
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -44,9 +45,11 @@ def environment_of(target):
     return on_null_device(install_release(version, print))
 
 
-def cause(case, verdict):
+def cause(judge, case, verdict):
     ops = " ".join(node.op_type for node in case.nodes)
     emptiness = " on an empty tensor" * any(not array.size for array in (*case.feed.values(), *case.expected))
+    if emptiness and case.dynamic and judge.verdict(replace(case, dynamic=frozenset())).kind not in FLAWS:
+        emptiness += ", only while its sizes are dynamic"
     return f"{verdict.kind}: {ops}{emptiness}: {re.sub(r'-?[0-9]+', 'N', verdict.detail)[:140]}"
 
 
@@ -66,7 +69,7 @@ def main():
             tally[verdict.kind] += 1
             if verdict.kind in FLAWS:
                 case, verdict = judge.smallest(case, verdict)
-                causes[cause(case, verdict)].append(f"{seed} ({judge.targets[0]})")
+                causes[cause(judge, case, verdict)].append(f"{seed} ({judge.targets[0]})")
                 if given.show:
                     print(seed, judge.targets[0], *verdict, onnx.printer.to_text(case.model), case.feed, sep="\n")
     for name, seeds in sorted(causes.items()):

@@ -322,6 +322,8 @@ def _infer(schema: OpSchema, node: ir.Node) -> tuple[list[Annotation], str | Non
     if any(value is not None and type_name(value) is None for value in node.inputs):
         return _types_alone(node), None
     proto, types = anonymous_proto(node)
+    for axes in proto.attribute if node.op_type == "Squeeze" else ():
+        axes.ints.sort()  # before opset 11, onnx overlooks an axis that is out of order
     data = {
         name: onnx.numpy_helper.from_array(known)
         for name, value in zip(proto.input, node.inputs, strict=True)

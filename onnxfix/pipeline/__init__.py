@@ -115,11 +115,12 @@ class _Pipeline:
             if plan is None:
                 break
             self.log.fixed += fixes.made_by(plan, illegal, self.context)
-            foreseen = {(leaf.node, p.message) for o in plan.outcomes for leaf in o.leaves for p in leaf.problems}
+            foreseen = {(o.node, p.message) for o in plan.outcomes if not o.draft for p in o.problems}
             plan.commit(self.editor)
             mended_more = self.stages.run(Stage.PATTERNS)
             found = self._tidied() if self.editor.changed else found
             # A rewrite can make its neighbour illegal, where a quirk depends on several nodes.
+            # And once a rewrite's nodes are priced one by one, another opset may leave fewer of them illegal.
             if not mended_more and all(n is None or (n, p.message) in foreseen for n, p in self._minded(found)):
                 break
         return found

@@ -31,6 +31,7 @@ def problems(node: ir.Node, opset: int, target: Target) -> list[Problem]:
 def survey(model: ir.Model, target: Target, also: Sequence[Provider] = ()) -> Iterator[Located]:
     """The problems of a model's opset and of each node, on the target's providers and `also` on these."""
     opset, nodes = model.opset_imports[""], list(all_nodes(model.graph))
+    folding.forget(nodes)
     if stamp := opset_problem("", opset, target.max_opset):
         yield None, stamp
     everyone, ops = tuple(dict.fromkeys([*target.providers, *also])), set(map(op_name, nodes))

@@ -101,3 +101,13 @@ def drop_unused_indices(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     if not wants(node, 1) and (len(node.outputs) > 1 or attribute(node, "storage_order")):
         op.caveat("a NaN in a window can give another result than before")
         yield op.emit(node.op_type, node.inputs, attributes(node, "storage_order"))
+
+
+@rewrites("Squeeze")
+def sort_squeezed_axes(op: Builder, node: ir.Node) -> Iterator[Outputs]:
+    """List the axes of a Squeeze in ascending order.
+
+    Before opset 11, shape inference overlooks an axis that is out of order, and the optimizer believes it.
+    """
+    if (axes := attribute(node, "axes", [])) != sorted(axes):
+        yield op.like(node, axes=sorted(axes))

@@ -15,6 +15,7 @@ from onnxfix.targets import EVERYWHERE, ORT, STANDARD, Effect, Problem
 
 _LARGE_TRIAL = 352  # survives five halvings, and is no size that models are exported with
 _SMALL_TRIALS = (1, 2)
+_MOST_AXES = 64  # with more, the input that grew in the trial was a shape
 
 _STANDARD = frozenset([STANDARD])
 _TYPE = Problem(
@@ -149,7 +150,7 @@ def _refuting_trial(graph: ir.Graph) -> dict[ir.Value, tuple[Dim, ...] | None]:
 
     A size that holds for several small inputs is not stale: the model is just not meant for large ones.
     """
-    large = trial_dims(graph, _LARGE_TRIAL)
+    large = {value: shape for value, shape in trial_dims(graph, _LARGE_TRIAL).items() if len(shape or ()) <= _MOST_AXES}
     refuted = {value: shape for value, shape in large.items() if _conflict(_declared_dims(value), shape)}
     small = [trial_dims(graph, size) for size in _SMALL_TRIALS] if refuted else []
 

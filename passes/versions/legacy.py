@@ -11,9 +11,12 @@ def _axis_from_front(op: Builder, node: ir.Node) -> Outputs | None:
     x, axis, axes = node.inputs[0], attribute(node, "axis", 0), attribute(node, "axes", [])
     if axis < 0:
         return op.like(node, axis=counted_from_front([axis], x)[0])
+    listed = axes
     if min(axes, default=0) < 0:
-        return op.like(node, axes=counted_from_front(axes, x, len(axes) if node.op_type == "Unsqueeze" else 0))
-    return None
+        listed = counted_from_front(axes, x, len(axes) if node.op_type == "Unsqueeze" else 0)
+    if node.op_type == "Squeeze":
+        listed = sorted(listed)  # or its shape is inferred wrongly
+    return None if listed == axes else op.like(node, axes=listed)
 
 
 def _gather_from_front(op: Builder, node: ir.Node) -> Outputs | None:

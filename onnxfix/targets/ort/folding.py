@@ -1,5 +1,6 @@
 """What ONNX Runtime computes once, at load, because it depends on constants alone."""
 
+from collections.abc import Iterable
 from functools import cache
 
 import onnx_ir as ir
@@ -40,6 +41,12 @@ def is_folded(node: ir.Node) -> bool:
         else:
             pending.pop()
     return True
+
+
+def forget(nodes: Iterable[ir.Node]) -> None:
+    """A rewrite upstream can make a node constant, or no longer so."""
+    for node in nodes:
+        node.meta.data.pop(_FOLDED, None)
 
 
 def is_repeatable(node: ir.Node) -> bool:

@@ -48,7 +48,22 @@ def _has_roi_of_other_type(resize: ir.Node) -> bool:
     return is_crop and type_name(resize.inputs[1]) not in (None, "float")
 
 
+def _lists_axes_out_of_order(squeeze: ir.Node) -> bool:
+    axes: list[int] = attribute(squeeze, "axes", [])
+    return (squeeze.version or 1) < 11 and axes != sorted(axes)
+
+
 QUIRKS = [
+    Quirk(
+        "Squeeze",
+        "before opset 11, a Squeeze's shape is inferred wrongly if its axes are out of order",
+        Effect.WRONG,
+        runtimes(),
+        _lists_axes_out_of_order,
+        example=Example(
+            10, "(float[4, 1, 1, 3] x) => (int64[n] y) { s = Squeeze<axes = [2, 1]>(x) y = Shape(s) }", y=[4, 3]
+        ),
+    ),
     Quirk(
         "Col2Im",
         "Col2Im miscounts the blocks under strides or pads, unless it has two spatial axes",

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import attribute, dims, rank, type_name, wants
 from onnxfix.targets.example import Example
+from onnxfix.targets.ort.folding import is_known_at_load
 from onnxfix.targets.ort.quirks.operands import fixed
-from onnxfix.targets.problems import Effect, Runtime, runtimes
+from onnxfix.targets.problems import ORT, Effect, Runtime, runtimes
 from onnxfix.targets.quirk import Basis, Quirk
 
 _CUDA = runtimes("cuda")
@@ -22,6 +24,10 @@ def is_empty(value: ir.Value | None) -> bool:
 def _broadcasts_empty_batch(matmul: ir.Node) -> bool:
     left, right = ((dims(value) or ())[:-2] for value in matmul.inputs)
     return 0 in (*left, *right) and left != right and rank(matmul.inputs[1]) != 2
+
+
+def _has_one_empty_constant(node: ir.Node) -> bool:
+    return any(map(is_empty, node.inputs)) and [is_empty(x) for x in node.inputs if is_known_at_load(x)] == [True]
 
 
 def _refused(
@@ -79,6 +85,53 @@ QUIRKS = [
         "InstanceNormalization",
         runtimes("cuda", last="1.28"),
         Example(13, f"{_IMAGES} <float[2] p> {{ y = InstanceNormalization(x, p, p) }}"),
+    ),
+    _refused(
+        "InstanceNormalization",
+        runtimes("cpu"),
+        Example(13, "(float[2, 2, 0] x) => (y) <float[2] p> { a = Abs(x) y = InstanceNormalization(a, p, p) }"),
+        also=lambda node: 0 in (dims(node.inputs[0]) or ())[2:],
+    ),
+    _refused(
+        "LpNormalization",
+        runtimes("cpu", last="1.29"),
+        Example(13, "(float[2, 0] x) => (y) { y = LpNormalization(x) }"),
+        also=lambda node: fixed(node, 0, attribute(node, "axis", -1)) == 0,
+    ),
+    Quirk(
+        "Pad",
+        "Pad cannot wrap an empty tensor",
+        Effect.FAILS,
+        ORT,
+        lambda node: is_empty(node.inputs[0]) and attribute(node, "mode") == "wrap",
+        "Unexpected mode of 3",
+        example=Example(19, f'{_IMAGES} {{ y = Pad<mode = "wrap">(x, pads) }}', pads=[0, 0, 1, 1] * 2),
+    ),
+    Quirk(
+        "AveragePool GlobalAveragePool GlobalLpPool GlobalMaxPool LpPool MaxPool",
+        "a pooling takes no empty axis but the batch",
+        Effect.FAILS,
+        ORT,
+        lambda node: is_empty(node.inputs[0]) and fixed(node, 0, 0) != 0,
+        "Only N can be zero",
+        example=Example(13, "(float[2, 0, 4] x) => (y) { y = MaxPool<kernel_shape = [2]>(x) }", y=np.empty((2, 0, 3))),
+    ),
+    Quirk(
+        "Compress",
+        "Compress takes no empty condition",
+        Effect.FAILS,
+        _CUDA,
+        lambda node: is_empty(node.inputs[1]),
+        example=Example(13, "(float[2, 3] x) => (y) <bool[0] keep> { y = Compress<axis = 1>(x, keep) }"),
+    ),
+    Quirk(
+        "Add Div Mul Sub",
+        "the optimizer takes an empty constant for a neutral operand",
+        Effect.FAILS,
+        runtimes(last="1.26"),
+        _has_one_empty_constant,
+        "Should be unreachable if CanRemoveNodeAndMergeEdges",
+        example=Example(13, "(float[2, 0] x) => (y) <float[2, 0] w> { y = Add(x, w) }"),
     ),
     _refused(
         "TopK",

@@ -6,7 +6,7 @@ from onnxfix.graph import attribute, dims, type_name, wants
 from onnxfix.graph.chains import readers
 from onnxfix.graph.windows import window_axes
 from onnxfix.targets.example import Example
-from onnxfix.targets.ort.quirks.operands import has_input
+from onnxfix.targets.ort.quirks.operands import has_input, is_one_number
 from onnxfix.targets.problems import Effect, runtimes
 from onnxfix.targets.quirk import OPTIMIZER_BUG, Quirk
 
@@ -18,7 +18,10 @@ def _looks_like_start_of_attention(norm: ir.Node) -> bool:
 
 
 def _normalizes_single_elements(norm: ir.Node) -> bool:
-    return set((dims(norm.inputs[0]) or ())[attribute(norm, "axis", -1) :]) == {1}
+    """A scale of one element tells the width of dynamic rows: these releases broadcast none along a row."""
+    row = (dims(norm.inputs[0]) or ())[attribute(norm, "axis", -1) :]
+    is_open = not all(isinstance(size, int) for size in row)
+    return set(row) == {1} or (is_open and is_one_number(norm.inputs[1]))
 
 
 def _hands_negative_padding_to_mlas(pool: ir.Node) -> bool:
