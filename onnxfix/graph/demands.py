@@ -38,6 +38,7 @@ _RANKS = {
         "FusedGemm": "2 2",
         "QGemm": "2 0+ 0+ 2",
         "DynamicQuantizeLSTM": "3 3 3",
+        "Attention": "3|4 3|4 3|4 0+ 4 4",
         "GroupQueryAttention": "3",
         "MultiHeadAttention": "3|5 3|4|5 3|4",
         "com.microsoft::Attention QAttention": "3 2",

@@ -7,8 +7,9 @@ import onnx_ir as ir
 
 from onnxfix.errors import DamagedFunction, Unsupported
 from onnxfix.graph import schemas
+from onnxfix.graph.annotations import anonymous_proto
 from onnxfix.graph.builder import Builder
-from onnxfix.graph.inference import anonymous_proto, set_declarations_aside
+from onnxfix.graph.inference import set_declarations_aside
 from onnxfix.graph.nodes import all_nodes, all_values, inputs, op_name, subgraphs
 
 

@@ -52,7 +52,7 @@ class Legalizer:
             if (rewrite.name, op) in trail:
                 continue
             try:
-                candidate = self._rewritten(rewrite, node, (*trail, (rewrite.name, op)))
+                candidate = self._rewritten(rewrite, node, (*trail, (rewrite.name, op)), plain)
                 if not candidate.improves_on(plain):
                     raise Unsupported(f"its rewrite would not help: {_obstacle(candidate)}")
             except Unsupported as refusal:
@@ -129,11 +129,11 @@ class Legalizer:
         on_hosts = (p for p in legality.problems(node, self._opset, hosts) if hosts.minds(p) and p.kind != NO_KERNEL)
         return bool(outcome.problems or outcome.misfit or any(on_hosts))
 
-    def _rewritten(self, rewrite: Pass, node: ir.Node, trail: Trail) -> Outcome:
+    def _rewritten(self, rewrite: Pass, node: ir.Node, trail: Trail, rival: Outcome) -> Outcome:
         """The best that one pass offers, once the node is spelled as that pass reads it."""
         if rewrite.opset and (draft := self._step(node, rewrite.opset)):
             parts = [
-                self._rewritten(rewrite, n, trail) if n.op_type == node.op_type else self.settle(n, trail)
+                self._rewritten(rewrite, n, trail, rival) if n.op_type == node.op_type else self.settle(n, trail)
                 for n in draft.nodes
             ]
             return Outcome(node, draft=draft, parts=parts)
@@ -143,13 +143,22 @@ class Legalizer:
         for draft in self._drafts(rewrite, node):
             if rewrite.keeps_fused and any(self._is_flawed(n) for n in draft.nodes if price.is_fused(n)):
                 continue
-            offer = Outcome(node, draft=draft, author=rewrite, parts=list(self.settle_all(draft.nodes, trail)))
+            offer = Outcome(node, draft=draft, author=rewrite, parts=self._parts(draft, trail, rival))
             offers.append(offer)
             if self._will_do(offer):
                 break
         if not offers:
             raise Unsupported(_NO_OFFER)
-        return min(offers, key=self._cost)
+        return min(offers, key=lambda offer: (not offer.improves_on(rival), self._cost(offer)))
+
+    def _parts(self, draft: Draft, trail: Trail, rival: Outcome) -> list[Outcome]:
+        """The outcomes of a draft's nodes, up to the one that makes it no better than `rival`: chains branch fast."""
+        parts = []
+        for part in self.settle_all(draft.nodes, trail):
+            parts.append(part)
+            if not part.is_perfect and not Outcome(rival.node, draft=draft, parts=parts).improves_on(rival):
+                break
+        return parts
 
     def _drafts(self, rewrite: Pass, node: ir.Node) -> Iterator[Draft]:
         op = Builder(rewrite.opset or (self._opset if node.domain else node.version or self._opset))

@@ -24,7 +24,7 @@ def known_faults(pair: Pair, result: Subject, feeds: Sequence[Feed], tried: Sequ
     suspects: dict[Problem, dict[str | None, tuple[ir.Node]]] = {}
     for model in _at_each_size(result, feeds):
         for node, problem in legality.survey(model, pair.target):
-            if node is None or problem.message in foreseen or not _is_a_device_kernels(problem):
+            if node is None or problem.is_observed or problem.message in foreseen or not _is_a_device_kernels(problem):
                 continue
             shown = {venue.runtime for venue in tried if venue.rig.computes or problem.effect == Effect.FAILS}
             if (rest := problem.within(pair.target.runtimes - shown)).runtimes:

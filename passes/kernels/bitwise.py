@@ -22,6 +22,8 @@ def bitwise_by_arithmetic(op: Builder, node: ir.Node) -> ir.Value:
     arithmetic is exact.
     """
     x, y = operands(op, node, 2)
+    if not x.dtype.is_integer() or x.dtype.bitwidth < 8:
+        raise Unsupported("its operands are not integers of whole bytes")
     a: Term = x.to(_INT64)
     if node.op_type == "BitwiseNot":
         result = -1 - a

@@ -63,18 +63,3 @@ def nonzero_at_known_positions(op: Builder, node: ir.Node) -> Iterator[ir.Value]
         yield op.const(np.array(np.nonzero(known), np.int64))
     elif fill is not None and fill.numpy().all() and rank(x.value) == 1:
         yield count_to(op, x.size(0)).Unsqueeze([0]).value
-
-
-@rewrites("Compress", opset=11)
-def compress_at_known_positions(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
-    """Write Compress with a constant condition as a Gather.
-
-    TensorRT has no operator whose result has a size that depends on the data.
-    """
-    x, condition = operands(op, node, 2)
-    if (known := constant(condition.value)) is not None and rank(condition.value) == 1:
-        axis = attribute(node, "axis")
-        x = x.Reshape([-1]) if axis is None else x
-        if isinstance(size := x.size(axis or 0), int):
-            known = known[:size]
-        yield x.Gather(np.flatnonzero(known).astype(np.int64), axis=axis or 0).value

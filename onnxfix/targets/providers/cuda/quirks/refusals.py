@@ -88,4 +88,15 @@ QUIRKS = [
         "invalid configuration argument",
         example=Example(23, "(float[70000, 1, 2, 8] x) => (y) { y = Attention(x, x, x) }"),
     ),
+    Quirk(
+        "com.microsoft::MultiHeadAttention",
+        "CUDA's MultiHeadAttention takes a batch of at most 65,535",
+        Effect.FAILS,
+        runtimes("cuda"),
+        lambda node: (fixed(node, 0, 0) or 0) > MOST_ROWS,
+        "invalid configuration argument",
+        example=Example(
+            17, "(float[70000, 2, 8] x) => (y) { y = com.microsoft.MultiHeadAttention<num_heads = 1>(x, x, x) }"
+        ),
+    ),
 ]
