@@ -12,6 +12,9 @@ from onnxfix.graph.schemas import OpSchema
 from onnxfix.graph.values import Dim, dims, telling_contents, type_name, value_key
 
 _CACHE_LIMIT = 50_000
+_MAY_EMPTY_AN_AXIS = frozenset(
+    "CenterCropPad ConstantOfShape Expand OneHot Pad Reshape Resize Shape Slice Split Tile TopK".split()
+)
 
 
 class Annotation(NamedTuple):

@@ -25,9 +25,6 @@ from onnxfix.graph.values import (
 DECLARED = "onnxfix.declared"
 _ERROR = "onnxfix.inference_error"
 _BORROWS_SIZES = "onnxfix.borrows_sizes"
-_MAY_EMPTY_AN_AXIS = frozenset(
-    "CenterCropPad ConstantOfShape Expand OneHot Pad Reshape Resize Shape Slice Split Tile TopK".split()
-)
 _DEEPEST_REFINED_LOOP = 3  # a loop's body is inferred until it is stable, which multiplies with nesting
 
 
