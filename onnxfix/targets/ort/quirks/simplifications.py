@@ -68,7 +68,28 @@ def _starts_below_zero(match: Match) -> bool:
     return feeds(match[0], match[1].inputs[1]) and start is not None and bool(start.min() < 0)
 
 
+def _abandons_batch_transpose(match: Match) -> bool:
+    """It swaps the Cast and the Transpose first, and only then finds that the operands' ranks differ."""
+    perm = attribute(match[0], "perm") or []
+    last = len(perm) - 1
+    moves_batch = last >= 2 and perm in ([*range(1, last), 0, last], [*range(1, last + 1), 0])
+    return moves_batch and any(rank(value) != len(perm) for value in match[2].inputs)
+
+
 QUIRKS = [
+    FusionQuirk(
+        "Transpose! Cast MatMul",
+        "the optimizer gives up fusing a Transpose into a MatMul, and leaves a Cast without a version behind",
+        Effect.FAILS,
+        runtimes("cpu", first="1.19") | runtimes("cuda", first="1.19"),
+        _abandons_batch_transpose,
+        "Failed to find kernel for Cast(-1)",
+        example=Example(
+            17,
+            "(float16[2, 3, 4] x) => (y) <float[4, 2] w>"
+            "{ t = Transpose<perm = [1, 0, 2]>(x) c = Cast<to = 1>(t) y = MatMul(c, w) }",
+        ),
+    ),
     FusionQuirk(
         "Relu Clip",
         "the optimizer merges a Relu into a Clip, and knows no float64 or integer minimum",
