@@ -45,6 +45,19 @@ def test_networks_can_be_captured(path, release, tmp_path):
     assert release(OLD).place(result.save(tmp_path / "result.onnx"), CAPTURED).copies == 0
 
 
+@pytest.mark.parametrize(("version", "copies"), [(OLD, 1), (NEWEST, 0)])
+def test_a_size_that_only_newer_releases_infer(version, copies, release, tmp_path):
+    model = parse(
+        """g (float[2, 3] x) => (float[2, 2] y) {
+            e = Einsum<equation = "ik,jk->ij">(x, x) s = Shape(e) f = Cast<to = 1>(s) y = Mul(e, f) }"""
+    )
+    result = onnxfix.repair(model, f"cuda-graph@{version}", verify=False)
+    assert (
+        len(result.copies_before) == release(version).place(saved(model, tmp_path / "a.onnx"), "cuda").copies == copies
+    )
+    assert release(version).place(result.save(tmp_path / "b.onnx"), CAPTURED).copies == 0
+
+
 def test_a_copy_that_was_there_is_a_hint_for_cuda():
     result = onnxfix.repair(parse(MEAN), "cuda@1.23", verify=False)
     assert result.ok and not result.changed

@@ -47,14 +47,17 @@ class _Pipeline:
         infer_graph(self.model.graph)
         self._freeze_shapes()
         self.stages.run(Stage.TYPES)
-        self.stages.run(Stage.PATTERNS)
+        # Unpacking a vendor's layout takes its copies away, before the survey could count them.
+        has_own_nodes = any(node.domain for node in self.model.graph)
+        copies_as_saved = Survey(self.context, []).copies() if has_own_nodes else ()
+        is_unpacked = self.stages.run(Stage.PATTERNS)
         first = settled = Survey(self.context, self._survey())
         for node, problem in first.found:
             if not (node and origin(node)):
                 self.log.found(Occurrence(problem, label(node) if node else ""), self.target)
         for crossing in first.crossings:
             self.log.found(Occurrence(crossing.problem, crossing.where), self.target)
-        self.log.copies_before = first.copies()
+        self.log.copies_before = copies_as_saved if is_unpacked and has_own_nodes else first.copies()
         self.log.problems_before.update(self._traffic_after_an_upgrade(first.found))
 
         found = self._legalize(first.found)

@@ -12,7 +12,7 @@ from onnxfix.graph import all_nodes, label, op_name, origin, stored_tensor, subg
 from onnxfix.tables import Kernel, Signature
 from onnxfix.targets.legality import Located
 from onnxfix.targets.ort.inlining import can_inline
-from onnxfix.targets.ort.loading import Loader, Survivor
+from onnxfix.targets.ort.loading import Loader, Survivor, hides_sizes
 from onnxfix.targets.ort.placement import SIZED_ON_DEVICE, Copy, Forecast, forecast
 from onnxfix.targets.problems import Effect, Problem, Runtime
 from onnxfix.targets.provider import Provider, Traffic
@@ -125,7 +125,10 @@ def layouts(model: ir.Model, runtimes: frozenset[Runtime], found: Iterable[Locat
     for runtime in devices:
         kernels = [_kernel(signature, runtime) for signature in nodes]
         slots = tuple(k and (tuple(k.pinned_inputs), tuple(k.pinned_outputs)) for k in kernels)
-        alike[runtime.provider, slots, frozenset(stranded[runtime]), _INLINED in kernels and runtime].append(runtime)
+        hidden = tuple(hides_sizes(signature.op, runtime) for signature in nodes)
+        alike[runtime.provider, slots, hidden, frozenset(stranded[runtime]), _INLINED in kernels and runtime].append(
+            runtime
+        )
     return [
         Layout(model.graph, PROVIDERS[one[0].provider], frozenset(one), _forecast(model, one[0], nodes, left), left)
         for one in alike.values()

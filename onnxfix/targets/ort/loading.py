@@ -12,6 +12,7 @@ from onnxfix.graph import Builder, attribute, dims, functions, op_name, stored_t
 from onnxfix.graph.inference import declared
 from onnxfix.graph.nodes import attribute_key, release
 from onnxfix.graph.values import contents, shape_dims
+from onnxfix.tables import Release
 from onnxfix.targets.ort.folding import folding_runtimes, is_repeatable
 from onnxfix.targets.problems import Runtime
 from onnxfix.targets.validity import signature_of
@@ -19,6 +20,7 @@ from onnxfix.targets.validity import signature_of
 ASK_FOR_SIZES = ("Shape", "Size")
 _SHAPE_OPERANDS = dict.fromkeys("Expand Pad Reshape Resize Slice Split Tile TopK".split(), 1)  # the first one's slot
 _SHAPE_OPERANDS |= {"ConstantOfShape": 0, "Range": 0}
+_SIZES_UNKNOWN_THROUGH = {"Einsum": Release(1, 19), "OneHot": Release(1, 22)}  # their onnx infers only the rank
 _LARGEST_SHARED_CONSTANT = 8  # elements (constant_sharing.cc)
 _DEEPEST_INLINING = 4
 
@@ -92,8 +94,16 @@ class Loader:
         """Its inference does not follow sizes through arithmetic, but believes what the file declares."""
         given = inputs[_SHAPE_OPERANDS.get(node.op_type, len(inputs)) :]
         is_computed = any(value is not None and not self.is_constant(value) for value in given)
-        if is_computed or (node.op_type not in ASK_FOR_SIZES and not self._unforeseen.isdisjoint(inputs)):
+        if (
+            is_computed
+            or hides_sizes(node.op_type, self._runtime)
+            or (node.op_type not in ASK_FOR_SIZES and not self._unforeseen.isdisjoint(inputs))
+        ):
             self._unforeseen.update(value for value in node.outputs if not _is_declared_fixed(value))
+
+
+def hides_sizes(op: str, runtime: Runtime) -> bool:
+    return op in _SIZES_UNKNOWN_THROUGH and runtime.release <= _SIZES_UNKNOWN_THROUGH[op]
 
 
 def element_count(value: ir.Value) -> float:
