@@ -1,5 +1,6 @@
 """The one way to change a model: it keeps names unique, the interface intact, and leaves no orphans behind."""
 
+import contextlib
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -28,6 +29,8 @@ from onnxfix.graph.snapshot import Snapshot
 FIRST_IR_WITH_PLAIN_INITIALIZERS = 4
 _QUANTIZATION_ANNOTATION = "quant_parameter_tensor_names"  # where onnx-ir keeps it
 
+_Leaving = dict[ir.Graph, set[ir.Node]]
+
 
 class Editor:
     def __init__(self, model: ir.Model) -> None:
@@ -37,6 +40,7 @@ class Editor:
         self._counters: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
         self._constants: dict[Hashable, ir.Value] = {}
         self._abandoned: dict[ir.Value | None, None] = {}  # a set that keeps its order
+        self._leaving: _Leaving | None = None
         self._output_places: dict[str | None, int] = {}
 
     @property
@@ -125,12 +129,27 @@ class Editor:
         self.changed = True
 
     def remove(self, nodes: Iterable[ir.Node]) -> None:
-        for node in list(nodes):
-            assert node.graph is not None
-            self._abandoned |= dict.fromkeys(value for inner in all_nodes([node]) for value in inner.inputs)
-            node.graph.remove(node)
-            release([node])
-            self.changed = True
+        with self.batch() as leaving:
+            for node in list(nodes):
+                assert node.graph is not None
+                self._abandoned |= dict.fromkeys(value for inner in all_nodes([node]) for value in inner.inputs)
+                leaving[node.graph].add(node)
+                release([node])
+                self.changed = True
+
+    @contextlib.contextmanager
+    def batch(self) -> Iterator[_Leaving]:
+        """Removed nodes leave their graph when this ends: onnx-ir walks all of a graph's outputs for each removal."""
+        if self._leaving is not None:
+            yield self._leaving
+            return
+        self._leaving = leaving = defaultdict(set)
+        try:
+            yield leaving
+        finally:
+            self._leaving = None
+            for graph, nodes in leaving.items():
+                graph.remove(nodes)
 
     def bypass(self, node: ir.Node, source: ir.Value) -> bool:
         """Remove a node whose one output equals `source`. False if it has to stay, to name a graph output."""
@@ -146,6 +165,11 @@ class Editor:
 
     def tidy(self) -> None:
         """Remove the Identity nodes that edits wrote, and whatever only removed nodes were reading."""
+        with self.batch():
+            self._drop_leftovers()
+        self._constants.clear()
+
+    def _drop_leftovers(self) -> None:
         for node in list(all_nodes(self.model.graph)):
             if op_name(node) == "Identity" and origin(node) and node.inputs[0] is not None:
                 self.bypass(node, node.inputs[0])
@@ -162,7 +186,6 @@ class Editor:
                 if value.is_graph_input():
                     graph.inputs.remove(value)
                 del graph.initializers[value.name or ""]
-        self._constants.clear()
 
     def _place_among_outputs(self, value: ir.Value, graph: ir.Graph) -> int:
         """onnx-ir would search the outputs for each replacement. The name outlives the value, and so does its place."""

@@ -57,10 +57,11 @@ class Plan:
             editor.changed = True
         for node in self.relabelled:
             node.version = node.version if node.domain else self.opset
-        for outcome in self.outcomes:
-            if outcome.draft:
-                editor.author = outcome.authors[0].name if outcome.authors else "opset"
-            outcome.commit(editor, self.opset)
+        with editor.batch():
+            for outcome in self.outcomes:
+                if outcome.draft:
+                    editor.author = outcome.authors[0].name if outcome.authors else "opset"
+                outcome.commit(editor, self.opset)
         self.legalizer.close()
 
 
