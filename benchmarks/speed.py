@@ -95,7 +95,7 @@ def weights(folder, out):
         out,
     )
     print(
-        f"repair / onnx: {costs['repair'].seconds / costs['onnx.load + onnx.save'].seconds:.2f} (bar 0.7, and 400 MiB)"
+        f"repair / onnx: {costs['repair'].seconds / costs['onnx.load + onnx.save'].seconds:.2f} (bar 0.5, and 250 MiB)"
     )
     print(f"check / tiny: {costs['check'].seconds / costs['check, tiny model'].seconds:.2f} (bar 1.5)")
 
