@@ -143,7 +143,8 @@ class Editor:
         if self._leaving is not None:
             yield self._leaving
             return
-        self._leaving = leaving = defaultdict(set)
+        leaving: _Leaving = defaultdict(set)
+        self._leaving = leaving
         try:
             yield leaving
         finally:
