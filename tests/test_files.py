@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import tarfile
+import threading
 import zipfile
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from onnx import helper, numpy_helper
 
 import onnxfix
 from onnxfix.files import writing
+from onnxfix.files.tensors import DataFile
 from onnxfix.runtime import RunFailure
 from tests.helpers import OLD, assert_same, dense, parse, random_feeds, repaired, run, saved, snapshot
 
@@ -350,6 +352,25 @@ def test_a_full_disk_or_ctrl_c_leaves_everything_as_it_was(cli, tmp_path, monkey
     code, _, err = cli("repair", *earlier_out)
     assert (code, "No space left" in err) == ((2, True) if isinstance(mishap, OSError) else (130, False))
     assert snapshot(tmp_path) == before
+
+
+def test_a_disk_that_fails_once_in_mid_write_is_an_error(cli, tmp_path, monkeypatch, earlier_out):
+    has_failed, copy = threading.Event(), DataFile.copy_to
+
+    def fail_once(descriptor):
+        if not has_failed.is_set():
+            has_failed.set()
+            raise OSError(errno.EIO, "Input/output error")
+
+    def copy_after_the_failure(*arguments):
+        assert has_failed.wait(60)
+        copy(*arguments)
+
+    before = snapshot(tmp_path)
+    monkeypatch.setattr(os, "fsync", fail_once)
+    monkeypatch.setattr(DataFile, "copy_to", copy_after_the_failure)
+    code, _, err = cli("repair", *earlier_out, "--no-verify")
+    assert (code, "Input/output error" in err, snapshot(tmp_path)) == (2, True, before)
 
 
 KILLED_AT_A_RENAME = """

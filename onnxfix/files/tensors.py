@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from onnxfix.errors import OnnxfixError, Unsupported
 
-_CHUNK_BYTES = 4 << 20
+_CHUNK_BYTES = 256 << 10  # fits the processor's cache
 _LARGEST_DENSE_BYTES = 2 << 30
 
 

@@ -5,8 +5,10 @@ import filecmp
 import itertools
 import os
 import shutil
+import threading
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -22,6 +24,7 @@ from onnxfix.folders import STAGING_PREFIX, folder_beside
 _INLINE_BYTES = 1024  # smaller tensors stay in the model file, where shape inference can read them
 _ALIGNED_BYTES, _ALIGNMENT = 1 << 20, 1 << 16  # ONNX Runtime maps large tensors that begin on such a boundary
 _HEADROOM = 1 << 20
+_SYNC_SECONDS = 0.01
 
 
 @dataclass(frozen=True)
@@ -97,11 +100,28 @@ def _as_user_error(path: Path) -> Iterator[None]:
 @contextlib.contextmanager
 def _create(path: Path, durable: bool = True) -> Iterator[IO[bytes]]:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("wb") as file:
+    with path.open("wb") as file, _reaching_the_disk(file) if durable else contextlib.nullcontext():
         yield file
-        file.flush()
-        if durable:  # else a power cut could leave the new name on an empty file
+
+
+@contextlib.contextmanager
+def _reaching_the_disk(file: IO[bytes]) -> Iterator[None]:
+    """Else a power cut could leave the new name on an empty file. The disk works while the rest is being written."""
+    written = threading.Event()
+
+    def keep_up() -> None:
+        while not written.wait(_SYNC_SECONDS):
             os.fsync(file.fileno())
+
+    with ThreadPoolExecutor(1) as pool:
+        syncing = pool.submit(keep_up)
+        try:
+            yield
+        finally:
+            written.set()
+        syncing.result()  # the system reports a failed write only once
+    file.flush()
+    os.fsync(file.fileno())
 
 
 def _is_free_for(content: Path, place: Path) -> bool:
