@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from onnxfix.errors import Unsupported
 from onnxfix.graph.builder import Bound, Builder
-from onnxfix.graph.nodes import inputs
+from onnxfix.graph.nodes import SMALL, inputs
 from onnxfix.graph.values import contents, dim, dims, may_be_empty, need_dtype, need_rank, rank
 
 Size: TypeAlias = "int | Term"  # a Term here is an int64 scalar
@@ -152,6 +152,8 @@ def size(op: Builder, x: ir.Value, axis: int) -> Size:
 
 def count_to(op: Builder, stop: Size) -> Term:
     """0, 1, ..., stop - 1."""
+    if isinstance(stop, int) and 0 < stop <= SMALL:
+        return const(op, np.arange(stop))
     return const(op, 0).Range(const(op, stop), 1)
 
 
