@@ -5,6 +5,7 @@ usage: python -m benchmarks.speed weights | nodes | huge | rivals MODEL... | bat
 `rivals` needs onnxslim, onnxsim and polygraphy installed.
 """
 
+import compileall
 import contextlib
 import itertools
 import os
@@ -20,7 +21,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 ONNXFIX = [sys.executable, "-m", "onnxfix"]
-TINY = Path(__file__).parent.parent / "fixtures" / "cases" / "ir_version_too_new.onnx"
+ROOT = Path(__file__).parent.parent
+TINY = ROOT / "fixtures" / "cases" / "ir_version_too_new.onnx"
 REWRITES = {"Hardmax": "cuda@1.17", "LayerNormalization": "onnx@13"}
 ROUND_TRIP = "import onnx_ir as ir, sys; ir.save(ir.load(sys.argv[1]), sys.argv[2])"
 REPEATS = 3
@@ -180,6 +182,8 @@ def main(what="", *arguments):
     measure = {function.__name__: function for function in (weights, nodes, huge, rivals, batch, latency)}.get(what)
     if measure is None:
         sys.exit(__doc__)
+    for package in ("onnxfix", "passes"):  # as an installer has done for the tools that it is compared with
+        compileall.compile_dir(ROOT / package, quiet=1)
     with tempfile.TemporaryDirectory() as folder:
         measure(Path(folder), Path(folder) / "out", *(Path(path).absolute() for path in arguments))
 

@@ -232,6 +232,7 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a model's names need not fit the terminal's encoding
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so that staged files are removed
+    gc.set_threshold(100_000)  # importing makes many objects, and no garbage
     atexit.register(gc.freeze)  # walking the graph at exit would only free what the system frees anyway
     try:
         app(prog_name="onnxfix")

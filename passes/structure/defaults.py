@@ -75,6 +75,8 @@ def drop_spelled_out_defaults(context: Context) -> Iterator[Defect]:
 def _plainest(node: ir.Node) -> _Spelling | None:
     """The spelling that the most releases take, unless the node has it already."""
     own = node.op_type if node.domain == "com.microsoft" else ""
+    if own not in _NEUTRAL and None not in node.inputs and all(value.name for value in node.outputs):
+        return None
     neutral = _NEUTRAL.get(own, {})
     kept = [found for name, found in node.attributes.items() if attribute(node, name) not in neutral.get(name, ())]
     added = [found for found in _ONCE_REQUIRED.get(own, ()) if found.name not in node.attributes]
