@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph.nodes import SMALL, attribute
+from onnxfix.graph.nodes import ASK_FOR_SIZES, SMALL, attribute
 from onnxfix.graph.values import Array, Dim, contents, dims
 
 _EXACT_TYPES = (ir.DataType.INT64, ir.DataType.INT32, ir.DataType.BOOL)
@@ -23,7 +23,7 @@ _ROUNDED_ALIKE: dict[str, Callable[..., Array]] = {
 def evaluate(node: ir.Node) -> Array | None:
     """The contents of the node's first output, where its inputs and inferred shape decide them."""
     output, op = node.outputs[0], node.op_type
-    if node.domain or not (op in _RULES or op in _MOVE_ONLY or op in _ROUNDED_ALIKE or op in ("Shape", "Size")):
+    if node.domain or not (op in _RULES or op in _MOVE_ONLY or op in _ROUNDED_ALIKE or op in ASK_FOR_SIZES):
         return None
     shape: Any = dims(output)
     if shape is None or not all(isinstance(size, int) for size in shape) or math.prod(shape) > SMALL:
@@ -44,7 +44,7 @@ def evaluate(node: ir.Node) -> Array | None:
 
 
 def _elements(node: ir.Node) -> object:
-    if node.op_type in ("Shape", "Size"):
+    if node.op_type in ASK_FOR_SIZES:
         shape: Any = dims(node.inputs[0])
         if shape is None:
             return None

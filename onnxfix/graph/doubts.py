@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph.nodes import attribute
+from onnxfix.graph.nodes import ASK_FOR_SIZES, attribute
 from onnxfix.graph.values import Dim, constant, dims
 from onnxfix.graph.windows import window_axes
 
@@ -43,7 +43,7 @@ def reads(node: ir.Node, mark: str) -> bool:
 
 def asks_for_size(node: ir.Node, mark: str) -> bool:
     """ONNX Runtime answers that at load, from what it has inferred or been told."""
-    return node.op_type in ("Shape", "Size") and reads(node, mark)
+    return node.op_type in ASK_FOR_SIZES and reads(node, mark)
 
 
 def disputed_axes(node: ir.Node, inferred: tuple[Dim, ...]) -> list[int]:

@@ -5,8 +5,8 @@ import onnx_ir as ir
 from onnxfix.graph.builder import Builder
 from onnxfix.graph.editor import Editor
 from onnxfix.graph.inference import infer_graph
-from onnxfix.graph.nodes import all_nodes, attribute, consumers, op_name
-from onnxfix.graph.values import Array, contents
+from onnxfix.graph.nodes import ASK_FOR_SIZES, all_nodes, attribute, consumers, op_name
+from onnxfix.graph.values import Array, small_constant
 
 
 def fold_sizes(editor: Editor) -> None:
@@ -17,8 +17,8 @@ def fold_sizes(editor: Editor) -> None:
         infer_graph(editor.model.graph)
     known: dict[ir.Node | None, Array] = {}
     for node in all_nodes(editor.model.graph):
-        is_size = node.op_type in ("Shape", "Size") or any(v and v.producer() in known for v in node.inputs)
-        if is_size and len(node.outputs) == 1 and (elements := _fully_known(node.outputs[0])) is not None:
+        is_size = node.op_type in ASK_FOR_SIZES or any(v and v.producer() in known for v in node.inputs)
+        if is_size and len(node.outputs) == 1 and (elements := small_constant(node.outputs[0])) is not None:
             known[node] = elements
     needed = [
         node
@@ -31,13 +31,8 @@ def fold_sizes(editor: Editor) -> None:
     editor.tidy()
 
 
-def _fully_known(value: ir.Value | None) -> Array | None:
-    known = contents(value)
-    return None if known is None or known.dtype == object else known
-
-
 def _taken_branch(node: ir.Node) -> ir.Graph | None:
-    condition = _fully_known(node.inputs[0]) if op_name(node) == "If" and node.inputs else None
+    condition = small_constant(node.inputs[0]) if op_name(node) == "If" and node.inputs else None
     if condition is None or condition.size != 1:
         return None
     branch = attribute(node, "then_branch" if condition.item() else "else_branch")

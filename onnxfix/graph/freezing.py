@@ -9,7 +9,7 @@ from onnxfix.graph.editor import Editor
 from onnxfix.graph.folding import fold_sizes
 from onnxfix.graph.inference import Declaration, declare, declared, infer_graph, inference_error
 from onnxfix.graph.nodes import all_nodes, all_values, label, op_name
-from onnxfix.graph.values import Dim, dims
+from onnxfix.graph.values import Dim, dims, spelled
 
 Shapes = Mapping[str, int | Sequence[int]]  # by an input's name or a dimension's
 
@@ -62,7 +62,3 @@ def freeze(editor: Editor, shapes: Mapping[ir.Value, tuple[Dim, ...]]) -> None:
             declare(
                 value, stated._replace(shape=ir.Shape([new if isinstance(new, int) else old for old, new in pairs]))
             )
-
-
-def spelled(shape: Sequence[Dim]) -> str:
-    return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"

@@ -11,6 +11,7 @@ from onnxfix.errors import Unsupported
 
 ORIGIN = "onnxfix.origin"
 SMALL = 128  # elements: axes, pads and shapes, but not weights
+ASK_FOR_SIZES = ("Shape", "Size")
 _HOLD_GRAPHS = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 
 

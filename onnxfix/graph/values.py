@@ -1,6 +1,7 @@
 """What is known about a value before the model runs. The `need_*` forms refuse the rewrite when it is unknown."""
 
-from collections.abc import Hashable
+import math
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,10 @@ def dim(value: ir.Value | None, axis: int) -> Dim:
     return None if shape is None else shape[axis]
 
 
+def spelled(shape: Sequence[Dim] | None) -> str:
+    return "unknown" if shape is None else f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
 def same_size(left: Dim, right: Dim) -> bool:
     """Whether two sizes are equal in every run."""
     return left is not None and left == right
@@ -67,6 +72,12 @@ def _name_of(dim: ir.SymbolicDim) -> str | None:
 def rank(value: ir.Value | None) -> int | None:
     shape = dims(value)
     return None if shape is None else len(shape)
+
+
+def element_count(value: ir.Value) -> float:
+    """Infinite if a size is not fixed."""
+    shape = dims(value)
+    return math.inf if shape is None else math.prod(size if isinstance(size, int) else math.inf for size in shape)
 
 
 def may_be_empty(value: ir.Value | None) -> bool:
@@ -118,11 +129,16 @@ def contents(value: ir.Value | None) -> Array | None:
     return known
 
 
+def small_constant(value: ir.Value | None) -> Array | None:
+    """The contents, if every element is known."""
+    known = contents(value)
+    return None if known is None or known.dtype == object else known
+
+
 def constant(value: ir.Value | None) -> Array | None:
     """The elements, if they are the same in every run. This reads a weight from disk."""
-    known = contents(value)
-    if known is not None:
-        return None if known.dtype == object else known
+    if (known := small_constant(value)) is not None:
+        return known
     tensor = stored_tensor(value)
     return None if tensor is None else tensor.numpy()
 

@@ -5,6 +5,7 @@ from onnxfix.findings import Fix, Occurrence, first_sound_release
 from onnxfix.graph import all_nodes, freezing, label, origin
 from onnxfix.graph.inference import infer_graph, restore_declarations, set_declarations_aside
 from onnxfix.graph.inlining import InlinedFunctions
+from onnxfix.graph.values import spelled
 from onnxfix.pipeline import fixes, reasons
 from onnxfix.pipeline.log import Log
 from onnxfix.pipeline.placing import Placing, Survey
@@ -99,7 +100,7 @@ class _Pipeline:
             self.editor.author = "freeze-shape"
             freezing.freeze(self.editor, shapes)
             for value, shape in shapes.items():
-                fix = Fix(f"Fixed it at {freezing.spelled(shape)}, and folded what follows from that.")
+                fix = Fix(f"Fixed it at {spelled(shape)}, and folded what follows from that.")
                 self.log.fixed.append(Occurrence(_DYNAMIC_INPUT, value.name or "", fix))
 
     def _traffic_after_an_upgrade(self, found: list[Located]) -> list[Problem]:
@@ -108,7 +109,7 @@ class _Pipeline:
             return []
         later = runtimes(first=sound) - self.target.runtimes
         own = frozenset(runtime for runtime in later if PROVIDERS[runtime.provider] in self.target.providers)
-        return [one.problem for layout in traffic.layouts(self.model, own, found) for one in layout.crossings()]
+        return [one.problem for layout in traffic.layouts(self.model, own, found) for one in layout.crossings]
 
     def _legalize(self, found: list[Located]) -> list[Located]:
         """Rewrite single nodes, and survey the result."""

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from onnxfix.graph import all_nodes, dims, doubts, label, op_name, stored_tensor, subgraphs
+from onnxfix.graph.nodes import ASK_FOR_SIZES
 from onnxfix.graph.values import contents
-from onnxfix.targets.ort.loading import ASK_FOR_SIZES
 from onnxfix.targets.ort.placement import Copy
 from onnxfix.targets.traffic import MISPLACED, Crossing, Layout
 

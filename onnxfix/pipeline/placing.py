@@ -30,7 +30,7 @@ class Survey:
     def __init__(self, context: Context, found: list[Located]) -> None:
         self.found, self._target = found, context.target
         self.layouts = traffic.layouts(context.model, context.target.runtimes, found)
-        self.crossings = [crossing for layout in self.layouts for crossing in layout.crossings()]
+        self.crossings = [crossing for layout in self.layouts for crossing in layout.crossings]
 
     @property
     def problems(self) -> list[Problem]:
@@ -61,7 +61,7 @@ class Survey:
         """A tolerated copy is worth a hint only to those who have named the provider."""
         for layout in self.layouts:
             explain, is_named = obstacles.Obstacles(layout), not layout.runtimes.isdisjoint(self._target.strict)
-            for crossing in layout.crossings():
+            for crossing in layout.crossings:
                 if crossing.problem.effect or is_named:
                     yield Occurrence(crossing.problem, crossing.where, reason=explain(crossing))
 

@@ -6,9 +6,9 @@ from functools import cache
 import onnx_ir as ir
 
 from onnxfix.graph import op_name, stored_tensor
+from onnxfix.graph.nodes import ASK_FOR_SIZES
 from onnxfix.tables import Signature
 from onnxfix.targets import PROVIDERS, Runtime, Target
-from onnxfix.targets.ort.loading import ASK_FOR_SIZES
 from onnxfix.targets.ort.placement import is_data
 from onnxfix.targets.validity import signature_of
 

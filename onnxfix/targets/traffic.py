@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import onnx_ir as ir
@@ -12,7 +12,7 @@ from onnxfix.graph import all_nodes, label, op_name, origin, stored_tensor, subg
 from onnxfix.tables import Kernel, Signature
 from onnxfix.targets.legality import Located
 from onnxfix.targets.ort.inlining import can_inline
-from onnxfix.targets.ort.loading import Loader, Survivor, hides_sizes
+from onnxfix.targets.ort.loading import Bodies, Loader, Survivor, hides_sizes
 from onnxfix.targets.ort.placement import SIZED_ON_DEVICE, Copy, Forecast, forecast
 from onnxfix.targets.problems import Effect, Problem, Runtime
 from onnxfix.targets.provider import Provider, Traffic
@@ -23,6 +23,8 @@ COPY, MISPLACED, CONTROL_FLOW = "copy", "on-cpu-by-choice", "control-flow"
 
 _UNPINNED = Kernel(0, None, {})
 _INLINED = Kernel(-1, None, {})
+
+_BySignature = Mapping[Signature, list[ir.Node]]
 
 
 class Crossing(NamedTuple):
@@ -41,7 +43,11 @@ class Layout:
     forecast: Forecast
     stranded: frozenset[ir.Node]  # these are problems of their own, which explain the copies around them
 
-    def crossings(self) -> Iterator[Crossing]:
+    @cached_property
+    def crossings(self) -> list[Crossing]:
+        return list(self._crossings())
+
+    def _crossings(self) -> Iterator[Crossing]:
         provider = self.provider
         for step in self.forecast.misplaced:
             message = f"{op_name(step.owner)} is moved to the CPU, since it reads only inputs and sizes"
@@ -49,7 +55,7 @@ class Layout:
             yield Crossing(problem, label(step.owner), step.owner)
         explained = self.stranded | {step.owner for step in self.forecast.misplaced}
         for copy in self.forecast.copies:
-            way = Traffic.UPLOAD if copy.to_device else Traffic.READ_BACK
+            way = _direction(copy)
             if way not in provider.expected and explained.isdisjoint(end.owner for end in copy.ends):
                 message = f"a value is copied to the {'GPU' if copy.to_device else 'CPU'} in mid-graph"
                 yield Crossing(self._problem(COPY, message, way), name_of(copy), copy)
@@ -68,22 +74,21 @@ class Layout:
     @property
     def weight(self) -> int:
         """The copies, and whatever else the provider forbids."""
-        ways = (Traffic.UPLOAD if copy.to_device else Traffic.READ_BACK for copy in self.forecast.copies)
-        copies = sum(way not in self.provider.expected for way in ways)
-        return copies + sum(one.problem.kind == CONTROL_FLOW for one in self.crossings())
+        copies = sum(_direction(copy) not in self.provider.expected for copy in self.forecast.copies)
+        return copies + sum(one.problem.kind == CONTROL_FLOW for one in self.crossings)
 
     @property
     def has_unwanted_traffic(self) -> bool:
-        return any(map(_is_unwanted, self.crossings()))
+        return any(map(_is_unwanted, self.crossings))
 
     def unwanted_uploads(self) -> Iterator[tuple[Survivor, int]]:
         """The nodes on the device, each with the slot that reads a value from the host."""
-        for crossing in filter(_is_unwanted, self.crossings()):
+        for crossing in filter(_is_unwanted, self.crossings):
             if isinstance(copy := crossing.subject, Copy) and copy.to_device and copy.source:
                 yield from copy.readers
 
     def forbidden_read_backs(self) -> list[Copy]:
-        subjects = (crossing.subject for crossing in self.crossings() if crossing.problem.effect)
+        subjects = (crossing.subject for crossing in self.crossings if crossing.problem.effect)
         return [copy for copy in subjects if isinstance(copy, Copy) and not copy.to_device]
 
     def has_kernel(self, node: ir.Node) -> bool:
@@ -94,6 +99,10 @@ class Layout:
             return Problem(kind, message, Effect.HINT, self.runtimes)
         refusal = self.provider.refusal
         return Problem(kind, message, Effect.FAILS if refusal else Effect.STRANDED, self.runtimes, refusal)
+
+
+def _direction(copy: Copy) -> Traffic:
+    return Traffic.UPLOAD if copy.to_device else Traffic.READ_BACK
 
 
 def _is_unwanted(crossing: Crossing) -> bool:
@@ -129,11 +138,13 @@ def layouts(model: ir.Model, runtimes: frozenset[Runtime], found: Iterable[Locat
         alike[runtime.provider, slots, hidden, frozenset(stranded[runtime]), _INLINED in kernels and runtime].append(
             runtime
         )
-    return [
-        Layout(model.graph, PROVIDERS[one[0].provider], frozenset(one), _forecast(model, one[0], nodes, left), left)
-        for one in alike.values()
-        if (left := frozenset(stranded[one[0]])) or _involves_host(nodes, one[0])
-    ]
+    placed = []
+    with Bodies(opset) as bodies:
+        for runtime, *others in alike.values():
+            if (left := frozenset(stranded[runtime])) or _involves_host(nodes, runtime):
+                provider, outlook = PROVIDERS[runtime.provider], _forecast(model.graph, runtime, nodes, left, bodies)
+                placed.append(Layout(model.graph, provider, frozenset([runtime, *others]), outlook, left))
+    return placed
 
 
 @cache
@@ -147,7 +158,7 @@ def _kernel(signature: Signature, runtime: Runtime) -> Kernel | None:
     return _INLINED if can_inline(signature.op, signature.opset) else _UNPINNED
 
 
-def _involves_host(nodes: Mapping[Signature, list[ir.Node]], runtime: Runtime) -> bool:
+def _involves_host(nodes: _BySignature, runtime: Runtime) -> bool:
     for signature, members in nodes.items():
         kernel = _kernel(signature, runtime)
         if kernel is None or kernel is _INLINED or kernel.pinned_outputs:
@@ -161,14 +172,13 @@ def _involves_host(nodes: Mapping[Signature, list[ir.Node]], runtime: Runtime) -
 
 
 def _forecast(
-    model: ir.Model, runtime: Runtime, nodes: Mapping[Signature, list[ir.Node]], stranded: frozenset[ir.Node]
+    graph: ir.Graph, runtime: Runtime, nodes: _BySignature, stranded: frozenset[ir.Node], bodies: Bodies
 ) -> Forecast:
-    opset = model.opset_imports[""]
     kernels = {node: kernel for key, members in nodes.items() for kernel in [_kernel(key, runtime)] for node in members}
     kernels |= {node: None for node in stranded if kernels[node] is not _INLINED}
 
     def kernel_of(node: ir.Node) -> Kernel | None:
-        return kernels[node] if node in kernels else _kernel(signature_of(node, opset), runtime)
+        return kernels[node] if node in kernels else _kernel(signature_of(node, bodies.opset), runtime)
 
-    loader = Loader(runtime, opset, lambda node: kernel_of(node) is _INLINED)
-    return forecast(model.graph, loader, kernel_of, spares_sizes=PROVIDERS[runtime.provider].spares_sizes)
+    loader = Loader(runtime, bodies, lambda node: kernel_of(node) is _INLINED)
+    return forecast(graph, loader, kernel_of, spares_sizes=PROVIDERS[runtime.provider].spares_sizes)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, Outputs, op_name, schemas
+from onnxfix.graph.nodes import ASK_FOR_SIZES
 from onnxfix.graph.terms import operands
 from onnxfix.passes.kernels.spans import keeps_low_bits, only_indexes, span, span_of_type
 from onnxfix.rewrite import rewrites
@@ -17,7 +18,7 @@ _OTHERS = """Abs Add ArgMax ArgMin Clip Concat CumSum Div Expand Flatten Gather 
     Where""".split()
 
 
-@rewrites(*_COMPARISONS, *_OTHERS, "Shape", "Size")
+@rewrites(*_COMPARISONS, *_OTHERS, *ASK_FOR_SIZES)
 def narrow_int64(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     """Compute it in int32, which holds all of its values.
 
@@ -42,7 +43,7 @@ def narrow_int64(op: Builder, node: ir.Node) -> Iterator[Outputs]:
         if not other.reach < _ROOM.high:
             return
         given[at] = given[at].Max(other.low - 1).Min(other.high + 1)
-    elif node.op_type not in ("Shape", "Size"):
+    elif node.op_type not in ASK_FOR_SIZES:
         fits = not large and all(span(value).within(_ROOM) for value in results)
         if not (fits or (keeps_low_bits(node) and all(map(only_indexes, results)))):
             return

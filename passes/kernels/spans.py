@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from onnxfix.graph import attribute, constant, dim, dims, op_name, stored_tensor
 from onnxfix.graph.marks import REPLACES
+from onnxfix.graph.nodes import ASK_FOR_SIZES
 from onnxfix.graph.terms import Term
 
 LARGEST_SIZE = 2**28  # taken for a dynamic axis and for a tensor's elements: WebGPU guarantees no larger buffer
@@ -70,7 +71,7 @@ def span(value: ir.Value | None) -> Span:
             whole, node = span_of_type(current.dtype), current.producer()
             found = _of_constant(current)
             if found is None and node is not None and depth < _DEEPEST:
-                reads = op_name(node) not in ("Shape", "Size", "ArgMax", "ArgMin")
+                reads = op_name(node) not in (*ASK_FOR_SIZES, "ArgMax", "ArgMin")
                 found = _of_result(node, current, [of(operand, depth + 1) for operand in node.inputs if reads])
             known[current] = found if found and found.within(whole) else whole  # beyond its type, it wraps
         return known[current]
@@ -92,7 +93,7 @@ def _of_result(node: ir.Node, value: ir.Value, given: list[Span]) -> Span:
         shape, axis = dims(x) or (), attribute(node, "axis", -1 if name == "TopK" else 0)
         length = dim(x, axis) if -len(shape) <= axis < len(shape) else None
         return Span(0, length if isinstance(length, int) else LARGEST_SIZE)
-    if name in ("Shape", "Size", "NonZero") or (name == "MaxPool" and value.index() == 1):
+    if name in (*ASK_FOR_SIZES, "NonZero") or (name == "MaxPool" and value.index() == 1):
         return Span(0, _count(x))
     if name in _CARRIED:
         return _hull(*itertools.chain(*given[_CARRIED[name]]))
@@ -160,7 +161,7 @@ def only_indexes(value: ir.Value) -> bool:
             if reader.graph is None and current.graph is not None:  # a draft: the node itself stands for it
                 continue
             name = op_name(reader)
-            if (name in _INDEXED and position == 1) or name in ("Shape", "Size"):
+            if (name in _INDEXED and position == 1) or name in ASK_FOR_SIZES:
                 continue
             if not keeps_low_bits(reader) or position not in range(len(reader.inputs))[_CARRIED.get(name, slice(None))]:
                 return False

@@ -13,5 +13,5 @@ def fold_known_sizes(editor: Editor, layout: Layout) -> None:
     ONNX Runtime folds a Shape only if all of its sizes are fixed. So a head size that is read from a tensor with a
     dynamic batch is computed on the CPU in every run, and then copied to the GPU.
     """
-    if any(crossing.problem.effect and crossing.problem.kind != MISPLACED for crossing in layout.crossings()):
+    if any(crossing.problem.effect and crossing.problem.kind != MISPLACED for crossing in layout.crossings):
         fold_sizes(editor)

@@ -5,10 +5,11 @@ import contextlib
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, Editor, all_nodes, attribute, constant, dims, op_name, rank
+from onnxfix.graph.nodes import ASK_FOR_SIZES
 from onnxfix.graph.terms import Term, const, operands
-from onnxfix.graph.values import contents
+from onnxfix.graph.values import contents, element_count
 from onnxfix.rewrite import Unsupported, relocates
-from onnxfix.targets.ort.loading import ASK_FOR_SIZES, Survivor, element_count
+from onnxfix.targets.ort.loading import Survivor
 from onnxfix.targets.ort.placement import Forecast
 from onnxfix.targets.traffic import Layout
 

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from onnxfix.graph import Builder, Editor, all_nodes, constant, demands, dims, label, op_name, rank
 from onnxfix.graph.inference import inference_error, rejected_at_load
+from onnxfix.graph.values import spelled
 from onnxfix.passes.structure.kernel_checks import QUANTIZERS, error_when_run
 from onnxfix.rewrite import Context, Defect, repairs
 from onnxfix.targets import STANDARD, Problem, validity
@@ -86,7 +87,7 @@ def name_impossible_shapes(context: Context) -> Iterator[Defect]:
         if node in at_load or node in damaged or (node.graph is graph and "rank" not in error):
             message = "[ShapeInferenceError]" if node in at_load else "Non-zero status code returned while running"
             problem = Problem("damaged", f"{op_name(node)} cannot take its inputs", error=message)
-            shapes = ", ".join(_spelled(value) for value in node.inputs if value is not None)
+            shapes = ", ".join(spelled(dims(value)) for value in node.inputs if value is not None)
             detail = re.sub(r"^(\[\w+\] )+", "", " ".join(error.split())).rstrip(".")
             yield Defect(problem, label(node), reason=f"{detail} (input shapes {shapes})")
 
@@ -114,11 +115,6 @@ def _quantize_along(node: ir.Node, axis: int) -> None:
     node.attributes["axis"] = ir.AttrInt64("axis", axis)
     if not node.domain:
         node.version = max(node.version or 1, _FIRST_OPSET_WITH_AXIS)
-
-
-def _spelled(value: ir.Value) -> str:
-    shape = dims(value)
-    return "unknown" if shape is None else f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
 
 
 def _selects_nothing(node: ir.Node) -> bool:

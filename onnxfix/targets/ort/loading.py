@@ -1,6 +1,6 @@
 """The graph that ONNX Runtime places: bodies inlined, constants folded, and equal nodes merged."""
 
-import math
+import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple
@@ -10,19 +10,20 @@ import onnx_ir as ir
 from onnxfix.errors import Unsupported
 from onnxfix.graph import Builder, attribute, dims, functions, op_name, stored_tensor
 from onnxfix.graph.inference import declared
-from onnxfix.graph.nodes import attribute_key, release
-from onnxfix.graph.values import contents, shape_dims
+from onnxfix.graph.nodes import ASK_FOR_SIZES, attribute_key, release
+from onnxfix.graph.values import shape_dims, small_constant
 from onnxfix.tables import Release
 from onnxfix.targets.ort.folding import folding_runtimes, is_repeatable
 from onnxfix.targets.problems import Runtime
 from onnxfix.targets.validity import signature_of
 
-ASK_FOR_SIZES = ("Shape", "Size")
 _SHAPE_OPERANDS = dict.fromkeys("Expand Pad Reshape Resize Slice Split Tile TopK".split(), 1)  # the first one's slot
 _SHAPE_OPERANDS |= {"ConstantOfShape": 0, "Range": 0}
 _SIZES_UNKNOWN_THROUGH = {"Einsum": Release(1, 19), "OneHot": Release(1, 22)}  # their onnx infers only the rank
 _LARGEST_SHARED_CONSTANT = 8  # elements (constant_sharing.cc)
 _DEEPEST_INLINING = 4
+
+_Body = tuple[list[ir.Node], list[ir.Value | None]]  # its nodes and its outputs
 
 
 class Survivor(NamedTuple):
@@ -32,9 +33,27 @@ class Survivor(NamedTuple):
     nodes: list[ir.Node]  # this one, and those that are merged into it
 
 
+class Bodies(contextlib.ExitStack):
+    """Expands each node once for all releases. On exit, the bodies let go of the model's values."""
+
+    def __init__(self, opset: int) -> None:
+        super().__init__()
+        self.opset = opset
+        self._expanded: dict[ir.Node, _Body | None] = {}
+
+    def of(self, node: ir.Node) -> _Body | None:
+        if node not in self._expanded:
+            self._expanded[node], op = None, Builder(self.opset)
+            with contextlib.suppress(Unsupported):
+                outputs, nodes = functions.expand(op, node), op.take()
+                self._expanded[node] = nodes, outputs
+                self.callback(release, nodes)
+        return self._expanded[node]
+
+
 class Loader:
-    def __init__(self, runtime: Runtime, opset: int, is_inlined: Callable[[ir.Node], bool]) -> None:
-        self._runtime, self._opset, self._is_inlined = runtime, opset, is_inlined
+    def __init__(self, runtime: Runtime, bodies: Bodies, is_inlined: Callable[[ir.Node], bool]) -> None:
+        self._runtime, self._bodies, self._is_inlined = runtime, bodies, is_inlined
         self._folded: set[ir.Value] = set()
         self._unforeseen: set[ir.Value] = set()  # onnxfix knows more about their sizes than ONNX Runtime does
         self._same: dict[ir.Value | None, ir.Value | None] = {}
@@ -46,10 +65,9 @@ class Loader:
     def survivors(self, nodes: Iterable[ir.Node], owner: ir.Node | None = None, depth: int = 0) -> Iterator[Survivor]:
         for node in nodes:
             inputs = tuple(self._same.get(value, value) for value in node.inputs)
-            if depth < _DEEPEST_INLINING and self._is_inlined(node) and (body := self._body(node)):
+            if depth < _DEEPEST_INLINING and self._is_inlined(node) and (body := self._bodies.of(node)):
                 yield from self.survivors(body[0], owner or node, depth + 1)
                 self._same |= {old: self._same.get(new, new) for old, new in zip(node.outputs, body[1], strict=False)}
-                release(body[0])
             elif op_name(node) == "Constant" or (not owner and self._folds(node, inputs)):
                 self._folded.update(node.outputs)
             elif owner:  # a body is inlined after the optimizer has run
@@ -62,20 +80,12 @@ class Loader:
                 self._track_sizes(node, inputs)
                 yield Survivor(node, inputs, node, twins)
 
-    def _body(self, node: ir.Node) -> tuple[list[ir.Node], list[ir.Value | None]] | None:
-        op = Builder(self._opset)
-        try:
-            outputs = functions.expand(op, node)
-        except Unsupported:
-            return None
-        return op.take(), outputs
-
     def _folds(self, node: ir.Node, inputs: tuple[ir.Value | None, ...]) -> bool:
         if op_name(node) == "Shape" and inputs and _is_fixed(dims(inputs[0])) and inputs[0] not in self._unforeseen:
             return True
         if not (all(value is None or self.is_constant(value) for value in inputs) and is_repeatable(node)):
             return False
-        signature = signature_of(node, self._opset)
+        signature = signature_of(node, self._bodies.opset)
         return self._runtime in folding_runtimes(signature) and not any("(" in (t or "") for t in signature.outputs)
 
     def _twins(self, node: ir.Node, inputs: tuple[ir.Value | None, ...]) -> list[ir.Node]:
@@ -86,9 +96,10 @@ class Loader:
         return self._equals[key]
 
     def _identity(self, value: ir.Value | None) -> Hashable:
-        known = contents(value) if value is not None and self.is_constant(value) else None
-        is_shared = known is not None and known.size <= _LARGEST_SHARED_CONSTANT and known.dtype != object
-        return (known.dtype, known.shape, known.tobytes()) if is_shared and known is not None else value
+        known = small_constant(value) if value is not None and self.is_constant(value) else None
+        if known is None or known.size > _LARGEST_SHARED_CONSTANT:
+            return value
+        return known.dtype, known.shape, known.tobytes()
 
     def _track_sizes(self, node: ir.Node, inputs: tuple[ir.Value | None, ...]) -> None:
         """Its inference does not follow sizes through arithmetic, but believes what the file declares."""
@@ -104,11 +115,6 @@ class Loader:
 
 def hides_sizes(op: str, runtime: Runtime) -> bool:
     return op in _SIZES_UNKNOWN_THROUGH and runtime.release <= _SIZES_UNKNOWN_THROUGH[op]
-
-
-def element_count(value: ir.Value) -> float:
-    shape = dims(value)
-    return math.prod(size if isinstance(size, int) else math.inf for size in (shape if shape is not None else [None]))
 
 
 def _is_fixed(shape: tuple[object, ...] | None) -> bool:

@@ -11,8 +11,10 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from onnxfix.graph import rank, subgraphs, type_name
+from onnxfix.graph.nodes import ASK_FOR_SIZES
+from onnxfix.graph.values import element_count
 from onnxfix.tables import Kernel
-from onnxfix.targets.ort.loading import ASK_FOR_SIZES, Loader, Survivor, element_count
+from onnxfix.targets.ort.loading import Loader, Survivor
 
 _LARGEST_SMALL_INITIALIZER = 100
 SIZED_ON_DEVICE = ("Compress", "NonMaxSuppression", "NonZero")
@@ -37,8 +39,7 @@ class Copy(NamedTuple):
 @dataclass
 class Forecast:
     spares_sizes: bool = True  # whether any node is chosen for the CPU at all
-    refused: list[Survivor] = field(default_factory=list)  # the provider has no kernel for them
-    chosen: list[Survivor] = field(default_factory=list)  # it has, but they seem to be shape arithmetic
+    chosen: list[Survivor] = field(default_factory=list)  # they have kernels, but seem to be shape arithmetic
     misplaced: list[Survivor] = field(default_factory=list)  # those of the chosen that work on the model's data
     control_flow: list[ir.Node] = field(default_factory=list)
     waiting: list[ir.Node] = field(default_factory=list)  # their kernels fetch the size of their result from the device
@@ -82,9 +83,7 @@ class _Scope:
         node, kernel = step.node, self._kernel_of(step.node)
         is_reached = self._result.spares_sizes and not self._sizes.isdisjoint(step.inputs)
         is_chosen = is_reached and kernel is not None and self._seems_to_be_arithmetic(step, kernel)
-        if kernel is None:
-            self._result.refused.append(step)
-        elif node.op_type in SIZED_ON_DEVICE and not is_chosen:
+        if node.op_type in SIZED_ON_DEVICE and kernel is not None and not is_chosen:
             self._result.waiting.append(step.owner)
         for slot, value in enumerate(step.inputs):
             if value is not None and not self._loader.is_constant(value) and not value.is_initializer():

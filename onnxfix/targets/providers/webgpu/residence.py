@@ -4,14 +4,14 @@ This goes by what a value depends on, so no rewrite and no opset changes the ans
 """
 
 import enum
-import math
 from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from onnxfix.graph import all_nodes, dims, op_name, stored_tensor, subgraphs, type_name
+from onnxfix.graph import all_nodes, dims, op_name, rank, stored_tensor, subgraphs, type_name
 from onnxfix.graph.marks import REPLACES
-from onnxfix.graph.nodes import SMALL
+from onnxfix.graph.nodes import ASK_FOR_SIZES, SMALL
+from onnxfix.graph.values import element_count
 from onnxfix.runtime.placement import Placed, Placement
 from onnxfix.tables import table
 from onnxfix.targets.ort.folding import is_known_at_load
@@ -49,7 +49,7 @@ def stranded(placement: Placement, model: ir.Model) -> Iterator[Placed]:
     nodes = {node.name: node for node in all_nodes(model.graph)}
     for placed in (*placement.refused, *placement.chosen):
         node = nodes.get(placed[1])
-        seen = node.inputs if node and op_name(node) not in ("Shape", "Size") else ()
+        seen = node.inputs if node and op_name(node) not in ASK_FOR_SIZES else ()
         if any(is_data(value) and not is_known_at_load(value) for value in seen):
             yield placed
     yield from placement.read_backs
@@ -84,7 +84,7 @@ def _source(value: ir.Value) -> Source:
 
 def _operands(value: ir.Value) -> list[ir.Value]:
     node = value.producer()
-    if node is None or op_name(node) in ("Shape", "Size") or (_counts_as_float(value) and not _is_small(value)):
+    if node is None or op_name(node) in ASK_FOR_SIZES or (_counts_as_float(value) and not _is_small(value)):
         return []
     return list(filter(None, node.inputs))
 
@@ -116,6 +116,4 @@ def _is_float(value: ir.Value) -> bool:
 
 
 def _is_small(value: ir.Value) -> bool:
-    shape = dims(value)
-    sizes = [size for size in shape or () if isinstance(size, int)]
-    return shape is not None and len(sizes) == len(shape) <= 1 and math.prod(sizes) <= SMALL
+    return rank(value) in (0, 1) and element_count(value) <= SMALL

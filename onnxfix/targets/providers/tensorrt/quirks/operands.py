@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from onnxfix.graph import attribute, constant, dim, dims, op_name, schemas, subgraphs
 from onnxfix.graph.marks import MODEL_INPUT
+from onnxfix.graph.nodes import ASK_FOR_SIZES
 from onnxfix.graph.values import contents
 from onnxfix.targets.example import Example
 from onnxfix.targets.providers.tensorrt import table
@@ -51,7 +52,7 @@ def _size_sources(node: ir.Node) -> Iterator[ir.Value]:
             continue
         if (source := value.producer()) is None:
             yield value
-        elif source not in seen and op_name(source) not in ("Shape", "Size") and not subgraphs(source):
+        elif source not in seen and op_name(source) not in ASK_FOR_SIZES and not subgraphs(source):
             seen.add(source)
             pending += source.inputs
 
