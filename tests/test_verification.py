@@ -324,3 +324,17 @@ def test_bfloat16_that_nothing_runs_is_compared_in_float32():
     others = model("one = Cast<to = 16>(h) y = Add(one, h)"), model("y = Mul(h, h)")
     right, wrong = (onnxfix.verify(model("y = Add(h, h)"), other) for other in others)
     assert (right.verdict, wrong.verdict) == ("passed", "failed") and "float32 for bfloat16" in right.summary
+
+
+@pytest.mark.parametrize(
+    ("codes", "expected"),
+    [("r = Round(s)", "passed"), ("a = Add(s, hair) r = Round(a)", "passed"), ("r = Floor(s)", "failed")],
+    ids=["rounded", "other ties", "truncated"],
+)
+def test_a_quantizers_codes_may_differ_only_near_ties(codes, expected):
+    def quantizer(body):
+        constants = "float scale = {0.05}, int8 zero = {0}, float hair = {0.02}, float lo = {-128}, float hi = {127}"
+        return parse(f"g (float[64, 16] x) => (int8[64, 16] y) <{constants}> {{ {body} }}", 19, 9)
+
+    spelled = quantizer(f"s = Div(x, scale) {codes} c = Clip(r, lo, hi) y = Cast<to = 3>(c)")
+    assert verdict(quantizer("y = QuantizeLinear(x, scale, zero)"), spelled) == expected

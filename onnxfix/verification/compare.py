@@ -27,12 +27,12 @@ class Difference:
     absolute: float = 0.0
 
 
-def difference(got: Any, want: Any, steps: int = 0, profile: Profile = ()) -> Difference:
-    """The worst difference between two outputs: tensors, sequences or maps. Integers may be `steps` apart."""
+def difference(got: Any, want: Any, leeway: float = 0, profile: Profile = ()) -> Difference:
+    """The worst difference between two outputs: tensors, sequences or maps. `leeway` is as in `leeway_of`."""
     actual, expected = list(leaves(got)), list(leaves(want))
     if len(actual) != len(expected):
         return Difference(math.inf, f"has {len(actual)} parts, not {len(expected)}", discrete=True)
-    found = (_tensor_difference(a, b, steps, profile) for a, b in zip(actual, expected, strict=True))
+    found = (_tensor_difference(a, b, leeway, profile) for a, b in zip(actual, expected, strict=True))
     return max(found, key=lambda d: d.error, default=Difference())
 
 
@@ -66,14 +66,15 @@ def scale_of(array: Array) -> float:
     return float((magnitude[~huge] if is_filled else magnitude).max(initial=0.0))
 
 
-def _tensor_difference(got: Array, want: Array, steps: int, profile: Profile) -> Difference:
+def _tensor_difference(got: Array, want: Array, leeway: float, profile: Profile) -> Difference:
     if got.dtype != want.dtype and not {got.dtype.kind, want.dtype.kind} <= {"O", "U"}:
         return Difference(math.inf, f"is {got.dtype}, not {want.dtype}")
     if got.shape != want.shape:
         return shape_difference(got, want)
     if want.dtype.kind != "f":
-        is_quantized = steps and want.dtype.kind in "iu"
-        unequal = np.count_nonzero(np.abs(got.astype(int) - want) > steps if is_quantized else got != want)
+        unequal = np.count_nonzero(got != want)
+        if want.dtype.kind in "iu" and 0 < unequal <= math.ceil(leeway * want.size):
+            unequal = np.count_nonzero(np.abs(got.astype(int) - want) > 1)
         detail = f"differs in {unequal} of {want.size} elements"
         return Difference(math.inf, detail, discrete=True) if unequal else Difference()
     finite = np.isfinite(want)

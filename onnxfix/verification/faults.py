@@ -23,7 +23,7 @@ from onnxfix.verification.inputs import Feed
 from onnxfix.verification.judge import Judge, Judgement
 from onnxfix.verification.narrow_types import is_numpy_type
 from onnxfix.verification.subject import Oracle
-from onnxfix.verification.tolerance import steps_of
+from onnxfix.verification.tolerance import leeway_of
 
 _NAMED_NODE = re.compile(r"Name:'(.*?)'|Node \((.*?)\)|name '(.*?)'")
 _NAMED_OPERATOR = re.compile(r"running (\w+) node|Op \((\w+)\)")
@@ -98,13 +98,13 @@ class Locator:
     def _amplifies(self, position: int) -> bool:
         """Whether the oracle too gives other results for this node on the inputs that it gets in the rig."""
         model = self._result.segment(position, position + 1)
-        tolerance, steps = self._judge.tolerance(list(model.graph), []), list(map(steps_of, model.graph.outputs))
+        tolerance, leeways = self._judge.tolerance(list(model.graph), []), list(map(leeway_of, model.graph.outputs))
         in_rig: Any = partial(self._rig.attempt, level="none")
         trusted, own = self._feeds_for(model), self._feeds_for(model, in_rig)
         with contextlib.suppress(RunFailure), self._result.temporary(model) as path:
             if trusted and own and self._oracle:
                 wanted, moved = map(outputs_of, self._oracle(path, trusted + own))
-                return not all(map(tolerance.accepts, moved, wanted, steps))
+                return not all(map(tolerance.accepts, moved, wanted, leeways))
         return True
 
     def beyond_read_backs(self) -> tuple[Judgement, Location, int]:
@@ -139,7 +139,7 @@ class Locator:
         if not model.graph.outputs:
             return Verdict()
         tolerance = self._judge.tolerance(list(model.graph), [])
-        steps = list(map(steps_of, model.graph.outputs))
+        leeways = list(map(leeway_of, model.graph.outputs))
         if (feeds := self._feeds_for(model)) is None:
             return Verdict(is_blind=True)
         with self._result.temporary(model, as_it_is=not self._rig.is_fed) as path:
@@ -152,10 +152,10 @@ class Locator:
             wanted: Any = None
             with contextlib.suppress(RunFailure):
                 wanted = self._oracle and outputs_of(self._oracle(path, feeds)[0])
-        for actual, expected, step in zip(got[0], wanted or (), steps, strict=False):
+        for actual, expected, leeway in zip(got[0], wanted or (), leeways, strict=False):
             if misshapen := shape_difference(actual, expected).detail:
                 return Verdict(f"its output {misshapen}")
-            if by_values and not tolerance.accepts(actual, expected, step):
+            if by_values and not tolerance.accepts(actual, expected, leeway):
                 return Verdict("its output differs")
         return Verdict(is_blind=by_values and not wanted)
 

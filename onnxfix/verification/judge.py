@@ -18,7 +18,7 @@ from onnxfix.verification.compare import Difference, difference, leaves, scale_o
 from onnxfix.verification.pieces import NOISE_FACTOR, Culprit, Pieces
 from onnxfix.verification.reference import Reference
 from onnxfix.verification.subject import Subject
-from onnxfix.verification.tolerance import COARSE, FLOAT32, Tolerance, precision, steps_of
+from onnxfix.verification.tolerance import COARSE, FLOAT32, Tolerance, leeway_of, precision
 
 
 class _Miss(NamedTuple):
@@ -53,7 +53,7 @@ class Judge:
         self.reference, self.result, self._options, self._is_lossy = reference, result, options, is_lossy
         self._original = reference.subject or original
         self._live = [changes.live_nodes(subject.model.graph) for subject in (self._original, result)]
-        self._steps = list(map(steps_of, self._original.model.graph.outputs))
+        self._leeways = list(map(leeway_of, self._original.model.graph.outputs))
 
     @cached_property
     def pieces(self) -> Pieces | None:
@@ -89,7 +89,7 @@ class Judge:
         """Whether what other kernels gave is like the reference, as far as it ran."""
         tolerance = replace(self.tolerance(*self._live), atol=None, rtol=None)
         pairs = self._pairs([*[None] * first_feed, *runs])
-        return all(tolerance.accepts(got, want, self._steps[output]) for _, output, got, want in pairs)
+        return all(tolerance.accepts(got, want, self._leeways[output]) for _, output, got, want in pairs)
 
     def _pairs(self, runs: Sequence[Run]) -> list[tuple[int, int, Any, Any]]:
         return [
@@ -108,7 +108,7 @@ class Judge:
         allowed = partial(self.tolerance, same_kernels=same_kernels)
         tolerance, error, misses = allowed(*self._live), 0.0, []
         for feed, output, got, want in self._pairs(runs):
-            measure = self._steps[output], self.reference.profiles[output]
+            measure = self._leeways[output], self.reference.profiles[output]
             found = difference(got, want, *measure)
             error = max(error, found.error) if feed < len(self.reference.usual) else error
             if not (tolerance.accepts(got, want) if tolerance.is_users else found.error <= tolerance.share):

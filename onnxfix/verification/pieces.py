@@ -24,7 +24,7 @@ from onnxfix.verification.inputs import Feed
 from onnxfix.verification.narrow_types import is_numpy_type
 from onnxfix.verification.reference import Reference
 from onnxfix.verification.subject import Subject, keep_only
-from onnxfix.verification.tolerance import Tolerance, steps_of
+from onnxfix.verification.tolerance import Tolerance, leeway_of
 
 NOISE_FACTOR = 4
 _MOST_EXCUSED = 100  # times the tolerance, however sensitive a tensor is
@@ -82,9 +82,9 @@ class Pieces:
         suspect = None
         for name, got, want, sensitivity in zip(self.tensors, actual, expected, noise, strict=True):
             before, after = (_piece(values[name], self._cuts) for values in self._values)
-            tolerance, steps = allowed(before, after), steps_of(self._values[0][name])
-            if not tolerance.accepts(got, want, steps):
-                found = difference(got, want, steps)
+            tolerance, leeway = allowed(before, after), leeway_of(self._values[0][name])
+            if not tolerance.accepts(got, want, leeway):
+                found = difference(got, want, leeway)
                 excused = NOISE_FACTOR * min(sensitivity, _MOST_EXCUSED * tolerance.share)
                 if tolerance.is_users or found.error > excused:
                     if name not in self._dequantized:

@@ -18,7 +18,7 @@ from onnxfix.verification.pair import Pair
 from onnxfix.verification.reference import Reference
 from onnxfix.verification.rigging import HOST_PROVIDER, Venue, proofs
 from onnxfix.verification.subject import Oracle, Subject
-from onnxfix.verification.tolerance import Tolerance, precision, steps_of
+from onnxfix.verification.tolerance import Tolerance, leeway_of, precision
 
 STANDARD_NAME = "ONNX's reference implementation"
 _WRONG_UNOPTIMIZED = ("quirk", "names", "stale-shape")  # kinds of problem that can reach the reference
@@ -90,7 +90,7 @@ class Sources:
         share = precision(changes.live_nodes(graph), is_optimized=True)
         tolerance = Tolerance(share, options.atol, options.rtol).for_a_file()
         runs = zip(found.outputs, self.expected.outputs, strict=True)
-        return not all(all(map(tolerance.accepts, got, want, map(steps_of, graph.outputs))) for got, want in runs)
+        return not all(all(map(tolerance.accepts, got, want, map(leeway_of, graph.outputs))) for got, want in runs)
 
     def standard(self, subject: Subject) -> Oracle | None:
         """If the model is one that it can run in little time."""

@@ -9,12 +9,14 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import all_nodes, attribute
+from onnxfix.graph.chains import producers, reachable
 from onnxfix.verification.compare import Profile, difference, leaves
 
 # As a share of an output's scale, by the narrowest type that a model computes in.
 FLOAT64, FLOAT32, FLOAT16, COARSE = 1e-10, 1e-5, 4e-3, 3e-2
 CHAOTIC = 0.02  # an output that rounding moves by more than this cannot vouch for a model
 _OTHER_KERNELS = 20  # fused, older and GPU kernels round differently from the reference's
+_NEAR_TIES = 0.25  # of a quantizer's codes. Truncating in place of rounding moves half of them
 _FOREIGN = 50  # for outputs from a file, whose own noise cannot be measured
 
 _BY_TYPE = {ir.DataType.DOUBLE: FLOAT64, ir.DataType.FLOAT: FLOAT32, ir.DataType.FLOAT16: FLOAT16}
@@ -46,9 +48,9 @@ class Tolerance:
     def for_a_file(self) -> "Tolerance":
         return replace(self, share=self.share * _FOREIGN) if self.share <= FLOAT32 else self
 
-    def accepts(self, got: Any, want: Any, steps: int = 0, profile: Profile = ()) -> bool:
+    def accepts(self, got: Any, want: Any, leeway: float = 0, profile: Profile = ()) -> bool:
         if not self.is_users:
-            return difference(got, want, steps, profile).error <= self.share
+            return difference(got, want, leeway, profile).error <= self.share
         if math.isinf(difference(got, want).error):
             return False
         close = {"atol": self.atol or 0, "rtol": self.rtol or 0}
@@ -78,9 +80,19 @@ def rounds_to_codes(node: ir.Node) -> bool:
     return "Dequantize" not in node.op_type and any(word in node.op_type for word in _QUANTIZING)
 
 
-def steps_of(value: ir.Value | None) -> int:
-    """By how much an integer may differ: a quantizer's code by one, but a mask or a class not at all."""
+def leeway_of(value: ir.Value | None) -> float:
+    """The share of integers that may differ by one: a quantizer's codes may, but a mask or a class not at all."""
     node = value.producer() if value else None
     while node and node.op_type in _MOVES_CODES and node.inputs and node.inputs[0]:
         node = node.inputs[0].producer()
-    return int(node is not None and rounds_to_codes(node))
+    if node is None or not rounds_to_codes(node):
+        return 0
+    return _NEAR_TIES if _rounds_precise_floats(node) else 1
+
+
+def _rounds_precise_floats(node: ir.Node) -> bool:
+    """Then its input is known far better than to a step. Behind another quantizer, exact ties are common."""
+    dtype = node.outputs[0].dtype
+    if node.op_type != "QuantizeLinear" or dtype is None or dtype.bitwidth > 8:
+        return False
+    return all(precision([one], is_optimized=True) <= FLOAT32 for one in reachable(node, producers, lambda _: True))
