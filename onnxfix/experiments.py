@@ -118,10 +118,21 @@ def _without(job: Job, illegal: dict[_Place, Observed], dead_ends: dict[_Place, 
         left = {o.problem.message: o.reason or "" for o in again.log.remaining if o.problem.is_observed}
         stuck = {place: left[seen.problem.message] for place, seen in faults.items() if seen.problem.message in left}
         if not stuck:
+            again.log.fixed += _cures_within_rewrites(again.log.fixed, faults)
             return again
         where = {o.where for o in again.log.remaining if o.problem.is_observed}
         dead_ends |= {place: reason for place, reason in stuck.items() if place[0] in where} or stuck
     return None
+
+
+def _cures_within_rewrites(fixed: list[Occurrence], faults: dict[_Place, Observed]) -> list[Occurrence]:
+    """A fault that only a rewrite's own nodes had is in no survey of the original, yet it chose the fix."""
+    listed, fixes = {(o.problem.message, o.where) for o in fixed}, {o.where: o.fix for o in fixed}
+    return [
+        Occurrence(seen.problem, where, fixes[where])
+        for (where, _), seen in faults.items()
+        if where in fixes and (seen.problem.message, where) not in listed
+    ]
 
 
 def _wrong_pass(attempt: Attempt) -> str | None:

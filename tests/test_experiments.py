@@ -64,6 +64,14 @@ def test_an_optimizer_bug_gets_one_copy_where_its_nodes_meet(release, tmp_path):
     assert_same(release(OLD).run(result.save(tmp_path / "out.onnx"), [feeds])[0], run(model, feeds))
 
 
+def test_a_fault_of_a_rewrites_own_node_is_listed_among_the_fixes():
+    model = parse("""g (float[2, 3, n] x, float[1, 9, 3] r) => (float[1, 3, 3] y) <float[1, 9, 0] w = {}> {
+        "", y = GRU<hidden_size = 3, linear_before_reset = 1>(x, w, r) }""")
+    feed = {"x": np.zeros((2, 3, 0), "f4"), "r": np.ones((1, 9, 3), "f4")}
+    result = onnxfix.repair(model, f"cuda@{OLD}", prove=True, inputs=feed, device="cpu")
+    assert result.ok and {finding.message.split()[-1] for finding in result.fixed} >= {"GRU", "MatMul"}
+
+
 def test_where_nothing_helps_the_report_names_the_node_the_error_and_the_reproducer(release, cli, tmp_path):
     flags = "-t", "cpu@1.17", "--skip", "lrn-by-slices", "--save-repro", tmp_path / "repro", "--format", "json"
     code, out, _ = cli("repair", saved(EVEN_LRN, tmp_path / "in.onnx"), tmp_path / "out.onnx", *flags)
