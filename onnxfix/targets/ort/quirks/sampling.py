@@ -9,7 +9,7 @@ from onnxfix.targets.problems import ORT, Effect, runtimes
 from onnxfix.targets.quirk import Quirk, is_model_input
 
 
-def _interpolated_axes(node: ir.Node) -> set[int]:
+def interpolated_axes(node: ir.Node) -> set[int]:
     """The axes that a linear or cubic Resize is known to change."""
     shape = dims(node.inputs[0])
     if attribute(node, "mode", "nearest") == "nearest" or not shape:
@@ -32,7 +32,7 @@ def _has_negative_axes(node: ir.Node) -> bool:
 
 
 def is_channels_last(node: ir.Node) -> bool:
-    changed = _interpolated_axes(node)
+    changed = interpolated_axes(node)
     return rank(node.inputs[0]) == 4 and 1 in changed and changed <= {1, 2}
 
 
@@ -41,7 +41,7 @@ def _resizes_other_axes(node: ir.Node) -> bool:
     spatial = {2: {0, 1}, 4: {2, 3}} | ({3: {0, 1, 2}, 5: {2, 3, 4}} if mode == "linear" else {})
     if mode == "nearest" or count is None or is_channels_last(node):
         return False
-    return count not in spatial or not _interpolated_axes(node) <= spatial[count]
+    return count not in spatial or not interpolated_axes(node) <= spatial[count]
 
 
 def _padded_axes(node: ir.Node, mode: str) -> list[tuple[int, int, int]]:

@@ -24,10 +24,6 @@ def misread(ops: str, message: str, when: Callable[[ir.Node], object], example: 
     return Quirk(ops, f"TensorRT {message}", Effect.WRONG, TENSORRT, when, example=example, **more)
 
 
-def operand(node: ir.Node, position: int) -> ir.Value | None:
-    return node.inputs[position] if position < len(node.inputs) else None
-
-
 def weight(value: ir.Value | None) -> ir.TensorProtocol | None:
     """TensorRT takes an initializer as it is, even one that is listed as an input."""
     return None if value is None else stored_tensor(value) or value.const_value

@@ -8,8 +8,9 @@ import onnx_ir as ir
 from onnxfix.graph import all_nodes, attribute, constant, dims, is_used, label, op_name, rank
 from onnxfix.targets.example import Example
 from onnxfix.targets.ort.folding import is_known_at_load
+from onnxfix.targets.ort.quirks.operands import operand
 from onnxfix.targets.problems import Effect, Problem
-from onnxfix.targets.providers.tensorrt.quirks.common import TENSORRT, operand, refused, weight
+from onnxfix.targets.providers.tensorrt.quirks.common import TENSORRT, refused, weight
 
 UNEVEN_BRANCHES, UNSTATED_CONDITION = "uneven-branches", "unstated-condition"
 SHARED_LAYER_NAME = Problem(

@@ -2,9 +2,11 @@
 
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, constant, dim, dims, rank
+from onnxfix.graph import attribute, dim, dims, rank
 from onnxfix.targets.example import Example
-from onnxfix.targets.providers.tensorrt.quirks.common import has_rank, misread, operand, refused
+from onnxfix.targets.ort.quirks.operands import operand
+from onnxfix.targets.ort.quirks.sampling import interpolated_axes
+from onnxfix.targets.providers.tensorrt.quirks.common import has_rank, misread, refused
 
 NEEDS_PLUGIN = "needs-plugin"
 _IMAGE = "float[1, 2, 5, 5] x"
@@ -32,14 +34,10 @@ def _has_unusual_resize(node: ir.Node) -> bool:
 
 
 def _interpolates_leading_axes(node: ir.Node) -> bool:
-    before, after = dims(node.inputs[0]) or (), dims(node.outputs[0]) or ()
-    leading = len(before) - _INTERPOLATED_AXES.get(attribute(node, "mode"), len(before))
-    scales = constant(operand(node, 2 if len(node.inputs) > 2 else 1))
-    if scales is not None and scales.size:
-        axes = attribute(node, "axes") or range(len(before))
-        return any(scale != 1 and axis % len(before) < leading for axis, scale in zip(axes, scales.flat, strict=False))
-    pairs = list(zip(before, after, strict=False))[: max(leading, 0)]
-    return any(isinstance(old, int) and isinstance(new, int) and old != new for old, new in pairs)
+    count = rank(node.inputs[0]) or 0
+    return any(
+        count - axis > _INTERPOLATED_AXES.get(attribute(node, "mode"), count) for axis in interpolated_axes(node)
+    )
 
 
 def _scatters_more_than_the_data(node: ir.Node) -> bool:
@@ -183,10 +181,7 @@ QUIRKS = [
         "GRU LSTM RNN",
         "ignores layout=1",
         lambda node: attribute(node, "layout"),
-        Example(
-            14,
-            _RECURRENCE.format(2, "RNN<hidden_size = 2, layout = 1>"),
-        ),
+        Example(14, _RECURRENCE.format(2, "RNN<hidden_size = 2, layout = 1>")),
     ),
     refused(
         "GRU LSTM RNN",

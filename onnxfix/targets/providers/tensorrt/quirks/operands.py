@@ -10,8 +10,9 @@ from onnxfix.graph.marks import MODEL_INPUT
 from onnxfix.graph.nodes import ASK_FOR_SIZES
 from onnxfix.graph.values import contents
 from onnxfix.targets.example import Example
+from onnxfix.targets.ort.quirks.operands import operand
 from onnxfix.targets.providers.tensorrt import table
-from onnxfix.targets.providers.tensorrt.quirks.common import operand, refused, weight
+from onnxfix.targets.providers.tensorrt.quirks.common import refused, weight
 
 NEEDS_CONSTANT = "needs-constant"
 _MOST_SORTED = 3840

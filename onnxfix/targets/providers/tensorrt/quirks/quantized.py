@@ -5,7 +5,8 @@ import onnx_ir as ir
 
 from onnxfix.graph import attribute, dim, dims, rank, type_name
 from onnxfix.targets.example import Example
-from onnxfix.targets.providers.tensorrt.quirks.common import operand, refused, weight
+from onnxfix.targets.ort.quirks.operands import operand
+from onnxfix.targets.providers.tensorrt.quirks.common import refused, weight
 
 QUANTIZED_FORM = "quantized-form"
 _PAIR = "(float[2, 4] x) => (y) { codes = QuantizeLinear(x, scale, zero) y = DequantizeLinear(codes, scale, zero) }"

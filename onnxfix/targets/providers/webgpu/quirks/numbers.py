@@ -8,7 +8,8 @@ import onnx_ir as ir
 from onnxfix.graph import attribute, constant, dims, op_name, rank, type_name
 from onnxfix.graph.chains import producers, readers
 from onnxfix.targets.example import Example
-from onnxfix.targets.ort.quirks.operands import differ, fixed, operand
+from onnxfix.targets.ort.quirks.operands import fixed, operand
+from onnxfix.targets.ort.quirks.sampling import interpolated_axes
 from onnxfix.targets.ort.quirks.standard import reduces_no_axis
 from onnxfix.targets.problems import Effect, runtimes
 from onnxfix.targets.providers.cuda.quirks.reductions import reduced_axes
@@ -30,16 +31,6 @@ def may_step_back_from_within(node: ir.Node) -> bool:
     sizes = [None if axis is None else fixed(node, 0, int(axis)) for axis in named]
     pairs = zip(starts.flat, steps.flat, sizes, strict=False)
     return any(step < 0 and start != -1 and start < (size or 2**31 - 1) - 1 for start, step, size in pairs)
-
-
-def _interpolates_channels(resize: ir.Node) -> bool:
-    if attribute(resize, "mode", "nearest") == "nearest" or rank(resize.inputs[0]) != 4:
-        return False
-    scales = constant(operand(resize, 1 if len(resize.inputs) == 2 else 2))
-    if scales is not None and scales.size == 4 and not attribute(resize, "axes"):
-        return bool(scales.flat[1] != 1)
-    new = (dims(resize.outputs[0]) or (None, None))[1]
-    return differ(fixed(resize, 0, 1), new if isinstance(new, int) else None)
 
 
 def _broadcasts_a_label(einsum: ir.Node) -> bool:
@@ -101,7 +92,7 @@ QUIRKS = [
         "WebGPU's Resize takes the last two of four axes for the image",
         Effect.WRONG,
         _WEBGPU,
-        _interpolates_channels,
+        lambda node: rank(node.inputs[0]) == 4 and 1 in interpolated_axes(node),
         example=Example(13, '(float[1, 3, 3, 2] x) => (y) { y = Resize<mode = "linear">(x, "", s) }', s=[1.0, 2, 2, 1]),
     ),
     Quirk(
