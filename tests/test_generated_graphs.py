@@ -1,8 +1,10 @@
-"""A slice of `python -m benchmarks.generated`, and graphs on which it saw a second repair change the first."""
+"""A slice of `python -m benchmarks.generated`, and graphs on which it has found a flaw."""
 
 import random
 
+import numpy as np
 import onnx
+import pytest
 
 import onnxfix
 from benchmarks.generated import OPSETS, RECIPES, generate
@@ -56,3 +58,14 @@ def test_a_partial_repair_ends_at_the_best_opset():
 def test_a_shape_of_dynamic_length_refutes_no_rank():
     text = "g (float[n, m] x, int64[k] shape) => (float[2, 3, 4] y) { y = Reshape(x, shape) }"
     assert not settled(text, 15, "cpu@1.32").changed
+
+
+@pytest.mark.releases
+@pytest.mark.parametrize(
+    ("node", "shape"), [("ReduceSum<axes = [-2]>(x)", (1, 4)), ("MatMul(x, w)", (0,))], ids=["reduced", "vector"]
+)
+def test_a_fixed_empty_axis_is_right_in_an_old_release(release, tmp_path, node, shape):
+    text = f"g (float[0, 4] x) => (float{list(shape)} y) <float[4] w = {{1, 2, 3, 4}}> {{ y = {node} }}"
+    repaired = settled(text, 12, "cpu@1.17").save(tmp_path / "out.onnx")
+    ((y,),) = release("1.17.1").run(repaired, [{"x": np.zeros((0, 4), "f4")}])
+    np.testing.assert_array_equal(y, np.zeros(shape, "f4"), strict=True)

@@ -22,6 +22,8 @@ def is_empty(value: ir.Value | None) -> bool:
 
 
 def _broadcasts_empty_batch(matmul: ir.Node) -> bool:
+    if rank(matmul.inputs[1]) == 1:  # against a vector, the rows count as a batch too
+        return 0 in (dims(matmul.inputs[0]) or ())[:-1]
     left, right = ((dims(value) or ())[:-2] for value in matmul.inputs)
     return 0 in (*left, *right) and left != right and rank(matmul.inputs[1]) != 2
 

@@ -65,11 +65,11 @@ def _shows_unreduced_axis(node: ir.Node) -> bool:
     x, shape, axes = node.inputs[0], dims(node.inputs[0]), named_axes(node) or []
     if x is None or not shape or min(axes, default=0) >= 0:
         return False
-    kept = [size for axis, size in enumerate(shape) if axis not in axes and axis - len(shape) not in axes]
-    if all(isinstance(size, int) and size > 0 for size in kept):
-        return False
-    if 0 in kept:
+    if 0 in shape:
         return True
+    kept = [size for axis, size in enumerate(shape) if axis not in axes and axis - len(shape) not in axes]
+    if all(isinstance(size, int) for size in kept):
+        return False
     if is_returned(node):
         return is_model_input(x) or doubts.SELECTED in x.meta
     is_absorbed = attribute(node, "keepdims", 1) and all(other.op_type in _BROADCASTING for other in readers(node))
