@@ -68,7 +68,9 @@ def _type_by_scale(op: Builder, node: ir.Node) -> Outputs | None:
     x, scale, zero_point = inputs(node, 3)
     if not (dtype := attribute(node, "output_dtype")):
         return None
-    return op.like(node, [x, op.cast(scale, ir.DataType(dtype)), zero_point], output_dtype=None)
+    if need_dtype(scale, "scale") != dtype:  # float16 would lose a small scale
+        scale = op.cast(scale, ir.DataType.FLOAT)
+    return op.cast(op.like(node, [x, scale, zero_point], output_dtype=None)[0], ir.DataType(dtype))
 
 
 def _constant_as_tensor(op: Builder, node: ir.Node) -> Outputs | None:

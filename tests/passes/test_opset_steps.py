@@ -68,6 +68,7 @@ DOWN = {
     "constant-list": (13, 11, "(float[2] x) => (float[2] y) { c = Constant <value_floats = [1.0, 2.0]> ()  y = Add (x, c) }"),
     "dropout-mask": (13, 11, "(float[n] x) => (float[n] y, bool[n] m) { y, m = Dropout (x) }"),
     "quantize-type": (21, 13, "(float[n, 2] x) => (int8[n, 2] y) <float[2] s = {0.1, 0.2}> { y = QuantizeLinear <output_dtype = 3> (x, s) }"),
+    "dequantize-tiny-scale": (23, 21, "(int16[n] x) => (float[n] y) <float s = {2e-7}, float k = {1e7}, int16 z = {-30000}> { h = DequantizeLinear <output_dtype = 10> (x, s, z)  f = Cast <to = 1> (h)  y = Mul (f, k) }"),
     "unit-dilations": (19, 11, X4 + "{ y = AveragePool <kernel_shape = [2, 2], dilations = [1, 1]> (x) }"),
     "clip": (13, 7, X4 + "<float high = {0.5}> { y = Clip (x, , high) }"),
     "slice": (13, 7, X4 + "<int64[1] s = {1}, int64[1] e = {-1}, int64[1] a = {-2}> { y = Slice (x, s, e, a) }"),
