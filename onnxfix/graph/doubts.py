@@ -46,6 +46,16 @@ def asks_for_size(node: ir.Node, mark: str) -> bool:
     return node.op_type in ASK_FOR_SIZES and reads(node, mark)
 
 
+def unbinds(node: ir.Node) -> bool:
+    """Whether it is a SplitToSequence whose pieces lose the axis.
+
+    With a length given, onnx ignores `keepdims`. ONNX Runtime does not, and PyTorch's `unbind` relies on that.
+    """
+    if node.op_type != "SplitToSequence" or attribute(node, "keepdims", 1):
+        return False
+    return all(length is None or dims(length) == () for length in node.inputs[1:])
+
+
 def disputed_axes(node: ir.Node, inferred: tuple[Dim, ...]) -> list[int]:
     """The axes of the output on which onnx and a release of ONNX Runtime disagree."""
     if node.op_type in _POOLS and attribute(node, "ceil_mode") and (node.version or 1) < 22:

@@ -150,6 +150,8 @@ class _Walk:
         annotations, error = ask_onnx(schema, node)
         if error or _ERROR in node.meta.data:
             node.meta[_ERROR] = error
+        if annotations and doubts.unbinds(node) and any(node.inputs[1:]):
+            return [_without_axis(annotations[0], attribute(node, "axis", 0))]
         if annotations and self.evaluates and (computed := arithmetic.computed_dims(node)) is not None:
             return [Annotation(annotations[0].type, computed)]
         if annotations and annotations[0].dims is None and (count := ranks.output_rank(node)) is not None:

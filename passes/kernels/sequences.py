@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Editor, all_nodes, attribute, constant, consumers, inputs, label, op_name
+from onnxfix.graph import Builder, Editor, all_nodes, attribute, constant, consumers, doubts, inputs, label, op_name
 from onnxfix.rewrite import Context, Defect, repairs
 from onnxfix.targets import legality, validity
 
@@ -45,11 +45,11 @@ def _span(split: ir.Node, reader: ir.Node) -> tuple[int, int] | None:
 
 
 def _slice(editor: Editor, split: ir.Node, spans: dict[ir.Node, tuple[int, int] | None]) -> None:
-    (x, lengths), axis = inputs(split, 2), attribute(split, "axis", 0)
+    x, axis = split.inputs[0], attribute(split, "axis", 0)
     for reader, span in spans.items():
         if span and reader.graph is not None:  # else it went with an earlier problem of the same node
             op = Builder(editor.opset)
-            if lengths is None and not attribute(split, "keepdims", 1):
+            if doubts.unbinds(split):
                 piece = op.Gather(x, span[0], axis=axis)
             else:
                 piece = op.Slice(x, [span[0]], [span[1]], [axis])
