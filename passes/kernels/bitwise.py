@@ -1,4 +1,4 @@
-"""Bitwise operators as int64 arithmetic. A Cast to a narrower integer type drops the high bits."""
+"""Bitwise operators as integer arithmetic. A Cast to a narrower integer type drops the high bits."""
 
 from collections.abc import Iterator
 
@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from onnxfix.graph import Builder, constant, options
 from onnxfix.graph.terms import Term, const, operands
+from onnxfix.passes.kernels.type_ranges import holds
 from onnxfix.rewrite import Unsupported, rewrites
 
 _INT64, _UINT64 = ir.DataType.INT64, ir.DataType.UINT64
@@ -24,30 +25,30 @@ def bitwise_by_arithmetic(op: Builder, node: ir.Node) -> ir.Value:
     x, y = operands(op, node, 2)
     if not x.dtype.is_integer() or x.dtype.bitwidth < 8:
         raise Unsupported("its operands are not integers of whole bytes")
-    a: Term = x.to(_INT64)
+    a: Term = x.to(ir.DataType.INT32 if holds(ir.DataType.INT32, x.dtype) else _INT64)  # WebGPU has no int64
     if node.op_type == "BitwiseNot":
         result = -1 - a
-    elif node.op_type == "BitwiseAnd" and (modulus := _modulus_of(y)) is not None:
+    elif node.op_type == "BitwiseAnd" and (modulus := _modulus_of(y, a.dtype)) is not None:
         result = a % modulus
     else:
-        result = _bytewise(_BYTEWISE[node.op_type], a, y.to(_INT64), x.dtype.bitwidth // 8)
+        result = _bytewise(_BYTEWISE[node.op_type], a, y.to(a.dtype), x.dtype.bitwidth // 8)
     return result.to(x.dtype).value
 
 
-def _modulus_of(mask: Term) -> Term | None:
+def _modulus_of(mask: Term, dtype: ir.DataType) -> Term | None:
     """2^k for a constant mask of the lowest k bits."""
     known = constant(mask.value)
-    if known is None or not all(0 <= bits < 2**62 and bits & (bits + 1) == 0 for bits in map(int, known.flat)):
+    if known is None or not all(0 <= bits < dtype.max and bits & (bits + 1) == 0 for bits in map(int, known.flat)):
         return None
-    return const(mask.op, known.astype(np.int64) + 1)
+    return const(mask.op, known.astype(np.int64) + 1, dtype)
 
 
 def _bytewise(function: np.ufunc, a: Term, b: Term, count: int) -> Term:
     every = np.arange(256, dtype=np.uint8)
     table = const(a.op, function.outer(every, every).ravel(), ir.DataType.UINT8)
     pairs = zip(_bytes(a, count), _bytes(b, count), strict=True)
-    *lower, total = (table.Gather(left * 256 + right).to(_INT64) for left, right in pairs)
-    if count == 8:  # the highest byte holds the sign
+    *lower, total = (table.Gather(left * 256 + right).to(a.dtype) for left, right in pairs)
+    if count == a.dtype.bitwidth // 8:  # the highest byte holds the sign
         total = (total > 127).Where(total - 256, total)
     for byte in reversed(lower):
         total = total * 256 + byte

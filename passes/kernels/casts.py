@@ -3,10 +3,11 @@
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, Editor, all_nodes, consumers, op_name, origin
-from onnxfix.passes.kernels.element_types import KEEPS_EVERY_VALUE
-from onnxfix.passes.kernels.type_ranges import HALVES, INTEGERS, ORDINARY, holds
+from onnxfix.graph.chains import barrier
+from onnxfix.passes.kernels.type_ranges import FLOATS, HALVES, INTEGERS, ORDINARY, can_skip
 from onnxfix.rewrite import Context, tidies
 from onnxfix.targets import validity
+from onnxfix.targets.problems import ORT
 from onnxfix.targets.providers.cpu.quirks.optimizer import DROPS_WRAPPING_CASTS
 
 STAYS = "onnxfix.stays"  # in the `meta` of a Cast that is there for where it runs
@@ -26,24 +27,38 @@ def merge_casts(context: Context) -> None:
     makes an integer wrap stays, and so does any rounding that the original model asked for.
     """
     for node in list(all_nodes(context.model.graph)):
-        if (first := _cast_before(node)) and (origin(first) or origin(node)) and _is_redundant(first):
+        if (first := _cast_before(node)) and (origin(first) or origin(node)) and _is_redundant(first, node):
             _skip(context.editor, first, node)
 
 
 @tidies
 def protect_wrapping_casts(context: Context) -> None:
-    """Put a Reshape between a Cast that makes an integer wrap and the Cast after it.
+    """Keep ONNX Runtime from merging two Casts, of which one makes an integer wrap.
 
     The oldest release takes any Cast between two integer types for lossless, and drops it when another Cast follows.
+    Every release goes from a float straight to the narrower of two integer types, where a GPU saturates.
     """
-    if context.target.runtimes.isdisjoint(DROPS_WRAPPING_CASTS):
-        return
+    runtimes = context.target.runtimes
     for node in list(all_nodes(context.model.graph)):
-        if (first := _cast_before(node)) and origin(first) and _wraps(first):
-            op = Builder(context.editor.opset)
-            barrier = op.Reshape(first.outputs[0], op.Shape(first.outputs[0]))
-            context.editor.insert(op.take(), before=node)
-            context.editor.set_input(node, 0, barrier)
+        if (first := _cast_before(node)) is None:
+            continue
+        op, (x,) = Builder(context.editor.opset), first.outputs
+        if runtimes & DROPS_WRAPPING_CASTS and origin(first) and _wraps(first):
+            copy = op.Reshape(x, op.Shape(x))
+        elif runtimes & ORT and origin(first) != origin(node) and would_saturate(x, node.outputs[0].dtype):
+            copy = barrier(op, x)
+        else:
+            continue
+        context.editor.insert(op.take(), before=node)
+        context.editor.set_input(node, 0, copy)
+
+
+def would_saturate(x: ir.Value, dtype: ir.DataType | None) -> bool:
+    """Whether ONNX Runtime would replace a Cast of this int32 by one of the float that it was cast from."""
+    cast = x.producer()
+    source = cast.inputs[0] if cast and op_name(cast) == "Cast" else None
+    is_narrowed = x.dtype == ir.DataType.INT32 and dtype in INTEGERS and dtype.bitwidth < 32
+    return is_narrowed and source is not None and source.dtype in FLOATS
 
 
 def _wraps(cast: ir.Node) -> bool:
@@ -58,13 +73,13 @@ def _cast_before(node: ir.Node) -> ir.Node | None:
     return first if all(value is not None and value.dtype in ORDINARY for value in values) else None
 
 
-def _is_redundant(cast: ir.Node) -> bool:
-    """Whether the Casts that follow may read this one's input instead."""
+def _is_redundant(cast: ir.Node, following: ir.Node) -> bool:
+    """Whether the Cast that follows may read this one's input instead."""
     source, result = cast.inputs[0], cast.outputs[0]
     assert source is not None and source.dtype is not None and result.dtype is not None
     if cast.meta.get(STAYS):
         return False
-    if holds(result.dtype, source.dtype) or cast.meta.get(KEEPS_EVERY_VALUE):
+    if can_skip(cast, following.outputs[0].dtype):
         return True
     producer = source.producer()
     ends_a_rewrite = producer is not None and origin(cast) is not None and origin(producer) is origin(cast)

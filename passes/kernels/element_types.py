@@ -8,14 +8,22 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, Outputs, attribute, inputs, may_be_empty, op_name, schemas, subgraphs
-from onnxfix.passes.kernels.type_ranges import FLOAT8, FLOATS, HALVES, INTEGERS, display_name, fits, holds
+from onnxfix.passes.kernels.type_ranges import (
+    FLOAT8,
+    FLOATS,
+    HALVES,
+    INTEGERS,
+    KEEPS_EVERY_VALUE,
+    display_name,
+    fits,
+    holds,
+)
 from onnxfix.rewrite import Unsupported, rewrites
 from onnxfix.rewrite.rules import ANY_OP
 from onnxfix.tables import Parameter, Schema, newest_schema
 from onnxfix.targets.observed import OBSERVED
 
 _T = ir.DataType
-KEEPS_EVERY_VALUE = "onnxfix.keeps_every_value"  # in the `meta` of a narrowing Cast whose input is known to fit
 
 # These only move elements or test them for equality, so any type that keeps the elements apart will do.
 _MOVING = frozenset(

@@ -7,8 +7,7 @@ import onnx_ir as ir
 
 from onnxfix.graph import Builder, Editor, consumers, inputs, label, need_dtype, op_name, stored_tensor
 from onnxfix.graph.nodes import SMALL
-from onnxfix.passes.kernels.element_types import KEEPS_EVERY_VALUE
-from onnxfix.passes.kernels.type_ranges import FLOATS, INTEGERS, holds
+from onnxfix.passes.kernels.type_ranges import FLOATS, INTEGERS, can_skip, holds
 from onnxfix.passes.quantized.scaling import as_float, derived
 from onnxfix.rewrite import Context, Defect, repairs
 from onnxfix.targets import legality
@@ -89,7 +88,7 @@ def _can_join(cast: ir.Node) -> bool:
 
 
 def _keeps_values(cast: ir.Node) -> bool:
-    return bool(cast.meta.get(KEEPS_EVERY_VALUE)) or holds(need_dtype(cast.outputs[0]), need_dtype(cast.inputs[0]))
+    return all(can_skip(cast, reader.outputs[0].dtype) for reader in consumers(cast.outputs[0]))
 
 
 def _join(editor: Editor, cast: ir.Node) -> None:

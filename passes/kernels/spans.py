@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from functools import cache
 from typing import NamedTuple
 
 import onnx_ir as ir
@@ -42,6 +43,7 @@ class Span(NamedTuple):
 _UNKNOWN = Span(-math.inf, math.inf)
 
 
+@cache
 def span_of_type(dtype: ir.DataType | None) -> Span:
     """The integers that it holds without a gap."""
     if dtype == ir.DataType.BOOL:

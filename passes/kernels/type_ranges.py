@@ -5,11 +5,12 @@ from functools import cache
 
 import onnx_ir as ir
 
-from onnxfix.graph import op_name
+from onnxfix.graph import need_dtype, op_name
 from onnxfix.graph.values import contents
 from onnxfix.passes.kernels.spans import span, span_of_type
 
 _T = ir.DataType
+KEEPS_EVERY_VALUE = "onnxfix.keeps_every_value"  # in the `meta` of a narrowing Cast whose input is known to fit
 HALVES = (_T.FLOAT16, _T.BFLOAT16)
 FLOATS = (*HALVES, _T.FLOAT, _T.DOUBLE)
 INTEGERS = (_T.UINT8, _T.INT8, _T.UINT16, _T.INT16, _T.UINT32, _T.INT32, _T.UINT64, _T.INT64)
@@ -52,6 +53,20 @@ def fits(value: ir.Value, dtype: ir.DataType) -> bool:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)
         return bool(known.astype(dtype.numpy()).tolist() == known.tolist())
+
+
+def can_skip(cast: ir.Node, dtype: ir.DataType | None) -> bool:
+    """Whether a Cast to `dtype` that follows this one may read its input instead.
+
+    An integer that the next type does not hold wraps, whereas a float saturates on a GPU.
+    """
+    source, result = need_dtype(cast.inputs[0]), need_dtype(cast.outputs[0])
+    if holds(result, source):
+        return True
+    is_whole_float = source in FLOATS and result in INTEGERS
+    # A float32 stands in only for integers up to 2^24.
+    may_wrap = dtype in INTEGERS and not holds(dtype, result) and (source, dtype) != (_T.FLOAT, _T.INT32)
+    return bool(cast.meta.get(KEEPS_EVERY_VALUE)) and not (is_whole_float and may_wrap)
 
 
 def display_name(dtype: ir.DataType) -> str:

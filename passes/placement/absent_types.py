@@ -3,10 +3,11 @@
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, Editor, all_nodes, attribute, op_name
+from onnxfix.graph.chains import barrier
 from onnxfix.graph.nodes import release
 from onnxfix.graph.terms import Term, const, operands
-from onnxfix.passes.kernels.element_types import KEEPS_EVERY_VALUE
-from onnxfix.passes.kernels.type_ranges import INTEGERS, ORDINARY, fits
+from onnxfix.passes.kernels.casts import would_saturate
+from onnxfix.passes.kernels.type_ranges import INTEGERS, ORDINARY, can_skip, fits
 from onnxfix.rewrite import Unsupported, relocates
 from onnxfix.targets.providers.webgpu.residence import CAST_RESULTS, CAST_SOURCES, is_data
 from onnxfix.targets.traffic import Layout
@@ -37,28 +38,37 @@ def bypass_absent_type(editor: Editor, layout: Layout) -> None:
 def _has_bypass(x: Term) -> bool:
     producer = x.value.producer()
     is_absent = x.value.dtype in ORDINARY and x.dtype not in CAST_SOURCES
-    return is_absent and producer is not None and op_name(producer) in ("Cast", *_SEARCHES)
+    if not is_absent or producer is None:
+        return False
+    return op_name(producer) == "Cast" or (op_name(producer) in _SEARCHES and x.value is producer.outputs[-1])
 
 
 def _directly(x: Term, dtype: ir.DataType) -> Term:
     """`x.to(dtype)`, from what `x` was made of."""
     producer = x.value.producer()
     if producer is None or not _has_bypass(x):
-        return x.to(dtype)
+        return _cast(x, dtype)
     assert producer.inputs[0] is not None
     source = Term(x.op, producer.inputs[0])
     if op_name(producer) in _SEARCHES:
         length = const(x.op, source.size(attribute(producer, "axis", _SEARCHES[producer.op_type])), _T.INT32)
         return const(x.op, 0, _T.INT32).Range(length, 1).Gather(x).to(dtype)
     drops_no_more = {source.dtype, x.dtype, dtype} <= set(INTEGERS) and dtype.bitwidth <= x.dtype.bitwidth
-    if drops_no_more or producer.meta.get(KEEPS_EVERY_VALUE) or fits(source.value, x.dtype):
+    if drops_no_more or can_skip(producer, dtype) or fits(source.value, x.dtype):
         return _directly(source, dtype)
     if x.dtype in INTEGERS and x.dtype.bitwidth < 32:
         whole = _directly(source, _T.INT32)  # a float that the type does not hold has no defined result
-        return (_wrapped(whole, x.dtype) if source.dtype in INTEGERS else whole).to(dtype)
+        return _cast(_wrapped(whole, x.dtype) if source.dtype in INTEGERS else whole, dtype)
     if x.dtype == _T.INT64 and source.dtype in (_T.FLOAT, _T.FLOAT16):
-        return source.to(dtype) if dtype == _T.INT32 else (source < 0).Where(source.Ceil(), source.Floor()).to(dtype)
+        if dtype == _T.UINT32:  # it holds more than int32, and a negative number has to wrap
+            return (source < 0).Where(source.to(_T.INT32).to(dtype), source.to(dtype))
+        whole = source.to(_T.INT32) if dtype in INTEGERS else (source < 0).Where(source.Ceil(), source.Floor())
+        return _cast(whole, dtype)
     raise Unsupported(f"the GPU cannot round to {x.dtype.name.lower()}")
+
+
+def _cast(x: Term, dtype: ir.DataType) -> Term:
+    return (Term(x.op, barrier(x.op, x.value)) if would_saturate(x.value, dtype) else x).to(dtype)
 
 
 def _wrapped(x: Term, narrow: ir.DataType) -> Term:

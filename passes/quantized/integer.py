@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from onnxfix.graph import Builder, attributes, dims, inputs, need_dtype, need_rank, op_name, origin, rank, stored_tensor
 from onnxfix.graph.values import contents
-from onnxfix.passes.kernels.element_types import KEEPS_EVERY_VALUE
+from onnxfix.passes.kernels.type_ranges import KEEPS_EVERY_VALUE
 from onnxfix.passes.quantized.scaling import (
     BYTES,
     FLOAT,

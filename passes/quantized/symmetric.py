@@ -21,7 +21,7 @@ from onnxfix.graph import (
     stored_tensor,
 )
 from onnxfix.graph.nodes import release
-from onnxfix.passes.kernels.element_types import KEEPS_EVERY_VALUE
+from onnxfix.passes.kernels.type_ranges import KEEPS_EVERY_VALUE
 from onnxfix.passes.quantized.linear import dequantized, quantized
 from onnxfix.passes.quantized.offsets import around_zero, can_centre, move_offset_behind_layers
 from onnxfix.passes.quantized.scaling import BYTES, FLOAT, derived, is_single

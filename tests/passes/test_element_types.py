@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import onnx
 import onnx_ir as ir
+import onnxruntime as ort
 import pytest
 from ml_dtypes import bfloat16
 from onnx.reference import ReferenceEvaluator
@@ -190,3 +191,19 @@ def test_a_wrap_between_neighbours_survives_the_optimizer_of_1_16(target, barrie
     fixed = repaired(model, target)
     assert ops(fixed)["Reshape"] == barriers
     assert run(fixed, {"a": np.int8([100, 3])})[0].tolist() == [0, 2]
+
+
+@pytest.mark.parametrize("target", ["cuda@1.17", "webgpu"])
+@pytest.mark.parametrize("dtype", ["uint8", "uint32"])
+def test_an_integer_that_was_computed_as_a_float_still_wraps(target, dtype, tmp_path):
+    """A float would saturate on a GPU, so not even the optimizer may cast one straight to the narrow type."""
+    to = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    body = f"{{ p = MatMulInteger (a, b)  y = Cast <to = {to}> (p) }}"
+    graph = f"g (uint8[1, 1] a, int8[1, 2] b) => ({dtype}[1, 2] y) {body}"
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(tmp_path / "optimized.onnx")
+    ort.InferenceSession(repaired(parse(graph), target).SerializeToString(), options, ["CPUExecutionProvider"])
+    nodes = onnx.load(options.optimized_model_filepath).graph.node
+    (product,) = (node.output[0] for node in nodes if node.op_type == "MatMul")
+    assert [node.attribute[0].i for node in nodes if product in node.input] == [onnx.TensorProto.INT32]
