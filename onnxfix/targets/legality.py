@@ -81,7 +81,7 @@ def _problems(
         return []
     found = list(table_problems(signature, providers))
     known = quirks_by_op(providers).get(signature.op, ()) if known is None else known
-    candidates = [quirk for quirk in known if opset >= quirk.from_opset]
+    candidates = [quirk for quirk in known if opset not in quirk.spared_opsets]
     observed = [fault.problem for fault in target.observed if fault.holds(node, opset)]
     quirks = [seen for quirk in candidates if (seen := quirk.problem(node))] if candidates and not damage(node) else []
     if not (found or quirks):

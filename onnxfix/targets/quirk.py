@@ -48,7 +48,7 @@ class Quirk:
     _: KW_ONLY
     example: Example | None = None  # only what was observed in a user's model has none
     basis: Basis = Basis.MEASURED
-    from_opset: int = 1  # of the model
+    spared_opsets: range = range(0)  # of the model
     only_with: str = ""  # the unusual values that set it off, such as "NaN": it is then listed, and is no finding
     is_regional: bool = False  # a pass for several nodes mends it afterwards, so a node's rewrite may leave it
 

@@ -9,8 +9,9 @@ import onnx_ir as ir
 from onnxfix.graph import Builder, attribute, constant, dims
 from onnxfix.graph.terms import Term, const, count_to, operands
 from onnxfix.rewrite import rewrites
+from onnxfix.targets.ort.quirks.operands import reduced_axes
 from onnxfix.targets.ort.quirks.standard import emptied_axes
-from onnxfix.targets.providers.cuda.quirks.reductions import reduced_axes, reduces_single_elements
+from onnxfix.targets.providers.cuda.quirks.reductions import reduces_single_elements
 
 # For each reduction: what it makes of a single element, and of none.
 _REDUCTIONS: dict[str, tuple[Callable[[Term], Term], float]] = {

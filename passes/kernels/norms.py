@@ -9,7 +9,7 @@ from onnxfix.graph import Builder, Outputs, options
 from onnxfix.graph.terms import Term, operands
 from onnxfix.passes.kernels.windows import sum_along
 from onnxfix.rewrite import Unsupported, rewrites
-from onnxfix.targets.providers.cuda.quirks.normalization import has_one_pixel
+from onnxfix.targets.ort.quirks.operands import has_one_pixel
 
 
 def power(x: Term, p: int) -> Term:

@@ -13,7 +13,8 @@ from onnxfix.graph.values import contents
 from onnxfix.passes.kernels.interpolation import RADII, filter_weight
 from onnxfix.passes.kernels.spans import as_position
 from onnxfix.rewrite import Unsupported, rewrites
-from onnxfix.targets.providers.cuda.quirks.resizing import is_linear_in_integers, scales_to_the_same_size
+from onnxfix.targets.ort.quirks.sampling import scales_to_the_same_size
+from onnxfix.targets.providers.cuda.quirks.resizing import is_linear_in_integers
 
 _FLOAT, _INT64 = ir.DataType.FLOAT, ir.DataType.INT64
 _CROP = "tf_crop_and_resize"

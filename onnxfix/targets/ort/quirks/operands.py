@@ -1,8 +1,9 @@
 """What quirks ask about a node's inputs."""
 
+import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import dims
+from onnxfix.graph import attribute, constant, dims
 
 
 def operand(node: ir.Node, position: int) -> ir.Value | None:
@@ -32,3 +33,20 @@ def is_broadcast(size: int | str | None, against: int | str | None) -> bool:
 def is_one_number(value: ir.Value | None) -> bool:
     shape = dims(value)
     return shape is not None and all(size == 1 for size in shape)
+
+
+def has_one_pixel(node: ir.Node) -> bool:
+    return set((dims(node.inputs[0]) or ())[2:]) == {1}
+
+
+def reduced_axes(node: ir.Node) -> list[int] | None:
+    """Counted from the front; None if they or the rank are unknown."""
+    shape, given = dims(node.inputs[0]), operand(node, 1)
+    axes = attribute(node, "axes", []) if given is None else constant(given)
+    if shape is None:
+        return None
+    if axes is None:
+        return list(range(len(shape))) if shape and fixed(node, 1, 0) == len(shape) else None
+    if np.size(axes) == 0 or not shape:
+        return [] if attribute(node, "noop_with_empty_axes") else list(range(len(shape)))
+    return sorted({int(axis) % len(shape) for axis in np.ravel(axes)})

@@ -5,6 +5,7 @@ import onnx_ir as ir
 from onnxfix.graph import attribute, constant, dims, inputs, rank
 from onnxfix.graph.values import contents
 from onnxfix.targets.example import Example
+from onnxfix.targets.ort.quirks.operands import fixed, operand
 from onnxfix.targets.problems import ORT, Effect, runtimes
 from onnxfix.targets.quirk import Quirk, is_model_input
 
@@ -25,6 +26,18 @@ def interpolated_axes(node: ir.Node) -> set[int]:
     # A fixed size for a dynamic second axis, beside a fixed last axis that stays: those are the channels.
     is_height = len(shape) == 4 and 1 in fixed and not isinstance(shape[1], int) and fixed.get(3, -1) == shape[3]
     return changed | ({1} if is_height else set())
+
+
+def known_scales(node: ir.Node) -> list[float] | None:
+    known = attribute(node, "scales") or constant(operand(node, min(2, max(1, len(node.inputs) - 1))))
+    return None if known is None else list(map(float, known))
+
+
+def scales_to_the_same_size(node: ir.Node) -> bool:
+    shape = dims(node.inputs[0]) or ()
+    scales = zip(attribute(node, "axes") or range(len(shape)), known_scales(node) or (), strict=False)
+    stretched = [(fixed(node, 0, axis), scale) for axis, scale in scales if scale != 1]
+    return bool(stretched) and all(size and int(size * scale) == size for size, scale in stretched)
 
 
 def _has_negative_axes(node: ir.Node) -> bool:

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from onnxfix.graph import attribute, constant, dims, rank, type_name
 from onnxfix.graph.chains import Match
 from onnxfix.targets.example import Example
-from onnxfix.targets.ort.quirks.operands import fixed, has_input, is_one_number
+from onnxfix.targets.ort.quirks.operands import fixed, has_input, has_one_pixel, is_one_number
 from onnxfix.targets.ort.quirks.standard import broadcasts_beyond_rows
 from onnxfix.targets.problems import Effect, runtimes
 from onnxfix.targets.quirk import Basis, FusionQuirk, Quirk
@@ -21,10 +21,6 @@ _OVERFLOW = (
 
 def _is_half(node: ir.Node) -> bool:
     return type_name(node.inputs[0]) == "float16"
-
-
-def has_one_pixel(node: ir.Node) -> bool:
-    return set((dims(node.inputs[0]) or ())[2:]) == {1}
 
 
 def has_odd_count_of_halves(node: ir.Node) -> bool:

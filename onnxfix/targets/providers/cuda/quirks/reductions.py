@@ -2,31 +2,17 @@
 
 import math
 
-import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, constant, dims, type_name
+from onnxfix.graph import dims, type_name
 from onnxfix.targets.example import Example
-from onnxfix.targets.ort.quirks.operands import fixed, operand
+from onnxfix.targets.ort.quirks.operands import fixed, reduced_axes
 from onnxfix.targets.ort.quirks.standard import reduces_no_axis
 from onnxfix.targets.problems import Effect, runtimes
 from onnxfix.targets.quirk import Basis, Quirk, is_model_input
 
 _LARGEST_HALF = 65504
 _BRIGHTEST_PIXEL = 255
-
-
-def reduced_axes(node: ir.Node) -> list[int] | None:
-    """Counted from the front; None if they or the rank are unknown."""
-    shape, given = dims(node.inputs[0]), operand(node, 1)
-    axes = attribute(node, "axes", []) if given is None else constant(given)
-    if shape is None:
-        return None
-    if axes is None:
-        return list(range(len(shape))) if shape and fixed(node, 1, 0) == len(shape) else None
-    if np.size(axes) == 0 or not shape:
-        return [] if attribute(node, "noop_with_empty_axes") else list(range(len(shape)))
-    return sorted({int(axis) % len(shape) for axis in np.ravel(axes)})
 
 
 def reduces_single_elements(node: ir.Node) -> bool:

@@ -2,19 +2,15 @@
 
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, constant, dims, rank, type_name
+from onnxfix.graph import attribute, dims, rank, type_name
 from onnxfix.targets.example import Example
 from onnxfix.targets.ort.folding import is_known_at_load
 from onnxfix.targets.ort.quirks.operands import fixed, operand
+from onnxfix.targets.ort.quirks.sampling import known_scales, scales_to_the_same_size
 from onnxfix.targets.problems import Effect, Runtime, runtimes
 from onnxfix.targets.quirk import Basis, Quirk
 
 _CUDA = runtimes("cuda")
-
-
-def _scales(node: ir.Node) -> list[float] | None:
-    known = attribute(node, "scales") or constant(operand(node, min(2, max(1, len(node.inputs) - 1))))
-    return None if known is None else list(map(float, known))
 
 
 def is_linear_in_integers(node: ir.Node) -> bool:
@@ -22,15 +18,8 @@ def is_linear_in_integers(node: ir.Node) -> bool:
     return is_plain and "int" in (type_name(node.inputs[0]) or "")
 
 
-def scales_to_the_same_size(node: ir.Node) -> bool:
-    shape = dims(node.inputs[0]) or ()
-    scales = zip(attribute(node, "axes") or range(len(shape)), _scales(node) or (), strict=False)
-    stretched = [(fixed(node, 0, axis), scale) for axis, scale in scales if scale != 1]
-    return bool(stretched) and all(size and int(size * scale) == size for size, scale in stretched)
-
-
 def _may_shrink(node: ir.Node, axis: int) -> bool:
-    scales = None if attribute(node, "axes") else _scales(node)
+    scales = None if attribute(node, "axes") else known_scales(node)
     if scales and len(scales) >= -axis:
         return scales[axis] < 1
     old, new = fixed(node, 0, axis), (dims(node.outputs[0]) or (None,) * 3)[axis:][0]
@@ -55,7 +44,7 @@ def _has_constant_crop(node: ir.Node) -> bool:
 
 
 def _is_linear_across_channels(node: ir.Node) -> bool:
-    scales = _scales(node) or []
+    scales = known_scales(node) or []
     return attribute(node, "mode") == "linear" and len(scales) == 4 and scales[1] != 1
 
 
@@ -118,7 +107,7 @@ QUIRKS = [
         "CUDA's Upsample rounds its scales up to whole numbers",
         Effect.WRONG,
         _CUDA,
-        lambda node: any(scale % 1 for scale in _scales(node) or ()),
+        lambda node: any(scale % 1 for scale in known_scales(node) or ()),
         example=Example(9, "(float[1, 1, 4, 4] x) => (y) { y = Upsample(x, scales) }", scales=[1, 1, 1.5, 1.5]),
         basis=Basis.GPU,
     ),
@@ -127,7 +116,7 @@ QUIRKS = [
         "CUDA's Upsample is right only if the scales that it gets at run time are whole numbers",
         Effect.HINT,
         _CUDA,
-        lambda node: _scales(node) is None and not is_known_at_load(operand(node, 1)),
+        lambda node: known_scales(node) is None and not is_known_at_load(operand(node, 1)),
         example=Example(9, "(float[1, 1, 4, 4] x, float[4] by) => (y) { y = Upsample(x, by) }", by=[1, 1, 1.5, 1.5]),
         basis=Basis.SOURCE,
     ),

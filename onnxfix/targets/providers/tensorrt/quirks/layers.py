@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from onnxfix.graph import attribute, dim, dims, rank
 from onnxfix.targets.example import Example
-from onnxfix.targets.ort.quirks.operands import operand
+from onnxfix.targets.ort.quirks.operands import has_one_pixel, operand
 from onnxfix.targets.ort.quirks.sampling import interpolated_axes
 from onnxfix.targets.providers.tensorrt.quirks.common import has_rank, misread, refused
 
@@ -128,6 +128,18 @@ QUIRKS = [
             f"({_IMAGE}) => (y, m, v) <float[2] k> "
             "{ y, m, v = BatchNormalization<training_mode = 1>(x, k, k, k, k) }",
         ),
+    ),
+    refused(
+        "InstanceNormalization",
+        "builds no InstanceNormalization of a single pixel",
+        has_one_pixel,
+        Example(13, "(float[2, 3, 1, 1] x) => (y) <float[3] k> { y = InstanceNormalization(x, k, k) }"),
+    ),
+    refused(
+        "BatchNormalization",
+        "has no BatchNormalization with statistics for each position",
+        lambda node: (rank(node.inputs[1]) or 0) > 1,
+        Example(7, "(float[2, 3, 2] x) => (y) <float[3, 2] k> { y = BatchNormalization<spatial = 0>(x, k, k, k, k) }"),
     ),
     refused(
         "LRN",

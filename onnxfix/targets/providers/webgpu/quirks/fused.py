@@ -2,15 +2,30 @@
 
 from onnxfix.graph import attribute, rank
 from onnxfix.targets.example import Example
-from onnxfix.targets.ort.quirks.operands import fixed, has_input, is_broadcast
+from onnxfix.targets.ort.quirks.contrib_attention import ATTENTION, GROUP_QUERY, MULTI_HEAD, ROTARY
+from onnxfix.targets.ort.quirks.operands import differ, fixed, has_input, is_broadcast
 from onnxfix.targets.problems import Effect, runtimes
 from onnxfix.targets.quirk import Quirk
 
 _WEBGPU = runtimes("webgpu")
+_POSITION_IDS = 9
+
+
+def _group_query(setting: str, more: str = "") -> Example:
+    return Example(
+        13,
+        "(float[1, 3, 16] x, int32[1] last, int32 total) => (y) <float[8, 8] angles, int64[1, 3] at>"
+        f" {{ y, k, v = com.microsoft.GroupQueryAttention<num_heads = 1, kv_num_heads = 1, {setting}>"
+        f'(x, x, x, "", "", last, total{more}) }}',
+        last=2,
+        total=3,
+        at=[5, 6, 7],
+    )
+
 
 QUIRKS = [
     Quirk(
-        "com.microsoft::Attention",
+        ATTENTION,
         "WebGPU leaves an Attention with a mask or a cache to the CPU",
         Effect.STRANDED,
         _WEBGPU,
@@ -23,7 +38,7 @@ QUIRKS = [
         ),
     ),
     Quirk(
-        "com.microsoft::Attention",
+        ATTENTION,
         "WebGPU's Attention crashes without a bias",
         Effect.FAILS,
         _WEBGPU,
@@ -33,7 +48,7 @@ QUIRKS = [
         ),
     ),
     Quirk(
-        "com.microsoft::MultiHeadAttention",
+        MULTI_HEAD,
         "WebGPU's MultiHeadAttention takes no padding mask and no packed inputs",
         Effect.FAILS,
         _WEBGPU,
@@ -47,17 +62,52 @@ QUIRKS = [
         ),
     ),
     Quirk(
-        "com.microsoft::GroupQueryAttention",
+        GROUP_QUERY,
         "WebGPU's GroupQueryAttention ignores softcap",
         Effect.WRONG,
         _WEBGPU,
         lambda node: attribute(node, "softcap"),
+        example=_group_query("softcap = 0.5"),
+    ),
+    Quirk(
+        GROUP_QUERY,
+        "WebGPU's GroupQueryAttention ignores position_ids",
+        Effect.WRONG,
+        _WEBGPU,
+        lambda node: attribute(node, "do_rotary") and has_input(node, _POSITION_IDS),
+        example=_group_query("do_rotary = 1", ", angles, angles, at"),
+    ),
+    Quirk(
+        GROUP_QUERY,
+        "WebGPU's GroupQueryAttention is always causal",
+        Effect.FAILS,
+        _WEBGPU,
+        lambda node: not attribute(node, "causal", 1),
+        "causal=0 is not implemented",
+        example=_group_query("causal = 0"),
+    ),
+    Quirk(
+        MULTI_HEAD,
+        "WebGPU's causal mask for more keys than queries differs from the CPU's",
+        Effect.WRONG,
+        _WEBGPU,
+        lambda node: attribute(node, "unidirectional") and differ(fixed(node, 0, 1), fixed(node, 1, -2)),
         example=Example(
             13,
-            "(float[1, 3, 16] x, int32[1] last, int32 total) => (y) { y, k, v = com.microsoft.GroupQueryAttention"
-            '<num_heads = 1, kv_num_heads = 1, softcap = 0.5>(x, x, x, "", "", last, total) }',
-            last=2,
-            total=3,
+            "(float[1, 3, 8] q, float[1, 5, 8] k) => (y)"
+            " { y = com.microsoft.MultiHeadAttention<num_heads = 2, unidirectional = 1>(q, k, k) }",
+        ),
+    ),
+    Quirk(
+        ROTARY,
+        "WebGPU's RotaryEmbedding goes by the width of its cache, not by rotary_embedding_dim",
+        Effect.WRONG,
+        _WEBGPU,
+        lambda node: differ(attribute(node, "rotary_embedding_dim", 0) // 2 or None, fixed(node, 2, 1)),
+        example=Example(
+            13,
+            "(float[1, 3, 16] x, int64[1, 3] at) => (y) <float[4, 4] c>"
+            " { y = com.microsoft.RotaryEmbedding<num_heads = 2, rotary_embedding_dim = 4>(x, at, c, c) }",
         ),
     ),
     Quirk(

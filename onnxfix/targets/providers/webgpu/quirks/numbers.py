@@ -8,11 +8,10 @@ import onnx_ir as ir
 from onnxfix.graph import attribute, constant, dims, op_name, rank, type_name
 from onnxfix.graph.chains import producers, readers
 from onnxfix.targets.example import Example
-from onnxfix.targets.ort.quirks.operands import fixed, operand
-from onnxfix.targets.ort.quirks.sampling import interpolated_axes
+from onnxfix.targets.ort.quirks.operands import fixed, operand, reduced_axes
+from onnxfix.targets.ort.quirks.sampling import interpolated_axes, scales_to_the_same_size
 from onnxfix.targets.ort.quirks.standard import reduces_no_axis
 from onnxfix.targets.problems import Effect, runtimes
-from onnxfix.targets.providers.cuda.quirks.reductions import reduced_axes
 from onnxfix.targets.quirk import Quirk
 
 _WEBGPU = runtimes("webgpu")
@@ -96,6 +95,20 @@ QUIRKS = [
         example=Example(13, '(float[1, 3, 3, 2] x) => (y) { y = Resize<mode = "linear">(x, "", s) }', s=[1.0, 2, 2, 1]),
     ),
     Quirk(
+        "Resize",
+        "WebGPU's Resize resamples an image whose scales leave its size as it is, where the CPU copies it",
+        Effect.WRONG,
+        _WEBGPU,
+        scales_to_the_same_size,
+        example=Example(
+            13,
+            '(float[4, 4] x) => (y) { y = Resize<mode = "linear">(x, "", s) }',
+            s=[1.2, 1.2],
+            x=range(16),
+            y=range(16),
+        ),
+    ),
+    Quirk(
         "Einsum",
         "WebGPU's Einsum does not broadcast",
         Effect.WRONG,
@@ -148,49 +161,5 @@ QUIRKS = [
             two=np.float16(2),
             y=1,
         ),
-    ),
-    Quirk(
-        "CumSum MatMul",
-        "WebGPU adds float16 in float16, so a long sum loses its small terms",
-        Effect.WRONG,
-        _WEBGPU,
-        lambda node: type_name(node.inputs[0]) == "float16",
-        example=Example(14, "(float16[4096] x) => (y) { y = CumSum(x, a) }", x=1, a=0, y=np.arange(1, 4097)),
-        only_with="thousands of terms of one sign",
-    ),
-    Quirk(
-        "InstanceNormalization LayerNormalization",
-        "WebGPU takes the variance as the mean square less the squared mean",
-        Effect.WRONG,
-        _WEBGPU,
-        example=Example(
-            17, "(float[2, 3] x) => (y) <float[3] g> { y = LayerNormalization(x, g) }", x=[1e3, 1001, 999.5]
-        ),
-        only_with="a mean a thousand times the deviation",
-    ),
-    Quirk(
-        "Pow",
-        "WebGPU's Pow of integers goes through float32",
-        Effect.WRONG,
-        _WEBGPU,
-        lambda node: type_name(node.inputs[0]) in ("int32", "uint32"),
-        example=Example(13, "(int32[1] x) => (y) { y = Pow(x, e) }", x=1001, e=np.int32(3)),
-        only_with="results beyond 2^24",
-    ),
-    Quirk(
-        "Pow",
-        "WebGPU's Pow gives 0 for a negative power of 0",
-        Effect.WRONG,
-        _WEBGPU,
-        example=Example(13, "(float[2] x) => (y) { y = Pow(x, e) }", x=[0, 2], e=-2.0),
-        only_with="a base of 0",
-    ),
-    Quirk(
-        "TopK",
-        "WebGPU's TopK gives the index -1 for minus infinity",
-        Effect.WRONG,
-        _WEBGPU,
-        example=Example(13, "(float[3] x) => (y, i) { y, i = TopK(x, k) }", x=[-np.inf, 1, -np.inf], k=[3]),
-        only_with="-inf among the k largest",
     ),
 ]

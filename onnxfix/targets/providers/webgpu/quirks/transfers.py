@@ -22,6 +22,7 @@ _PASSED = frozenset(
     Log LogSoftmax Max Min Mul Neg Pad Pow PRelu Reciprocal ReduceMax ReduceMean ReduceMin ReduceSum Relu Sigmoid Slice
     Softmax Softplus Split Sqrt Squeeze Sub Tanh Tile Unsqueeze Where""".split()
 )
+_OLDEST_WITH_LAYOUTS = 7  # ONNX Runtime changes the layout of no model of an older opset
 _TABLE = table(PROVIDER.releases[-1])
 _PINNING = """Clip CumSum DFT Expand If Pad Range ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean
     ReduceMin ReduceSum ReduceSumSquare Reshape Resize Slice Split Squeeze Tile TopK Trilu Unsqueeze
@@ -96,11 +97,11 @@ QUIRKS = [
     ),
     Quirk(
         CHANNELS_LAST,
-        "WebGPU puts Transposes around it, and has no kernel for those at this opset",
+        "WebGPU puts Transposes around it, which it cannot do at this opset",
         Effect.STRANDED,
         runtimes("webgpu"),
         kind=KIND,
-        from_opset=_first_opset_without_transpose(),
+        spared_opsets=range(_OLDEST_WITH_LAYOUTS, _first_opset_without_transpose()),
         example=Example(25, "(float[1, 2, 3, 3] x) => (y) <float[2, 2, 2, 2] w> { y = Conv(x, w) }"),
     ),
 ]
