@@ -14,7 +14,7 @@ import onnx_ir as ir
 from onnxfix.errors import OnnxfixError
 from onnxfix.files import hidden, naming, protos
 from onnxfix.files.tensors import SparseTensor
-from onnxfix.graph import all_graphs, all_nodes, maps, marks
+from onnxfix.graph import all_nodes, maps, marks, subgraphs
 
 STUB = "onnxfix.stub"  # the location of a stub
 _TRAINING = "onnxfix.training_info"
@@ -65,7 +65,8 @@ def to_ir(proto: onnx.ModelProto, held: Tensors) -> ir.Model:
         real.metadata_props.update(tensor.metadata_props)
         return real
 
-    _map_tensors(model, unstub)
+    if held:
+        _map_tensors(model, unstub)
     model.meta[marks.RENAMED] = renamed
     model.meta[marks.MISSPELLINGS] = list(hidden.misspellings(proto, scopes))
     model.meta[marks.REPETITIONS] = list(hidden.repetitions(proto, scopes))
@@ -100,7 +101,8 @@ def to_proto(model: ir.Model, keep_out: Callable[[ir.TensorProtocol], bool]) -> 
     except ir.serde.SerdeError as error:
         raise OnnxfixError(f"the model cannot be serialized: {_root_cause(error)}") from error
     finally:
-        _map_tensors(model, lambda tensor: _behind(tensor, held))
+        if held:
+            _map_tensors(model, lambda tensor: _behind(tensor, held))
 
     scopes = protos.scopes(proto)
     if any(isinstance(tensor, SparseTensor) for tensor in held):
@@ -123,12 +125,12 @@ def _behind(tensor: ir.TensorProtocol, held: Tensors) -> ir.TensorProtocol:
 
 def _map_tensors(model: ir.Model, change: Callable[[ir.TensorProtocol], ir.TensorProtocol]) -> None:
     roots = [model.graph, *(function.graph for function in model.functions.values())]
-    for graph in (graph for root in roots for graph in all_graphs(root)):
+    nodes = [node for root in roots for node in all_nodes(root) if node.attributes.data]
+    for graph in (*roots, *(graph for node in nodes for graph in subgraphs(node))):
         for value in graph.initializers.values():
             if value.const_value is not None:
                 value.const_value = change(value.const_value)
-    holders = [function.attributes for function in model.functions.values()]
-    holders += [node.attributes for root in roots for node in all_nodes(root) if node.attributes]
+    holders = [function.attributes for function in model.functions.values()] + [node.attributes for node in nodes]
     for attributes in holders:
         for name, found in list(attributes.items()):
             if found.type == ir.AttributeType.TENSOR and found.value is not None:

@@ -147,9 +147,8 @@ def _copy(source: Source, staged: Staged) -> bool:
 
 def _write(model: ir.Model, staged: Staged, *, external: bool, durable: bool = True) -> None:
     proto, held = bridge.to_proto(model, lambda tensor: tensor.nbytes >= _INLINE_BYTES)
-    stubs = [
-        (t, held[index]) for t in protos.tensors(protos.scopes(proto)) if (index := bridge.stub_index(t)) is not None
-    ]
+    tensors = protos.tensors(protos.scopes(proto)) if held else ()
+    stubs = [(tensor, held[index]) for tensor in tensors if (index := bridge.stub_index(tensor)) is not None]
     if stubs and (external or proto.ByteSize() + wire.size(held) + _HEADROOM > PROTOBUF_LIMIT):
         _write_data_file(stubs, staged, durable)
         stubs = []

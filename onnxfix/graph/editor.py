@@ -42,6 +42,7 @@ class Editor:
         self._abandoned: dict[ir.Value | None, None] = {}  # a set that keeps its order
         self._leaving: _Leaving | None = None
         self._output_places: dict[str | None, int] = {}
+        self._operators: set[str] | None = None
 
     @property
     def opset(self) -> int:
@@ -52,6 +53,18 @@ class Editor:
         roots = [self.model.graph, *(function.graph for function in self.model.functions.values())]
         values = {value.name for root in roots for value in all_values(root)}
         return values | {node.name for root in roots for node in all_nodes(root)}
+
+    def nodes(self, *ops: str) -> list[ir.Node]:
+        """The nodes of these operators, in every scope. Asking for what the model lacks costs no walk."""
+        if self._operators is None:
+            self._operators = set(map(op_name, all_nodes(self.model.graph)))
+        if self._operators.isdisjoint(ops):
+            return []
+        return [node for node in all_nodes(self.model.graph) if op_name(node) in ops]
+
+    def forget_operators(self) -> None:
+        """Call it when nodes may have come in by another way than `insert`."""
+        self._operators = None
 
     def fresh_name(self, stem: str) -> str:
         """A name that no node or value has, in any scope."""
@@ -67,6 +80,7 @@ class Editor:
 
         def restore() -> None:
             snapshot.restore()
+            self.forget_operators()
             self.changed, self._abandoned, self._constants = changed, dict(abandoned), {}
 
         return restore
@@ -89,6 +103,7 @@ class Editor:
                     self._place_constant(value, before, node.name)
             self.model.opset_imports.setdefault(node.domain, node.version or 1)
         before.graph.insert_before(before, nodes)
+        self.forget_operators()
         self.changed = True
 
     def replace(self, node: ir.Node, draft: Draft) -> None:
@@ -171,8 +186,8 @@ class Editor:
         self._constants.clear()
 
     def _drop_leftovers(self) -> None:
-        for node in list(all_nodes(self.model.graph)):
-            if op_name(node) == "Identity" and origin(node) and node.inputs[0] is not None:
+        for node in self.nodes("Identity"):
+            if origin(node) and node.inputs[0] is not None:
                 self.bypass(node, node.inputs[0])
         while self._abandoned:
             if (value := self._abandoned.popitem()[0]) is None:

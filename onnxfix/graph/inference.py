@@ -11,7 +11,7 @@ import onnx_ir as ir
 from onnxfix.graph import arithmetic, contrib, doubts, ranks
 from onnxfix.graph.annotations import UNKNOWN, Annotation, ask_onnx, tensor_of
 from onnxfix.graph.marks import MODEL_INPUT
-from onnxfix.graph.nodes import all_graphs, all_nodes, all_values, attribute, op_name, subgraphs
+from onnxfix.graph.nodes import all_nodes, all_values, attribute, op_name, subgraphs
 from onnxfix.graph.schemas import onnx_schema
 from onnxfix.graph.values import (
     CONTENTS,
@@ -57,12 +57,12 @@ def set_declarations_aside(graph: ir.Graph) -> None:
 
 
 def restore_declarations(graph: ir.Graph) -> None:
-    interfaces = {value for scope in all_graphs(graph) for value in (*scope.inputs, *scope.outputs)}
     for value in all_values(graph):
+        is_interface = value.is_graph_input() or value.is_graph_output()
         kind, shape = declared(value) or Declaration(None, None)
-        if value.is_initializer() and value not in interfaces and not (value.doc_string or value.metadata_props):
+        if value.is_initializer() and not (is_interface or value.doc_string or value.metadata_props):
             kind, shape = None, None  # the tensor says it all
-        elif kind is None and value in interfaces:
+        elif kind is None and is_interface:
             kind = value.type
         value.type, value.shape = kind, shape
 

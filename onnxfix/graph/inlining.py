@@ -115,7 +115,7 @@ class InlinedFunctions:
 
     def _reachable(self, nodes: Iterable[ir.Node]) -> set[ir.OperatorIdentifier]:
         functions, found = self._editor.model.functions, set()
-        pending = [node.op_identifier() for node in all_nodes(nodes)]
+        pending = [node.op_identifier() for node in all_nodes(nodes)] if functions else []
         while pending:
             if (identifier := pending.pop()) in functions and identifier not in found:
                 found.add(identifier)

@@ -32,6 +32,7 @@ class Stages:
         """Run a stage's passes, and tell whether they mended anything."""
         seen = {(problem, where) for problem, where, *_ in self._unmended.get(stage, ())}
         self._unmended[stage], fixes = [], len(self._log.fixed)
+        self._context.editor.forget_operators()
         for found in self._catalog.stages[stage]:
             self._context.editor.author = found.name
             if isinstance(found, Cleanup):
@@ -82,6 +83,7 @@ class Stages:
     def _mend(self, defect: Defect) -> None:
         assert defect.mend
         defect.mend()
+        self._context.editor.forget_operators()
         self._context.editor.changed = True
 
     def _record(self, model_pass: ModelPass, stage: Stage, defect: Defect, refusal: str | None) -> None:

@@ -7,7 +7,6 @@ import onnx_ir as ir
 
 from onnxfix.graph import (
     Builder,
-    all_nodes,
     attribute,
     constant,
     dim,
@@ -113,8 +112,8 @@ def merge_reshapes(context: Context) -> None:
     Fused kernels take their tokens flat, and each is written between Reshapes of its own. In a small model, those take
     as long as the kernels.
     """
-    for node in list(all_nodes(context.model.graph)):
-        if op_name(node) != "Reshape" or not origin(node) or attribute(node, "allowzero"):
+    for node in context.editor.nodes("Reshape"):
+        if not origin(node) or attribute(node, "allowzero"):
             continue
         (x, shape), (y,) = inputs(node, 2), node.outputs
         if (sizes := constant(shape)) is None or sizes[:2].tolist() != [0, 0] or not sizes[2:].all():

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Editor, all_nodes, consumers, op_name, origin
+from onnxfix.graph import Builder, Editor, consumers, op_name, origin
 from onnxfix.graph.chains import barrier
 from onnxfix.passes.kernels.type_ranges import FLOATS, HALVES, INTEGERS, ORDINARY, can_skip
 from onnxfix.rewrite import Context, tidies
@@ -26,7 +26,7 @@ def merge_casts(context: Context) -> None:
     Two neighbours that now run in float32 pass their result on without rounding it to float16 in between. A Cast that
     makes an integer wrap stays, and so does any rounding that the original model asked for.
     """
-    for node in list(all_nodes(context.model.graph)):
+    for node in context.editor.nodes("Cast"):
         if (first := _cast_before(node)) and (origin(first) or origin(node)) and _is_redundant(first, node):
             _skip(context.editor, first, node)
 
@@ -39,7 +39,7 @@ def protect_wrapping_casts(context: Context) -> None:
     Every release goes from a float straight to the narrower of two integer types, where a GPU saturates.
     """
     runtimes = context.target.runtimes
-    for node in list(all_nodes(context.model.graph)):
+    for node in context.editor.nodes("Cast"):
         if (first := _cast_before(node)) is None:
             continue
         op, (x,) = Builder(context.editor.opset), first.outputs

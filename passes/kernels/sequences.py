@@ -6,10 +6,11 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Editor, all_nodes, attribute, constant, consumers, doubts, inputs, label, op_name
+from onnxfix.graph import Builder, Editor, attribute, constant, consumers, doubts, inputs, label, op_name
 from onnxfix.rewrite import Context, Defect, repairs
 from onnxfix.targets import legality, validity
 
+_BUILDERS = ("SequenceConstruct", "SequenceEmpty", "SequenceInsert")
 _READERS = ("ConcatFromSequence", "SequenceAt", "SequenceLength")
 
 
@@ -19,7 +20,7 @@ def slice_instead_of_sequence(context: Context) -> Iterator[Defect]:
 
     PyTorch exports `split`, `chunk` and `unbind` in this way.
     """
-    for split in [node for node in all_nodes(context.model.graph) if op_name(node) == "SplitToSequence"]:
+    for split in context.editor.nodes("SplitToSequence"):
         if validity.malformation(split) or split.outputs[0].is_graph_output():
             continue
         spans = {reader: _span(split, reader) for reader in consumers(split.outputs[0])}
@@ -65,8 +66,8 @@ def spell_out_sequence(context: Context) -> Iterator[Defect]:
     PyTorch exports a scripted list in this way, and TensorRT has no sequences.
     """
     items: dict[ir.Value | None, list[ir.Value]] = {}
-    for node in list(all_nodes(context.model.graph)):
-        if "Sequence" not in node.op_type or validity.malformation(node):
+    for node in context.editor.nodes(*_BUILDERS, *_READERS):
+        if validity.malformation(node):
             continue
         if (listed := _items_after(node, items)) is not None:
             items[node.outputs[0]] = listed

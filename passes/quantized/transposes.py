@@ -1,6 +1,6 @@
 """The Transposes that neighbouring channels-last operators leave back to back."""
 
-from onnxfix.graph import all_nodes, attribute, op_name, origin
+from onnxfix.graph import attribute, op_name, origin
 from onnxfix.rewrite import Context, tidies
 
 
@@ -11,8 +11,8 @@ def cancel_transposes(context: Context) -> None:
     Neighbouring channels-last nodes are each rewritten between Transposes of their own, and every pair that stayed
     would move a whole tensor twice.
     """
-    for node in list(all_nodes(context.model.graph)):
-        first = node.inputs[0].producer() if op_name(node) == "Transpose" and node.inputs and node.inputs[0] else None
+    for node in context.editor.nodes("Transpose"):
+        first = node.inputs[0].producer() if node.inputs and node.inputs[0] else None
         if first is None or op_name(first) != "Transpose" or not (origin(first) or origin(node)):
             continue
         there, back = attribute(first, "perm"), attribute(node, "perm")

@@ -52,8 +52,8 @@ def align_channel_parameters(context: Context) -> Iterator[Defect]:
     Quantization tools leave out the `axis` of a weight's scales, which is then 1. Either fails when it runs. Unless the
     input has only one axis, the repair is a guess and needs `--allow-lossy`.
     """
-    for node in list(all_nodes(context.model.graph)):
-        if op_name(node) not in ("PRelu", *QUANTIZERS) or not (error := error_when_run(node)):
+    for node in context.editor.nodes("PRelu", *QUANTIZERS):
+        if not (error := error_when_run(node)):
             continue
         shape, parameters = (dims(value) or () for value in node.inputs[:2])
         fitting = [axis for axis, size in enumerate(shape) if (size,) == parameters]

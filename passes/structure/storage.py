@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from onnxfix.graph import all_nodes, label, marks, op_name, stored_tensor
+from onnxfix.graph import label, marks, op_name, stored_tensor
 from onnxfix.graph.nodes import SMALL
 from onnxfix.rewrite import Context, Defect, repairs, written_anew
 from onnxfix.targets import EVERYWHERE, ORT, STANDARD, Problem, runtimes
@@ -52,8 +52,7 @@ def inline_shape_tensors(context: Context) -> Iterator[Defect]:
     Saving with `size_threshold=0` moves shapes, axes and pads to the data file too, where shape inference cannot read
     them, so no release loads the model.
     """
-    for node in all_nodes(context.model.graph):
-        if (first := _SHAPE_INPUTS_FROM.get(op_name(node))) is not None:
-            tensors = [tensor for tensor in map(stored_tensor, node.inputs[first:]) if tensor is not None]
-            if any(tensor.size < SMALL and tensor.meta.get(marks.EXTERNAL) for tensor in tensors):
-                yield Defect(_EXTERNAL, label(node), mend=written_anew)  # the writer keeps these inline
+    for node in context.editor.nodes(*_SHAPE_INPUTS_FROM):
+        tensors = map(stored_tensor, node.inputs[_SHAPE_INPUTS_FROM[op_name(node)] :])
+        if any(tensor is not None and tensor.size < SMALL and tensor.meta.get(marks.EXTERNAL) for tensor in tensors):
+            yield Defect(_EXTERNAL, label(node), mend=written_anew)  # the writer keeps these inline

@@ -5,7 +5,7 @@ from functools import partial
 
 import onnx_ir as ir
 
-from onnxfix.graph import all_nodes, inputs, label, maps, op_name, rank, subgraphs
+from onnxfix.graph import inputs, label, maps, rank, subgraphs
 from onnxfix.graph.inference import Declaration, declare, declared
 from onnxfix.rewrite import Context, Defect, repairs
 from onnxfix.targets import ORT, Problem
@@ -30,9 +30,7 @@ def declare_loop_counters(context: Context) -> Iterator[Defect]:
     ONNX Runtime creates both with the rank that the body declares, and refuses a body that declares none. The
     condition needs none if the Loop is given one whose shape is known.
     """
-    for node in all_nodes(context.model.graph):
-        if op_name(node) != "Loop":
-            continue
+    for node in context.editor.nodes("Loop"):
         has_condition = rank(inputs(node, len(node.inputs) + 2)[1]) is not None
         needed = [ir.DataType.INT64] if has_condition else [ir.DataType.INT64, ir.DataType.BOOL]
         for body in subgraphs(node):
@@ -48,8 +46,8 @@ def correct_map_declarations(context: Context) -> Iterator[Defect]:
 
     It has no other output, but converters of scikit-learn models declare float64 for a model that is fed float64.
     """
-    for node in all_nodes(context.model.graph):
-        if op_name(node) == "ai.onnx.ml::ZipMap" and node.outputs and (stated := declared(node.outputs[0])):
+    for node in context.editor.nodes("ai.onnx.ml::ZipMap"):
+        if node.outputs and (stated := declared(node.outputs[0])):
             key = ir.DataType.STRING if "classlabels_strings" in node.attributes else ir.DataType.INT64
             if (kind := maps.with_elements(stated.type, key, ir.DataType.FLOAT)) is not stated.type:
                 yield Defect(_MAPS, label(node), partial(declare, node.outputs[0], stated._replace(type=kind)))

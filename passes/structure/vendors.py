@@ -53,9 +53,8 @@ def standardize_fills(context: Context) -> Iterator[Defect]:
 
 
 def _replaceable(editor: Editor, twins: Mapping[str, _Twin]) -> Iterator[tuple[ir.Node, Callable[[], None]]]:
-    nodes = list(all_nodes(editor.model.graph))
-    if any(op_name(node) in twins for node in nodes):
-        for node in nodes:
+    if editor.nodes(*twins):
+        for node in list(all_nodes(editor.model.graph)):
             infer_node(node)  # nothing is known behind such an operator until it is replaced
             if twin := twins.get(op_name(node)):
                 yield node, partial(_replace, editor, node, twin)

@@ -151,7 +151,7 @@ def _copy(editor: Editor, graph: ir.Graph, position: int, source: ir.Value) -> N
 
 def _sources(node: ir.Node) -> list[ir.Node]:
     """The nodes of its own graph that it or its subgraphs read from."""
-    producers = (value.producer() for inner in all_nodes([node]) for value in inner.inputs if value is not None)
+    producers = [value.producer() for inner in all_nodes([node]) for value in inner.inputs if value is not None]
     return [producer for producer in producers if producer is not None and producer.graph is node.graph]
 
 

@@ -19,7 +19,8 @@ def declare_scan_ranks(context: Context) -> None:
 
     ONNX Runtime cannot run a Scan without them, and its inference loses track in some of the forms of older opsets.
     """
-    for value in (value for node in scans(context.model.graph) for body in subgraphs(node) for value in body.outputs):
+    bodies = (body for node in context.editor.nodes("Scan") for body in subgraphs(node))
+    for value in (value for body in bodies for value in body.outputs):
         stated, count = declared(value), rank(value)
         if count is not None and (stated is None or stated.shape is None):
             declare(value, Declaration(value.type, ir.Shape([None] * count)))
