@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, attribute
+from onnxfix.graph import Builder
+from onnxfix.graph.equations import equation
 from onnxfix.graph.terms import TO_THE_END, Term, operands
 from onnxfix.rewrite import Unsupported, rewrites
 
@@ -28,16 +29,12 @@ def einsum_by_matmul(op: Builder, node: ir.Node) -> ir.Value:
     Its kernels plan such steps themselves, with limits on the number of labels and gaps around diagonals and
     broadcasting.
     """
-    before, arrow, after = attribute(node, "equation").replace(" ", "").partition("->")
-    terms, subscripts = operands(op, node, len(node.inputs)), before.split(",")
-    if terms[0].value.dtype not in (ir.DataType.FLOAT, ir.DataType.FLOAT16):
+    terms, (subscripts, wanted) = operands(op, node, len(node.inputs)), equation(node)
+    if len(terms) > 1 and terms[0].value.dtype not in (ir.DataType.FLOAT, ir.DataType.FLOAT16):
         raise Unsupported("the optimizer would fuse its steps into a kernel that lacks the type")
-    if len(terms) != len(subscripts):
-        raise Unsupported("its equation is for another number of operands")
-    spans = [x.rank - len(text.replace("...", "")) for x, text in zip(terms, subscripts, strict=True)]
-    factors = [_Factor(x, _labels(text, span)) for x, text, span in zip(terms, subscripts, spans, strict=True)]
-    once = sorted(letter for letter, count in Counter(filter(str.isalpha, before)).items() if count == 1)
-    wanted = _labels(after if arrow else "..." + "".join(once), max(spans))
+    if [x.rank for x in terms] != list(map(len, subscripts)):
+        raise Unsupported("its equation does not fit its operands")
+    factors = list(map(_Factor, terms, subscripts))
 
     product, *rest = map(_diagonal, factors)
     while rest:
@@ -47,12 +44,6 @@ def einsum_by_matmul(op: Builder, node: ir.Node) -> ir.Value:
             _summed(product, {*later, *factor.labels}), _summed(factor, {*later, *product.labels}), later
         )
     return _summed(product, wanted).ordered(wanted).value
-
-
-def _labels(subscript: str, span: int) -> list[str]:
-    """The axes of an ellipsis are numbered from the back, as they broadcast."""
-    front, dots, back = subscript.partition("...")
-    return [*front, *map(str, range(span * bool(dots), 0, -1)), *back]
 
 
 def _diagonal(factor: _Factor) -> _Factor:

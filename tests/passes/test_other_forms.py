@@ -65,6 +65,7 @@ CASES = {
         einsum("bhid,bhjd->bhij", "n, 2, 4, 5", "n, 2, 6, 5"),
         einsum("...ij,...jk", "n, 1, 2, 3", "1, 4, 3, 5"),
         einsum("iji->j", "n, 2, n"),
+        einsum("i...jk->k...j", "n, 2, 4, 5"),
         einsum("ij,jk,kl->li", "2, 1", "3, 4", "4, n"),
         einsum("i,j->ji", "n", "4"),
         einsum("ij,ij", "n, 4", "n, 4"),

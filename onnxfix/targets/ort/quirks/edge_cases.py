@@ -4,6 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import attribute, constant, dims, inputs, rank, type_name
+from onnxfix.graph.equations import equation
 from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.operands import fixed, has_input
 from onnxfix.targets.problems import Effect, runtimes
@@ -53,7 +54,24 @@ def _lists_axes_out_of_order(squeeze: ir.Node) -> bool:
     return (squeeze.version or 1) < 11 and axes != sorted(axes)
 
 
+def _reorders_after_inner_sum(einsum: ir.Node) -> bool:
+    """The kernel takes the leading axes of the sum for those that are left. Its order has an ellipsis first."""
+    (labels, *others), wanted = equation(einsum)
+    axes = sorted(dict.fromkeys(labels), key=str.isalpha)
+    kept = [label for label in axes if label in wanted]
+    return not others and kept != wanted and kept != axes[: len(kept)]
+
+
 QUIRKS = [
+    Quirk(
+        "Einsum",
+        "an Einsum of one operand cannot both sum over an inner axis and reorder the rest",
+        Effect.FAILS,
+        runtimes("cpu", last="1.24") | runtimes("cuda", last="1.24"),
+        _reorders_after_inner_sum,
+        "The candidate output does not match the actual output's shape",
+        example=Example(13, '(float[2, 3, 4] x) => (y) { y = Einsum<equation = "ijk->ki">(x) }'),
+    ),
     Quirk(
         "Squeeze",
         "before opset 11, a Squeeze's shape is inferred wrongly if its axes are out of order",

@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from onnxfix.graph import attribute, constant, dims, rank, same_size
 from onnxfix.graph.axes import Shape, aligned, broadcast_runs, runs
+from onnxfix.graph.equations import equation
 from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.operands import fixed
 from onnxfix.targets.problems import Effect, runtimes
@@ -79,10 +80,7 @@ def _indexes_too_many(node: ir.Node) -> bool:
 
 
 def _takes_diagonal_of_too_many(einsum: ir.Node) -> bool:
-    terms = attribute(einsum, "equation").partition("->")[0].split(",")
-    labels = ([letter for letter in term if letter.isalpha()] for term in terms)
-    pairs = zip(einsum.inputs, labels, strict=False)
-    return any((rank(value) or 0) > MOST_AXES and len(set(own)) < len(own) for value, own in pairs)
+    return any(len(labels) > MOST_AXES and len(set(labels)) < len(labels) for labels in equation(einsum).operands)
 
 
 def _reduces_too_many_in_cudnn(node: ir.Node) -> bool:

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from onnxfix.graph import attribute, constant, dims, op_name, rank, type_name
 from onnxfix.graph.chains import producers, readers
+from onnxfix.graph.equations import equation
 from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.operands import fixed, operand, reduced_axes
 from onnxfix.targets.ort.quirks.sampling import interpolated_axes, scales_to_the_same_size
@@ -34,12 +35,8 @@ def may_step_back_from_within(node: ir.Node) -> bool:
 
 def _broadcasts_a_label(einsum: ir.Node) -> bool:
     sizes: dict[str, set[object]] = {}
-    subscripts = attribute(einsum, "equation").replace(" ", "").split("->")[0].split(",")
-    for text, value in zip(subscripts, einsum.inputs, strict=False):
-        front, _, back = text.partition("...")
-        shape = dims(value) or ()
-        dots = map(str, range(len(shape) - len(front + back), 0, -1))
-        for label, size in zip([*front, *dots, *back], shape, strict=False):
+    for labels, value in zip(equation(einsum).operands, einsum.inputs, strict=False):
+        for label, size in zip(labels, dims(value) or (), strict=False):
             sizes.setdefault(label, set()).add(size)
     return any(1 in seen and len(seen) > 1 for seen in sizes.values())
 
