@@ -40,6 +40,11 @@ class Parameter(NamedTuple):
     variadic: bool
 
 
+def parameter_at(parameters: Sequence[Parameter], position: int) -> Parameter:
+    """The last one stands for all later positions, as it may be variadic."""
+    return parameters[min(position, len(parameters) - 1)]
+
+
 @dataclass(frozen=True)
 class Schema:
     since: int
@@ -56,7 +61,7 @@ class Schema:
         for parameters, types in ((self.inputs, inputs), (self.outputs, outputs)):
             for position, type_name in enumerate(types):
                 if type_name and parameters and (position < len(parameters) or parameters[-1].variadic):
-                    yield parameters[min(position, len(parameters) - 1)], type_name
+                    yield parameter_at(parameters, position), type_name
 
     def violation(self, signature: Signature) -> str | None:
         """How a node breaks this schema, if it does."""

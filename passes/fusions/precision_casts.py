@@ -11,6 +11,7 @@ from onnxfix.graph.nodes import release
 from onnxfix.passes.quantized.scaling import derived
 from onnxfix.rewrite import Context, Defect, repairs
 from onnxfix.tables import newest_schema
+from onnxfix.tables.schema import parameter_at
 from onnxfix.targets import STANDARD, Effect, Problem, Runtime, Target, legality, runtimes, validity
 
 _HALF, _FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
@@ -94,5 +95,4 @@ def _tied_to_output(node: ir.Node, opset: int) -> list[int]:
     schema = schemas.standard_schema(op_name(node), opset) or newest_schema(op_name(node), node.version or 1)
     if schema is None:
         return []
-    last = len(schema.inputs) - 1
-    return [at for at in range(len(node.inputs)) if schema.inputs[min(at, last)].type == schema.outputs[0].type]
+    return [at for at in range(len(node.inputs)) if parameter_at(schema.inputs, at).type == schema.outputs[0].type]

@@ -20,7 +20,8 @@ from onnxfix.passes.kernels.type_ranges import (
 )
 from onnxfix.rewrite import Unsupported, rewrites
 from onnxfix.rewrite.rules import ANY_OP
-from onnxfix.tables import Parameter, Schema, newest_schema
+from onnxfix.tables import Schema, newest_schema
+from onnxfix.tables.schema import parameter_at
 from onnxfix.targets.observed import OBSERVED
 
 _T = ir.DataType
@@ -120,10 +121,6 @@ def compute_in_float64(op: Builder, node: ir.Node) -> Iterator[Outputs]:
             yield _retyped(op, node, schema, {key: group.dtype for key, group in groups.items()} | wider)
 
 
-def _constraint(parameters: tuple[Parameter, ...], position: int) -> str:
-    return parameters[min(position, len(parameters) - 1)].type
-
-
 def _groups(node: ir.Node, schema: Schema) -> dict[str, _Group]:
     groups: dict[str, _Group] = {}
     if any(value.name != "" and not isinstance(value.type, ir.TensorType) for value in node.outputs):
@@ -133,13 +130,13 @@ def _groups(node: ir.Node, schema: Schema) -> dict[str, _Group]:
             continue
         if not isinstance(value.type, ir.TensorType):
             raise Unsupported("an input is no tensor of a known type")
-        key = _constraint(schema.inputs, position)
+        key = parameter_at(schema.inputs, position).type
         group = groups.setdefault(key, _Group(value.type.dtype, schema.constraints.get(key, frozenset())))
         if group.dtype != value.type.dtype:
             raise Unsupported("its operands have different types")
         group.operands.append(value)
     if _type_attribute(node, schema) and (dtype := node.outputs[0].dtype):
-        key = _constraint(schema.outputs, 0)
+        key = parameter_at(schema.outputs, 0).type
         groups.setdefault(key, _Group(dtype, schema.constraints.get(key, frozenset())))
     return groups
 
@@ -224,12 +221,12 @@ def _retyped(op: Builder, node: ir.Node, schema: Schema, chosen: Mapping[str, ir
     operands: list[ir.Value | None] = []
     for position, value in enumerate(node.inputs):
         if value is not None:
-            dtype = chosen[_constraint(schema.inputs, position)]
+            dtype = chosen[parameter_at(schema.inputs, position).type]
             value = casts[value, dtype] = casts.get((value, dtype)) or op.cast(value, dtype)
         operands.append(value)
     changes: dict[str, Any] = {}
     if name := _type_attribute(node, schema):
-        dtype = chosen[_constraint(schema.outputs, 0)]
+        dtype = chosen[parameter_at(schema.outputs, 0).type]
         changes[name] = attribute(node, name).numpy().astype(dtype.numpy()) if name == "value" else dtype
     results = zip(node.outputs, op.like(node, operands, **changes), strict=True)
     return [_restored(op, node, new, old.dtype) if old.dtype else new for old, new in results]

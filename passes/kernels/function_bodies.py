@@ -2,10 +2,9 @@
 
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Outputs, attribute, constant, functions, op_name, rank, stored_tensor
+from onnxfix.graph import Builder, Outputs, all_nodes, attribute, constant, functions, op_name, rank, stored_tensor
 from onnxfix.graph.nodes import release
 from onnxfix.passes.versions.padding import pads_of_every_axis
-from onnxfix.passes.versions.scans import scans
 from onnxfix.rewrite import Unsupported, rewrites
 from onnxfix.rewrite.rules import ANY_OP
 
@@ -80,7 +79,8 @@ def _emit_folded(op: Builder, nodes: list[ir.Node], successors: dict[ir.Value | 
             if node.op_type == "Range":
                 _make_scalars(op, node)
             op.adopt([node])
-            if any(rank(value) is None for scan in scans([node]) for value in attribute(scan, "body").outputs):
+            scans = [inner for inner in all_nodes([node]) if op_name(inner) == "Scan"]
+            if any(rank(value) is None for scan in scans for value in attribute(scan, "body").outputs):
                 raise Unsupported("its function body is a Scan, which ONNX Runtime runs only for inputs of known rank")
             simpler = _simpler(op, node)
         for old, new in zip(node.outputs, simpler, strict=False):

@@ -9,6 +9,7 @@ from onnxfix.graph.nodes import ASK_FOR_SIZES
 from onnxfix.graph.terms import operands
 from onnxfix.passes.kernels.spans import keeps_low_bits, only_indexes, span, span_of_type
 from onnxfix.rewrite import rewrites
+from onnxfix.tables.schema import parameter_at
 
 _INT32, _INT64 = ir.DataType.INT32, ir.DataType.INT64
 _ROOM = span_of_type(_INT32)
@@ -30,7 +31,7 @@ def narrow_int64(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     given = operands(op, node, len(node.inputs))
     if schema is None or not given:
         return
-    constraints = [schema.inputs[min(position, len(schema.inputs) - 1)].type for position in range(len(given))]
+    constraints = [parameter_at(schema.inputs, position).type for position in range(len(given))]
     elements = constraints[node.op_type == "Where"]
     slots = [at for at, term in enumerate(given) if term is not None and constraints[at] == elements]
     if any(given[at].value.dtype != _INT64 for at in slots):

@@ -8,6 +8,7 @@ from onnxfix.graph.terms import Term, operands
 from onnxfix.passes.kernels.casts import STAYS
 from onnxfix.passes.kernels.type_ranges import INTEGERS
 from onnxfix.rewrite import Unsupported, relocates
+from onnxfix.tables.schema import parameter_at
 from onnxfix.targets.ort.folding import is_known_at_load
 from onnxfix.targets.providers.webgpu.residence import CAST_SOURCES, is_data
 from onnxfix.targets.traffic import Layout
@@ -67,7 +68,7 @@ def _for_host(op: Builder, node: ir.Node) -> Outputs:
     for position, term in enumerate(given):
         if term is not None:
             wide = _T.DOUBLE if term.dtype.is_floating_point() else _T.INT64
-            if wide.name.lower() in schema.allowed(schema.inputs[min(position, len(schema.inputs) - 1)]):
+            if wide.name.lower() in schema.allowed(parameter_at(schema.inputs, position)):
                 given[position] = _cast(term, wide)
     results = zip(node.outputs, op.like(node, given), strict=True)
     return [op.cast(new, old.dtype) if old.dtype else new for old, new in results]

@@ -18,13 +18,13 @@ from onnxfix.passes.quantized.scaling import (
     centred,
     dequantize,
     derived,
-    is_single,
     is_zero,
     quantize,
     reshaped,
     scalar,
 )
 from onnxfix.rewrite import Unsupported, rewrites
+from onnxfix.targets.ort.quirks.operands import is_one_number
 from onnxfix.targets.ort.quirks.quantized import may_differ
 
 _UINT8, _INT8, _INT32 = ir.DataType.UINT8, ir.DataType.INT8, ir.DataType.INT32
@@ -81,11 +81,11 @@ def unsigned_integer_product(op: Builder, node: ir.Node) -> ir.Value:
     """
     x, w, x_zero, w_zero = inputs(node, 4)
     (x, x_zero), (w, w_zero) = _unsigned(op, x, x_zero), _unsigned(op, w, w_zero)
-    if node.op_type == "ConvInteger" and w_zero is not None and not is_single(w_zero):
+    if node.op_type == "ConvInteger" and w_zero is not None and not is_one_number(w_zero):
         window_sums = op.like(node, [x, _ones_like(op, w), x_zero])[0]
         excess = op.Mul(window_sums, along(op, op.cast(w_zero, _INT32), 1, w))
         return op.Sub(op.like(node, [x, w, x_zero])[0], excess)
-    if node.op_type == "MatMulInteger" and x_zero is not None and not is_single(x_zero):
+    if node.op_type == "MatMulInteger" and x_zero is not None and not is_one_number(x_zero):
         column_sums = op.like(node, [_ones_like(op, x), w, None, w_zero])[0]
         excess = op.Mul(column_sums, _per_row(op, op.cast(x_zero, _INT32)))
         return op.Sub(op.like(node, [x, w, None, w_zero])[0], excess)
@@ -111,7 +111,7 @@ def _ones_like(op: Builder, codes: ir.Value) -> ir.Value:
 
 def _per_row(op: Builder, parameter: ir.Value) -> ir.Value:
     """A parameter of a product's left operand, shaped to broadcast against it."""
-    if is_single(parameter):
+    if is_one_number(parameter):
         return scalar(op, parameter)
     return reshaped(op, parameter, [-1, 1]) if need_rank(parameter, "zero point") == 1 else parameter
 
@@ -125,7 +125,7 @@ def dequantize_integer_layer(op: Builder, node: ir.Node) -> ir.Value:
     """
     x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, bias = _with_float_scales(op, node)
     is_conv = node.op_type == "QLinearConv"
-    if not all(map(is_single, (x_scale, x_zero, y_scale))) or rank(w_scale) not in (0, 1):
+    if not all(map(is_one_number, (x_scale, x_zero, y_scale))) or rank(w_scale) not in (0, 1):
         raise Unsupported("its scales are not for whole tensors and output channels")
     if is_conv and may_differ(w_zero):
         raise Unsupported("ONNX Runtime would fuse it again, and refuse its zero points")
@@ -145,7 +145,7 @@ def requantize_integer_product(op: Builder, node: ir.Node) -> Iterator[ir.Value]
     """
     yield op.like(node, _with_float_scales(op, node))[0]
     x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, bias = _with_float_scales(op, node)
-    if not is_single(y_scale):
+    if not is_one_number(y_scale):
         raise Unsupported("its output has more than one scale")
     if node.op_type == "QLinearMatMul":
         sums, x_scale = op.MatMulInteger(x, w, x_zero, w_zero), _per_row(op, x_scale)

@@ -13,11 +13,11 @@ from onnxfix.passes.quantized.scaling import (
     along,
     as_float,
     in_whole_bytes,
-    is_single,
     is_zero,
     reshaped,
 )
 from onnxfix.rewrite import Unsupported, rewrites
+from onnxfix.targets.ort.quirks.operands import is_one_number
 from onnxfix.targets.providers.cuda.quirks.requantized_bias import bias_to_quantize, is_between_quantizers
 
 _INTEGER_PRODUCTS = ("MatMulInteger", "ConvInteger", "com.microsoft::MatMulIntegerToFloat", "com.microsoft::QAttention")
@@ -115,7 +115,7 @@ def _apply(
     """Apply a formula for each tensor, each channel or each block."""
     step = op.cast(scale, FLOAT)
     zero = None if zero_point is None or is_zero(zero_point) else op.cast(in_whole_bytes(op, zero_point), FLOAT)
-    if not block_size or is_single(scale):
+    if not block_size or is_one_number(scale):
         return formula(x, along(op, step, axis, x), zero and along(op, zero, axis, x))
     axis %= need_rank(x)
     size, *following = (dims(x) or ())[axis:]

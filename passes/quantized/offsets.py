@@ -25,8 +25,9 @@ from onnxfix.graph import (
 from onnxfix.graph.terms import Term, const, operands
 from onnxfix.graph.values import Array
 from onnxfix.passes.quantized.linear import dequantized
-from onnxfix.passes.quantized.scaling import BYTES, FLOAT, is_single
+from onnxfix.passes.quantized.scaling import BYTES, FLOAT
 from onnxfix.passes.quantized.signed_weights import values_of
+from onnxfix.targets.ort.quirks.operands import is_one_number
 
 LAYERS = ("Conv", "Gemm", "MatMul")
 
@@ -34,7 +35,7 @@ LAYERS = ("Conv", "Gemm", "MatMul")
 def can_centre(node: ir.Node) -> bool:
     """For a DequantizeLinear with a stored zero point. Half precision would not survive taking the offset off again."""
     codes, scale, _ = inputs(node, 3)
-    step = constant(scale) if is_single(scale) else None
+    step = constant(scale) if is_one_number(scale) else None
     if step is None or not step.item() > 0 or codes.dtype not in BYTES or rank(codes) == 0 or not codes.producer():
         return False
     return node.outputs[0].dtype == scale.dtype and (scale.dtype == FLOAT or _steps_off_centre(node) == 0)

@@ -10,16 +10,11 @@ from onnxfix.graph import Builder, dims, need_dim, need_dtype, need_rank, rank, 
 from onnxfix.graph.nodes import SMALL
 from onnxfix.graph.values import Array, contents
 from onnxfix.rewrite import Unsupported
+from onnxfix.targets.ort.quirks.operands import is_one_number
 
 FLOAT = ir.DataType.FLOAT
 BYTES = (ir.DataType.UINT8, ir.DataType.INT8)
 LEAVES_INTEGER_KERNELS = "it computes a quantized layer in float32, so activations can move by a quantization step"
-
-
-def is_single(value: ir.Value | None) -> bool:
-    """Whether a scale or zero point is one number for the whole tensor."""
-    shape = dims(value)
-    return shape is not None and all(size == 1 for size in shape)
 
 
 def is_zero(zero_point: ir.Value | None) -> bool:
@@ -42,7 +37,7 @@ def reshaped(op: Builder, value: ir.Value, shape: Sequence[int]) -> ir.Value:
 
 def along(op: Builder, parameter: ir.Value, axis: int, x: ir.Value) -> ir.Value:
     """A per-tensor or per-axis parameter, shaped to broadcast against `x`."""
-    if is_single(parameter):
+    if is_one_number(parameter):
         return scalar(op, parameter)
     if rank(parameter) not in (None, 1):
         raise Unsupported("a scale or zero point is neither one number nor one for each channel")
@@ -54,13 +49,13 @@ def along(op: Builder, parameter: ir.Value, axis: int, x: ir.Value) -> ir.Value:
 
 def dequantize(op: Builder, x: ir.Value, scale: ir.Value, zero_point: ir.Value | None, axis: int = 1) -> ir.Value:
     """DequantizeLinear. Unlike it, the integer operators let only one of the two parameters vary by channel."""
-    if is_single(scale) and (zero_point is None or is_single(zero_point)):
+    if is_one_number(scale) and (zero_point is None or is_one_number(zero_point)):
         # Without a zero point, ONNX Runtime up to 1.23 carries int8 past a Reshape or Transpose as if it were uint8.
         zero_point = op.const(0, need_dtype(x)) if zero_point is None else scalar(op, zero_point)
         return op.DequantizeLinear(x, scalar(op, scale), zero_point)
-    if zero_point is not None and is_single(zero_point):
+    if zero_point is not None and is_one_number(zero_point):
         zero_point = _repeated(op, zero_point, like=scale)
-    elif zero_point is not None and is_single(scale):
+    elif zero_point is not None and is_one_number(scale):
         scale = _repeated(op, scale, like=zero_point)
     return op.DequantizeLinear(x, scale, zero_point, axis=axis % need_rank(x) if rank(x) else axis)
 
@@ -70,7 +65,7 @@ def _repeated(op: Builder, single: ir.Value, like: ir.Value) -> ir.Value:
 
 
 def quantize(op: Builder, y: ir.Value, scale: ir.Value, zero_point: ir.Value) -> ir.Value:
-    if not is_single(scale) and dims(scale) is not None:
+    if not is_one_number(scale) and dims(scale) is not None:
         raise Unsupported("its output has more than one scale")
     return op.QuantizeLinear(y, scalar(op, scale), scalar(op, zero_point))
 

@@ -24,10 +24,11 @@ from onnxfix.graph.nodes import release
 from onnxfix.passes.kernels.type_ranges import KEEPS_EVERY_VALUE
 from onnxfix.passes.quantized.linear import dequantized, quantized
 from onnxfix.passes.quantized.offsets import around_zero, can_centre, move_offset_behind_layers
-from onnxfix.passes.quantized.scaling import BYTES, FLOAT, derived, is_single
+from onnxfix.passes.quantized.scaling import BYTES, FLOAT, derived
 from onnxfix.passes.quantized.signed_weights import as_constant, shifted_weight, signed_type, weight_and_offset
 from onnxfix.rewrite import Context, Defect, repairs
 from onnxfix.targets import legality
+from onnxfix.targets.ort.quirks.operands import is_one_number
 from onnxfix.targets.providers.tensorrt.quirks.quantized import QUANTIZED_FORM, has_partial_block
 
 _IN_FLOATS = "Compute it in floats, with the same rounding. Its layer no longer runs in integers."
@@ -117,6 +118,6 @@ def _by_arithmetic(op: Builder, node: ir.Node) -> ir.Value:
     if (tensor := stored_tensor(codes)) is not None and codes.dtype == ir.DataType.UINT8:  # it stays 8 bits wide
         codes = derived(op, tensor, ir.DataType.INT8, tensor.shape.numpy(), lambda array: array.astype(np.int16) - 128)
         zero_point = op.const(-128, FLOAT) if zero_point is None else op.Sub(op.cast(zero_point, FLOAT), 128)
-        zero_point = zero_point if is_single(scale) else op.Expand(zero_point, op.Shape(scale))
+        zero_point = zero_point if is_one_number(scale) else op.Expand(zero_point, op.Shape(scale))
     y = dequantized(op, codes, scale, zero_point, attribute(node, "axis", 1), attribute(node, "block_size", 0))
     return op.cast(y, need_dtype(node.outputs[0]))

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from onnxfix.graph import attribute, dims, op_name, rank
 from onnxfix.graph.values import contents
+from onnxfix.targets.ort.quirks.operands import differ, fixed
 
 QUANTIZERS = ("QuantizeLinear", "DequantizeLinear", "com.microsoft::QuantizeLinear", "com.microsoft::DequantizeLinear")
 
@@ -17,49 +18,39 @@ def error_when_run(node: ir.Node) -> str | None:
     return check(node) if check and len(node.inputs) > 1 and node.outputs else None
 
 
-def _size(node: ir.Node, position: int, axis: int) -> int | None:
-    shape = (dims(node.inputs[position]) if position < len(node.inputs) else None) or ()
-    size = shape[axis] if -len(shape) <= axis < len(shape) else None
-    return size if isinstance(size, int) else None
-
-
 def _elements(value: ir.Value | None) -> int | None:
     shape = dims(value)
     sizes = [size for size in shape or () if isinstance(size, int)]
     return math.prod(sizes) if shape is not None and len(sizes) == len(shape) else None
 
 
-def _differ(left: int | None, right: int | None) -> bool:
-    return None not in (left, right) and left != right
-
-
 def _reshape(node: ir.Node) -> str | None:
     before, after = _elements(node.inputs[0]), _elements(node.outputs[0])
-    return f"{before} elements cannot become {after}" if _differ(before, after) else None
+    return f"{before} elements cannot become {after}" if differ(before, after) else None
 
 
 def _convolution(node: ir.Node) -> str | None:
-    groups, whole, per_group = attribute(node, "group", 1), _size(node, 1, 0), _size(node, 1, 1)
+    groups, whole, per_group = attribute(node, "group", 1), fixed(node, 1, 0), fixed(node, 1, 1)
     grouped = per_group * groups if per_group is not None and isinstance(groups, int) else None
     taken, made = (grouped, whole) if node.op_type == "Conv" else (whole, grouped)
-    if _differ(channels := _size(node, 0, 1), taken):
+    if differ(channels := fixed(node, 0, 1), taken):
         return f"it gets {channels} channels, and its weight is for {taken}"
     biases = _elements(node.inputs[2]) if len(node.inputs) > 2 else None
-    return f"it has {biases} biases for {made} channels" if _differ(biases, made) else None
+    return f"it has {biases} biases for {made} channels" if differ(biases, made) else None
 
 
 def _channel_norm(node: ir.Node) -> str | None:
-    channels = _size(node, 0, 1)
-    counts = (_size(node, position, 0) for position in range(1, len(node.inputs)))
-    misfit = next((count for count in counts if _differ(count, channels)), None)
+    channels = fixed(node, 0, 1)
+    counts = (fixed(node, position, 0) for position in range(1, len(node.inputs)))
+    misfit = next((count for count in counts if differ(count, channels)), None)
     return None if misfit is None else f"it gets {channels} channels, and its parameters are for {misfit}"
 
 
 def _prelu(node: ir.Node) -> str | None:
     if (node.version or 1) < 7:  # the slope was for the channels
         return None
-    pairs = [(_size(node, 0, -back), _size(node, 1, -back)) for back in range(1, (rank(node.inputs[1]) or 0) + 1)]
-    is_broken = any(_differ(*pair) and 1 not in pair for pair in pairs)
+    pairs = [(fixed(node, 0, -back), fixed(node, 1, -back)) for back in range(1, (rank(node.inputs[1]) or 0) + 1)]
+    is_broken = any(differ(*pair) and 1 not in pair for pair in pairs)
     return "its slope cannot be broadcast to its input" if is_broken else None
 
 
@@ -71,13 +62,13 @@ def _quantizer(node: ir.Node) -> str | None:
         return None
     if not -axes <= axis < axes:
         return f"its input has no axis {axis}"
-    size = _size(node, 0, axis)
-    return f"it has {scales} scales for the {size} elements of axis {axis}" if _differ(scales, size) else None
+    size = fixed(node, 0, axis)
+    return f"it has {scales} scales for the {size} elements of axis {axis}" if differ(scales, size) else None
 
 
 def _gather(node: ir.Node) -> str | None:
     axis, indices = attribute(node, "axis", 0), contents(node.inputs[1])
-    size = _size(node, 0, axis) if isinstance(axis, int) else None
+    size = fixed(node, 0, axis) if isinstance(axis, int) else None
     if size is None or indices is None or indices.dtype.kind != "i":
         return None
     beyond = indices[(indices >= size) | (indices < -size)]

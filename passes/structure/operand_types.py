@@ -1,7 +1,7 @@
 """Element types that do not fit together, as float16 converters and old exporters leave them."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from itertools import chain
 from typing import NamedTuple
@@ -15,7 +15,8 @@ from onnxfix.passes.kernels.type_ranges import FLOATS, HALVES, ORDINARY, holds
 from onnxfix.passes.structure.compatible_types import promoted, rounds_to, same_kind
 from onnxfix.passes.structure.results import branch_defects, output_defects
 from onnxfix.rewrite import Context, Defect, repairs
-from onnxfix.tables import Parameter, Schema, newest_schema
+from onnxfix.tables import Schema, newest_schema
+from onnxfix.tables.schema import parameter_at
 from onnxfix.targets import Problem, validity
 
 _T = ir.DataType
@@ -70,20 +71,18 @@ def _operand_defects(editor: Editor, node: ir.Node) -> Iterator[Defect]:
     yield Defect(problem, label(node), partial(_retype, editor, node, schema, choices), loss=loss)
 
 
-def _constraint(parameters: Sequence[Parameter], position: int) -> str:
-    return parameters[min(position, len(parameters) - 1)].type
-
-
 def _choices(node: ir.Node, schema: Schema) -> dict[str, _Choice]:
     groups: dict[str, list[ir.Value]] = defaultdict(list)
     for position, value in enumerate(node.inputs):
         if value is not None and isinstance(value.type, ir.TensorType) and value.dtype in ORDINARY:
-            groups[_constraint(schema.inputs, position)].append(value)
+            groups[parameter_at(schema.inputs, position).type].append(value)
     choices = {}
     for key, operands in groups.items():
         names = schema.allowed(next(parameter for parameter in schema.inputs if parameter.type == key))
         allowed = [dtype for dtype in ORDINARY if dtype.name.lower() in names]
-        results = [value for position, value in enumerate(node.outputs) if _constraint(schema.outputs, position) == key]
+        results = [
+            value for position, value in enumerate(node.outputs) if parameter_at(schema.outputs, position).type == key
+        ]
         types = {value.dtype for value in operands if value.dtype}
         choice = _meeting_type(operands, types, _declared_type(results[0]) if results else None)
         if choice.compute not in allowed and (substitute := _substitute_type(node, operands, choice, allowed)):
@@ -154,13 +153,13 @@ def _retype(editor: Editor, node: ir.Node, schema: Schema, choices: dict[str, _C
     op = Builder(editor.opset if node.domain else node.version or editor.opset)
     operands = []
     for position, value in enumerate(node.inputs):
-        if value is not None and (choice := choices.get(_constraint(schema.inputs, position))):
+        if value is not None and (choice := choices.get(parameter_at(schema.inputs, position).type)):
             meant = _count_behind(value) if op_name(node) == "Range" else None
             value = op.cast(meant or _before_stale_cast(value, choice.compute), choice.compute)
         operands.append(value)
     results = []
     for position, value in enumerate(op.like(node, operands)):
-        choice = choices.get(_constraint(schema.outputs, position))
+        choice = choices.get(parameter_at(schema.outputs, position).type)
         results.append(op.cast(value, choice.result) if choice and value.name != "" else value)
     editor.replace(node, op.draft(node, results))
 

@@ -1,16 +1,10 @@
 """What ONNX Runtime needs to know about a Scan."""
 
-from collections.abc import Iterable, Iterator
-
 import onnx_ir as ir
 
-from onnxfix.graph import all_nodes, op_name, rank, subgraphs
+from onnxfix.graph import rank, subgraphs
 from onnxfix.graph.inference import Declaration, declare, declared
 from onnxfix.rewrite import Context, tidies
-
-
-def scans(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:
-    return (node for node in all_nodes(nodes) if op_name(node) == "Scan")
 
 
 @tidies

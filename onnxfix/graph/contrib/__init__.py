@@ -13,6 +13,7 @@ from onnxfix.graph.demands import damage
 from onnxfix.graph.nodes import op_name
 from onnxfix.graph.values import type_name
 from onnxfix.tables import newest_schema
+from onnxfix.tables.schema import parameter_at
 
 _SHAPE_RULES = fused.SHAPE_RULES | quantized.SHAPE_RULES
 
@@ -27,7 +28,7 @@ def output_types(node: ir.Node) -> list[ir.DataType | None]:
     untied = type_name(node.inputs[0]) if node.inputs and op_name(node) in fused.TYPED_LIKE_INPUT else None
     types = []
     for position in range(len(node.outputs)):
-        parameter = schema.outputs[min(position, len(schema.outputs) - 1)]
+        parameter = parameter_at(schema.outputs, position)
         allowed = schema.allowed(parameter)
         name = bound.get(parameter.type) or (next(iter(allowed)) if len(allowed) == 1 else untied or "")
         types.append(ir.DataType.__members__.get(name.upper()))

@@ -1,16 +1,22 @@
 """Quirks of ONNX Runtime's own attention operators. Where releases disagree, the newest one defines the operator."""
 
 import numpy as np
+import onnx_ir as ir
 
 from onnxfix.graph import attribute, rank
 from onnxfix.targets.example import Example
-from onnxfix.targets.ort.quirks.operands import fixed, has_input, is_broadcast
+from onnxfix.targets.ort.quirks.operands import differ, fixed, has_input, is_broadcast
 from onnxfix.targets.problems import ORT, Effect, runtimes
 from onnxfix.targets.quirk import Quirk
 
 ATTENTION, MULTI_HEAD = "com.microsoft::Attention", "com.microsoft::MultiHeadAttention"
 GROUP_QUERY, ROTARY = "com.microsoft::GroupQueryAttention", "com.microsoft::RotaryEmbedding"
 ATTENTION_BIAS = 5
+
+
+def is_causal_across_lengths(attention: ir.Node) -> bool:
+    return bool(attribute(attention, "unidirectional")) and differ(fixed(attention, 0, 1), fixed(attention, 1, -2))
+
 
 QUIRKS = [
     Quirk(

@@ -21,7 +21,8 @@ def fixed(node: ir.Node, position: int, axis: int) -> int | None:
     return size if isinstance(size, int) else None
 
 
-def differ(left: int | None, right: int | None) -> bool:
+def differ(left: object, right: object) -> bool:
+    """None is not known, and differs from nothing."""
     return None not in (left, right) and left != right
 
 

@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from onnxfix.graph import attribute, constant, dims
 from onnxfix.targets.example import Example
-from onnxfix.targets.ort.quirks.operands import operand
+from onnxfix.targets.ort.quirks.operands import differ, operand
 from onnxfix.targets.problems import ORT, Effect, runtimes
 from onnxfix.targets.quirk import FusionQuirk, Quirk
 
@@ -14,6 +14,10 @@ MATMUL_NBITS, GATHER_BLOCKS = "com.microsoft::MatMulNBits", "com.microsoft::Gath
 
 def input_type(node: ir.Node, position: int) -> ir.DataType | None:
     return value.dtype if (value := operand(node, position)) else None
+
+
+def has_scale_unlike_output(node: ir.Node) -> bool:
+    return differ(input_type(node, 1), node.outputs[0].dtype)
 
 
 def is_vector(value: ir.Value | None) -> bool:

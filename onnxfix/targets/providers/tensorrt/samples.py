@@ -13,6 +13,7 @@ from onnx import helper, numpy_helper
 from onnxfix.graph import schemas
 from onnxfix.graph.values import Array
 from onnxfix.tables import Schema
+from onnxfix.tables.schema import parameter_at
 from onnxfix.targets.example import Example
 
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_datatype", "output_dtype")
@@ -179,7 +180,7 @@ def _sample(model: onnx.ModelProto, inputs: list[Any]) -> Sample | None:
     if schema is None or not all(isinstance(x, np.ndarray | np.generic) and x.size for x in arrays.values()):
         return None
     named = [
-        (schema.inputs[min(position, len(schema.inputs) - 1)].name, np.asarray(arrays[name]))
+        (parameter_at(schema.inputs, position).name, np.asarray(arrays[name]))
         for position, name in enumerate(node.input)
         if name
     ]

@@ -4,8 +4,14 @@ import numpy as np
 
 from onnxfix.graph import attribute, rank
 from onnxfix.targets.example import Example
-from onnxfix.targets.ort.quirks.contrib_attention import ATTENTION, ATTENTION_BIAS, GROUP_QUERY, MULTI_HEAD
-from onnxfix.targets.ort.quirks.operands import differ, fixed, has_input, is_broadcast
+from onnxfix.targets.ort.quirks.contrib_attention import (
+    ATTENTION,
+    ATTENTION_BIAS,
+    GROUP_QUERY,
+    MULTI_HEAD,
+    is_causal_across_lengths,
+)
+from onnxfix.targets.ort.quirks.operands import fixed, has_input, is_broadcast
 from onnxfix.targets.problems import Effect, runtimes
 from onnxfix.targets.quirk import Quirk
 
@@ -75,7 +81,7 @@ QUIRKS = [
         "the causal mask of cross attention differs from later releases'",
         Effect.WRONG,
         runtimes("cpu", last="1.20"),
-        lambda node: attribute(node, "unidirectional") and differ(fixed(node, 0, 1), fixed(node, 1, -2)),
+        is_causal_across_lengths,
         example=Example(
             13,
             "(float[1, 2, 8] q, float[1, 4, 8] k) => (y)"

@@ -4,15 +4,10 @@ import onnx_ir as ir
 
 from onnxfix.graph import attribute, constant
 from onnxfix.targets.example import Example
-from onnxfix.targets.ort.quirks.operands import operand
-from onnxfix.targets.ort.quirks.quantized import QUANTIZERS, code_type, input_type
+from onnxfix.targets.ort.quirks.operands import differ, operand
+from onnxfix.targets.ort.quirks.quantized import QUANTIZERS, code_type, has_scale_unlike_output, input_type
 from onnxfix.targets.problems import Effect, runtimes
 from onnxfix.targets.quirk import Quirk
-
-
-def _differ(first: ir.DataType | None, second: ir.DataType | None) -> bool:
-    return None not in (first, second) and first != second
-
 
 QUIRKS = [
     Quirk(
@@ -49,7 +44,7 @@ QUIRKS = [
         "the CPU needs a scale of the input's type",
         Effect.FAILS,
         runtimes("cpu", first="1.23", last="1.31"),
-        lambda node: _differ(input_type(node, 0), input_type(node, 1)),
+        lambda node: differ(input_type(node, 0), input_type(node, 1)),
         "Tensor type mismatch",
         example=Example(
             23, "(float[4] x) => (y) <float16 scale, int8 zero> { y = QuantizeLinear(x, scale, zero) }", scale=0.125
@@ -60,7 +55,7 @@ QUIRKS = [
         "the CPU needs a scale of the output's type",
         Effect.FAILS,
         runtimes("cpu", first="1.23", last="1.30"),
-        lambda node: _differ(input_type(node, 1), node.outputs[0].dtype),
+        has_scale_unlike_output,
         "Tensor type mismatch",
         example=Example(23, "(int8[4] x) => (y) { y = DequantizeLinear<output_dtype = 10>(x, scale) }", scale=0.5),
     ),

@@ -5,7 +5,8 @@ import onnx_ir as ir
 from onnxfix.graph import attribute, type_name
 from onnxfix.targets.example import Example
 from onnxfix.targets.kernels import NO_KERNEL
-from onnxfix.targets.ort.quirks.operands import differ, fixed, has_input
+from onnxfix.targets.ort.quirks.contrib_attention import is_causal_across_lengths
+from onnxfix.targets.ort.quirks.operands import fixed, has_input
 from onnxfix.targets.problems import Effect, runtimes
 from onnxfix.targets.quirk import Basis, Quirk
 
@@ -26,9 +27,7 @@ def _has_ragged_cache(node: ir.Node) -> bool:
 
 
 def _is_causal_across(node: ir.Node) -> bool:
-    return (
-        bool(attribute(node, "unidirectional")) and has_input(node, 2) and differ(fixed(node, 0, 1), fixed(node, 1, -2))
-    )
+    return has_input(node, 2) and is_causal_across_lengths(node)
 
 
 def implies_zero_points(gather: ir.Node) -> bool:

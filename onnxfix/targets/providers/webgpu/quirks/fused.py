@@ -2,7 +2,13 @@
 
 from onnxfix.graph import attribute, rank
 from onnxfix.targets.example import Example
-from onnxfix.targets.ort.quirks.contrib_attention import ATTENTION, GROUP_QUERY, MULTI_HEAD, ROTARY
+from onnxfix.targets.ort.quirks.contrib_attention import (
+    ATTENTION,
+    GROUP_QUERY,
+    MULTI_HEAD,
+    ROTARY,
+    is_causal_across_lengths,
+)
 from onnxfix.targets.ort.quirks.operands import differ, fixed, has_input, is_broadcast
 from onnxfix.targets.problems import Effect, runtimes
 from onnxfix.targets.quirk import Quirk
@@ -91,7 +97,7 @@ QUIRKS = [
         "WebGPU's causal mask for more keys than queries differs from the CPU's",
         Effect.WRONG,
         _WEBGPU,
-        lambda node: attribute(node, "unidirectional") and differ(fixed(node, 0, 1), fixed(node, 1, -2)),
+        is_causal_across_lengths,
         example=Example(
             13,
             "(float[1, 3, 8] q, float[1, 5, 8] k) => (y)"

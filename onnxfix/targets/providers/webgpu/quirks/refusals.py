@@ -7,6 +7,7 @@ from onnxfix.graph.axes import aligned
 from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.empty_tensors import is_empty
 from onnxfix.targets.ort.quirks.operands import operand
+from onnxfix.targets.ort.quirks.quantized import has_scale_unlike_output
 from onnxfix.targets.problems import Effect, runtimes
 from onnxfix.targets.quirk import Quirk
 
@@ -103,7 +104,7 @@ QUIRKS = [
         "WebGPU's DequantizeLinear needs a scale of the output's type",
         Effect.FAILS,
         _WEBGPU,
-        lambda node: len({type_name(node.inputs[1]), type_name(node.outputs[0])} - {None}) > 1,
+        has_scale_unlike_output,
         _NO_SHADER,
         example=Example(23, "(int8[4] x) => (y) { y = DequantizeLinear<output_dtype = 10>(x, s) }", s=0.5),
     ),
