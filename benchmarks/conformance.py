@@ -20,8 +20,8 @@ import onnx_ir as ir
 from onnx.backend.test.case.node import collect_testcases
 
 import onnxfix
-from onnxfix.runtime import HOST, RunFailure, Runner, install_release, on_null_device, outputs_of
-from onnxfix.runtime.placement import WHOLE_MODEL
+from onnxfix.runtime import HOST, OrtProcess, RunFailure, install_release, on_null_device, outputs_of
+from onnxfix.runtime.runner import WHOLE_MODEL
 from onnxfix.targets.providers.webgpu import adapters
 from onnxfix.targets.providers.webgpu.adapters import WEBGPU
 
@@ -89,7 +89,7 @@ def score(target, chosen, folder, verbose):
     environment = adapters.install(version, print) if is_web else install_release(version, print)
     targets = [target] if is_web else [target, f"cpu@{version}"]
     tally = collections.Counter()
-    with Runner(on_null_device(environment) if provider == "cuda" else environment) as runner:
+    with OrtProcess(on_null_device(environment) if provider == "cuda" else environment) as runner:
         for name, model, feed, expected in chosen:
             onnx.save(model, original := folder / "original.onnx")
             result = onnxfix.repair(original, targets, verify=False, allow_lossy=True)

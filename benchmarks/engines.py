@@ -19,7 +19,7 @@ from polygraphy.logger import G_LOGGER
 
 import onnxfix
 from benchmarks.conformance import cases, same
-from onnxfix.runtime import RunFailure, Runner, outputs_of
+from onnxfix.runtime import OrtProcess, RunFailure, outputs_of
 from onnxfix.targets.providers.tensorrt import installation, table
 
 
@@ -90,7 +90,7 @@ def main():
     G_LOGGER.module_severity = G_LOGGER.CRITICAL
     chosen = [case for case in cases() if given.only in case[0]][:: given.every]
     builder = installation.EngineBuilder(installation.install(table.version(), print))
-    with builder, Runner() as runner, tempfile.TemporaryDirectory() as folder:
+    with builder, OrtProcess() as runner, tempfile.TemporaryDirectory() as folder:
         tallies = score(chosen, builder, runner, Path(folder, "model.onnx"), given.verbose)
     for tool, tally in tallies.items():
         print(

@@ -16,8 +16,8 @@ from onnx import helper, numpy_helper
 
 from onnxfix import commands
 from onnxfix.options import RepairOptions, VerifyOptions
-from onnxfix.runtime import RunFailure, Runner, outputs_of
-from onnxfix.runtime.machines import Machines
+from onnxfix.runtime import OrtProcess, RunFailure, outputs_of
+from onnxfix.runtime.pool import Pool
 
 NETWORKS = Path(__file__).parent.parent / "fixtures" / "networks"
 BUNDLED = [(NETWORKS / f"{name}.onnx", NETWORKS / f"{name}.npz") for name in ("bert", "gpt", "resnet")]
@@ -96,7 +96,7 @@ def trials(path, inputs, most=MOST_OF_A_KIND):
     """(kind, node, verdict) for each fault that still runs on the expected inputs, and changes the outputs there."""
     with np.load(inputs) as arrays:
         feed = {key[3:]: arrays[key] for key in arrays if key.startswith("in:")}
-    with Runner() as runner, Machines() as machines, tempfile.TemporaryDirectory() as folder:
+    with OrtProcess() as runner, Pool(VerifyOptions(device="cpu")) as pool, tempfile.TemporaryDirectory() as folder:
         expected = outputs_of(runner.run(path, [feed], level="none")[0])
         for kind, name, mutant in mutants(onnx.load(path), most):
             onnx.save(mutant, file := Path(folder) / "mutant.onnx")
@@ -105,7 +105,7 @@ def trials(path, inputs, most=MOST_OF_A_KIND):
             except RunFailure:
                 continue
             if visible:
-                report = commands.verify(path, file, RepairOptions(), VerifyOptions(device="cpu"), machines)
+                report = commands.verify(path, file, RepairOptions(), pool)
                 yield kind, name, report.verification.verdict
 
 

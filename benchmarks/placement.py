@@ -15,7 +15,7 @@ import onnx
 
 import onnxfix
 from benchmarks.generated import generate
-from onnxfix.runtime import RunFailure, Runner, install_release, on_null_device
+from onnxfix.runtime import OrtProcess, RunFailure, install_release, on_null_device
 
 
 def counts(path, runner, folder):
@@ -40,7 +40,10 @@ def main():
     parser.add_argument("--release", default="1.23.2")
     parser.add_argument("--generated", type=int, default=0)
     given, tally = parser.parse_args(), collections.Counter()
-    with tempfile.TemporaryDirectory() as name, Runner(on_null_device(install_release(given.release, print))) as runner:
+    with (
+        tempfile.TemporaryDirectory() as name,
+        OrtProcess(on_null_device(install_release(given.release, print))) as runner,
+    ):
         folder = Path(name)
         generated = [folder / f"seed-{seed}.onnx" for seed in range(given.generated)]
         for seed, path in enumerate(generated):

@@ -10,7 +10,7 @@ from pathlib import Path
 from huggingface_hub import hf_hub_download
 
 import onnxfix
-from onnxfix.runtime import Runner
+from onnxfix.runtime import OrtProcess
 from onnxfix.targets.providers.webgpu import adapters
 
 RELEASE = "1.32.0"
@@ -18,7 +18,7 @@ REPOSITORY, FILES = "Xenova/all-MiniLM-L6-v2", ["onnx/model.onnx", "onnx/model_q
 
 
 def main(paths):
-    with Runner(adapters.install(RELEASE, print)) as runner, tempfile.TemporaryDirectory() as folder:
+    with OrtProcess(adapters.install(RELEASE, print)) as runner, tempfile.TemporaryDirectory() as folder:
         for path in map(Path, paths or [hf_hub_download(REPOSITORY, name) for name in FILES]):
             result = onnxfix.repair(path, "webgpu", allow_lossy=True)
             models = path, result.save(Path(folder, path.name))

@@ -14,8 +14,8 @@ from onnxfix.job import Job
 from onnxfix.options import RepairOptions, VerifyOptions
 from onnxfix.recheck.bench import Bench
 from onnxfix.recheck.trial import Trial, listed_for_example
-from onnxfix.runtime import Runner, install_release
-from onnxfix.runtime.machines import Machines
+from onnxfix.runtime import OrtProcess, install_release
+from onnxfix.runtime.pool import Pool
 from onnxfix.targets import PROVIDERS, RELEASES, Target, legality, table
 from onnxfix.targets.quirk import quirks_of
 
@@ -30,8 +30,8 @@ def without_quirks():
 def outcomes(quirks, versions):
     """Each example in the first runtime where its fault shows: the quirk, that target, and how the repair ended."""
     with contextlib.ExitStack() as stack:
-        machines = stack.enter_context(Machines())
-        runners = {v: stack.enter_context(Runner(install_release(v))) for v in dict.fromkeys([*versions, NEWEST])}
+        pool = stack.enter_context(Pool())
+        runners = {v: stack.enter_context(OrtProcess(install_release(v))) for v in dict.fromkeys([*versions, NEWEST])}
         benches = {version: stack.enter_context(Bench(runner)) for version, runner in runners.items()}
         for quirk in quirks:
             model, feeds, listed = quirk.example.model(), quirk.example.feeds(), listed_for_example(quirk)
@@ -43,8 +43,8 @@ def outcomes(quirks, versions):
                 ):
                     with without_quirks():
                         job = Job.run(model, RepairOptions(target=target))
-                        checks = VerifyOptions(prove=True, inputs=feeds, timeout=60)
-                        job, report = commands.repair_in_memory(job, checks, machines)
+                        pool.options = VerifyOptions(prove=True, inputs=feeds, timeout=60)
+                        job, report = commands.repair_in_memory(job, pool)
                     result = in_memory(job.repaired) if job.repaired else model
                     symptom = trial.symptom(benches[version].sight(result, feeds, provider))
                     outcome = "found" if not report.ok else "false claim" if symptom else "repaired"

@@ -157,7 +157,8 @@ def slowdown(paths, feed):
 def latency(folder, out, zoo):
     import onnxfix
     from onnxfix import files
-    from onnxfix.verification import inputs
+    from onnxfix.verification.inputs.generator import Generator, Recipe
+    from onnxfix.verification.model_under_test import ModelUnderTest
 
     ratios = {}
     for path in sorted(Path(zoo).rglob("*.onnx")):
@@ -165,8 +166,8 @@ def latency(folder, out, zoo):
         if any("--block-size" in (finding.reason or "") for finding in result.remaining):
             result = onnxfix.repair(path, verify=False, block_size=8)
         repaired = result.save(out / path.name)
-        generator = inputs.Generator(files.read(path).load(), {}, seed=0)
-        for recipe in (inputs.Recipe(2, 16), inputs.Recipe(1, 16)):
+        generator = Generator(ModelUnderTest(files.read(path), folder), {}, seed=0)
+        for recipe in (Recipe(2, 16), Recipe(1, 16)):
             with contextlib.suppress(Exception):  # ONNX Runtime's errors have no common base
                 ratios[path.name] = slowdown([path, repaired], generator.feed(recipe))
                 break

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from onnxfix.graph import Builder
     from onnxfix.report import Report
     from onnxfix.rewrite import Pass, rewrites
-    from onnxfix.verification.verdict import Verification
+    from onnxfix.verification.claims import Verification
 
 __all__ = [
     "Builder",
@@ -38,7 +38,7 @@ __all__ = [
 _HOMES = {
     "api": ("Result", "check", "repair", "verify"),
     "batch": ("repair_many",),
-    "verification.verdict": ("Verification",),
+    "verification.claims": ("Verification",),
     "findings": ("Finding", "Fix"),
     "graph": ("Builder",),
     "report": ("Report",),

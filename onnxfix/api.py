@@ -17,8 +17,8 @@ from onnxfix.files.writing import in_memory
 from onnxfix.job import Job
 from onnxfix.options import CheckOptions, Options, PathLike, VerifyKeywords, split, verification_of
 from onnxfix.report.report import MISMATCH, Report
-from onnxfix.runtime.machines import Machines
-from onnxfix.verification.verdict import Verification
+from onnxfix.runtime.pool import Pool
+from onnxfix.verification.claims import Verification
 
 
 @dataclass
@@ -81,8 +81,8 @@ def repair(
     wanted, checks = split({"target": target, "allow_lossy": allow_lossy, "block_size": block_size, **options})
     verification = verification_of(checks, verify)
     job = Job.run(model, wanted)
-    with Machines() as machines:
-        job, report = commands.repair_in_memory(job, verification, machines)
+    with Pool(checks) as pool:
+        job, report = commands.repair_in_memory(job, pool if verification else None)
     content = {option.name: getattr(report, option.name) for option in fields(Report)}
     kept = copy.deepcopy(model) if isinstance(model, onnx.ModelProto) and not job.repaired else model
     return Result(**content, _product=_Product(job.source, job.repaired, kept))
@@ -91,14 +91,18 @@ def repair(
 def check(model: files.ModelLike, target: str | Sequence[str] = "portable", **options: Unpack[CheckOptions]) -> Report:
     """Say whether a model meets a target as it is. Needs no ONNX Runtime, unless `prove` is set."""
     wanted, checks = split({"target": target, **options})
-    with Machines() as machines:
-        return commands.check(Job.run(model, wanted), checks, machines)
+    with Pool(checks) as pool:
+        return commands.check(Job.run(model, wanted), pool)
 
 
 def verify(original: files.ModelLike, repaired: files.ModelLike, **options: Unpack[VerifyKeywords]) -> Verification:
     """Run both models on the same inputs, and compare their outputs."""
-    with Machines() as machines:
-        report = commands.verify(original, repaired, *split(options), machines)
+    wanted, checks = split(options)
+    with Pool(checks) as pool:
+        report = commands.verify(original, repaired, wanted, pool)
     assert report.verification
     advice = tuple(f"{finding.message}: {finding.reason}" for finding in report.remaining)
-    return replace(report.verification, notes=report.verification.notes + advice)
+    verification = replace(report.verification, notes=report.verification.notes + advice)
+    # The caller sees no findings, so a failure in the target has to show in the verdict.
+    is_seen_to_fail = verification.passed and any(finding.blocking for finding in report.remaining)
+    return replace(verification, verdict="failed") if is_seen_to_fail else verification

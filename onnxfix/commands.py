@@ -1,4 +1,7 @@
-"""Repair, check and verify one model: what the API, the command line and batch workers share."""
+"""Repair, check and verify one model: what the API, the command line and batch workers share.
+
+Verification runs in a `Pool` of processes, which also holds its options. Without one, a repair is not verified.
+"""
 
 import contextlib
 import tempfile
@@ -15,30 +18,29 @@ from onnxfix.findings import Occurrence
 from onnxfix.job import Job
 from onnxfix.options import PathLike, RepairOptions, VerifyOptions
 from onnxfix.report.report import MISMATCH, Report
-from onnxfix.runtime.machines import Lab, Machines
+from onnxfix.runtime.pool import Pool
 from onnxfix.targets import STANDARD
-from onnxfix.verification import reproducers, verifier
-from onnxfix.verification.pair import Evidence, Pair
-from onnxfix.verification.verdict import Verification
+from onnxfix.verification import verifier
+from onnxfix.verification.claims import Verification
+from onnxfix.verification.locate import reproducers
+from onnxfix.verification.request import Evidence, Request
 
 
-def repair_in_memory(job: Job, checks: VerifyOptions | None, machines: Machines) -> tuple[Job, Report]:
+def repair_in_memory(job: Job, pool: Pool | None) -> tuple[Job, Report]:
     """Also returns the job that the report is about, which is another if a trial has led to a further repair."""
-    if checks is None:
-        return job, _report_on(job, None, [], checks)
+    if pool is None:
+        return job, _repair_report(Attempt(job, _UNTRIED), None)
 
     def attempt(job: Job) -> Attempt:
         with tempfile.TemporaryDirectory(prefix="onnxfix-") as folder:
             path = files.write_temporary(job.repaired, Path(folder) / "model.onnx") if job.repaired else None
-            return Attempt(job, _verified(job, path, Lab(machines, checks)))
+            return Attempt(job, _verified(job, path, pool))
 
     best = experiment(job, attempt)
-    return best.job, _report_on(best.job, _concluded(best.evidence, checks), list(best.occurrences), checks)
+    return best.job, _repair_report(best, pool)
 
 
-def repair_to_file(
-    job: Job, out: PathLike, checks: VerifyOptions | None, machines: Machines
-) -> tuple[Report, list[Path]]:
+def repair_to_file(job: Job, out: PathLike, pool: Pool | None) -> tuple[Report, list[Path]]:
     """Write aside, verify those very files, then rename. Also returns the files written."""
     path = files.destination(out, job.source)
 
@@ -47,26 +49,26 @@ def repair_to_file(
             stays = job.repaired is None and job.source.is_at(path)
             staged = None if stays else stack.enter_context(files.stage(job.source, job.repaired, path))
             written = staged.path if staged and job.repaired else None
-            evidence = _verified(job, written, Lab(machines, checks)) if checks else _UNTRIED
+            evidence = _verified(job, written, pool) if pool else _UNTRIED
             return Attempt(job, evidence, staged.publish if staged else None, stack.pop_all())
 
     best = experiment(job, attempt)
     with best.files:
-        verification = _concluded(best.evidence, checks) if checks else None
-        report = _report_on(best.job, verification, list(best.occurrences), checks)
+        report = _repair_report(best, pool)
         if report.exit_code == MISMATCH or best.publish is None:
             return report, []
         return replace(report, output=str(path)), best.publish()
 
 
-def check(job: Job, checks: VerifyOptions, machines: Machines) -> Report:
+def check(job: Job, pool: Pool) -> Report:
     """The model as it is, with the fixes that a repair would make."""
-    log, target = job.log, job.target
+    log, target, checks = job.log, job.target, pool.options
     verification, surprises = None, list[Occurrence]()
     if checks.prove is True or checks.python:
-        pair = replace(_pair(job, job.source), problems_after=log.problems_before, is_lossy=False)
-        attempt = Attempt(job, _evidence(pair, job.options, Lab(machines, checks)))
+        request = replace(_request(job, job.source), problems_after=log.problems_before, is_lossy=False)
+        attempt = Attempt(job, _evidence(request, job.options, pool))
         verification, surprises = _concluded(attempt.evidence, checks), list(attempt.occurrences)
+        target = attempt.target
     return Report(
         command="check",
         source=job.source.name,
@@ -81,25 +83,19 @@ def check(job: Job, checks: VerifyOptions, machines: Machines) -> Report:
     )
 
 
-def verify(
-    original: files.ModelLike,
-    repaired: files.ModelLike,
-    options: RepairOptions,
-    checks: VerifyOptions,
-    machines: Machines,
-) -> Report:
+def verify(original: files.ModelLike, repaired: files.ModelLike, options: RepairOptions, pool: Pool) -> Report:
     before, after = (Job.run(model, options) for model in (original, repaired))
     # This command reports only what runs show, so the tables excuse nothing within the target.
     outside = {problem for problem in after.log.problems_before if not after.target.minds(problem)}
-    pair = replace(_pair(before, after.source), problems_after=outside, authors={}, is_lossy=options.allow_lossy)
-    attempt = Attempt(after, _evidence(pair, options, Lab(machines, checks)))
+    request = replace(_request(before, after.source), problems_after=outside, authors={}, is_lossy=options.allow_lossy)
+    attempt = Attempt(after, _evidence(request, options, pool))
     return Report(
         command="verify",
         source=after.source.name,
         target=after.target.names,
-        remaining=findings.group(attempt.occurrences, after.target),
-        verification=_concluded(attempt.evidence, checks),
-        verification_required=checks.require_verified,
+        remaining=findings.group(attempt.occurrences, attempt.target),
+        verification=_concluded(attempt.evidence, pool.options),
+        verification_required=pool.options.require_verified,
         notes=after.target.notes,
     )
 
@@ -107,9 +103,9 @@ def verify(
 _UNTRIED = Evidence(Verification("unverified", ""))
 
 
-def _pair(job: Job, result: files.Source) -> Pair:
+def _request(job: Job, result: files.Source) -> Request:
     log = job.log
-    return Pair(
+    return Request(
         original=job.source,
         result=result,
         target=job.target,
@@ -128,13 +124,13 @@ def _in_standard_operators(model: Path) -> ir.Model | None:
     return Job.run(model, RepairOptions(target=str(STANDARD))).repaired
 
 
-def _verified(job: Job, written: Path | None, lab: Lab) -> Evidence:
-    return _evidence(_pair(job, files.read(written) if written else job.source), job.options, lab)
+def _verified(job: Job, written: Path | None, pool: Pool) -> Evidence:
+    return _evidence(_request(job, files.read(written) if written else job.source), job.options, pool)
 
 
-def _evidence(pair: Pair, options: RepairOptions, lab: Lab) -> Evidence:
+def _evidence(request: Request, options: RepairOptions, pool: Pool) -> Evidence:
     with owning_up(options.debug):
-        return verifier.verify(pair, lab)
+        return verifier.verify(request, pool)
 
 
 def _concluded(evidence: Evidence, checks: VerifyOptions) -> Verification:
@@ -148,10 +144,8 @@ def _concluded(evidence: Evidence, checks: VerifyOptions) -> Verification:
     return replace(verification, notes=(*verification.notes, f"The reproducer is in {folder}."))
 
 
-def _report_on(
-    job: Job, verification: Verification | None, surprises: Sequence[Occurrence], checks: VerifyOptions | None
-) -> Report:
-    log, target = job.log, job.target
+def _repair_report(attempt: Attempt, pool: Pool | None) -> Report:
+    job, log, target, surprises = attempt.job, attempt.job.log, attempt.target, list(attempt.occurrences)
     remaining, upgrade = [*log.remaining, *surprises], _upgrade(job, surprises)
     return Report(
         command="repair",
@@ -164,8 +158,8 @@ def _report_on(
         after=findings.statuses(remaining, target),
         copies_before=log.copies_before,
         copies_after=log.copies_after,
-        verification=verification,
-        verification_required=bool(checks and checks.require_verified),
+        verification=_concluded(attempt.evidence, pool.options) if pool else None,
+        verification_required=bool(pool and pool.options.require_verified),
         notes=(*target.notes, *findings.side_effects(log.problems_before, log.problems_after, target)),
     )
 

@@ -13,8 +13,10 @@ from onnxfix.errors import owning_up, trace
 from onnxfix.findings import Occurrence
 from onnxfix.job import Job
 from onnxfix.options import names_in
+from onnxfix.targets import Target
 from onnxfix.targets.observed import Observed
-from onnxfix.verification.pair import Evidence, Observation
+from onnxfix.verification import rules
+from onnxfix.verification.request import Evidence, Observation
 
 MOST_TRIALS = 16
 MOST_SECONDS = 600  # after which no further trial begins
@@ -31,12 +33,16 @@ class Attempt:
     publish: Callable[[], list[Path]] | None = None
     files: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)  # holds what was written aside
     dead_ends: dict[_Place, str] = field(default_factory=dict)  # why no other form was left to try
-    is_upheld: bool = False  # against a witness, by another form of the node that they disagreed on
+    is_upheld: bool = False  # in a dispute, another form of the node has agreed with the runtime
 
     @cached_property
     def suspects(self) -> dict[_Place, Observed]:
         pairs = ((seen, nodes) for seen in self.evidence.observations for nodes in seen.suspects)
         return {self._place(nodes): Observed.of(seen.problem, nodes) for seen, nodes in pairs}
+
+    @property
+    def target(self) -> Target:
+        return rules.without_excuses(self.job.target, self.evidence)
 
     def places_of(self, observations: Iterable[Observation]) -> list[_Place]:
         return [self._place(nodes) for seen in observations for nodes in seen.suspects]
@@ -45,7 +51,7 @@ class Attempt:
     def occurrences(self) -> Iterator[Occurrence]:
         """What remains of the evidence, for the report."""
         for seen in self.evidence.observations:
-            if seen.is_tentative and (self.is_upheld or not seen.must_be_settled):
+            if seen.is_dispute and self.is_upheld:
                 continue
             places = self.places_of([seen])
             yield from (Occurrence(seen.problem, place[0], reason=self._reason(seen, place)) for place in places)
@@ -57,11 +63,11 @@ class Attempt:
         return self.job.log.labels.get(name, name), tuple(node.op_type for node in nodes)
 
     def _reason(self, seen: Observation, place: _Place | None) -> str:
-        if seen.is_tentative:
-            return _UNSETTLED
+        if seen.is_dispute or seen.advice:
+            return seen.advice or _UNSETTLED
         parts = [self.dead_ends.get(place, _UNLOCATED) if place else _UNLOCATED]
-        parts += [f"to avoid it, {seen.way_around}"] if seen.way_around else []
-        parts += ["--save-repro DIR writes a reproducer"] if place and not seen.way_around else []
+        parts += [f"to avoid it, {seen.workaround}"] if seen.workaround else []
+        parts += ["--save-repro DIR writes a reproducer"] if place and not seen.workaround else []
         return "; ".join(parts)
 
 
@@ -96,7 +102,7 @@ def _best_attempt(job: Job, attempt: Callable[[Job], Attempt]) -> Attempt:
             if again is None or (fresh.keys() <= dead_ends.keys() and not culprit):
                 break
             earlier, latest = latest, attempt(again)
-            best.is_upheld |= latest.evidence.rests_on_a_suspect and _is_clean(latest)
+            best.is_upheld |= latest.evidence.has_faulty_reference and _is_clean(latest)
             loser, best = (best, latest) if _cures(latest, best) else (None, best)
             for spent in (earlier, loser):
                 if spent and spent is not best:
@@ -144,21 +150,19 @@ def _wrong_pass(attempt: Attempt) -> str | None:
 
 def _is_clean(attempt: Attempt) -> bool:
     """Whether its outputs matched wherever they were compared."""
-    verification = attempt.evidence.verification
-    compared = [claim.holds for claim in verification.claims if claim.max_error is not None]
-    is_matched = verification.passed or (verification.verdict == "inconclusive" and any(compared))
-    return is_matched and not attempt.evidence.observations
+    return rules.may_keep_experiment(attempt.evidence) and not attempt.evidence.observations
 
 
 def _cures(latest: Attempt, best: Attempt) -> bool:
     """Whether some node that went wrong no longer does, with nothing given up for that."""
-    verdict = latest.evidence.verification.verdict
-    if any(seen.is_tentative for seen in best.evidence.observations):
-        return _is_clean(latest) and not latest.evidence.rests_on_a_suspect
-    firm = [seen for seen in latest.evidence.observations if not seen.is_tentative]
+    if not rules.may_keep_experiment(latest.evidence):
+        return False
+    if any(seen.is_dispute for seen in best.evidence.observations):
+        return _is_clean(latest) and not latest.evidence.has_faulty_reference
+    firm = [seen for seen in latest.evidence.observations if not seen.is_dispute]
     is_unlocated = any(not seen.suspects for seen in firm)
     blocked = [
         {o.problem for o in a.job.log.remaining if a.job.target.is_blocked_by(o.problem)} for a in (latest, best)
     ]
     is_cured = bool({label for label, _ in best.suspects} - {label for label, _ in latest.places_of(firm)})
-    return is_cured and verdict != "failed" and not is_unlocated and len(blocked[0]) <= len(blocked[1])
+    return is_cured and not is_unlocated and len(blocked[0]) <= len(blocked[1])

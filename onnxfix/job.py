@@ -15,6 +15,7 @@ from onnxfix.options import RepairOptions, names_in
 from onnxfix.plugins import catalog_for
 from onnxfix.rewrite import Context
 from onnxfix.targets import Target
+from onnxfix.verification.rules import guarding_the_cpu
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Job:
             working = source.load()
             schemas.require_opset(working.opset_imports.get("", 1), source.name)
             log = pipeline.run(Context(Editor(working), target, options), catalog)
+        if (guarded := guarding_the_cpu(target, log.problems_before, log.problems_after)) != target:
+            return cls.run(source, options, guarded)
         return cls(source, target, log, working if log.changed else None, options)
 
 

@@ -62,7 +62,7 @@ class VerifyOptions:
     rtol: float | None = None
     reference: Any = None
     device: str = "auto"
-    prove: bool | str | None = None  # None: only in a release that is cached; NAMED: also fetch its small wheel
+    prove: bool | str | None = None  # None uses a named target if it is cached; NAMED also installs it
     python: PathLike | None = None
     require_verified: bool = False
     save_repro: PathLike | None = None
@@ -84,6 +84,10 @@ class VerifyOptions:
             number = getattr(self, name)
             if number is not None and not 0 <= number < math.inf:
                 raise OnnxfixError(f"{name} cannot be {number}")
+
+    @property
+    def may_use_gpu(self) -> bool:
+        return self.device != "cpu"
 
     @property
     def needs_gpu(self) -> bool:

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from onnxfix.cli import main
-from onnxfix.runtime import RunFailure, Runner, Unavailable, install_release, null_device, on_null_device
+from onnxfix.runtime import OrtProcess, RunFailure, Unavailable, install_release, null_device, on_null_device
 from onnxfix.targets.providers.webgpu import adapters
 from tests.helpers import FIXTURES, NEWEST
 
@@ -43,7 +43,7 @@ def release():
         if version not in runners:
             environment = install_release(version)
             try:
-                runners[version] = Runner(on_null_device(environment))
+                runners[version] = OrtProcess(on_null_device(environment))
             except Unavailable as error:
                 if "not onnxruntime-gpu" not in str(error):
                     raise
@@ -58,7 +58,7 @@ def release():
 @pytest.fixture(scope="session")
 def gpu():
     """The installed ONNX Runtime, if it can run on a real GPU."""
-    with Runner() as runner:
+    with OrtProcess() as runner:
         try:
             runner.place(FIXTURES / "cases" / "scatternd_opset16.onnx", "cuda")
         except RunFailure:
@@ -69,7 +69,7 @@ def gpu():
 @pytest.fixture(scope="session")
 def webgpu():
     """The newest release with the real WebGPU plugin, on a GPU or a software adapter."""
-    with Runner(adapters.install(NEWEST, print)) as runner:
+    with OrtProcess(adapters.install(NEWEST, print)) as runner:
         try:
             adapters.working_adapter(runner)
         except Unavailable as reason:

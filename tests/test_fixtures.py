@@ -12,8 +12,7 @@ from onnx.reference import ReferenceEvaluator
 import onnxfix
 from onnxfix.passes import built_in
 from onnxfix.rewrite import Cleanup
-from onnxfix.runtime import RunFailure, Runner
-from onnxfix.runtime.runner import outputs_of
+from onnxfix.runtime import OrtProcess, RunFailure, outputs_of
 from onnxfix.targets import STANDARD, Target
 from onnxfix.targets.observed import OBSERVED
 from onnxfix.targets.providers.webgpu.adapters import WEBGPU
@@ -132,7 +131,7 @@ def test_repair_on_webgpu(path, webgpu, tmp_path):
 @pytest.fixture(scope="module")
 def installed():
     """In a process of its own, since an empty tensor makes some kernels kill theirs."""
-    with Runner() as runner:
+    with OrtProcess() as runner:
         yield runner
 
 

@@ -5,13 +5,13 @@ import pytest
 
 import onnxfix
 from onnxfix import files
-from onnxfix.verification.inputs import ROUNDS, Generator
-from onnxfix.verification.subject import Subject
+from onnxfix.verification.inputs.generator import ROUNDS, Generator
+from onnxfix.verification.model_under_test import ModelUnderTest
 from tests.helpers import FIXTURES, parse, with_weights
 
 
 def feeds(model, shapes=None, seed=0):
-    generator = Generator(Subject(files.read(model), None).model, shapes or {}, seed)
+    generator = Generator(ModelUnderTest(files.read(model), None), shapes or {}, seed)
     return [generator.feed(recipe) for recipe in ROUNDS[0]]
 
 

@@ -10,8 +10,8 @@ import pytest
 import onnxfix
 from onnxfix import commands
 from onnxfix.options import RepairOptions, VerifyOptions
-from onnxfix.runtime import Environment, RunFailure, Runner, Unavailable, null_device
-from onnxfix.runtime.machines import Machines
+from onnxfix.runtime import Environment, OrtProcess, RunFailure, Unavailable, null_device
+from onnxfix.runtime.pool import Pool
 from onnxfix.targets import legality
 from onnxfix.targets.providers.cuda import devices
 from tests.helpers import FIXTURES, NEWEST, OLD, assert_same, load_case, ops, parse, saved
@@ -68,7 +68,7 @@ def test_a_cuda_build_without_cuda_is_not_mistaken_for_a_gpu(release, cli, tmp_p
     python = release(OLD).environment.python
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CUDA_VISIBLE_DEVICES", "")
-        with Runner(Environment(python)) as runner, pytest.raises(RunFailure):
+        with OrtProcess(Environment(python)) as runner, pytest.raises(RunFailure):
             runner.place(SCATTER, "cuda")
         for flags in ([], ["--python", python]):
             code, _, err = cli("repair", SCATTER, tmp_path / "out.onnx", "--device", "cuda", *flags)
@@ -83,7 +83,7 @@ def test_the_null_device_is_never_run(release):
 @pytest.fixture
 def pretend_gpu(monkeypatch, tmp_path):
     """The CPU stands in for CUDA, to test how CUDA's answers are judged and reported. Returns its settings."""
-    settings, call = {"factor": 1, "respell": str}, Runner.call
+    settings, call = {"factor": 1, "respell": str}, OrtProcess.call
 
     def redirected(self, name, **arguments):
         if arguments.get("setup", {}).get("name") != "cuda":
@@ -96,7 +96,7 @@ def pretend_gpu(monkeypatch, tmp_path):
         factor = 1 if path == settings.get("spared") else settings["factor"]
         return [[output * factor for output in run] for run in reply] if name == "run" else reply
 
-    monkeypatch.setattr(Runner, "call", redirected)
+    monkeypatch.setattr(OrtProcess, "call", redirected)
     monkeypatch.setattr(devices, "working_gpu", lambda runner: "Pretend GPU")
     return settings
 
@@ -139,7 +139,7 @@ def test_a_missing_library_is_named_with_its_cure(monkeypatch):
 
 
 def test_a_provider_that_does_not_load_says_which_library_it_lacks(release):
-    with Runner(Environment(release(OLD).environment.python)) as runner, pytest.raises(RunFailure, match="libcu"):
+    with OrtProcess(Environment(release(OLD).environment.python)) as runner, pytest.raises(RunFailure, match="libcu"):
         runner.run(SCATTER, [], "cuda")
 
 
@@ -155,8 +155,8 @@ def test_repairs_give_the_right_answers_on_a_real_gpu(gpu, tmp_path, name):
 def test_a_release_that_refuses_the_second_model_is_no_match(release):
     release(OLD)
     old, new = (parse("g (float[n] x) => (float[n] y) { y = Neg(x) }", 13, version) for version in (8, 11))
-    with Machines() as machines:
-        report = commands.verify(old, new, RepairOptions(target=f"cpu@{OLD}"), VerifyOptions(prove=True), machines)
+    with Pool(VerifyOptions(prove=True)) as pool:
+        report = commands.verify(old, new, RepairOptions(target=f"cpu@{OLD}"), pool)
     assert report.exit_code == 1 and report.remaining[0].kind == "ir-version"
     assert report.remaining[0].error.startswith("Unsupported model IR version") and not report.remaining[0].upgrade
 

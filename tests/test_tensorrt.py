@@ -6,9 +6,10 @@ import sys
 import numpy as np
 import onnx
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import onnxfix
-from onnxfix.runtime import RunFailure, Runner, environments, outputs_of
+from onnxfix.runtime import RunFailure, environments
 from onnxfix.targets import PROVIDERS, Effect, legality
 from onnxfix.targets.providers.tensorrt import engines, installation, table
 from onnxfix.targets.quirk import Basis, quirks_of
@@ -63,8 +64,7 @@ def test_a_quirk_shows_and_its_repair_builds(quirk, builder, tmp_path):
         with pytest.raises(RunFailure):
             builder.build(path, feed, feed)
     else:
-        with Runner() as runner:
-            outputs = quirk.example.expected() or outputs_of(*runner.evaluate(path, [feed]))
+        outputs = quirk.example.expected() or ReferenceEvaluator(model).run(None, feed)
         assert builder.build(path, feed, feed) != [list(output.shape) for output in outputs]
     if (result := onnxfix.repair(model, target="tensorrt", verify=False)).ok:
         assert builder.build(result.save(tmp_path / "repaired.onnx"), feed, feed)

@@ -10,10 +10,10 @@ from onnx import numpy_helper
 
 import onnxfix
 from benchmarks import mutations
-from onnxfix.runtime import Environment, RunFailure, Runner, machines
-from onnxfix.verification import optimizers
-from onnxfix.verification.compare import difference
-from onnxfix.verification.sources import Sources
+from onnxfix.runtime import Environment, OrtProcess, RunFailure
+from onnxfix.targets.ort import installations, optimizers
+from onnxfix.verification.compare.arrays import difference
+from onnxfix.verification.reference.choice import References
 from tests.helpers import FIXTURES, parse, random_feeds, saved, with_weights
 
 
@@ -160,10 +160,9 @@ def test_a_crash_and_a_memory_blow_up_are_outcomes_and_the_runner_recovers(tmp_p
         parse("g (float[1] x) => (float y) { e = Expand(x, s) c = Cos(e) y = ReduceSum<keepdims = 0>(c) }"), s=[1 << 28]
     )
     feeds = [{"x": np.ones(1, "f4")}]
-    with Runner(memory=300 << 20) as runner:
-        with pytest.raises(RunFailure, match="more than 300 MiB"):
-            runner.run(saved(greedy, tmp_path / "greedy.onnx"), feeds)
-        assert runner.version
+    with OrtProcess(memory=300 << 20) as runner:
+        assert "more than 300 MiB" in str(runner.run(saved(greedy, tmp_path / "greedy.onnx"), feeds)[0])
+        assert runner.call("describe")
         runner._process.send_signal(signal.SIGSEGV)
         with pytest.raises(RunFailure, match=r"died \(SIGSEGV"):
             runner.registry()
@@ -173,7 +172,7 @@ def test_a_crash_and_a_memory_blow_up_are_outcomes_and_the_runner_recovers(tmp_p
 def test_without_onnx_runtime_repair_works_and_says_that_it_is_unverified(tmp_path, monkeypatch):
     venv.create(tmp_path / "bare")
     monkeypatch.setenv("ONNXFIX_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(machines, "Environment", lambda *_: Environment(tmp_path / "bare" / "bin" / "python"))
+    monkeypatch.setattr(installations, "Environment", lambda *_: Environment(tmp_path / "bare" / "bin" / "python"))
     result = onnxfix.repair(FIXTURES / "cases" / "baked_memcpy.onnx")
     assert result.ok and result.verification.verdict == "unverified" and "not installed" in result.verification.summary
 
@@ -225,7 +224,7 @@ def test_an_original_that_the_release_gets_wrong_is_no_reference(monkeypatch):
         "g (float[1, 1, 9] x) => (float[1, 1, n] y)"
         '{ y = MaxPool<kernel_shape = [2], dilations = [3], auto_pad = "SAME_UPPER">(x) }'
     )
-    monkeypatch.setattr(Sources, "standard", lambda *_: None)
+    monkeypatch.setattr(References, "standard", lambda *_: None)
     result = onnxfix.repair(model, target="cpu")
     assert result.changed and result.ok and result.verification.verdict == "unverified"
     assert "the original is no reference" in result.verification.summary
@@ -236,7 +235,7 @@ def test_a_tight_tolerance_is_not_blamed_on_the_optimizer():
     assert result.ok and result.verification.passed
 
 
-def test_a_dequantized_lstm_in_a_chaotic_model_is_inconclusive():
+def test_a_dequantized_lstm_is_held_to_the_rounding_that_it_had():
     rng = np.random.default_rng(0)
     model = parse(
         """g (float[t, n, 8] x) => (float[t, 1, n, 4] y) <float k = {3e6}, float[1] s = {0.1}, uint8[1] z = {128}> {
@@ -246,8 +245,12 @@ def test_a_dequantized_lstm_in_a_chaotic_model_is_inconclusive():
     )
     with_weights(model, w=rng.integers(0, 256, (1, 8, 16), np.uint8), r=rng.integers(0, 256, (1, 4, 16), np.uint8))
     result = onnxfix.repair(model, target="onnx", allow_lossy=True)
-    assert result.ok and result.verification.verdict == "inconclusive"
-    assert "h is no longer quantized" in result.verification.summary
+    assert result.ok and result.verification.passed and "one by one" in result.verification.summary
+    wrong = result.model
+    next(node for node in wrong.graph.node if node.op_type == "LSTM").attribute.append(
+        onnx.helper.make_attribute("activations", ["Sigmoid", "Tanh", "Sigmoid"])
+    )
+    assert verdict(model, wrong, allow_lossy=True) == "failed"
 
 
 @pytest.mark.parametrize("first", sorted((FIXTURES / "pairs").glob("*.a.onnx")), ids=lambda path: path.name[:-7])
@@ -322,8 +325,8 @@ def test_bfloat16_that_nothing_runs_is_compared_in_float32():
         return parse(text % last, 17, com_microsoft=1)
 
     others = model("one = Cast<to = 16>(h) y = Add(one, h)"), model("y = Mul(h, h)")
-    right, wrong = (onnxfix.verify(model("y = Add(h, h)"), other) for other in others)
-    assert (right.verdict, wrong.verdict) == ("passed", "failed") and "float32 for bfloat16" in right.summary
+    right, wrong = (onnxfix.verify(model("y = Add(h, h)"), other, target="onnx") for other in others)
+    assert "the rewrites are right" in right.summary and "outputs differ" in wrong.summary
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ import onnx
 
 from benchmarks.generated import generate
 from benchmarks.generated.judge import DISPUTED, FLAWS, Judge
-from onnxfix.runtime import Runner, install_release, on_null_device
+from onnxfix.runtime import OrtProcess, install_release, on_null_device
 from onnxfix.targets.providers.webgpu import adapters
 
 TARGETS = ["cpu@1.17.1", "cuda@1.17.1", "cuda@1.23.2", "cpu@1.32.0", "cuda@1.32.0"]
@@ -33,7 +33,7 @@ NEWEST = "1.32.0"
 def judges(targets):
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        start = functools.cache(lambda environment: stack.enter_context(Runner(environment)))
+        start = functools.cache(lambda environment: stack.enter_context(OrtProcess(environment)))
         newest = start(environment_of(f"cpu@{NEWEST}"))
         yield [Judge(target, start(environment_of(target)), newest, folder) for target in targets]
 

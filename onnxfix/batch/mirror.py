@@ -54,11 +54,12 @@ def repair_many(
         raise OnnxfixError(f"{in_dir} is not a folder. For one model, use `onnxfix repair`")
     _refuse_overlap(source, out)
     if checks and not scheduler and (checks.python or checks.needs_gpu):
-        from onnxfix.runtime.machines import Lab, Machines
-        from onnxfix.verification.rigging import require
+        from onnxfix.runtime.pool import Pool
+        from onnxfix.targets import Target
+        from onnxfix.verification.lineup import Lineup
 
-        with Machines() as machines:  # again, one message
-            require(Lab(machines, checks))
+        with Pool(checks) as pool:  # again, one message
+            Lineup(Target.parse(wanted.target), pool)
     state = State(source, out, settings_digest(wanted, checks))
     # Where a rerun finds what a killed run left, if ONNX Runtime can open that path.
     scratch = out / _SCRATCH if str(out).isprintable() else None

@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from onnxfix.batch.task import Outcome, Task
-    from onnxfix.runtime.machines import Machines
+    from onnxfix.runtime.pool import Pool
 
 
 @cache
-def _machines() -> "Machines":
-    """They stay up between models, and exit with this process."""
-    from onnxfix.runtime.machines import Machines
+def _pool() -> "Pool":
+    """Its processes stay up between models, and exit with this process."""
+    from onnxfix.runtime.pool import Pool
 
-    return Machines()
+    return Pool()
 
 
 def handle(pickled: bytes, import_path: list[str]) -> "Outcome":
@@ -33,7 +33,8 @@ def handle(pickled: bytes, import_path: list[str]) -> "Outcome":
     tempfile.tempdir = str(task.scratch) if task.scratch else None
     try:
         job = Job.run(task.source, task.options)
-        report, written = commands.repair_to_file(job, task.out, task.checks, _machines())
+        _pool().options = task.checks or _pool().options
+        report, written = commands.repair_to_file(job, task.out, _pool() if task.checks else None)
     except OnnxfixError as error:
         return task.failure(str(error))
     read = (task.source, *(data.path for data in job.source.data_files.values()))

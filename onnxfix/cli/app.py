@@ -76,12 +76,12 @@ def repair(
     keywords = as_keywords(locals(), "model", "out", "verify")
     from onnxfix import commands
     from onnxfix.job import Job
-    from onnxfix.runtime.machines import Machines
+    from onnxfix.runtime.pool import Pool
 
-    with output.spinner() as progress, Machines() as machines:
-        options, checks = split(keywords | {"progress": progress})
-        verification = verification_of(checks, verify)
-        report, _ = commands.repair_to_file(Job.run(model, options), out, verification, machines)
+    with output.spinner() as progress, Pool() as pool:
+        options, pool.options = split(keywords | {"progress": progress})
+        verification = verification_of(pool.options, verify)
+        report, _ = commands.repair_to_file(Job.run(model, options), out, pool if verification else None)
     output.finish([report], form, page)
 
 
@@ -110,16 +110,16 @@ def check(
     from onnxfix import commands
     from onnxfix.job import Job
     from onnxfix.plugins import catalog_for
-    from onnxfix.runtime.machines import Machines
+    from onnxfix.runtime.pool import Pool
 
     paths, reports = list(_expand(models)), []
-    with output.spinner() as progress, Machines() as machines:
-        options, checks = split(keywords | {"progress": progress})
+    with output.spinner() as progress, Pool() as pool:
+        options, pool.options = split(keywords | {"progress": progress})
         Target.parse(options.target), catalog_for(options)  # bad usage is one message, not one a model
         for path in paths:
             progress(f"Checking {wording.printable(path)}")
             try:
-                reports.append(commands.check(Job.run(path, options), checks, machines))
+                reports.append(commands.check(Job.run(path, options), pool))
             except OnnxfixError as error:
                 if len(paths) == 1:
                     raise
@@ -160,10 +160,11 @@ def verify(
     """Run two models on the same inputs, and compare their outputs."""
     keywords = as_keywords(locals(), "original", "repaired")
     from onnxfix import commands
-    from onnxfix.runtime.machines import Machines
+    from onnxfix.runtime.pool import Pool
 
-    with output.spinner() as progress, Machines() as machines:
-        report = commands.verify(original, repaired, *split(keywords | {"progress": progress}), machines)
+    with output.spinner() as progress, Pool() as pool:
+        options, pool.options = split(keywords | {"progress": progress})
+        report = commands.verify(original, repaired, options, pool)
     output.finish([report], form, page)
 
 

@@ -78,7 +78,8 @@ Prove = Annotated[
     bool | None,
     _verify(
         "--prove/--no-prove",
-        help="Install the target's real runtimes and test in them. By default, a named release is tested on the CPU.",
+        help="By default a named target is installed and tried, and a range at its oldest release. --prove tries both "
+        "ends, and portable's too. --no-prove installs nothing.",
     ),
 ]
 Python = Annotated[str | None, _verify(metavar="PATH", help="Prove in this environment instead.")]

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from onnxfix.errors import OnnxfixError
 from onnxfix.recheck.bench import Bench
 from onnxfix.recheck.trial import Outcome, Trial, Verdict, listed_for_example
-from onnxfix.runtime import Runner, install_release
+from onnxfix.runtime import OrtProcess, install_release
 from onnxfix.targets import PROVIDERS, RELEASES, Provider, Release, Target, table
 from onnxfix.targets.quirk import Quirk, quirks_of
 
@@ -50,8 +50,8 @@ def _exact(version: str) -> str:
     return exact
 
 
-def _runner(version: str) -> Runner:
-    return Runner(install_release(version, lambda step: print(step, file=sys.stderr)))
+def _runner(version: str) -> OrtProcess:
+    return OrtProcess(install_release(version, lambda step: print(step, file=sys.stderr)))
 
 
 def _report(quirks: Sequence[Quirk], version: str, newest: Bench, is_verbose: bool) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
-from onnxfix.runtime import Backend, RunFailure, Runner, Unavailable, on_null_device, outputs_of
+from onnxfix.runtime import Backend, OrtProcess, RunFailure, Unavailable, on_null_device, outputs_of
 from onnxfix.runtime.runner import Feed
 from onnxfix.targets import Provider
 from onnxfix.targets.example import Example
@@ -32,12 +32,12 @@ class Sighting:
 
 
 class Bench(contextlib.ExitStack):
-    def __init__(self, runner: Runner) -> None:
+    def __init__(self, runner: OrtProcess) -> None:
         super().__init__()
         self.runner = runner
-        self._plugins: dict[Provider, Runner] = {}
+        self._plugins: dict[Provider, OrtProcess] = {}
         self._has_device: dict[Provider, bool] = {}
-        self._stand_in: Runner | None = None
+        self._stand_in: OrtProcess | None = None
 
     def has_device(self, provider: Provider) -> bool:
         """A provider that has nothing to fall back on is the host's own."""
@@ -59,9 +59,9 @@ class Bench(contextlib.ExitStack):
             return outputs_of(*self.runner.run(path, [feeds], level="none"))
         return None
 
-    def _runner_for(self, provider: Provider) -> Runner:
+    def _runner_for(self, provider: Provider) -> OrtProcess:
         if provider.plugin and provider not in self._plugins:
-            self._plugins[provider] = self.enter_context(Runner(provider.install(self.runner.version)))
+            self._plugins[provider] = self.enter_context(OrtProcess(provider.install(self.runner.version)))
         return self._plugins.get(provider, self.runner)
 
     def _run(self, model: onnx.ModelProto, feeds: Feed, provider: Provider) -> Sighting:
@@ -70,14 +70,14 @@ class Bench(contextlib.ExitStack):
             try:
                 if provider.fallback:
                     seen = _placed(runner, path, provider)
-                outputs = outputs_of(*runner.run(path, [feeds], _backend(provider), exact_integers=True))
+                outputs = outputs_of(*runner.run(path, [feeds], _backend(provider)))
             except RunFailure as failure:
                 return replace(seen, failure=str(failure))
         return replace(seen, shapes=[list(np.shape(output)) for output in outputs], outputs=outputs)
 
     def _dry_run(self, model: onnx.ModelProto, feeds: Feed, provider: Provider) -> Sighting:
         if self._stand_in is None:
-            self._stand_in = self.enter_context(Runner(on_null_device(self.runner.environment)))
+            self._stand_in = self.enter_context(OrtProcess(on_null_device(self.runner.environment)))
         seen = Sighting()
         with _saved(model) as path:
             try:
@@ -88,7 +88,7 @@ class Bench(contextlib.ExitStack):
         return replace(seen, shapes=shapes)
 
 
-def _placed(runner: Runner, model: Path, provider: Provider) -> Sighting:
+def _placed(runner: OrtProcess, model: Path, provider: Provider) -> Sighting:
     placement = runner.place(model, _backend(provider))
     if Traffic.UPLOAD in provider.expected:
         return Sighting(is_stranded=bool(placement.read_backs))

@@ -16,8 +16,8 @@ from onnxfix.targets import PROVIDERS, Effect, Provider, Runtime, Target
 from onnxfix.targets.example import Example
 from onnxfix.targets.legality import survey
 from onnxfix.targets.quirk import OPTIMIZER_BUG, Basis, Quirk
-from onnxfix.verification.compare import difference
-from onnxfix.verification.tolerance import precision
+from onnxfix.verification.compare.arrays import difference
+from onnxfix.verification.compare.tolerance import precision
 
 _ROUNDING = 1e-4  # as a share of the largest output: kernels differ by less, and faults by more
 

@@ -9,13 +9,17 @@ from typing import Any
 from onnxfix._version import __version__
 from onnxfix.errors import OnnxfixError
 from onnxfix.report.report import MET, Report, worst_exit_code
+from onnxfix.verification.claims import CUDA
 
 FORMAT_VERSION = 1
+_CUDA_FIELDS = ("cuda_before", "cuda_after")
 _HEADER = {"format_version": FORMAT_VERSION, "onnxfix": __version__}
 
 
 def of_one(report: Report) -> dict[str, Any]:
     own = {option.name: _plain(getattr(report, option.name)) for option in dataclasses.fields(Report)}
+    if report.verification:
+        own["verification"] |= {name: _plain(getattr(report.verification, name)) for name in _CUDA_FIELDS}
     return {**_HEADER, "ok": report.ok, "exit_code": report.exit_code, **own}
 
 
@@ -29,6 +33,10 @@ def to_report(content: dict[str, Any]) -> Report:
         raise OnnxfixError(
             f"this onnxfix reads reports of format {FORMAT_VERSION}, not {content.get('format_version')}"
         )
+    if (verification := content.get("verification")) and "devices" not in verification:  # an older report
+        before, after = map(verification.get, _CUDA_FIELDS)
+        devices = [{"runtime": CUDA, "before": before, "after": after}] if after else []
+        content = content | {"verification": verification | {"devices": devices}}
     report: Report = _typed(content, Report)
     return report
 

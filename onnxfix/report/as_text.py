@@ -30,7 +30,7 @@ def show(report: Report, console: Console) -> None:
         _matrix(report, console)
     if report.verification:
         _lines(console, wording.verification_lines(report.verification))
-        if report.verification.cuda_after and report.verification.cuda_after.latency_ms is not None:
+        if any(device.after.latency_ms is not None for device in report.verification.devices):
             console.print(Text(wording.BINDING_ADVICE), soft_wrap=True)
     elif report.command == "repair":
         _line(console, "verified", "no: verification was turned off")

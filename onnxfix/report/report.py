@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from onnxfix.findings import Finding, Status, Transfer
-from onnxfix.verification.verdict import Verification
+from onnxfix.verification.claims import Verification
 
 MET, PROBLEMS_REMAIN, BAD_INPUT, MISMATCH = 0, 1, 2, 3
 

@@ -10,7 +10,7 @@ from onnxfix import folders
 from onnxfix.findings import Finding, Status
 from onnxfix.report.report import Report
 from onnxfix.targets import PROVIDERS, Runtime, spans
-from onnxfix.verification.verdict import TABLES_ALONE, CudaProfile, Verification
+from onnxfix.verification.claims import TABLES_ALONE, DeviceProfile, Verification
 
 _PLACES_SHOWN = 3
 _LONGEST_NAME = 60
@@ -96,13 +96,14 @@ def verification_lines(verification: Verification) -> list[tuple[str, str]]:
         lines.append(("diverges", f"first at {found.tensor}{author} which {found.detail}"))
         if found.repro:
             lines.append(("reproducer", found.repro))
-    for name, profile in (("CUDA before", verification.cuda_before), ("CUDA after", verification.cuda_after)):
-        if profile:
-            lines.append((name, _profile(profile)))
+    for device in verification.devices:
+        before = f"before: {_profile(device.before)}; " if device.before else ""
+        title = PROVIDERS[device.runtime].title if device.runtime in PROVIDERS else device.runtime
+        lines.append((title, f"{before}after: {_profile(device.after)}"))
     return lines + [("note", note) for note in verification.notes]
 
 
-def _profile(profile: CudaProfile) -> str:
+def _profile(profile: DeviceProfile) -> str:
     parts = [f"{count(sum(profile.stranded.values()), 'node')} on the CPU", count(profile.copies, "copy node")]
     return ", ".join(parts + ([f"{duration(profile.latency_ms)} a run"] if profile.latency_ms is not None else []))
 
@@ -136,7 +137,9 @@ def closing(report: Report) -> str:
     if report.outcome in ("error", "mismatch"):
         return _outcome(report)
     worth = (report.verification and report.verification.worth) or TABLES_ALONE
-    return f"{_outcome(report)} {worth[0].upper()}{worth[1:]}."
+    untried = report.verification.untried if report.verification else ()
+    gap = f" Could not try {', '.join(untried)}." if untried else ""
+    return f"{_outcome(report)}{gap} {worth[0].upper()}{worth[1:]}."
 
 
 def _outcome(report: Report) -> str:

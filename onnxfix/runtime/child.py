@@ -35,6 +35,10 @@ class RunFailure(Exception):
         super().__init__(_BOILERPLATE.sub("", " ".join(message.split())))
 
 
+class Hang(RunFailure):
+    """A call did not finish within its time limit."""
+
+
 class Child:
     """Runs a script that calls `channel.serve`. It starts on the first call, and again after it dies."""
 
@@ -51,6 +55,10 @@ class Child:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    @property
+    def is_running(self) -> bool:
+        return self._process is not None
 
     def close(self) -> None:
         process, self._process = self._process, None
@@ -94,7 +102,7 @@ class Child:
 
     def _enforce_limits(self, process: subprocess.Popen[bytes], deadline: float) -> None:
         if time.monotonic() > deadline:
-            raise RunFailure(f"{self._name} did not finish within {self.timeout:g} s")
+            raise Hang(f"{self._name} did not finish within {self.timeout:g} s")
         with contextlib.suppress(psutil.Error):
             # On Windows a virtual environment's python.exe only launches the real one.
             members = [psutil.Process(process.pid), *(_family(process) if sys.platform == "win32" else ())]

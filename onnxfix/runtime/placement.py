@@ -5,16 +5,17 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from onnxfix.runtime.runner import WHOLE_MODEL
+
 _HOST = "CPUExecutionProvider"
 _FUSED_FROM_GATHERS = ("Split", "Squeeze")  # after placement, so the log does not list them as chosen
 _NEVER_SHAPE_ARITHMETIC = re.compile("Attention|Conv|Gemm|MatMul|Normalization|Pool|Resize|Softmax")
-WHOLE_MODEL = "all nodes"
 
 Placed = tuple[str, str]  # a node's operator and name
 
 
 @dataclass(frozen=True)
-class Placement:
+class LoggedPlacement:
     """The log tells nodes apart only by name, so they should have names of their own."""
 
     refused: tuple[Placed, ...] = ()  # on the CPU, for want of a kernel, or though they plainly work on data
@@ -27,7 +28,7 @@ class Placement:
         return dict(Counter(op for op, _ in self.refused))
 
 
-def read_placement(log: Sequence[str]) -> Placement:
+def read_placement(log: Sequence[str]) -> LoggedPlacement:
     text = "\n".join(log)
     preferred = set(re.findall(r"Force fallback to CPU execution for node:? (.*?) because", text))
     no_kernel = re.findall(r"kernel not found in registries for Op type: (\w+) node name: ?([^\n\x1b]*)", text)
@@ -35,7 +36,7 @@ def read_placement(log: Sequence[str]) -> Placement:
     provider = None
     for line in (line for line in log if "VerifyEachNodeIsAssignedToAnEp" in line):
         if whole := re.search(rf"All nodes placed on \[{_HOST}\]\. Number of nodes: (\d+)", line):
-            return Placement(tuple(dict.fromkeys(no_kernel)) or ((WHOLE_MODEL, ""),) * int(whole[1]))
+            return LoggedPlacement(tuple(dict.fromkeys(no_kernel)) or ((WHOLE_MODEL, ""),) * int(whole[1]))
         if heading := re.search(r"Node\(s\) placed on \[(\w+)\]", line):
             provider = heading[1]
         elif provider and (node := re.search(r"\]\s+(\w+) \((.*)\)", line)):
@@ -51,4 +52,4 @@ def read_placement(log: Sequence[str]) -> Placement:
     copies = max(text.count("Add Memcpy"), sum(op.startswith("Memcpy") for _, (op, _) in placed))
     refused, chosen = tuple(n for n in on_host if not is_chosen(n)), tuple(filter(is_chosen, on_host))
     read_backs = re.findall(r"Add (MemcpyToHost) \w+ (.*) for \w+ExecutionProvider", text)
-    return Placement(refused, chosen, copies, tuple(read_backs))
+    return LoggedPlacement(refused, chosen, copies, tuple(read_backs))

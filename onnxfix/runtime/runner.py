@@ -1,143 +1,93 @@
-"""One ONNX Runtime installation, behind a worker process."""
+"""The interface through which onnxfix runs a model. Each runtime implements it once."""
 
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+import abc
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
-from onnxfix.runtime.child import Child, RunFailure
-from onnxfix.runtime.environments import Environment
-from onnxfix.runtime.placement import Placement, read_placement
+from onnxfix.runtime.child import RunFailure
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from onnxfix.targets import Provider, Runtime
 
 Feed = Mapping[str, Any]
-Shapes = list[list[int]]
+Run = list[Any] | RunFailure | None  # the outputs, the failure, or None if the run showed nothing
+Verb = Literal["matched", "dry-run", "built"]
+WHOLE_MODEL = "all nodes"  # in place of an operator, when the runtime does not say which nodes it left
+
 _Result = TypeVar("_Result")
 
 
-class Backend(NamedTuple):
-    """How a session gets its execution provider. Where a method takes one, its name will do."""
+class Placement(NamedTuple):
+    """What a runtime left to its fallback."""
 
-    name: str
-    settings: tuple[tuple[str, str], ...] = ()
-    plugin: str | None = None  # the Python module that brings the provider
-    replays: bool = False  # whether a run is captured, then replayed
+    stranded: Sequence[tuple[str, str]] = ()  # the operator and the name of each node that should not be there
+    copies: int = 0  # between host and device
+
+    @property
+    def by_operator(self) -> dict[str, int]:
+        return dict(Counter(op for op, _ in self.stranded))
 
 
-HOST = Backend("cpu")
+class Runner(abc.ABC):
+    """One installed version of a runtime, on one device. Only `run` has to be written."""
 
+    verb: Verb = "matched"  # what a success shows. Unless it is "matched", only the outputs' shapes are real.
+    why_not_run: str | None = None  # why this runner stands in for one that computes
 
-class Installation(Child):
-    """A runtime in one environment, behind a worker process."""
+    def __init__(self, provider: "Provider", version: str, device: str | None = None) -> None:
+        self.provider, self.version, self.device = provider, version, device
+
+    @abc.abstractmethod
+    def run(self, model: Path, feeds: Sequence[Feed]) -> Sequence[Run]:
+        """Load the model with default settings, and run it on each feed. Raises `RunFailure` if it does not load."""
+
+    def place(self, model: Path, graph: "ir.Graph") -> Placement:
+        """For a runtime with a fallback: where the nodes go. `graph` is the same model, with its types inferred."""
+        return Placement()
+
+    def unoptimized(self) -> "Runner":
+        """The same runner with its graph optimizer off."""
+        return self
+
+    def workaround(self, works: Callable[["Runner"], bool]) -> str | None:
+        """For a model that works only unoptimized: the smallest change of settings under which it `works`."""
+        return None
+
+    def executed(self, model: Path, feeds: Sequence[Feed]) -> set[str] | None:
+        """The names of the nodes that run for any of the feeds, if the runtime can tell."""
+        return None
+
+    def latency(self, model: Path, feed: Feed) -> float | None:
+        """Seconds a run, where that says something about the user's deployment."""
+        return None
 
     @property
     def product(self) -> str:
-        return "ORT"
+        return self.provider.product
 
     @property
-    def version(self) -> str:
-        return str(self._description["version"])
+    def runtime(self) -> "Runtime":
+        """The known release that stands for this version."""
+        return self.provider.at(self.version)
 
-    @cached_property
-    def _description(self) -> dict[str, Any]:
-        return dict(self.call("describe"))
+    @property
+    def computes(self) -> bool:
+        return self.verb == "matched"
 
-
-class Runner(Installation):
-    def __init__(
-        self,
-        environment: Environment | None = None,
-        *,
-        timeout: float = 300,
-        memory: int | None = None,
-        tf32: bool = False,
-    ) -> None:
-        self.environment = environment or Environment()
-        # This turns TF32 off in cuBLAS and cuDNN; the provider's own option is newer than 1.17.
-        variables = ({} if tf32 else {"NVIDIA_TF32_OVERRIDE": "0"}) | self.environment.variables
-        worker = Path(__file__).with_name("worker.py")
-        super().__init__("ONNX Runtime", self.environment.python, worker, variables, timeout, memory)
-
-    def is_built_with(self, provider: str) -> bool:
-        return f"{provider.upper()}ExecutionProvider" in self._description["providers"]
-
-    def gpu_name(self) -> str:
-        return str(self.call("gpu_name"))
-
-    def registry(self) -> dict[str, Any]:
-        return dict(self.call("registry"))
-
-    def place(
-        self,
-        model: Path,
-        backend: Backend | str,
-        *,
-        level: str = "all",
-        disabled: Sequence[str] = (),
-        save_as: Path | None = None,
-    ) -> Placement:
-        """Create a session without running it. `save_as` receives the model as the optimizer left it."""
-        setup = _setup(model, backend, level, disabled)
-        log = self.call("placement_log", setup=setup, save_as=save_as and str(save_as))
-        return Placement() if setup["name"] == HOST.name else read_placement(log)
-
-    def run(
-        self,
-        model: Path,
-        feeds: Sequence[Feed],
-        backend: Backend | str = HOST,
-        *,
-        level: str = "all",
-        disabled: Sequence[str] = (),
-        exact_integers: bool = False,
-    ) -> list[list[Any] | RunFailure]:
-        """The outputs for each feed, or why that feed failed. Raises if the session cannot be created."""
-        setup = self._on_real_device(_setup(model, backend, level, disabled) | {"exact_integers": exact_integers})
-        return _with_failures(self.call("run", setup=setup, feeds=list(map(dict, feeds))))
-
-    def dry_run(
-        self,
-        model: Path,
-        feeds: Sequence[Feed],
-        backend: Backend | str = "cuda",
-        *,
-        level: str = "all",
-        disabled: Sequence[str] = (),
-    ) -> list[Shapes | RunFailure | None]:
-        """Take the provider's host code through every node on the null device, where no kernel runs.
-
-        For each feed: the shapes of the outputs, the refusal, or None if a read-back made the run show nothing.
-        """
-        setup = _setup(model, backend, level, disabled)
-        return _with_failures(self.call("dry_run", setup=setup, feeds=list(map(dict, feeds))))
-
-    def executed(self, model: Path, feeds: Sequence[Feed]) -> set[str]:
-        """The names of the nodes that run for any of the feeds, at any depth."""
-        return set(self.call("executed", setup=_setup(model, HOST, "none"), feeds=list(map(dict, feeds))))
-
-    def latency(self, model: Path, feed: Feed, backend: Backend | str = HOST) -> float:
-        """Seconds a run."""
-        return float(self.call("latency", setup=self._on_real_device(_setup(model, backend, "all")), feed=dict(feed)))
-
-    def evaluate(self, model: Path, feeds: Sequence[Feed]) -> list[list[Any] | RunFailure]:
-        """As `run`, by ONNX's reference implementation."""
-        return _with_failures(self.call("evaluate", model=str(model), feeds=list(map(dict, feeds))))
-
-    def _on_real_device(self, setup: dict[str, Any]) -> dict[str, Any]:
-        if setup["name"] != HOST.name and self.environment.null_device:
-            raise ValueError("the null device computes nothing")
-        return setup
-
-
-def _setup(model: Path, backend: Backend | str, level: str, disabled: Sequence[str] = ()) -> dict[str, Any]:
-    chosen = Backend(backend) if isinstance(backend, str) else backend
-    return chosen._asdict() | {"model": str(model), "level": level, "disabled": tuple(disabled)}
-
-
-def _with_failures(results: list[Any]) -> list[Any]:
-    return [RunFailure(result) if isinstance(result, str) else result for result in results]
+    def __str__(self) -> str:
+        return ", ".join(filter(None, [f"{self.product} {self.version}", self.device]))
 
 
 def outputs_of(run: _Result | RunFailure) -> _Result:
     if isinstance(run, RunFailure):
         raise run
     return run
+
+
+def with_failures(results: Sequence[Any]) -> list[Any]:
+    """A worker process sends a failed run as its message."""
+    return [RunFailure(result) if isinstance(result, str) else result for result in results]

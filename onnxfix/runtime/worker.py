@@ -25,6 +25,8 @@ NULL_DEVICE = os.environ.get("ONNXFIX_NULL_DEVICE")  # the folder of its librari
 Feed = dict[str, Any]
 Setup = dict[str, Any]  # the fields of a `Backend`, and those of one session: model, level and so on
 
+_sessions: list[Any] = []  # the one that is open, if any
+
 
 def describe() -> dict[str, Any]:
     import onnxruntime as ort
@@ -73,8 +75,6 @@ def _session(setup: Setup, severity: int = ERRORS_ONLY, **fields: Any) -> Any:
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, f"ORT_{LEVELS[setup['level']]}")
     options.log_severity_level = severity
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    if setup.get("exact_integers"):  # else fused uint8 x int8 kernels saturate on x86 processors without VNNI
-        options.add_session_config_entry("session.x64quantprecision", "1")
     for name, content in fields.items():
         setattr(options, name, content)
     ort.set_default_logger_severity(severity)
@@ -139,22 +139,24 @@ def _accepted(session: Any, feed: Feed) -> Feed:
     return {name: value for name, value in feed.items() if name in names}
 
 
-def _each(attempt: Any, feeds: list[Feed]) -> list[Any]:
-    """For each feed, the result or the error message."""
-    results: list[Any] = []
-    for feed in feeds:
-        try:
-            results.append(attempt(feed))
-        except Exception as error:
-            results.append(str(error) or repr(error))
-    return results
+def open_session(setup: Setup) -> None:
+    _sessions[:] = [_session(setup)]
 
 
-def run(setup: Setup, feeds: list[Feed]) -> list[Any]:
-    session = _session(setup)
-    if setup["replays"]:
-        return _each(lambda feed: _replayed(setup, feed), feeds)
-    return _each(lambda feed: session.run(None, _accepted(session, feed)), feeds)
+def close_session() -> None:
+    _sessions.clear()
+
+
+def _opened(setup: Setup) -> Any:
+    """If the last feed has killed the process, this is a new one without a session."""
+    if not _sessions:
+        open_session(setup)
+    return _sessions[0]
+
+
+def run(setup: Setup, feed: Feed) -> list[Any]:
+    session = _opened(setup)
+    return list(session.run(None, _accepted(session, feed)))
 
 
 def _bound(session: Any, feed: Feed, device: str) -> tuple[Any, dict[str, Any]]:
@@ -170,7 +172,7 @@ def _bound(session: Any, feed: Feed, device: str) -> tuple[Any, dict[str, Any]]:
     return binding, inputs
 
 
-def _replayed(setup: Setup, feed: Feed) -> list[Any]:
+def replay(setup: Setup, feed: Feed) -> list[Any]:
     """A captured graph keeps its shapes and addresses. It is captured on other floats than it is replayed on."""
     session = _session(setup)
     other = {name: x.copy() if x.dtype.kind != "f" else (x * 0.5).astype(x.dtype)[...] for name, x in feed.items()}
@@ -183,39 +185,52 @@ def _replayed(setup: Setup, feed: Feed) -> list[Any]:
     return list(binding.copy_outputs_to_cpu())
 
 
-def dry_run(setup: Setup, feeds: list[Feed]) -> list[Any]:
-    """For each feed, the shapes of the outputs, or None if the run ended at a read-back from the device."""
-    session = _session(setup)
-    device = ctypes.CDLL(str(next(Path(NULL_DEVICE or "").glob("libcudart*"))))
-    read_backs = device.null_read_backs
+@functools.cache
+def _null_device() -> ctypes.CDLL:
+    return ctypes.CDLL(str(next(Path(NULL_DEVICE or "").glob("libcudart*"))))
 
-    def shapes(feed: Feed) -> list[list[int]] | None:
-        binding, before = session.io_binding(), read_backs()
-        try:
-            for name, array in _accepted(session, feed).items():
-                binding.bind_cpu_input(name, array)
-            for output in session.get_outputs():
-                binding.bind_output(output.name, setup["name"])
-        except Exception:  # strings, sequences and maps cannot be bound
-            return None
-        device.null_end_runs_at_read_back(True)
-        try:
-            session.run_with_iobinding(binding)
-        except Exception:
-            if read_backs() == before:
-                raise
-        finally:
-            device.null_end_runs_at_read_back(False)
-        return [value.shape() for value in binding.get_outputs()] if read_backs() == before else None
 
-    return _each(shapes, feeds)
+def dry_run(setup: Setup, feed: Feed) -> list[list[int]] | None:
+    """The shapes of the outputs, or None if the run ended at a read-back from the device."""
+    session, device = _opened(setup), _null_device()
+    binding, before = session.io_binding(), device.null_read_backs()
+    try:
+        for name, array in _accepted(session, feed).items():
+            binding.bind_cpu_input(name, array)
+        for output in session.get_outputs():
+            binding.bind_output(output.name, setup["name"])
+    except Exception:  # strings, sequences and maps cannot be bound
+        return None
+    device.null_end_runs_at_read_back(True)
+    try:
+        session.run_with_iobinding(binding)
+    except Exception:
+        if device.null_read_backs() == before:
+            raise
+    finally:
+        device.null_end_runs_at_read_back(False)
+    return [value.shape() for value in binding.get_outputs()] if device.null_read_backs() == before else None
+
+
+def dry_capture(setup: Setup, feed: Feed) -> int:
+    """How many calls in a captured run could not be replayed. Other failures show in a dry run, or at load."""
+    device = _null_device()
+    before = device.null_unreplayable()
+    with contextlib.suppress(Exception):
+        session = _session(setup)
+        binding, _inputs = _bound(session, feed, setup["name"])
+        session.run_with_iobinding(binding)  # ONNX Runtime repeats the first run until it has captured one
+    device.cudaStreamEndCapture(None, ctypes.byref(ctypes.c_void_p()))
+    return int(device.null_unreplayable() - before)
 
 
 def executed(setup: Setup, feeds: list[Feed]) -> set[str]:
     """The names of the nodes that ran for any feed, at any depth."""
     with tempfile.TemporaryDirectory() as folder:
         session = _session(setup, enable_profiling=True, profile_file_prefix=str(Path(folder, "profile")))
-        _each(lambda feed: session.run(None, _accepted(session, feed)), feeds)
+        for feed in feeds:
+            with contextlib.suppress(Exception):  # it has run the nodes up to its failure
+                session.run(None, _accepted(session, feed))
         events = json.loads(Path(session.end_profiling()).read_bytes())
     return {event["name"].removesuffix("_kernel_time") for event in events if event["cat"] == "Node"}
 
@@ -233,15 +248,8 @@ def latency(setup: Setup, feed: Feed) -> float:
     return statistics.median(seconds[WARM_UP_RUNS:])
 
 
-def evaluate(model: str, feeds: list[Feed]) -> list[Any]:
-    """As `run`, by ONNX's reference implementation. Only onnxfix's own environment has that."""
-    import onnx.reference
-
-    evaluator = onnx.reference.ReferenceEvaluator(onnx.load(model))
-    return _each(lambda feed: evaluator.run(None, feed), feeds)
-
-
 if __name__ == "__main__":
     channel, listing = (runpy.run_path(str(Path(__file__).with_name(name))) for name in ("channel.py", "registry.py"))
     facts = describe, describe_plugin, gpu_name, listing["registry"], plugin_kernels
-    channel["serve"](*facts, placement_log, run, dry_run, executed, latency, evaluate)
+    runs = run, replay, dry_run, dry_capture
+    channel["serve"](*facts, placement_log, open_session, close_session, *runs, executed, latency)

@@ -13,7 +13,7 @@ from typing import Any
 
 import onnx
 
-from onnxfix.runtime import RunFailure, Runner, install_release, on_null_device
+from onnxfix.runtime import OrtProcess, RunFailure, install_release, on_null_device
 from onnxfix.tables import DATA, RELEASES, short_type, table
 
 _PROVIDERS = {"CPUExecutionProvider": "cpu", "CUDAExecutionProvider": "cuda"}
@@ -39,7 +39,7 @@ def tabulate(kernels: list[dict[str, Any]], type_sets: TypeSets) -> dict[str, li
     return by_op
 
 
-def read_table(runner: Runner) -> dict[str, Any]:
+def read_table(runner: OrtProcess) -> dict[str, Any]:
     registry = runner.registry()
     type_sets = TypeSets()
 
@@ -71,7 +71,7 @@ def _name(entry: dict[str, Any]) -> str:
     return "::".join(filter(None, [entry["domain"], entry["op"]]))
 
 
-def _newest_stamps(runner: Runner) -> dict[str, Any]:
+def _newest_stamps(runner: OrtProcess) -> dict[str, Any]:
     """The newest IR version and opsets that load, found by trying: no API tells."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "probe.onnx"
@@ -109,7 +109,7 @@ def render(content: dict[str, Any]) -> str:
 
 def main(versions: list[str]) -> None:
     for version in versions or [table(release).version for release in RELEASES]:
-        with Runner(on_null_device(install_release(version, print))) as runner:
+        with OrtProcess(on_null_device(install_release(version, print))) as runner:
             path = DATA / f"{version.rsplit('.', 1)[0]}.json"
             path.write_text(render(read_table(runner)))
             print("Wrote", path)

@@ -2,19 +2,20 @@
 
 import abc
 import enum
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from onnxfix.errors import OnnxfixError
 from onnxfix.tables import Kernel, Release, Schema, Signature
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     import onnx_ir as ir
 
-    from onnxfix.runtime import Environment
-    from onnxfix.runtime.machines import Lab
-    from onnxfix.runtime.placement import Placed, Placement
-    from onnxfix.runtime.rigs import Rig
+    from onnxfix.runtime import Environment, Runner
+    from onnxfix.runtime.pool import Pool
+    from onnxfix.runtime.runner import Verb
+    from onnxfix.targets.problems import Runtime
 
 UNVERSIONED = Release(0, 0)
 
@@ -58,13 +59,15 @@ class Provider(abc.ABC):
     fallback: "Provider | None" = None  # runs the nodes that this one has no kernel for
     is_in_ort = False  # so that its loader, its optimizer and its inlining of function bodies apply
     plugin: str | None = None  # the Python module that brings it, if ONNX Runtime's own wheel does not
+    is_reference = False  # whether its unoptimized outputs are what other runtimes are held to
     is_portable = False  # part of the default target
     forbidden = Traffic.NONE  # any other is only a hint
     expected = Traffic.NONE  # not even that
     spares_sizes = True  # whether ONNX Runtime moves arithmetic on sizes to the CPU by choice
     refusal = ""  # what a session says to forbidden traffic, if that is worse than slow
     copy_advice: str | None = None  # what the report says to a copy that is tolerated
-    verb = "matched"  # the most that a trial in it can claim
+    checker = ""  # the name of the program behind `objection`
+    verb: "Verb" = "matched"  # the most that a trial in it can claim
 
     @property
     def kernels(self) -> str:
@@ -104,15 +107,19 @@ class Provider(abc.ABC):
 
         return schemas.NEWEST_IR
 
-    def rig(self, lab: "Lab", version: str | None) -> "Rig | None":
-        """How to try a model in this version, or else in whatever is at hand. None if there is nothing to try.
+    def start(self, pool: "Pool", version: str | None) -> "Runner | None":
+        """A runner for this version, or for whichever is installed. None if nothing runs models.
 
-        Raises `Unavailable` with the reason where this machine cannot.
+        Raises `Unavailable` with the reason where this machine cannot run it.
         """
         return None
 
-    def is_in_users_python(self, lab: "Lab") -> bool:
-        """Whether `--python` holds this provider's own runtime, and so need not hold ONNX Runtime."""
+    def objection(self, model: "Path") -> str | None:
+        """Why the runtime's own checker rejects the file, if it has one and it does."""
+        return None
+
+    def is_in_users_python(self, pool: "Pool") -> bool:
+        """Whether `--python` holds this runtime."""
         return False
 
     def install(self, version: str) -> "Environment":
@@ -123,9 +130,19 @@ class Provider(abc.ABC):
         """Whether a node that it has no kernel for does no harm on the fallback."""
         return False
 
-    def stranded(self, placement: "Placement", model: "ir.Model") -> "Iterable[Placed]":
-        """Which of the nodes that a real session left to the fallback keep the target from being met."""
-        return placement.refused
+    @property
+    def product(self) -> str:
+        """What a version number is the version of."""
+        return self.title
+
+    def range_ends(self) -> tuple[str, ...]:
+        """The exact versions of the newest and the oldest known release."""
+        return self.choose(str(self.releases[0]), onward=True).versions[::-1]
+
+    def at(self, version: str) -> "Runtime":
+        from onnxfix.targets.problems import Runtime
+
+        return Runtime(self.name, self.nearest(Release.parse(version)))
 
     def nearest(self, release: Release) -> Release:
         """The known release that stands for any other."""

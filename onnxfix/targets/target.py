@@ -28,7 +28,7 @@ class Target:
     max_opset: int | None = None
     proofs: tuple[tuple[str, str], ...] = ()  # (provider, exact version): the two ends of each range
     notes: tuple[str, ...] = ()
-    named: frozenset[tuple[str, str]] = frozenset()  # the proofs whose release the user spelled out
+    named: frozenset[tuple[str, str]] = frozenset()  # those of the proofs that are tried by default
     custom_ops: frozenset[str] = frozenset()  # supplied by the user's own library
     observed: tuple["Observed", ...] = ()  # what trials of this very model have shown
 
@@ -70,6 +70,18 @@ class Target:
         return runtime in self.must_load and effect >= Effect.WRONG
 
 
+def reference_provider() -> Provider:
+    return next(provider for provider in PROVIDERS.values() if provider.is_reference)
+
+
+def cpu_beside(runtime: Runtime) -> Runtime:
+    """The CPU that a user of this runtime has too: its fallback, itself, or the newest reference runtime."""
+    provider = PROVIDERS[runtime.provider]
+    if provider.fallback or provider.is_reference:
+        return runtime._replace(provider=(provider.fallback or provider).name)
+    return Runtime((reference := reference_provider()).name, reference.releases[-1])
+
+
 def _parse(name: str) -> Target:
     if name == PORTABLE:
         whole = Target.parse([f"{known.name}@{RELEASES[0]}+" for known in PROVIDERS.values() if known.is_portable])
@@ -90,5 +102,5 @@ def _parse(name: str) -> Target:
         choice.max_opset,
         proofs,
         choice.notes,
-        frozenset(proofs if match["version"] else ()),
+        frozenset(proofs[:1]),
     )

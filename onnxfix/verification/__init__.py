@@ -1,1 +1,1 @@
-"""Runs a result against its original, and says exactly what that showed."""
+"""Runs the result against the original, and in the target's runtimes. Start at `rules.py`, then `verifier.py`."""

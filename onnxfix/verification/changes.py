@@ -7,13 +7,8 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxfix.graph import all_nodes, op_name, schemas
+from onnxfix.graph.extraction import reads
 from onnxfix.graph.nodes import SMALL
-
-
-def reads(node: ir.Node) -> list[ir.Value]:
-    """The values of the node's own graph that it or its subgraphs read."""
-    found = (value for inner in all_nodes([node]) for value in inner.inputs if value is not None)
-    return [value for value in dict.fromkeys(found) if value.graph is node.graph]
 
 
 class Fingerprints:
@@ -59,16 +54,6 @@ def respelled_nodes(graph: ir.Graph, other: ir.Graph) -> list[ir.Node]:
     fingerprints = Fingerprints(with_versions=False, with_weights=False)
     known = set(map(fingerprints.of, all_nodes(other)))
     return [node for node in all_nodes(graph) if fingerprints.of(node) not in known]
-
-
-def live_nodes(graph: ir.Graph) -> list[ir.Node]:
-    """Those that an output depends on."""
-    needed, live = set(graph.outputs), []
-    for node in reversed(graph):
-        if not needed.isdisjoint(node.outputs):
-            live.append(node)
-            needed.update(reads(node))
-    return live
 
 
 def downstream(

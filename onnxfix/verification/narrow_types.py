@@ -3,12 +3,10 @@
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Editor, all_nodes
-from onnxfix.graph.inference import Declaration, declare, declared, restore_declarations
-from onnxfix.graph.nodes import all_values
+from onnxfix.graph import Builder, Editor
+from onnxfix.graph.inference import Declaration, declare, declared
 
 _FLOAT = ir.TensorType(ir.DataType.FLOAT)
-_TYPE_ATTRIBUTES = ("dtype", "output_dtype", "precision", "softmax_precision", "stash_type", "to")
 
 
 def is_numpy_type(dtype: ir.DataType) -> bool:
@@ -24,31 +22,6 @@ def is_narrow(kind: ir.TypeProtocol | None) -> bool:
 
 def at_interface(graph: ir.Graph) -> bool:
     return any(is_narrow(value.type) and not value.is_initializer() for value in (*graph.inputs, *graph.outputs))
-
-
-def without_bfloat16(model: ir.Model) -> ir.Model | None:
-    """Edits a typed scratch copy to compute in float32 instead. None if it has no bfloat16."""
-    narrow, values = ir.DataType.BFLOAT16, list(all_values(model.graph))
-    if not any(value.dtype == narrow for value in values):
-        return None
-
-    def widened(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
-        shape = ir.Shape(tensor.shape.numpy())
-        return ir.LazyTensor(lambda: ir.Tensor(tensor.numpy().astype(np.float32)), _FLOAT.dtype, shape)
-
-    for value in values:
-        if value.dtype == narrow:
-            value.type, value.const_value = _FLOAT, value.const_value and widened(value.const_value)
-        is_interface = value.is_graph_input() or value.is_graph_output()
-        declare(value, Declaration(value.type, value.shape) if is_interface else None)
-    for node in all_nodes(model.graph):
-        for name, found in list(node.attributes.items()):
-            if found.type == ir.AttributeType.TENSOR and found.value.dtype == narrow:
-                node.attributes[name] = ir.AttrTensor(name, widened(found.value))
-            elif name in _TYPE_ATTRIBUTES and found.value == narrow:
-                node.attributes[name] = ir.AttrInt64(name, _FLOAT.dtype)
-    restore_declarations(model.graph)
-    return model
 
 
 def widen_interface(model: ir.Model) -> None:

@@ -1,81 +1,73 @@
-"""From what single venues showed to what that means for the target."""
-
-from collections.abc import Sequence
+"""From what single runners showed to what that means for the target."""
 
 from onnxfix import kinds
 from onnxfix.graph import op_name
-from onnxfix.targets import PROVIDERS, Effect, Problem, Runtime, Target
+from onnxfix.targets import PROVIDERS, Effect, Problem, Runtime
 from onnxfix.targets.kernels import stranding_kind
 from onnxfix.targets.quirk import OPTIMIZER_BUG
-from onnxfix.verification.pair import Observation
-from onnxfix.verification.rigging import Venue
+from onnxfix.verification import rules
+from onnxfix.verification.claims import TABLES_ALONE
+from onnxfix.verification.request import Observation
 from onnxfix.verification.trials import Fault, Trials
-from onnxfix.verification.verdict import TABLES_ALONE
 
 _DEEDS = {Effect.STRANDED: "leaves {} on the CPU", Effect.WRONG: "computes {} wrongly", Effect.FAILS: "fails on {}"}
 _WORTH = {"matched": "run in", "dry-run": "dry-run in", "built": "built, but not run, in"}
+_NO_VALID_INPUT = "if the model takes only certain inputs, pass some with --inputs, or their sizes with --shape"
 
 
-def observation_of(fault: Fault, trials: Trials, target: Target) -> Observation:
-    venue, location = fault.venue, fault.location
-    # A release that has shown a fault of its own is reported for that.
-    failed = [
-        other.venue for other in trials.faults if other.effect >= Effect.WRONG and other.venue.runtime != venue.runtime
-    ]
-    settled = [*trials.passed, *(other for other in failed if other.provider is venue.provider)]
-    affected = frozenset(runtime for runtime in target.runtimes if _is_presumed(fault, runtime, settled))
+def observation_of(fault: Fault, trials: Trials) -> Observation:
+    runner, location = fault.runner, fault.location
     nodes = dict.fromkeys(" then ".join(map(op_name, suspect)) for suspect in location.suspects)
-    subject = ", ".join(list(nodes)[:3]) or "the model"
-    runtime = f"{venue.rig.product} {venue.rig.version}" + f" on {venue.provider.title}" * venue.provider.is_in_ort
-    if location.way_around:
-        kind, message = (
-            OPTIMIZER_BUG,
-            f"the optimizer of {runtime} breaks {subject}, which works with optimizations off",
-        )
+    subject = ", ".join(list(nodes)[:3]) or ("every generated input" if fault.lacks_valid_input else "the model")
+    title = runner.provider.title
+    name = f"{runner.product} {runner.version}" + f" on {title}" * (title not in runner.product)
+    if location.workaround:
+        kind, message = OPTIMIZER_BUG, f"the optimizer of {name} breaks {subject}, which works with optimizations off"
+    elif fault.effect == Effect.WRONG and not nodes and trials.reference.stand_in:
+        kind, message = "quirk", f"the outputs of {name} differ from {trials.reference.stand_in}"
     else:
-        kind, message = _kind_of(fault), f"{runtime} {_DEEDS[fault.effect].format(subject)}"
-    problem = Problem(kind, message, fault.effect, affected, fault.error, is_observed=True)
-    return Observation(problem, location.suspects, location.way_around)
+        kind, message = _kind_of(fault), f"{name} {_DEEDS[fault.effect].format(subject)}"
+    problem = Problem(kind, message, fault.effect, _affected(fault, trials), fault.error, is_observed=True)
+    advice = _NO_VALID_INPUT if fault.lacks_valid_input else None
+    return Observation(problem, location.suspects, location.workaround, advice=advice)
+
+
+def _affected(fault: Fault, trials: Trials) -> frozenset[Runtime]:
+    runner, target = fault.runner, trials.target
+    # A release that has shown a fault of its own is reported for that.
+    others = (other.runner for other in trials.faults if other.effect >= Effect.WRONG)
+    settled = [*trials.passed, *(one for one in others if one.provider is runner.provider and one is not runner)]
+    affected = rules.affected_runtimes(target, runner, fault.effect, is_harm=fault.is_harm, settled=settled)
+    # A model that the reference runtime cannot even load, with no kernel missing, is at fault itself.
+    if runner.provider.is_reference and fault.is_at_load and not fault.location.workaround:
+        affected |= {runtime for runtime in target.runtimes if PROVIDERS[runtime.provider].product != runner.product}
+    return affected
 
 
 def _kind_of(fault: Fault) -> str:
     if fault.effect == Effect.STRANDED:
-        return stranding_kind(fault.venue.provider)
+        return stranding_kind(fault.runner.provider)
     found = kinds.recognise(fault.error) if fault.effect == Effect.FAILS else None
     return found if found and found != OPTIMIZER_BUG else "quirk"
 
 
-def _is_presumed(fault: Fault, runtime: Runtime, settled: Sequence[Venue]) -> bool:
-    """A fault holds in every release until one is tried, and in a provider that the venue stands in for."""
-    seen_in, provider = fault.venue.provider, PROVIDERS[runtime.provider]
-    if runtime == fault.venue.runtime:
-        return True
-    if seen_in not in (provider, provider.fallback):
-        # A model that ONNX Runtime cannot even load, with no kernel missing, is at fault itself.
-        is_host = seen_in.is_portable and not seen_in.fallback
-        return is_host and fault.is_at_load and not provider.is_in_ort and not fault.location.way_around
-    return not any(
-        venue.runtime.release == runtime.release
-        and (
-            venue.provider is seen_in
-            or (venue.provider is provider and (venue.rig.computes or fault.effect == Effect.FAILS))
-        )
-        for venue in settled
-    )
-
-
-def worth(tried: Sequence[Venue], passed: Sequence[Venue], target: Target) -> str:
+def worth(trials: Trials) -> str:
     """Where in the target the model was tried."""
-    inside = [venue for venue in tried if venue.runtime in target.runtimes]
+    target = trials.target
+    inside = [runner for runner in trials.tried if runner.runtime in target.runtimes]
     deeds: dict[str, list[str]] = {}
-    for venue in inside:
-        deed = _WORTH[venue.rig.verb] if venue.rig.is_fed or venue in passed else "refused by"
-        deeds.setdefault(deed, []).append(f"{venue.provider.name}@{venue.rig.version}")
+    for runner in inside:
+        deed = _WORTH[runner.verb] if runner.verb != "built" or runner in trials.passed else "refused by"
+        deeds.setdefault(deed, []).append(f"{runner.provider.name}@{runner.version}")
     parts = [f"{deed} {', '.join(dict.fromkeys(names))}" for deed, names in deeds.items()]
-    not_run = target.runtimes - {venue.runtime for venue in inside if venue.rig.computes}
+    not_run = target.runtimes - {runner.runtime for runner in inside if runner.computes}
     stood_in_for = {(PROVIDERS[runtime.provider].fallback, runtime.release) for runtime in not_run}
-    for venue in tried:
-        if venue not in inside and (venue.provider, venue.runtime.release) in stood_in_for:
-            parts.append(f"run on {venue.provider.title} of {venue.rig}")
-    is_partial = target.runtimes - {venue.runtime for venue in inside}
+    for runner in trials.passed:
+        if (
+            runner in trials.tried
+            and runner not in inside
+            and (runner.provider, runner.runtime.release) in stood_in_for
+        ):
+            parts.append(f"run on {runner.provider.title} of {runner}")
+    is_partial = target.runtimes - {runner.runtime for runner in inside}
     return "; ".join([*parts, f"otherwise {TABLES_ALONE}"] if is_partial else parts) if parts else TABLES_ALONE

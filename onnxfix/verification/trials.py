@@ -1,19 +1,20 @@
-"""Tries the result in one venue after another, and keeps what each showed."""
+"""Tries the result in one runner after another, and keeps what each showed."""
 
 import contextlib
 import math
 from dataclasses import dataclass, field, replace
 
-from onnxfix.graph import op_name
-from onnxfix.runtime import Placement, RunFailure, outputs_of
-from onnxfix.runtime.rigs import Rig
+from onnxfix.runtime import RunFailure, Runner, outputs_of
 from onnxfix.targets import Effect, Runtime, Target
-from onnxfix.verification import changes
-from onnxfix.verification.faults import Location, Locator, located
-from onnxfix.verification.judge import Judge, Judgement
-from onnxfix.verification.rigging import Absence, Venue
-from onnxfix.verification.subject import Subject
-from onnxfix.verification.verdict import Claim, CudaProfile
+from onnxfix.targets.target import cpu_beside
+from onnxfix.verification import changes, rules
+from onnxfix.verification.claims import Claim, DeviceProfile, DeviceReport
+from onnxfix.verification.compare.comparer import Comparer, Comparison
+from onnxfix.verification.inputs.generator import Generator, NoInputs
+from onnxfix.verification.lineup import Absence
+from onnxfix.verification.locate.locator import Location, Locator, stranded_nodes
+from onnxfix.verification.model_under_test import ModelUnderTest
+from onnxfix.verification.reference.outputs import Reference, Sampler
 
 _SUCCESS = {"dry-run": "passes a dry run on", "built": "builds an engine for"}
 _UNTRIED = {"matched": "run on", "placed": "placed on", "built": "built for"}
@@ -22,214 +23,210 @@ _FAILURE = {"matched": "does not run on", "dry-run": "fails a dry run on", "buil
 
 @dataclass
 class Fault:
-    """What a venue showed, and the tables did not foresee."""
+    """What a runner showed, and the tables did not predict."""
 
-    venue: Venue
+    runner: Runner
     effect: Effect
     error: str
     location: Location
     is_at_load: bool = False
-    is_ours: bool = False  # wrong numbers that the original does not give there
+    is_harm: bool = False  # the original is right there
+    is_ours: bool = False  # wrong numbers that a rewrite has caused
+    lacks_valid_input: bool = False  # nothing has ever run the model, so the inputs may be at fault
 
 
 @dataclass
 class Trials:
-    original: Subject
-    judge: Judge
+    original: ModelUnderTest
+    comparer: Comparer
     target: Target
-    foreseen: dict[Runtime, Effect]  # the worst that the tables know of the result
+    predicted: dict[Runtime, Effect]  # the worst that the tables know of the result
+    generator: Generator
     claims: list[Claim] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
-    passed: list[Venue] = field(default_factory=list)
-    visited: list[Venue] = field(default_factory=list)
-    tried: list[Venue] = field(default_factory=list)  # the model got inputs there, for better or worse
+    visited: list[Runner] = field(default_factory=list)
+    passed: list[Runner] = field(default_factory=list)
+    failed: list[Runner] = field(default_factory=list)
+    tried: list[Runner] = field(default_factory=list)  # the model got inputs there, for better or worse
     notes: list[str] = field(default_factory=list)
-    doubts: list[str] = field(default_factory=list)  # outputs differed in a way that a right result's could
-    rewrites_match: bool = False
-    mismatch: Judgement | None = None  # a rewrite is wrong
-    profiles: dict[str, tuple[CudaProfile | None, CudaProfile]] = field(default_factory=dict)  # before and after
+    blind_spots: list[str] = field(default_factory=list)
+    rewrites: Comparison | None = None  # the result against the original, both in the oracle
+    mismatch: Comparison | None = None  # a rewrite is wrong
+    devices: dict[str, DeviceReport] = field(default_factory=dict)
 
     @property
-    def result(self) -> Subject:
-        return self.judge.result
+    def result(self) -> ModelUnderTest:
+        return self.comparer.result
 
-    def at_home(self, venue: Venue) -> None:
-        """With the reference's kernels and no optimizer, only the rewrites can make a difference."""
-        plain = self._unless_unloadable(venue.rig, "none") or self.judge.run(venue.rig, "none")
-        self.visited.append(venue)
-        self.rewrites_match = plain.matches
-        if plain.matches and (optimized := self.judge.run(venue.rig, "all")).is_broken:
-            self._investigate(venue, optimized)
-        elif plain.matches or plain.doubt:
-            self._succeeded(venue, plain)
-        elif (
-            not plain.ran
-            and self.foreseen.get(venue.runtime) == Effect.FAILS
-            and venue.runtime not in self.target.runtimes
-        ):
-            self._claim(venue, None, f"not comparable on {venue.provider.title} ({venue.rig}): {plain.detail}")
-        else:
-            self._failed(venue, plain)
-            self.mismatch = plain
+    @property
+    def reference(self) -> Reference:
+        return self.comparer.reference
 
-    def in_venue(self, venue: Venue) -> None:
-        rig = venue.rig
-        self.visited.append(venue)
-        if venue.provider.fallback and not self._place(venue):
+    @property
+    def was_compared(self) -> bool:
+        """Whether the result's outputs have matched those of something other than itself."""
+        is_own = self.reference.model is self.result is not self.original
+        matched = (self.rewrites and self.rewrites.matches) or any(runner.computes for runner in self.passed)
+        return bool(matched and self.reference.outputs and not is_own)
+
+    def check_rewrites(self) -> None:
+        oracle, seen = self.reference.oracle, self.comparer.in_oracle
+        assert oracle
+        if seen.matches:
+            self.rewrites = seen
+            self.blind_spots += filter(None, [seen.blind_spot])
+        elif seen.ran or (self.reference.runner and self.predicted.get(oracle.runtime) != Effect.FAILS):
+            self._failed(oracle, seen)
+            self.mismatch = seen
+
+    def run_in(self, runner: Runner) -> None:
+        self.visited.append(runner)
+        if runner.provider.fallback and not self._place(runner):
             return
-        if rig.computes and rig.device and self.result.is_random:
-            self._claim(venue, None, f"not compared on {venue.provider.title}: it draws other random numbers there")
+        seen = self.comparer.run(runner)
+        if seen.matches and not self.reference.feeds and runner.verb != "built":
+            self._without_reference(runner)
+        elif seen.is_incomplete and runner.verb == "dry-run":
+            self._beyond_read_backs(runner)
+        elif runner is self.reference.runner and self.rewrites and not seen.is_broken:
+            # The rewrites have met the tighter tolerance, which is also the one that a user's own is meant for.
+            self._succeeded(runner, self.rewrites if self.rewrites.tolerance or not seen.matches else seen)
+        elif seen.matches:
+            self._succeeded(runner, seen)
+        elif not seen.is_broken:
+            self._failed(runner, seen)
+            self.mismatch = seen
         else:
-            seen = self._unless_unloadable(rig, "all") or self.judge.run(rig, "all")
-            if seen.is_blind and rig.has_optimizer:
-                self._beyond_read_backs(venue)
-            elif seen.matches or seen.doubt:
-                self._succeeded(venue, seen)
-            else:
-                self._investigate(venue, seen)
-        if (profiles := self.profiles.get(venue.provider.kernels)) and rig.timer and self.judge.reference.feeds:
-            before, after = profiles
-            self.profiles[venue.provider.kernels] = (
-                before and self._timed(rig, self.original, before),
-                self._timed(rig, self.result, after),
-            )
+            self._failed(runner, seen)
+            self._investigate(runner, seen)
+        self._time(runner)
 
-    def absent(self, absence: Absence, at_hand: str) -> None:
+    def absent(self, absence: Absence) -> None:
         provider, version, reason = absence
         verb = "placed" if version and provider.fallback else provider.verb
-        where = f"{provider.title} (ORT {version})" if version and provider.is_in_ort else provider.title
+        where = f"{provider.title} ({provider.product} {version})" if version else provider.title
         text = f"not {_UNTRIED[verb]} {where}: {reason}"
-        self.claims.append(Claim(f"{verb}-{provider.kernels}", version or at_hand, None, text, provider=provider.name))
+        release = version or next((runner.version for runner in self.visited), "")
+        self.claims.append(Claim(f"{verb}-{provider.kernels}", release, None, text, provider=provider.name))
 
-    def _unless_unloadable(self, rig: Rig, level: str) -> Judgement | None:
-        """Where a copy gives the numbers, the file itself still has to load."""
-        if self.result.path != self.result.file and rig.device is None and rig.computes:
-            try:
-                rig.attempt(self.result.file, [], level)
-            except RunFailure as failure:
-                return Judgement(False, math.inf, detail=str(failure), ran=False)
-        return None
-
-    def _place(self, venue: Venue) -> bool:
+    def _place(self, runner: Runner) -> bool:
         """Create real sessions for both models, and see where their nodes go. False if the result does not load."""
-        rig, title = venue.rig, venue.provider.title
-        where = str(rig) + ("" if rig.computes else ", nothing computed")
+        title, where = runner.provider.title, str(runner) + ("" if runner.computes else ", nothing computed")
         try:
-            placement = rig.place(self.result.named)
+            placement = runner.place(self.result.named, self.result.model.graph)
         except RunFailure as failure:
-            self._claim(venue, False, f"does not load on {title} ({where}): {failure}", "placed")
-            self._find(venue, Judgement(False, math.inf, detail=str(failure), ran=False))
+            self._claim(runner, False, f"does not load on {title} ({where}): {failure}", "placed")
+            self.failed.append(runner)
+            self._investigate(runner, Comparison.failure(failure))
             return False
-        before, after = None, self._profile(venue, self.result, placement)
+        before, after = None, DeviceProfile(placement.by_operator, placement.copies)
         with contextlib.suppress(RunFailure):
             is_same = self.original is self.result
-            before = after if is_same else self._profile(venue, self.original, rig.place(self.original.named))
-        self.profiles[venue.provider.kernels] = before, after
+            earlier = placement if is_same else runner.place(self.original.named, self.original.model.graph)
+            before = DeviceProfile(earlier.by_operator, earlier.copies)
+        self.devices[runner.provider.kernels] = DeviceReport(runner.provider.kernels, before, after)
         stranded = ", ".join(f"{count} {op}" for op, count in after.stranded.items())
         text = f"leaves {stranded} on the CPU ({where})" if stranded else f"placed on {title} ({where})"
-        self._claim(venue, not stranded, text, "placed")
-        if stranded and not self.foreseen.get(venue.runtime):
-            location = located(list(venue.provider.stranded(placement, self.result.model)), self.result.model)
-            self.faults.append(Fault(venue, Effect.STRANDED, f"leaves {stranded} on the CPU", location))
+        self._claim(runner, not stranded, text, "placed")
+        if stranded and not self.predicted.get(runner.runtime):
+            location = stranded_nodes(placement, self.result.model.graph)
+            self.faults.append(Fault(runner, Effect.STRANDED, f"leaves {stranded} on the CPU", location))
         return True
 
-    def _profile(self, venue: Venue, subject: Subject, placement: Placement) -> CudaProfile:
-        stranded = Placement(tuple(venue.provider.stranded(placement, subject.model))).stranded
-        return CudaProfile(stranded, placement.copies)
+    def _without_reference(self, runner: Runner) -> None:
+        """Nothing else has run the model, so this runner has to take some generated input."""
+        try:
+            Sampler(self.result, runner, self.generator).first_accepted()
+        except NoInputs:
+            self.passed.append(runner)
+            self._claim(runner, None, f"loads on {runner.provider.title} ({runner})")
+        except RunFailure as failure:
+            self._failed(runner, Comparison.failure(failure))
+            if not self._is_predicted(runner):
+                self.faults.append(Fault(runner, Effect.FAILS, str(failure), Location(), lacks_valid_input=True))
+        else:
+            self._succeeded(runner, Comparison(True))
 
-    def _beyond_read_backs(self, venue: Venue) -> None:
-        seen, location, untried = Locator(self.judge, venue.rig, self.judge.reference.oracle, 0).beyond_read_backs()
+    def _beyond_read_backs(self, runner: Runner) -> None:
+        seen, location, untried = Locator(self.comparer, runner, self.reference.oracle, 0).beyond_read_backs()
         if seen.matches and untried >= len(self.result.model.graph):
             self._claim(
-                venue, None, f"no dry run on {venue.provider.title} ({venue.rig}): it reads back from the device"
+                runner, None, f"no dry run on {runner.provider.title} ({runner}): it reads back from the device"
             )
         elif seen.matches:
             left = f", but for {untried} of {len(self.result.model.graph)} nodes" if untried else ""
-            self._succeeded(venue, replace(seen, detail=f"in pieces between its read-backs{left}"))
+            self._succeeded(runner, replace(seen, detail=f"in pieces between its read-backs{left}"))
         else:
-            self._failed(venue, seen)
-            if self.foreseen.get(venue.runtime, Effect.HINT) < Effect.WRONG:
-                self.faults.append(Fault(venue, Effect.FAILS, seen.detail, location))
+            self._failed(runner, seen)
+            if not self._is_predicted(runner):
+                self.faults.append(Fault(runner, Effect.FAILS, seen.detail, location))
 
-    def _investigate(self, venue: Venue, seen: Judgement) -> None:
-        title, rig = venue.provider.title, venue.rig
-        if self.foreseen.get(venue.runtime, Effect.HINT) >= Effect.WRONG:
-            self._claim(venue, None, f"not comparable on {title} ({rig}): {seen.detail}")
-        elif not seen.is_broken:  # only by the user's own tolerance
-            self._failed(venue, seen)
-            self.mismatch = seen
-        elif amplifier := self._find(venue, seen).amplifier:
-            doubt = f"{seen.detail}, since {op_name(amplifier)} {amplifier.name} amplifies rounding errors"
-            shared = "; the original differs there too" if self._original_differs(rig) else ""
-            self._succeeded(venue, replace(seen, doubt=doubt + shared))
-        else:
-            self._failed(venue, seen)
+    def _is_predicted(self, runner: Runner) -> bool:
+        """The tables' own finding then explains the failure, and blocks the target if the runtime is in it."""
+        return self.predicted.get(runner.runtime, Effect.HINT) >= Effect.WRONG
 
-    def _find(self, venue: Venue, seen: Judgement) -> Location:
-        if self.foreseen.get(venue.runtime, Effect.HINT) >= Effect.WRONG:
-            return Location()
-        location = Locator(self.judge, venue.rig, self.judge.reference.oracle, seen.feed).locate(seen)
-        if location.amplifier is None:
-            fault = Fault(venue, Effect.WRONG if seen.ran else Effect.FAILS, seen.detail, location, seen.feed is None)
-            fault.is_ours = seen.ran and not location.way_around and self._is_our_doing(venue.rig, location)
-            self.faults.append(fault)
-        return location
+    def _investigate(self, runner: Runner, seen: Comparison) -> None:
+        is_changed = self.original is not self.result and runner.computes
+        was_right = self._original_is_right(runner) if is_changed else None
+        is_beside = runner.runtime in set(map(cpu_beside, self.target.runtimes)) - self.target.runtimes
+        if self._is_predicted(runner) and not (is_beside and was_right):
+            return
+        location = Locator(self.comparer, runner, self.reference.oracle, seen.feed).locate(seen)
+        fault = Fault(runner, Effect.WRONG if seen.ran else Effect.FAILS, seen.detail, location, seen.feed is None)
+        self.faults.append(fault)
+        fault.is_harm = bool(was_right)
+        is_trusted = self.reference.runner or not self.reference.oracle  # the evaluator has faults of its own
+        if was_right is None and is_changed and is_trusted:
+            written = changes.respelled_nodes(self.result.model.graph, self.original.model.graph)
+            was_right = not location.suspects or location.suspects[0][0] in written
+        fault.is_ours = bool(was_right and seen.ran and not location.workaround)
 
-    def _is_our_doing(self, rig: Rig, location: Location) -> bool:
-        if self.original is self.result or not rig.computes:
-            return False
-        if (differs := self._original_differs(rig)) is not None:
-            return not differs
-        written = changes.respelled_nodes(self.result.model.graph, self.original.model.graph)
-        return not location.suspects or location.suspects[0][0] in written
-
-    def _original_differs(self, rig: Rig) -> bool | None:
+    def _original_is_right(self, runner: Runner) -> bool | None:
         """None if it does not run there."""
         with contextlib.suppress(RunFailure):
-            runs = rig.attempt(self.original.path, self.judge.reference.usual, "all")
-            return not self.judge.agrees_with(list(map(outputs_of, runs)))
+            runs = rules.run_as_deployed(runner, self.original, self.reference.ordinary)
+            return self.comparer.agrees_with(list(map(outputs_of, runs)))
         return None
 
-    def _succeeded(self, venue: Venue, seen: Judgement) -> None:
-        title, rig, reference = venue.provider.title, venue.rig, self.judge.reference
+    def _succeeded(self, runner: Runner, seen: Comparison) -> None:
+        title, reference = runner.provider.title, self.reference
         remark = f"; {seen.detail}" if seen.detail else ""
-        if seen.doubt:
-            self._claim(venue, None, f"not comparable on {title} ({rig}): {seen.doubt}")
-            self.doubts.append(seen.doubt)
-            return
-        self.passed.append(venue)
-        self.tried += [venue] if reference.feeds or not rig.has_optimizer else []
-        if not reference.feeds and rig.has_optimizer:
-            self._claim(venue, None, f"loads on {title} ({rig})")
-        elif not rig.computes:
-            self._claim(venue, True, f"{_SUCCESS[rig.verb]} {title} ({rig}{remark})")
-        elif not reference.outputs or (reference.subject is self.result is not self.original):
-            self._claim(venue, None, f"runs on {title} ({rig})")
+        self.passed.append(runner)
+        self.tried.append(runner)
+        self.blind_spots += filter(None, [seen.blind_spot])
+        if not runner.computes:
+            self._claim(runner, True, f"{_SUCCESS[runner.verb]} {title} ({runner}{remark})")
+        elif not reference.outputs or reference.model is self.result is not self.original:
+            self._claim(runner, None, f"runs on {title} ({runner})")
         else:
-            error = seen.error if seen.error <= (seen.tolerance or math.inf) else None
-            size = "" if error is None else f", max error {error:.0e}".replace("0e+00", "0")
-            self._claim(
-                venue,
-                True,
-                f"outputs match on {title} ({rig}{size}{remark})",
-                seen=replace(seen, error=math.inf if error is None else error),
-            )
+            error = seen.error if seen.error <= (seen.tolerance or math.inf) else math.inf
+            size = f", max error {error:.0e}".replace("0e+00", "0") if math.isfinite(error) else ""
+            text = f"outputs match on {title} ({runner}{size}{remark})"
+            self._claim(runner, True, text, seen=replace(seen, error=error))
 
-    def _failed(self, venue: Venue, seen: Judgement) -> None:
-        self.tried.append(venue)
-        what = "outputs differ on" if seen.ran else _FAILURE[venue.rig.verb]
-        self._claim(venue, False, f"{what} {venue.provider.title} ({venue.rig}): {seen.detail}", seen=seen)
+    def _failed(self, runner: Runner, seen: Comparison) -> None:
+        self.tried.append(runner)
+        self.failed.append(runner)
+        what = "outputs differ on" if seen.ran else _FAILURE[runner.verb]
+        is_aside = self._is_predicted(runner) and runner.runtime not in self.target.runtimes
+        where = f"{runner}, which is not a target" if is_aside else runner
+        self._claim(runner, False, f"{what} {runner.provider.title} ({where}): {seen.detail}", seen=seen)
 
     def _claim(
-        self, venue: Venue, holds: bool | None, text: str, verb: str = "", seen: Judgement | None = None
+        self, runner: Runner, holds: bool | None, text: str, verb: str = "", seen: Comparison | None = None
     ) -> None:
-        kind = f"{verb or venue.rig.verb}-{venue.provider.kernels}"
+        kind = f"{verb or runner.verb}-{runner.provider.kernels}"
         error, tolerance = (seen.error if math.isfinite(seen.error) else None, seen.tolerance) if seen else (None, None)
-        rig = venue.rig
-        self.claims.append(Claim(kind, rig.version, holds, text, rig.device, error, tolerance, venue.provider.name))
+        claim = Claim(kind, runner.version, holds, text, runner.device, error, tolerance, runner.provider.name)
+        self.claims.append(claim)
 
-    def _timed(self, rig: Rig, subject: Subject, profile: CudaProfile) -> CudaProfile:
-        with contextlib.suppress(RunFailure):
-            if seconds := rig.latency(subject.path, self.judge.reference.feeds[0]):
-                return replace(profile, latency_ms=1000 * seconds)
-        return profile
+    def _time(self, runner: Runner) -> None:
+        def timed(model: ModelUnderTest, profile: DeviceProfile) -> DeviceProfile:
+            with contextlib.suppress(RunFailure):
+                if seconds := runner.latency(model.runnable, self.reference.feeds[0]):
+                    return replace(profile, latency_ms=1000 * seconds)
+            return profile
+
+        if (report := self.devices.get(runner.provider.kernels)) and self.reference.feeds:
+            before = report.before and timed(self.original, report.before)
+            self.devices[report.runtime] = replace(report, before=before, after=timed(self.result, report.after))

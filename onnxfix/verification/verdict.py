@@ -1,56 +1,56 @@
-"""What verification showed."""
+"""How a verdict is reached, once every runner has been tried."""
 
-from dataclasses import dataclass
-from typing import Literal
+import contextlib
 
-Verdict = Literal["passed", "failed", "inconclusive", "unverified"]
-TABLES_ALONE = "judged by the tables alone"
+from onnxfix.graph import op_name, stored_tensor
+from onnxfix.runtime import RunFailure
+from onnxfix.verification import changes
+from onnxfix.verification.claims import Verdict
+from onnxfix.verification.trials import Trials
 
-
-@dataclass(frozen=True)
-class Claim:
-    """One statement about one release. The null device computes nothing, so it never shows a match."""
-
-    kind: str  # "matched", "placed", "dry-run" or "built", then the provider: "matched-cpu"
-    release: str
-    holds: bool | None  # None: it could not be tested
-    text: str
-    device: str | None = None  # the GPU's name, or "null device"
-    max_error: float | None = None  # as a share of the output's largest value
-    tolerance: float | None = None
-    provider: str | None = None
+MISSES_EXPECTED = "the result misses the expected outputs, and so does the original"
 
 
-@dataclass(frozen=True)
-class Divergence:
-    """The first tensor that differs although the nodes that compute it got the same inputs."""
+def reach(trials: Trials, lack: str | None, *, has_failed: bool, misses_expected: bool) -> tuple[Verdict, str | None]:
+    """The verdict on the rewrites, and what the summary begins with. `lack` says why there is no reference.
 
-    tensor: str
-    author: str | None  # the pass that rewrote its producer
-    detail: str
-    repro: str | None = None  # the folder that holds the piece
+    No verdict excuses a failure in a target. That is a finding, which keeps the target from being met.
+    """
+    if has_failed:
+        return "failed", None
+    if lack:
+        return "unverified", f"unverified: {lack}"
+    if not trials.was_compared:
+        return "unverified", "unverified"
+    if misses_expected:
+        return "inconclusive", f"inconclusive: {MISSES_EXPECTED}"
+    if blind_spot := next(iter(trials.blind_spots), None) or _mute_output(trials) or _idle_branch(trials):
+        return "inconclusive", f"inconclusive: {blind_spot}. Pass real --inputs"
+    if any(runner.computes for runner in trials.passed):
+        return "passed", None
+    return "passed", f"the rewrites are right in {trials.reference.oracle}, unoptimized and in float32 at least"
 
 
-@dataclass(frozen=True)
-class CudaProfile:
-    """How one model sits on CUDA."""
+def _mute_output(trials: Trials) -> str | None:
+    """An output that would have matched for a wrong model too."""
+    graph, reference = trials.result.model.graph, trials.reference
+    mute = [value for position, value in enumerate(graph.outputs) if not reference.tells_something(position)]
+    if 0 < len(mute) < len(graph.outputs) and reference.model:  # it matters only if a change feeds it
+        affected = set(changes.downstream(graph, changes.changed_nodes(graph, reference.model.model.graph)))
+        mute = [value for value in mute if value in affected]
+    return f"the output {mute[0].name} is constant, empty or NaN on these inputs" if mute else None
 
-    stranded: dict[str, int]
-    copies: int
-    latency_ms: float | None = None  # never on the null device
 
-
-@dataclass(frozen=True)
-class Verification:
-    verdict: Verdict
-    summary: str
-    claims: tuple[Claim, ...] = ()
-    divergence: Divergence | None = None
-    cuda_before: CudaProfile | None = None
-    cuda_after: CudaProfile | None = None
-    notes: tuple[str, ...] = ()
-    worth: str | None = None  # where in the target the model was tried, if anywhere
-
-    @property
-    def passed(self) -> bool:
-        return self.verdict == "passed"
+def _idle_branch(trials: Trials) -> str | None:
+    result, reference = trials.result, trials.reference
+    if reference.model is not trials.original or reference.oracle is None:
+        return None
+    rewritten = changes.respelled_nodes(result.model.graph, trials.original.model.graph)
+    nested = [n for n in rewritten if n.graph is not result.model.graph and stored_tensor(n.outputs[0]) is None]
+    if nested:
+        with contextlib.suppress(RunFailure), result.temporary(result.fresh_model()) as named:
+            ran = reference.oracle.executed(named, reference.feeds)
+            for node in nested if ran is not None else ():
+                if not any(other.name in (ran or ()) for other in node.graph or ()):
+                    return f"no input reached the branch of {op_name(node)} {node.name}, so a rewritten node never ran"
+    return None

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from onnxfix.runtime.runner import outputs_of
+from onnxfix.runtime import outputs_of
 from onnxfix.targets.providers.webgpu.adapters import WEBGPU
 from tests.helpers import NEWEST, OLD, assert_same, ops, parse, random_feeds, repaired, run, saved
 

@@ -12,7 +12,7 @@ from onnxfix.passes import built_in
 from onnxfix.targets import Problem, Target
 from onnxfix.targets.example import Example
 from onnxfix.targets.observed import OBSERVED, Observed
-from onnxfix.verification.subject import Subject
+from onnxfix.verification.model_under_test import ModelUnderTest
 from tests.helpers import NEWEST, assert_same, run
 
 
@@ -85,7 +85,7 @@ def after_a_failure(model, name, folder):
         target=f"cpu@{NEWEST}", debug=True, skip=[p.name for p in built_in().node_passes if p.name != name]
     )
     source = Job.run(model, options).source
-    (node,) = Subject(source, folder).model.graph
+    (node,) = ModelUnderTest(source, folder).model.graph
     seen = Observed.of(Problem("quirk", f"{op_name(node)} fails", is_observed=True), (node,))
     job = Job.run(source, options, replace(Target.parse(options.target), observed=(seen.widened(seen),)))
     assert not job.log.remaining and [fixed.fix.passes for fixed in job.log.fixed] == [(name,)]

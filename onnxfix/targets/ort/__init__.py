@@ -2,10 +2,14 @@
 
 import importlib.metadata
 import re
+from typing import TYPE_CHECKING
 
 from onnxfix.errors import OnnxfixError
 from onnxfix.tables import RELEASES, Kernel, Release, Schema, Signature, table
 from onnxfix.targets.provider import Choice, Provider, Refusal
+
+if TYPE_CHECKING:
+    from onnxfix.runtime.pool import Pool
 
 _DISTRIBUTIONS = ("onnxruntime-gpu", "onnxruntime")
 _VERSION = re.compile(r"\d{1,3}\.\d{1,3}(\.\d{1,3})?", re.ASCII)
@@ -42,6 +46,15 @@ class OrtProvider(Provider):
         exact = version if version.count(".") == 2 else table(known).version if known == release else f"{version}.0"
         later = tuple(other for other in self.releases if other > known) if onward else ()
         return Choice((known, *later), (exact, table(newest).version) if later else (exact,), notes=notes)
+
+    @property
+    def product(self) -> str:
+        return "ORT"
+
+    def is_in_users_python(self, pool: "Pool") -> bool:
+        from onnxfix.targets.ort import installations
+
+        return installations.users(pool) is not None
 
     def default_version(self) -> str:
         return installed_version() or str(self.releases[-1])

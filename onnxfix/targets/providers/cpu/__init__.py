@@ -1,7 +1,13 @@
 """ONNX Runtime's CPU provider."""
 
+from typing import TYPE_CHECKING
+
 from onnxfix.tables import Release, Signature
 from onnxfix.targets.ort import OrtProvider
+
+if TYPE_CHECKING:
+    from onnxfix.runtime import Runner
+    from onnxfix.runtime.pool import Pool
 
 _OLDEST_INLINER = Release(1, 16)  # it inlines the body of opset 13 into a model of any opset
 
@@ -11,7 +17,13 @@ class Cpu(OrtProvider):
     title = "the CPU"
     example = "cpu@1.20, cpu@1.17.3"
     meaning = "ONNX Runtime's CPU provider in that release: it loads, and is right."
-    is_portable = True
+    is_portable = is_reference = True
+
+    def start(self, pool: "Pool", version: str | None) -> "Runner":
+        from onnxfix.targets.ort import installations
+        from onnxfix.targets.ort.runners import OrtRunner
+
+        return OrtRunner(self, installations.find(pool, version))
 
     def has_kernel(self, signature: Signature, release: Release) -> bool:
         """A float16 node that has no kernel runs in float32. ONNX Runtime goes by its inputs alone."""

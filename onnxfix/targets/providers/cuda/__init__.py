@@ -6,8 +6,8 @@ from onnxfix.targets.ort import OrtProvider
 from onnxfix.targets.providers import cpu
 
 if TYPE_CHECKING:
-    from onnxfix.runtime.machines import Lab
-    from onnxfix.runtime.rigs import Rig
+    from onnxfix.runtime import Runner
+    from onnxfix.runtime.pool import Pool
 
 
 class Cuda(OrtProvider):
@@ -19,10 +19,10 @@ class Cuda(OrtProvider):
     is_portable = True
     copy_advice = "the target allows it; --target cuda-graph removes the copies that can be removed"
 
-    def rig(self, lab: "Lab", version: str | None) -> "Rig":
+    def start(self, pool: "Pool", version: str | None) -> "Runner":
         from onnxfix.targets.providers.cuda import devices
 
-        return devices.rig(lab, version)
+        return devices.start(self, pool, version)
 
 
 PROVIDER = Cuda()

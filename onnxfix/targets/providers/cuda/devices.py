@@ -1,11 +1,19 @@
 """Where CUDA can be tried: on a real GPU, else on the null device."""
 
+import ctypes.util
 import re
+from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 
-from onnxfix.runtime import Backend, RunFailure, Runner, Unavailable, on_null_device
-from onnxfix.runtime.machines import NO_RUNTIME, Lab, probe
-from onnxfix.runtime.rigs import DryRig, Rig
+import numpy as np
+
+from onnxfix.runtime import Backend, OrtProcess, RunFailure, Runner, Unavailable, null_device, on_null_device
+from onnxfix.runtime.pool import Pool
+from onnxfix.runtime.runner import Feed, Run
+from onnxfix.targets import Provider
+from onnxfix.targets.ort import installations
+from onnxfix.targets.ort.runners import OrtRunner, probe
 
 CUDA = Backend("cuda")
 NULL_DEVICE = "null device"
@@ -16,35 +24,61 @@ probe () => (float[1, 1, 1, 1] y) <float[1, 1, 1, 1] x = {2}> { y = Conv(x, x) }
 _LIBRARY = re.compile(r"\b(?:lib(?:cu|nv)\w+\.so[.\d]*|(?:cu|nv)\w+\.dll)")
 
 
-def rig(lab: Lab, version: str | None, backend: Backend = CUDA) -> Rig:
-    runner = lab.release(version, CUDA.name) if version else lab.users() or lab.own()
-    if runner is None:
-        raise Unavailable(NO_RUNTIME)
+class GpuRunner(OrtRunner):
+    timer: OrtProcess  # it has TF32 on, as users do
+
+    def latency(self, model: Path, feed: Feed) -> float:
+        return self.timer.latency(model, feed, self.backend)
+
+
+class DryRunner(OrtRunner):
+    """Takes the provider's host code through every node on the null device, where no kernel runs."""
+
+    verb = "dry-run"
+
+    def run(self, model: Path, feeds: Sequence[Feed]) -> Sequence[Run]:
+        plain = self.backend._replace(settings=())  # a capture would hide the host code of later runs
+        runs = self.process.dry_run(model, feeds, plain, level=self.level, disabled=self.disabled)
+        is_captured = self.backend.replays and runs and not isinstance(runs[0], RunFailure)
+        if is_captured and (count := self.process.dry_capture(model, feeds[0], self.backend, level=self.level)):
+            runs[0] = RunFailure(f"its capture cannot be replayed: {count} calls wait, read back or upload")
+        return [[np.broadcast_to(False, shape) for shape in run] if isinstance(run, list) else run for run in runs]
+
+
+def start(provider: Provider, pool: Pool, version: str | None, backend: Backend = CUDA) -> Runner:
+    has_driver = pool.options.may_use_gpu and any(map(ctypes.util.find_library, ("cuda", "nvcuda")))
+    if version and not has_driver and (obstacle := null_device.obstacle()):  # the download would be of no use
+        raise Unavailable(f"there is no GPU, and {obstacle}")
+    process = installations.find(pool, version, CUDA.name)
     try:
-        if not lab.may_use_gpu:
+        if not pool.options.may_use_gpu:
             raise Unavailable("--device cpu")
-        gpu = lab.machines.once((runner.environment, CUDA), partial(working_gpu, runner))
+        gpu = pool.once((process.environment, CUDA), partial(working_gpu, process))
     except Unavailable as no_gpu:
         if version is None:
             raise
-        stand_ins = lab.machines.once((runner.environment, NULL_DEVICE), partial(on_null_device, runner.environment))
-        return DryRig(lab.runner(stand_ins), backend, NULL_DEVICE, why_not_run=str(no_gpu))
-    return Rig(runner, backend, gpu, timer=lab.runner(runner.environment, tf32=True))
+        stand_ins = pool.once((process.environment, NULL_DEVICE), partial(on_null_device, process.environment))
+        dry = DryRunner(provider, installations.started(pool, stand_ins), backend, NULL_DEVICE)
+        dry.why_not_run = str(no_gpu)
+        return dry
+    runner = GpuRunner(provider, process, backend, gpu)
+    runner.timer = installations.started(pool, process.environment, tf32=True)
+    return runner
 
 
-def working_gpu(runner: Runner) -> str:
+def working_gpu(process: OrtProcess) -> str:
     """Its name. Listing the provider proves nothing, so this runs a model."""
-    if not runner.is_built_with(CUDA.name):
+    if not process.is_built_with(CUDA.name):
         raise Unavailable("this is the CPU build of ONNX Runtime")
     try:
-        name = runner.gpu_name()
+        name = process.gpu_name()
     except RunFailure as failure:
         raise Unavailable("no GPU here") from failure
     try:
-        probe(runner, _PROBE, CUDA)
+        probe(process, _PROBE, CUDA)
     except RunFailure as failure:
         cause = str(failure)
         if missing := _LIBRARY.search(cause):
             cause = f'{missing[0]} does not load; `pip install "onnxruntime-gpu[cuda,cudnn]"` brings it'
-        raise Unavailable(f"ORT {runner.version} cannot use the {name}: {cause}") from failure
+        raise Unavailable(f"ORT {process.version} cannot use the {name}: {cause}") from failure
     return name

@@ -6,8 +6,8 @@ from onnxfix.targets.provider import Traffic
 from onnxfix.targets.providers.cuda import Cuda
 
 if TYPE_CHECKING:
-    from onnxfix.runtime.machines import Lab
-    from onnxfix.runtime.rigs import Rig
+    from onnxfix.runtime import Runner
+    from onnxfix.runtime.pool import Pool
 
 
 class CudaGraph(Cuda):
@@ -22,10 +22,12 @@ class CudaGraph(Cuda):
     def kernels(self) -> str:
         return Cuda.name
 
-    def rig(self, lab: "Lab", version: str | None) -> "Rig":
+    def start(self, pool: "Pool", version: str | None) -> "Runner":
         from onnxfix.targets.providers.cuda import devices
 
-        return devices.rig(lab, version, devices.CUDA._replace(settings=(("enable_cuda_graph", "1"),), replays=True))
+        return devices.start(
+            self, pool, version, devices.CUDA._replace(settings=(("enable_cuda_graph", "1"),), replays=True)
+        )
 
 
 PROVIDER = CudaGraph()

@@ -7,8 +7,8 @@ from onnxfix.targets.provider import Choice, Provider
 from onnxfix.targets.providers.tensorrt import table
 
 if TYPE_CHECKING:
-    from onnxfix.runtime.machines import Lab
-    from onnxfix.runtime.rigs import Rig
+    from onnxfix.runtime import Runner
+    from onnxfix.runtime.pool import Pool
 
 
 class TensorRt(Provider):
@@ -24,15 +24,15 @@ class TensorRt(Provider):
         note = f"The tables for TensorRT are those of TensorRT for RTX {table.version()}."
         return super().choose(version, onward)._replace(versions=(table.version(),), notes=(note,))
 
-    def rig(self, lab: "Lab", version: str | None) -> "Rig | None":
+    def start(self, pool: "Pool", version: str | None) -> "Runner":
         from onnxfix.targets.providers.tensorrt import engines
 
-        return engines.rig(lab, version)
+        return engines.start(self, pool, version)
 
-    def is_in_users_python(self, lab: "Lab") -> bool:
+    def is_in_users_python(self, pool: "Pool") -> bool:
         from onnxfix.targets.providers.tensorrt import engines
 
-        return engines.users(lab) is not None
+        return engines.users(pool) is not None
 
 
 PROVIDER = TensorRt()

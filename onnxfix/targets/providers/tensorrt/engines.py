@@ -3,32 +3,35 @@
 import contextlib
 import importlib.util
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from onnxfix.runtime import Environment, RunFailure, Unavailable
-from onnxfix.runtime.machines import Lab, interpreter
-from onnxfix.runtime.rigs import Rig, Run
-from onnxfix.runtime.runner import Feed
-from onnxfix.targets.providers.tensorrt import installation, table
+from onnxfix.runtime import Environment, RunFailure, Runner, Unavailable
+from onnxfix.runtime.pool import Pool
+from onnxfix.runtime.runner import Feed, Run
+from onnxfix.targets import Provider
+from onnxfix.targets.providers.tensorrt import installation
 from onnxfix.targets.providers.tensorrt.installation import EngineBuilder
 
 
-@dataclass(frozen=True)
-class EngineRig(Rig):
-    runner: EngineBuilder
-
+class EngineRunner(Runner):
     verb = "built"
-    has_optimizer = False
-    is_fed = False
 
-    def attempt(self, model: Path, feeds: Sequence[Feed], level: str, disabled: Sequence[str] = ()) -> Sequence[Run]:
+    def __init__(self, provider: Provider, builder: EngineBuilder) -> None:
+        super().__init__(provider, builder.version)
+        self.builder = builder
+
+    @property
+    def product(self) -> str:
+        return self.builder.product
+
+    def run(self, model: Path, feeds: Sequence[Feed]) -> Sequence[Run]:
         """One engine serves all the feeds. The shapes of its outputs can be compared if they are fixed."""
         least, most = profile(feeds)
         try:
-            shapes = self.runner.build(model, least, most)
+            shapes = self.builder.build(model, least, most)
         except RunFailure as failure:
             if least is not most and self._builds(model, most):
                 raise RunFailure(f"{failure} It builds for one set of sizes, which --freeze-shape fixes") from failure
@@ -38,7 +41,7 @@ class EngineRig(Rig):
 
     def _builds(self, model: Path, feed: Feed) -> bool:
         with contextlib.suppress(RunFailure):
-            return self.runner.build(model, feed, feed) is not None
+            return self.builder.build(model, feed, feed) is not None
         return False
 
 
@@ -56,37 +59,33 @@ def profile(feeds: Sequence[Feed]) -> tuple[Feed, Feed]:
     return min((feed for feed in tensors if is_within(feed, tensors[0])), key=sizes), most
 
 
-def rig(lab: Lab, version: str | None) -> Rig:
-    """The user's own TensorRT comes first. Only `--prove` downloads one."""
-    if found := users(lab):
-        return EngineRig(found)
-    if version is None and any(map(importlib.util.find_spec, ("tensorrt_rtx_bindings", "tensorrt_rtx", "tensorrt"))):
-        return EngineRig(_started(lab, Environment()))
-    wanted = version or table.version()
-    environment = installation.cached(wanted) if lab.options.prove is not False else None
-    if environment is None:
-        if lab.options.prove is not True:
-            raise Unavailable(f"--prove builds it, and fetches TensorRT for RTX for that ({installation.TERMS})")
-        environment = lab.install((EngineBuilder, wanted), lambda: installation.install(wanted, lab.options.progress))
-    return EngineRig(_started(lab, environment))
+def start(provider: Provider, pool: Pool, version: str | None) -> Runner:
+    """The user's own TensorRT comes first: that in `--python`, then that beside onnxfix."""
+    if found := users(pool):
+        return EngineRunner(provider, found)
+    if any(map(importlib.util.find_spec, ("tensorrt_rtx_bindings", "tensorrt_rtx", "tensorrt"))):
+        with contextlib.suppress(Unavailable):  # classic TensorRT does not start without a GPU
+            return EngineRunner(provider, _started(pool, Environment()))
+    if version is None:
+        raise Unavailable("no TensorRT that works is installed")
+    install = partial(installation.install, version, pool.options.progress)
+    environment = pool.environment(f"TensorRT for RTX ({installation.TERMS})", installation.cached(version), install)
+    return EngineRunner(provider, _started(pool, environment))
 
 
-def users(lab: Lab) -> EngineBuilder | None:
+def users(pool: Pool) -> EngineBuilder | None:
     """The one in `--python`, if that has one."""
-    if not lab.options.python:
-        return None
-    environment = Environment(interpreter(lab.options.python))
     try:
-        return _started(lab, environment)
+        return _started(pool, environment) if (environment := pool.users_environment) else None
     except Unavailable as obstacle:
         if installation.NOT_THERE in str(obstacle):
             return None
         raise
 
 
-def _started(lab: Lab, environment: Environment) -> EngineBuilder:
+def _started(pool: Pool, environment: Environment) -> EngineBuilder:
     def start() -> EngineBuilder:
-        builder = EngineBuilder(environment, memory=lab.machines.memory)
+        builder = EngineBuilder(environment)
         try:
             _ = builder.version
         except RunFailure as failure:
@@ -94,6 +93,4 @@ def _started(lab: Lab, environment: Environment) -> EngineBuilder:
             raise Unavailable(f"{environment.python} cannot run TensorRT: {failure}") from failure
         return builder
 
-    builder = lab.machines.once((EngineBuilder, environment), start)
-    builder.timeout = lab.options.timeout
-    return builder
+    return pool.once((EngineBuilder, environment), start)

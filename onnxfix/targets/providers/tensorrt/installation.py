@@ -7,7 +7,8 @@ from pathlib import Path
 from onnxfix.options import Notice
 from onnxfix.runtime import Environment, Unavailable, environments
 from onnxfix.runtime.environments import Progress
-from onnxfix.runtime.runner import Feed, Installation, Shapes
+from onnxfix.runtime.ort_process import Installation, Shapes
+from onnxfix.runtime.runner import Feed
 
 TERMS = "about 240 MB, under NVIDIA's own licence"
 NOT_THERE = "neither tensorrt_rtx nor tensorrt"  # in the worker's words

@@ -1,6 +1,5 @@
 """ONNX Runtime's WebGPU provider, which is also the one in onnxruntime-web, at its default options."""
 
-from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from onnxfix.tables import releases_with
@@ -11,10 +10,8 @@ from onnxfix.targets.providers import cpu
 if TYPE_CHECKING:
     import onnx_ir as ir
 
-    from onnxfix.runtime import Environment
-    from onnxfix.runtime.machines import Lab
-    from onnxfix.runtime.placement import Placed, Placement
-    from onnxfix.runtime.rigs import Rig
+    from onnxfix.runtime import Environment, Runner
+    from onnxfix.runtime.pool import Pool
 
 
 class WebGpu(OrtProvider):
@@ -37,20 +34,15 @@ class WebGpu(OrtProvider):
 
         return residence.may_stay_on_host(node)
 
-    def stranded(self, placement: "Placement", model: "ir.Model") -> "Iterable[Placed]":
-        from onnxfix.targets.providers.webgpu import residence
-
-        return residence.stranded(placement, model)
-
     def install(self, version: str) -> "Environment":
         from onnxfix.targets.providers.webgpu import adapters
 
         return adapters.install(version, lambda _: None)
 
-    def rig(self, lab: "Lab", version: str | None) -> "Rig":
+    def start(self, pool: "Pool", version: str | None) -> "Runner":
         from onnxfix.targets.providers.webgpu import adapters
 
-        return adapters.rig(lab, version)
+        return adapters.start(self, pool, version)
 
 
 PROVIDER = WebGpu()

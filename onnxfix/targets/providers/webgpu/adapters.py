@@ -3,12 +3,17 @@
 import importlib.util
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
-from onnxfix.runtime import Backend, Environment, RunFailure, Runner, Unavailable, environments
-from onnxfix.runtime.machines import Lab, probe
-from onnxfix.runtime.rigs import Rig
-from onnxfix.tables import Release, plugin_table, table
-from onnxfix.targets.providers.webgpu import PROVIDER
+import onnx_ir as ir
+
+from onnxfix.runtime import Backend, Environment, OrtProcess, Placement, RunFailure, Runner, Unavailable, environments
+from onnxfix.runtime.pool import Pool
+from onnxfix.tables import Release, plugin_table
+from onnxfix.targets import Provider
+from onnxfix.targets.ort import installations
+from onnxfix.targets.ort.runners import OrtRunner, probe
+from onnxfix.targets.providers.webgpu import PROVIDER, residence
 
 PLUGIN = PROVIDER.plugin
 WEBGPU = Backend("webgpu", plugin=PLUGIN)
@@ -22,14 +27,21 @@ _PROBE = """<ir_version: 8, opset_import: ["": 13]>
 probe () => (float[1] y) <float[1] x = {2}> { y = Neg(x) }"""
 
 
-def rig(lab: Lab, version: str | None) -> Rig:
-    if not lab.may_use_gpu:
+class WebGpuRunner(OrtRunner):
+    def place(self, model: Path, graph: ir.Graph) -> Placement:
+        logged = self.process.place(model, self.backend, level=self.level)
+        return Placement(tuple(residence.stranded(logged, graph)), logged.copies)
+
+
+def start(provider: Provider, pool: Pool, version: str | None) -> Runner:
+    if not pool.options.may_use_gpu:
         raise Unavailable("--device cpu")
-    runner = lab.runner(_admitting_software(_environment(lab, version)))
-    return Rig(runner, WEBGPU, lab.machines.once((runner.environment, WEBGPU), partial(working_adapter, runner)))
+    process = installations.started(pool, _admitting_software(_environment(pool, version)))
+    adapter = pool.once((process.environment, WEBGPU), partial(working_adapter, process))
+    return WebGpuRunner(provider, process, WEBGPU, adapter)
 
 
-def working_adapter(runner: Runner) -> str:
+def working_adapter(runner: OrtProcess) -> str:
     """Its name. The plugin lists a device before it has asked for an adapter, so this runs a model."""
     try:
         device = runner.call("describe_plugin", plugin=PLUGIN)["device"]
@@ -64,15 +76,14 @@ def _name(version: str, plugin: str) -> str:
     return f"webgpu-{plugin}-onnxruntime-{version}"
 
 
-def _environment(lab: Lab, version: str | None) -> Environment:
+def _environment(pool: Pool, version: str | None) -> Environment:
     """The user's, else onnxfix's own if that has the plugin, else one from the cache."""
-    if users := lab.users():
+    if users := installations.users(pool):
         return users.environment
-    if (own := lab.own()) and version in (None, own.version) and importlib.util.find_spec(PLUGIN):
+    if (own := installations.own(pool)) and version in (None, own.version) and importlib.util.find_spec(PLUGIN):
         return own.environment
-    wanted = version or table(PROVIDER.releases[-1]).version
-    if lab.options.prove is not False and (cached := environments.cached(_name(wanted, _known_plugin(wanted)))):
-        return cached
-    if not (version and lab.options.prove):
+    cached = version and environments.cached(_name(version, _known_plugin(version)))
+    if not version or not (cached or pool.options.prove):
         raise Unavailable(NO_PLUGIN)
-    return lab.install((wanted, PLUGIN), partial(install, wanted, lab.options.progress))
+    name = f"WebGPU for ORT {version}"
+    return pool.environment(name, cached or None, partial(install, version, pool.options.progress))

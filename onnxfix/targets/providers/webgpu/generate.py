@@ -6,13 +6,13 @@ usage: python -m onnxfix.targets.providers.webgpu.generate ORT_VERSION PLUGIN_VE
 import sys
 from typing import Any
 
-from onnxfix.runtime import Runner
+from onnxfix.runtime import OrtProcess
 from onnxfix.tables import DATA, Release
 from onnxfix.targets.generate import TypeSets, render, tabulate
 from onnxfix.targets.providers.webgpu import PROVIDER, adapters
 
 
-def read_table(runner: Runner) -> dict[str, Any]:
+def read_table(runner: OrtProcess) -> dict[str, Any]:
     type_sets = TypeSets()
     kernels = tabulate(runner.call("plugin_kernels", plugin=adapters.PLUGIN), type_sets)
     version = runner.call("describe_plugin", plugin=adapters.PLUGIN)["version"]
@@ -20,7 +20,7 @@ def read_table(runner: Runner) -> dict[str, Any]:
 
 
 def main(version: str, plugin: str) -> None:
-    with Runner(adapters.install(version, print, plugin)) as runner:
+    with OrtProcess(adapters.install(version, print, plugin)) as runner:
         path = DATA / PROVIDER.name / f"{Release.parse(version)}.json"
         path.write_text(render(read_table(runner)))
         print("Wrote", path)

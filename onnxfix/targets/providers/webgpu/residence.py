@@ -12,7 +12,7 @@ from onnxfix.graph import all_nodes, dims, op_name, rank, stored_tensor, subgrap
 from onnxfix.graph.marks import REPLACES
 from onnxfix.graph.nodes import ASK_FOR_SIZES, SMALL
 from onnxfix.graph.values import element_count
-from onnxfix.runtime.placement import Placed, Placement
+from onnxfix.runtime.placement import LoggedPlacement, Placed
 from onnxfix.tables import table
 from onnxfix.targets.ort.folding import is_known_at_load
 from onnxfix.targets.providers.webgpu import PROVIDER
@@ -44,9 +44,9 @@ def may_stay_on_host(node: ir.Node) -> bool:
     return op_name(node) not in _LAYERS and not any(map(is_data, values))
 
 
-def stranded(placement: Placement, model: ir.Model) -> Iterator[Placed]:
+def stranded(placement: LoggedPlacement, graph: ir.Graph) -> Iterator[Placed]:
     """A real session's read-backs, and the nodes on its CPU that work on the model's data."""
-    nodes = {node.name: node for node in all_nodes(model.graph)}
+    nodes = {node.name: node for node in all_nodes(graph)}
     for placed in (*placement.refused, *placement.chosen):
         node = nodes.get(placed[1])
         seen = node.inputs if node and op_name(node) not in ASK_FOR_SIZES else ()

@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,15 @@ from onnxfix.errors import OnnxfixError
 from onnxfix.graph import all_nodes, dims
 from onnxfix.graph.freezing import Shapes, frozen_inputs
 from onnxfix.graph.values import Array, Dim
+from onnxfix.runtime.runner import Feed
+from onnxfix.verification.inputs import sizes
+from onnxfix.verification.inputs.roles import Role, role_of
+from onnxfix.verification.model_under_test import ModelUnderTest
 from onnxfix.verification.narrow_types import is_narrow, is_numpy_type
-from onnxfix.verification.roles import Role, role_of
-
-Feed = dict[str, Any]
 
 _MOST_ELEMENTS = 1 << 28
 _SMALL_NUMBERS = 8  # integers of unknown use stay below this
+PAST_A_BYTE = 300
 _SUM = re.compile(r"\s*[\w.]+(\s*\+\s*[\w.]+)+\s*")
 _FACTOR = re.compile(r"scale|speed|temperature|sigma|ratio|alpha")
 _LENGTH = re.compile(r"len(gth)?s?($|_)")
@@ -40,6 +43,7 @@ class Recipe:
     tame: bool = False  # floats in (0, 1) and integers below 2, for models that take nothing else
     past: bool = True  # whether a KV cache starts with entries
     is_extreme: bool = False  # it judges only the rewrites, in one release
+    untied: bool = False  # the first input's lengths differ from those of the same names in the other inputs
     reach: int = 0  # if set, integers of unknown use lie between this and its negative
     levels: tuple[float, ...] = ()  # if set, numbers of unknown use are drawn from these
 
@@ -54,10 +58,12 @@ ROUNDS = (
 
 
 class Generator:
-    def __init__(self, model: ir.Model, shapes: Shapes, seed: int, frozen: Shapes | None = None) -> None:
+    def __init__(self, under_test: ModelUnderTest, shapes: Shapes, seed: int, frozen: Shapes | None = None) -> None:
+        self._under_test, model = under_test, under_test.model
         self._inputs = [value for value in model.graph.inputs if not value.is_initializer()]
         self._dims = {value: dims(value) for value in self._inputs} | frozen_inputs(model.graph, frozen or {})
         self._roles = {value: role_of(value) for value in self._inputs}
+        self._axes = {value: self._named_axes(value) for value in self._inputs}
         self._has_grouped_attention = any(node.op_type == "GroupQueryAttention" for node in all_nodes(model.graph))
         self._shapes, self._seed, self._made = shapes, seed, 0
         known = {value.name for value in self._inputs} | {dim for value in self._inputs for dim in dims(value) or ()}
@@ -69,7 +75,7 @@ class Generator:
         given = given or {}
         self._made += 1
         rng = np.random.default_rng([self._seed, self._made])
-        shapes = self._sizes(recipe, given)
+        shapes = self._sizes(recipe, given, self._least)
         lengths = [shape[1] for value, shape in shapes.items() if len(shape) > 1 and value not in self._caches]
         past = next(
             (shapes[value][-2] for value in self._caches if not isinstance((self._dims[value] or ())[-2], int)), 0
@@ -82,9 +88,39 @@ class Generator:
                 feed[value.name] = self._item(value, shape, _Draw(rng, recipe, min(lengths, default=3), past, pads))
         return feed
 
+    def activations(self, recipe: Recipe) -> float:
+        """How many elements a run on such a feed computes. Infinite if inference cannot tell."""
+        return sizes.activations(self._inferred(recipe, self._least))
+
     @property
     def has_free_sizes(self) -> bool:
-        return any(not isinstance(size, int) for value in self._inputs for size in self._dims[value] or [None])
+        return any(self._free_names())
+
+    @cached_property
+    def lengths(self) -> list[str]:
+        """The names of the dynamic dimensions that are neither a batch nor a sum of others."""
+        free = list(self._free_names())
+        plain = (name for name, _ in free if not _SUM.fullmatch(name) and "total" not in name)
+        return [name for name in dict.fromkeys(plain) if "batch" not in name.lower() and (name, 0) not in free]
+
+    @property
+    def has_tied_lengths(self) -> bool:
+        first, *others = self._axes.values() or [()]
+        return any(name in first and name in axes for name in self.lengths for axes in others)
+
+    @property
+    def has_integers(self) -> bool:
+        return any(isinstance(value.type, ir.TensorType) and value.type.dtype.is_integer() for value in self._inputs)
+
+    @cached_property
+    def _least(self) -> dict[str, int]:
+        graph = self._under_test.model.graph
+        return sizes.least_lengths(graph, self.lengths, lambda least: self._inferred(Recipe(1, 1), least))
+
+    def _inferred(self, recipe: Recipe, least: Mapping[str, int]) -> ir.Graph:
+        shapes = self._sizes(recipe, {}, least)
+        tensors = {value.name or "": shape for value, shape in shapes.items() if isinstance(value.type, ir.TensorType)}
+        return self._under_test.at_sizes(tensors).graph
 
     @property
     def _caches(self) -> list[ir.Value]:
@@ -102,7 +138,7 @@ class Generator:
             return [draw.tensor(name, role, element.dtype, shape) for _ in range(2)]
         return draw.tensor(name, role, element.dtype, shape)
 
-    def _sizes(self, recipe: Recipe, given: Feed) -> dict[ir.Value, tuple[int, ...]]:
+    def _sizes(self, recipe: Recipe, given: Feed, least: Mapping[str, int]) -> dict[ir.Value, tuple[int, ...]]:
         named: dict[str, int] = {name: size for name, size in self._shapes.items() if isinstance(size, int)}
         fixed: dict[ir.Value, tuple[int, ...]] = {}
         for value in self._inputs:
@@ -112,38 +148,44 @@ class Generator:
             if asked is not None:
                 fixed[value] = (asked,) if isinstance(asked, int) else tuple(asked)
                 _require_fit(value, declared, fixed[value])
-                named |= {d: size for d, size in zip(declared or (), fixed[value], strict=False) if isinstance(d, str)}
+                named |= {d: n for d, n in zip(self._axes[value], fixed[value], strict=False) if isinstance(d, str)}
             for axis, size in self._roles[value].sizes.items():
                 if declared and axis < len(declared) and isinstance(dim := declared[axis], str):
                     named.setdefault(dim, size)
 
-        free = list(self._free_names())
-        plain = [name for name, _ in free if not _SUM.fullmatch(name) and "total" not in name]
-        for index, name in enumerate(dict.fromkeys(plain)):
-            is_batch = "batch" in name.lower() or (name, 0) in free
-            size = recipe.length + recipe.spread * max(0, index - 1)
-            named.setdefault(name, recipe.batch if is_batch else 0 if "past" in name and not recipe.past else size)
-        for name, _ in free:
+        lengths = [name for name in self.lengths if name not in named]
+        for index, name in enumerate(lengths):
+            # Rounding up to a multiple keeps the recipes that are meant for a network that halves its image often.
+            length = -(-least.get(name, 1) // recipe.length) * recipe.length + recipe.spread * index
+            named[name] = 0 if "past" in name and not recipe.past else length
+        for name, _ in self._free_names():
+            if not _SUM.fullmatch(name) and "total" not in name:
+                named.setdefault(name, recipe.batch)
+        for name, _ in self._free_names():
             named.setdefault(name, _total(name, named) or recipe.length)
-        return {value: fixed[value] if value in fixed else self._shape(value, named, recipe) for value in self._inputs}
+        longer = named | {name: named[name] + 3 for name in lengths if recipe.untied}
+
+        def shape(value: ir.Value) -> tuple[int, ...]:
+            known = named if value is self._inputs[0] else longer
+            return tuple(dim if isinstance(dim, int) else known[dim] for dim in self._axes[value])
+
+        return {value: fixed[value] if value in fixed else shape(value) for value in self._inputs}
 
     def _free_names(self) -> Iterator[tuple[str, int]]:
-        """Each dimension name, with its axis. A vector's one axis counts as a length unless its name says batch."""
-        for value in self._inputs:
-            shape = self._dims[value] or ()
-            yield from ((dim, axis + (len(shape) == 1)) for axis, dim in enumerate(shape) if isinstance(dim, str))
+        """Each dimension name, with its axis. A vector's one named axis counts as a length."""
+        for value, axes in self._axes.items():
+            is_named_vector = len(axes) == 1 and self._dims[value] == axes
+            yield from ((dim, axis + is_named_vector) for axis, dim in enumerate(axes) if isinstance(dim, str))
 
-    def _shape(self, value: ir.Value, named: dict[str, int], recipe: Recipe) -> tuple[int, ...]:
+    def _named_axes(self, value: ir.Value) -> tuple[int | str, ...]:
+        """A dynamic axis without a name gets the size that a weight demands, or that of the same axis elsewhere."""
         declared, demanded = self._dims[value], self._roles[value].sizes
         if declared is None:
             declared = (None,) * (4 if 1 in demanded else 2)
-
-        def size(axis: int, dim: int | str | None) -> int:
-            if dim is not None:
-                return dim if isinstance(dim, int) else named[dim]
-            return demanded.get(axis) or demanded.get(axis - len(declared)) or (recipe.length if axis else recipe.batch)
-
-        return tuple(size(axis, dim) for axis, dim in enumerate(declared))
+        return tuple(
+            (demanded.get(axis) or demanded.get(axis - len(declared)) or f"axis {axis}") if dim is None else dim
+            for axis, dim in enumerate(declared)
+        )
 
 
 def _require_fit(value: ir.Value, declared: tuple[Dim, ...] | None, shape: tuple[int, ...]) -> None:
@@ -221,7 +263,9 @@ class _Draw:
         count = math.prod(shape)
         # A handful of integers may be sizes in disguise, for which a large one would exhaust the memory.
         if not (role.indexes or role.positive or role.is_size) and (self.recipe.reach or self.recipe.levels):
-            reach = self.recipe.reach if count > _SMALL_NUMBERS else _SMALL_NUMBERS
+            reach = (
+                self.recipe.reach if count > _SMALL_NUMBERS else min(self.recipe.reach or _SMALL_NUMBERS, PAST_A_BYTE)
+            )
             drawn = (
                 self.rng.choice(self.recipe.levels, shape)
                 if self.recipe.levels and count > _SMALL_NUMBERS
@@ -235,5 +279,8 @@ class _Draw:
             high = int(dtype.max) + 1
         if role.distinct:  # CUDA races on duplicate positions
             return np.resize(self.rng.choice(high, min(high, count), replace=False), shape)
-        low = 1 if role.positive else -high if dtype.bitwidth <= 8 and dtype.is_signed() and not role.indexes else 0
+        if role.positive:
+            low = 2 if self.recipe.reach and high > 2 else 1  # a division by 1 hides what is wrong with it
+        else:
+            low = -high if dtype.bitwidth <= 8 and dtype.is_signed() and not role.indexes else 0
         return self.rng.integers(low, max(low + 1, min(high, int(dtype.max) + (dtype.bitwidth < 8))), shape)

@@ -102,11 +102,11 @@ def is_informative(samples: Sequence[Any]) -> bool:
     return any((leaf != values[0][0]).any() for leaf in values)
 
 
-def jitter(item: Any, rng: np.random.Generator) -> Any:
-    """Floats moved by a few units in the last place. Whole numbers stay, since they may be sizes or masks."""
+def jitter(item: Any, rng: np.random.Generator, share: float = 0) -> Any:
+    """Floats moved by a share, or by a few units in the last place. Whole numbers may be sizes or masks, and stay."""
     if not isinstance(item, np.ndarray) or item.dtype not in (np.float16, np.float32, np.float64):
         return item
-    step = _JITTER_ULPS[item.itemsize] * float(np.finfo(item.dtype).eps)
+    step = max(share, _JITTER_ULPS[item.itemsize] * float(np.finfo(item.dtype).eps))
     with np.errstate(over="ignore"):
         moved = (item * (1 + step * rng.integers(-1, 2, item.shape, np.int8))).astype(item.dtype)
     return np.where((item == np.round(item)) | ~np.isfinite(moved), item, moved)

@@ -1,7 +1,7 @@
-"""Keeps x86 processors from spoiling the comparison of quantized models.
+"""Keeps x86 processors from spoiling the reference of a quantized model.
 
-Without VNNI, ONNX Runtime multiplies uint8 by int8 with an instruction that saturates at 16 bits, so an exact rewrite
-would differ from its original. The same weights as uint8, with their zero point moved along, never saturate.
+Without VNNI, ONNX Runtime multiplies uint8 by int8 with an instruction that saturates at 16 bits, so the original's
+own outputs would be wrong. The same weights as uint8, with their zero point moved along, never saturate.
 """
 
 from collections.abc import Iterator

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from onnxfix.graph import all_nodes, attribute
 from onnxfix.graph.chains import producers, reachable
-from onnxfix.verification.compare import Profile, difference, leaves
+from onnxfix.verification.compare.arrays import Profile, difference, leaves
 
 # As a share of an output's scale, by the narrowest type that a model computes in.
 FLOAT64, FLOAT32, FLOAT16, COARSE = 1e-10, 1e-5, 4e-3, 3e-2
@@ -41,6 +41,11 @@ class Tolerance:
     @property
     def ceiling(self) -> float:
         return max(CHAOTIC, 5 * self.share)
+
+    @property
+    def rounding(self) -> float:
+        """The share by which other kernels may move each tensor, so that an output stays within this tolerance."""
+        return min(self.share / _OTHER_KERNELS, FLOAT16)
 
     def for_other_kernels(self) -> "Tolerance":
         return replace(self, share=min(_OTHER_KERNELS * self.share, self.ceiling))

@@ -1,4 +1,4 @@
-"""Inputs at the edges, where a wrong rewrite hides: the sizes 0 and 1, ties, large numbers, the graph's thresholds."""
+"""Inputs beyond the first small ones: long ones for every runtime, and the edges where a wrong rewrite hides."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -8,20 +8,44 @@ import onnx_ir as ir
 
 from onnxfix.graph import all_nodes, attribute, constant, dims, subgraphs
 from onnxfix.graph.values import contents
-from onnxfix.verification.inputs import Recipe
+from onnxfix.verification.inputs.generator import PAST_A_BYTE, Generator, Recipe
 
 _COMPARING = frozenset("Clip Equal Greater GreaterOrEqual Less LessOrEqual Max Min".split())
 _LONG = 37
+# Kernels change their method at 32 or 64 tokens, and float16 counts only to 2,048.
+_LONG_LENGTHS = ((67, 64), (131, 128), (521, 512), (2311, 2304))
+_MOST_ACTIVATIONS = 1 << 24
 _LONGEST = 2100  # a threshold beyond this costs too much time
 _LARGEST = 3e4  # twice this is still a float16
 _MOST_THRESHOLDS = 8
 
 
-def recipes(usual: Recipe, rewritten: Sequence[ir.Node], *, free_sizes: bool, is_lossy: bool) -> Iterator[Recipe]:
-    """Variations of a recipe that the model accepts. A loss that the user allowed is a loss at large numbers."""
+def ordinary_variations(usual: Recipe, generator: Generator) -> Iterator[Recipe]:
+    """What real inputs have and the first small ones may lack: unequal sizes, and integers that outgrow a byte."""
+    if len(generator.lengths) > 1 and not usual.spread:
+        yield replace(usual, spread=usual.length)
+    if generator.has_integers and not usual.tame:
+        yield replace(usual, reach=PAST_A_BYTE)
+
+
+def long_recipes(usual: Recipe, generator: Generator) -> list[Recipe]:
+    """The longest first, of those that are cheap enough. A model that takes no odd length gets a round one."""
+    found: list[Recipe] = []
+    for odd, even in _LONG_LENGTHS if generator.lengths else ():
+        recipes = [replace(usual, batch=1, length=length) for length in (odd, even) if length > usual.length]
+        if recipes and odd != _LONG_LENGTHS[0][0] and generator.activations(recipes[0]) > _MOST_ACTIVATIONS:
+            break
+        found = recipes + found
+    return found
+
+
+def recipes(usual: Recipe, generator: Generator, rewritten: Sequence[ir.Node], *, is_lossy: bool) -> Iterator[Recipe]:
+    """The extremes for judging rewrites. A loss that the user allowed is a loss at large numbers."""
     usual = replace(usual, tame=False, scale=1, is_extreme=True)
     yield replace(usual, levels=(-2, -1, 0, 1, 2))
-    if free_sizes:
+    if generator.has_tied_lengths:  # ONNX Runtime does not hold inputs to the names of their dimensions
+        yield replace(usual, untied=True)
+    if generator.has_free_sizes:
         yield from (replace(usual, batch=0), replace(usual, batch=1, length=1, spread=0))
         lengths = sorted({_LONG, *(size + 3 for size in _size_thresholds(rewritten) if _LONG <= size + 3 < _LONGEST)})
         for length in dict.fromkeys([lengths[0], lengths[-1]]):

@@ -9,16 +9,16 @@ import onnx_ir as ir
 from onnxfix import files
 from onnxfix.findings import Premise
 from onnxfix.options import PathLike
-from onnxfix.targets import Problem, Target
-from onnxfix.verification.verdict import Verification
+from onnxfix.targets import Problem, Runtime, Target
+from onnxfix.verification.claims import Verification
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pair:
+class Request:
     original: files.Source
     result: files.Source
     target: Target
-    problems_before: Collection[Problem] = ()  # what the tables know of each, on any runtime
+    problems_before: Collection[Problem] = ()  # what the tables know of each model, on any runtime
     problems_after: Collection[Problem] = ()
     authors: Mapping[str, str] = field(default_factory=dict)  # value name -> the pass that rewrote its producer
     premises: Sequence[Premise] = ()
@@ -30,18 +30,20 @@ class Pair:
 
 @dataclass(frozen=True)
 class Observation:
-    """A problem that a trial showed, and the tables did not foresee."""
+    """A problem that a run showed, and the tables did not predict."""
 
     problem: Problem
-    suspects: Sequence[tuple[ir.Node, ...]] = ()  # in the result: each one node, or a node and its reader
-    way_around: str | None = None
-    is_tentative: bool = False  # two implementations disagree, and a third has yet to say which is right
-    must_be_settled: bool = False  # if none does, that keeps the target from being met
+    suspects: Sequence[tuple[ir.Node, ...]] = ()  # in the result: each is one node, or a node and its reader
+    workaround: str | None = None
+    is_dispute: bool = False  # two implementations disagree, and another form of the node has to say which is right
+    advice: str | None = None  # what the user can do, where no experiment can help
 
 
 @dataclass(frozen=True)
 class Evidence:
     verification: Verification
     observations: Sequence[Observation] = ()
+    failed_in: frozenset[Runtime] = frozenset()  # where the result was seen to fail or to be wrong
+    was_compared: bool = False  # the result's outputs matched a reference somewhere
     reproducer: Mapping[str, bytes] = field(default_factory=dict)  # by file name, if one was asked for
-    rests_on_a_suspect: bool = False  # the reference is a release that is thought to miscompute the original
+    has_faulty_reference: bool = False  # the reference is a release that is thought to miscompute the original

@@ -1,0 +1,72 @@
+"""What verification showed, as reports hold it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Verdict = Literal["passed", "failed", "inconclusive", "unverified"]
+CUDA = "cuda"  # the JSON format has fields of their own for its profiles
+TABLES_ALONE = "judged by the tables alone"
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One statement about one release. The null device computes nothing, so it never shows a match."""
+
+    kind: str  # "matched", "placed", "dry-run" or "built", then the provider: "matched-cpu"
+    release: str
+    holds: bool | None  # None: it could not be tested
+    text: str
+    device: str | None = None  # the GPU's name, or "null device"
+    max_error: float | None = None  # as a share of the output's largest value
+    tolerance: float | None = None
+    provider: str | None = None
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """The first tensor that differs although the nodes that compute it got the same inputs."""
+
+    tensor: str
+    author: str | None  # the pass that rewrote its producer
+    detail: str
+    repro: str | None = None  # the folder that holds the piece
+
+
+@dataclass(frozen=True)
+class DeviceProfile:
+    """How one model sits on a device that has a fallback."""
+
+    stranded: dict[str, int]
+    copies: int
+    latency_ms: float | None = None  # never on the null device
+
+
+@dataclass(frozen=True)
+class DeviceReport:
+    runtime: str  # whose kernels these are, such as "cuda"
+    before: DeviceProfile | None  # None if the original does not load there
+    after: DeviceProfile
+
+
+@dataclass(frozen=True)
+class Verification:
+    verdict: Verdict
+    summary: str
+    claims: tuple[Claim, ...] = ()
+    divergence: Divergence | None = None
+    devices: tuple[DeviceReport, ...] = ()
+    notes: tuple[str, ...] = ()
+    worth: str | None = None  # where in the target the model was tried, if anywhere
+    untried: tuple[str, ...] = ()  # the named targets that could not be tried
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict == "passed"
+
+    @property
+    def cuda_before(self) -> DeviceProfile | None:
+        return next((device.before for device in self.devices if device.runtime == CUDA), None)
+
+    @property
+    def cuda_after(self) -> DeviceProfile | None:
+        return next((device.after for device in self.devices if device.runtime == CUDA), None)

@@ -1,0 +1,1 @@
+"""The inputs that models are run on: those that the user gives, and generated ones."""

@@ -1,0 +1,239 @@
+"""Finds the node, or the two nodes that an optimizer matches, at which a runtime goes wrong."""
+
+import contextlib
+import re
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import onnx_ir as ir
+
+from onnxfix.graph import Builder, Editor, all_nodes, op_name, rank, stored_tensor, subgraphs, type_name
+from onnxfix.graph.chains import ELIMINATED, barrier, producers
+from onnxfix.graph.nodes import attribute_key
+from onnxfix.runtime import Placement, RunFailure, Runner, outputs_of
+from onnxfix.runtime.runner import WHOLE_MODEL, Feed
+from onnxfix.verification.compare.arrays import shape_difference
+from onnxfix.verification.compare.comparer import Comparer, Comparison
+from onnxfix.verification.compare.tolerance import leeway_of
+from onnxfix.verification.locate import reproducers
+from onnxfix.verification.narrow_types import is_numpy_type
+
+_QUOTED = re.compile(r"'([^']*)'|\(([^()]*)\)")
+_MOST_SHIELDED_RUNS = 40
+_MOST_SEGMENTS = 48
+_Item = TypeVar("_Item")
+
+
+@dataclass
+class Location:
+    suspects: list[tuple[ir.Node, ...]] = field(default_factory=list)  # each is one node, or a node and its reader
+    workaround: str | None = None  # a session option, if the optimizer is at fault
+    reproducer: Callable[[], dict[str, bytes]] | None = None
+
+
+class _Finding(NamedTuple):
+    """What one segment of the graph showed."""
+
+    fault: str | None = None
+    shows_nothing: bool = False
+
+
+class Locator:
+    """The oracle says what a segment of the result should compute. Without one, only failures can be found."""
+
+    def __init__(self, comparer: Comparer, runner: Runner, oracle: Runner | None, feed: int | None) -> None:
+        self._comparer, self._runner, self._oracle, self._result = comparer, runner, oracle, comparer.result
+        self._feeds = comparer.reference.feeds[feed or 0 :][:1]
+        self._nodes = list(comparer.result.model.graph)
+
+    def locate(self, seen: Comparison) -> Location:
+        """`seen` is from a default session."""
+        runner, plain = self._runner, self._runner.unoptimized()
+        if plain is runner or not (unoptimized := self._comparer.run(plain)).matches:
+            if node := self.wrong_node(plain, seen if plain is runner else unoptimized):
+                position = self._nodes.index(node)
+                return Location([(node,)], reproducer=partial(self._reproducer, position, position + 1))
+            return self._bisect(plain, seen)
+        workaround = runner.workaround(lambda other: self._comparer.run(other).matches)
+        found = Location(edges) if (edges := self._fused_edges(runner)) else self._bisect(runner, seen)
+        found.workaround = workaround
+        return found
+
+    def wrong_node(self, runner: Runner, seen: Comparison) -> ir.Node | None:
+        """The first that is wrong on the reference's own tensors. A bisection would blame a node that amplifies."""
+        culprit = seen.culprit
+        if culprit is None and seen.ran and seen.feed is not None and runner.computes and self._oracle:
+            with contextlib.suppress(RunFailure):
+                culprit = next(self._comparer.culprits(runner, [seen.feed]), None)
+        sources = (node for node in self._nodes for value in node.outputs if culprit and value.name == culprit.tensor)
+        return next(sources, None)
+
+    def _bisect(self, runner: Runner, seen: Comparison) -> Location:
+        """The last node of the shortest beginning of the graph that goes wrong."""
+        by_values = seen.ran and runner.computes
+        if by_values and self._oracle is None:
+            return Location()
+        named = None if seen.ran else self._named_in(seen.detail)
+        hints = [
+            at + step for at, node in enumerate(self._nodes) if named and named in all_nodes([node]) for step in (0, 1)
+        ]
+        good, bad, is_confirmed = 0, len(self._nodes), False
+        while bad - good > 1:
+            middle = next((hint for hint in hints if good < hint < bad), (good + bad) // 2)
+            if self._try(0, middle, runner, by_values).fault:
+                bad, is_confirmed = middle, True
+            else:
+                good = middle
+        if not bad or not (is_confirmed or self._try(0, bad, runner, by_values).fault):
+            only = self._nodes[0] if len(self._nodes) == 1 else named  # a fault need not show in every run
+            return Location([(only,)] if only else [])
+        node = self._nodes[good]
+        alone = self._try(good, bad, runner, by_values)
+        suspects: list[tuple[ir.Node, ...]] = [(named if named and named in all_nodes([node]) else node,)]
+        if not (alone.fault or alone.shows_nothing):
+            if runner is self._runner and runner.unoptimized() is not runner:
+                # The optimizer sees through a copy, so it takes another form of one of these nodes.
+                suspects += [(source,) for source in producers(node) if stored_tensor(source.outputs[0]) is None]
+            elif runner is not self._runner and not self._comparer.run(runner).matches:
+                suspects = self._fused_edges(runner) or suspects  # Casts are merged even with the optimizer off
+        return Location(suspects, reproducer=lambda: self._reproducer(good if alone.fault else 0, bad))
+
+    def beyond_read_backs(self) -> tuple[Comparison, Location, int]:
+        """Dry-run the graph in ever shorter segments, each on tensors from the oracle. Also counts the nodes left."""
+        pending, untried = [(0, len(self._nodes))], 0
+        for _ in range(_MOST_SEGMENTS if self._oracle else 0):
+            if not pending:
+                break
+            start, stop = pending.pop()
+            is_whole = stop - start == len(self._nodes)
+            fault, shows_nothing = _Finding(shows_nothing=True) if is_whole else self._try(start, stop, self._runner)
+            if stop - start > 1 and (fault or shows_nothing):
+                pending += [((start + stop) // 2, stop), (start, (start + stop) // 2)]
+            elif fault:
+                where = Location([(self._nodes[start],)], reproducer=partial(self._reproducer, start, stop))
+                return Comparison.failure(f"{fault}{self._comparer.reference.describe(0)}", 0), where, 0
+            else:
+                untried += shows_nothing
+        return Comparison(True), Location(), untried + sum(stop - start for start, stop in pending)
+
+    def _named_in(self, error: str) -> ir.Node | None:
+        """A hint: the node whose name the message quotes, or else the only one whose operator it mentions."""
+        quoted, words = {text for groups in _QUOTED.findall(error) for text in groups}, set(re.findall(r"\w+", error))
+        if by_name := next((node for node in all_nodes(self._nodes) if node.name in quoted), None):
+            return by_name
+        by_operator = [node for node in all_nodes(self._nodes) if node.op_type in words]
+        return by_operator[0] if len(by_operator) == 1 else None
+
+    def _try(self, start: int, stop: int, runner: Runner, by_values: bool = False) -> _Finding:
+        model = self._result.segment(start, stop)
+        if not model.graph.outputs:
+            return _Finding()
+        tolerance = self._comparer.tolerance(list(model.graph), [])
+        leeways = list(map(leeway_of, model.graph.outputs))
+        if (feeds := self._feeds_for(model)) is None:
+            return _Finding(shows_nothing=True)
+        with self._result.temporary(model, is_fed=runner.verb != "built") as path:
+            try:
+                got = [outputs_of(run) for run in runner.run(path, feeds)]
+            except RunFailure as failure:
+                return _Finding(str(failure))
+            if not got or got[0] is None:
+                return _Finding(shows_nothing=bool(got) and runner.verb != "built")
+            wanted: Any = None
+            with contextlib.suppress(RunFailure):
+                wanted = self._oracle and outputs_of(self._oracle.run(path, feeds)[0])
+        for actual, expected, leeway in zip(got[0], wanted or (), leeways, strict=False):
+            if misshapen := shape_difference(actual, expected).detail:
+                return _Finding(f"its output {misshapen}")
+            if by_values and not tolerance.accepts(actual, expected, leeway):
+                return _Finding("its output differs")
+        return _Finding(shows_nothing=by_values and not wanted)
+
+    def _feeds_for(self, segment: ir.Model) -> list[Feed] | None:
+        """None if the tensors that it reads cannot be had."""
+        given = {value.name for value in self._result.model.graph.inputs}
+        cut = [value.name or "" for value in segment.graph.inputs if value.name not in given]
+        if not (cut and self._feeds):
+            return self._feeds
+        with contextlib.suppress(RunFailure):
+            if self._oracle:
+                return [{**self._feeds[0], **self._result.capture(self._oracle, cut, self._feeds[0])}]
+        return None
+
+    def _reproducer(self, start: int, stop: int) -> dict[str, bytes]:
+        model = self._result.segment(start, stop)
+        return reproducers.files({"fault": model}, (self._feeds_for(model) or [{}])[0])
+
+    def _fused_edges(self, runner: Runner) -> list[tuple[ir.Node, ...]]:
+        """The fewest kinds of edge on which a copy cures the fault."""
+        edges = {_kind(*edge): edge for edge in _edges(self._result.model.graph)}
+
+        def is_cured_by(kinds: Sequence[Hashable]) -> bool:
+            model, chosen = self._result.fresh_model(), set(kinds)
+            editor = Editor(model)
+            for source, reader in [edge for edge in _edges(model.graph) if _kind(*edge) in chosen]:
+                for position, value in enumerate(reader.inputs):
+                    if value is not None and _source_of(value) is source:
+                        copy = barrier(op := Builder(editor.opset), value)
+                        editor.insert(op.take(), before=reader)
+                        editor.set_input(reader, position, copy)
+            with self._result.temporary(model) as path:
+                return self._comparer.run(runner, copy=path).matches
+
+        kinds = list(edges)
+        return [edges[kind] for kind in _fewest(kinds, is_cured_by)] if kinds and is_cured_by(kinds) else []
+
+
+def stranded_nodes(placement: Placement, graph: ir.Graph) -> Location:
+    """A runtime may name no node if all are on the CPU, and its optimizer renames the nodes that it remakes."""
+    ops, names = (set(column) for column in zip(*placement.stranded, strict=True))
+    nodes = [node for node in all_nodes(graph) if op_name(node) != "Constant"]
+    by_name = [node for node in nodes if node.name in names]
+    return Location(
+        [(node,) for node in by_name or nodes if by_name or not ops.isdisjoint([node.op_type, WHOLE_MODEL])]
+    )
+
+
+def _edges(graph: ir.Graph) -> list[tuple[ir.Node, ir.Node]]:
+    """Where a copy can stand: between two nodes that an optimizer does not simply drop."""
+    found = []
+    for reader in all_nodes(graph):
+        for value in filter(None, reader.inputs) if reader.op_type not in ELIMINATED else ():
+            source = _source_of(value)
+            is_plain = isinstance(value.type, ir.TensorType) and (
+                is_numpy_type(value.type.dtype) or value.type.dtype == ir.DataType.BFLOAT16
+            )
+            if source and is_plain and stored_tensor(value) is None and rank(value) is not None:
+                found.append((source, reader))
+    return found
+
+
+def _source_of(value: ir.Value) -> ir.Node | None:
+    source = value.producer()
+    while source and source.op_type in ELIMINATED and source.inputs[0]:
+        source = source.inputs[0].producer()
+    return source
+
+
+def _kind(*nodes: ir.Node) -> Hashable:
+    """Networks repeat their layers, and so their faults."""
+    return tuple(
+        (op_name(node), () if subgraphs(node) else attribute_key(node), *((type_name(v), rank(v)) for v in node.inputs))
+        for node in nodes
+    )
+
+
+def _fewest(items: list[_Item], suffices: Callable[[Sequence[_Item]], bool]) -> list[_Item]:
+    """Drop ever smaller shares of a list that suffices, while the rest still does."""
+    size, runs = len(items), 0
+    while size > 1 and runs < _MOST_SHIELDED_RUNS:
+        size, start = (size + 1) // 2, 0
+        while start < len(items) and runs < _MOST_SHIELDED_RUNS:
+            rest, runs = items[:start] + items[start + size :], runs + 1
+            if rest and suffices(rest):
+                items = rest
+            else:
+                start += size
+    return items

@@ -1,0 +1,1 @@
+"""The outputs that a result is held to, and what computes them."""

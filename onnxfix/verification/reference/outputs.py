@@ -1,0 +1,149 @@
+"""Inputs that a model accepts, and the outputs that the result is held to."""
+
+import contextlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import onnx_ir as ir
+
+from onnxfix.runtime import RunFailure, Runner, outputs_of
+from onnxfix.runtime.child import Hang
+from onnxfix.runtime.runner import Feed
+from onnxfix.verification import rules
+from onnxfix.verification.compare.arrays import Profile, difference, is_informative, leaves, profile_of
+from onnxfix.verification.inputs import extremes
+from onnxfix.verification.inputs.generator import ROUNDS, Generator, NoInputs, Recipe
+from onnxfix.verification.model_under_test import ModelUnderTest
+
+_ENOUGH_FEEDS = 2
+
+
+@dataclass
+class Reference:
+    """The feeds are in this order: the typical ones, the other ordinary ones, and the extremes."""
+
+    feeds: list[Feed] = field(default_factory=list)
+    outputs: list[list[Any]] = field(default_factory=list)  # by feed; none at all if nothing can run the model
+    given: int = 0  # how many of the feeds are the user's
+    typical: int = 0  # those, or else the first generated ones. They are small, and a user's tolerance is for them.
+    extremes: int = 0  # these judge only the rewrites
+    model: ModelUnderTest | None = None  # None for expected outputs from a file
+    oracle: Runner | None = None  # it has computed the outputs
+    runner: Runner | None = None  # the same kernels in a default session, unless the oracle is ONNX's own
+    stand_in: str | None = None  # what gave the outputs, unless that is the original in a runtime
+    doubt: str | None = None  # why a difference from them would prove nothing
+
+    @property
+    def ordinary(self) -> list[Feed]:
+        return self.feeds[: len(self.feeds) - self.extremes]
+
+    def describe(self, feed: int) -> str:
+        kind = "your" if feed < self.given else "a generated" if feed < len(self.ordinary) else "an extreme"
+        return f", on {kind} input ({rules.describe(self.feeds[feed])})"
+
+    def tells_something(self, output: int) -> bool:
+        """Whether an output has varied values, and follows the inputs where those varied."""
+        runs = [(feed, run[output]) for feed, run in zip(self.feeds, self.outputs, strict=True)]
+        (feed, first), *others = filled = [pair for pair in runs if any(leaf.size for leaf in leaves(pair[1]))] or runs
+        inputs_vary = _any_differs(feed, [other for other, _ in others])
+        ignores_inputs = inputs_vary and not _any_differs(first, [sample for _, sample in others])
+        return is_informative([sample for _, sample in filled]) and not ignores_inputs
+
+    @cached_property
+    def profiles(self) -> list[Profile]:
+        return [profile_of(samples) for samples in zip(*self.outputs, strict=True)]
+
+    def recomputed(self, oracle: Runner) -> "Reference":
+        """The same feeds with another oracle's outputs. Raises `RunFailure` unless it takes them all."""
+        assert self.model
+        runs = oracle.run(self.model.runnable, self.feeds)
+        return replace(self, outputs=[outputs_of(run or []) for run in runs], oracle=oracle)
+
+
+class _Sample(NamedTuple):
+    feed: Feed
+    outputs: list[Any]
+    recipe: Recipe | None = None  # None for the user's own
+
+
+@dataclass
+class Sampler:
+    """Finds inputs that a model takes."""
+
+    model: ModelUnderTest
+    oracle: Runner
+    generator: Generator
+
+    def reference(
+        self, given: Sequence[Feed], rewritten: Sequence[ir.Node] = (), *, is_lossy: bool = False, is_slow: bool = False
+    ) -> Reference:
+        """Raises `RunFailure` if the model refuses one of the user's inputs, or there is no input that it takes."""
+        own = []
+        for feed, run in zip(given, self.oracle.run(self.model.runnable, given) if given else (), strict=True):
+            if isinstance(run, RunFailure):
+                raise RunFailure(f"{run}, on {rules.describe(feed)}")
+            own.append(_Sample(feed, run or []))
+        try:
+            small = self.first_accepted()
+        except (RunFailure, NoInputs):
+            if not own:
+                raise
+            small = []
+        wider, extreme = list[_Sample](), list[_Sample]()
+        if small and (usual := small[0].recipe):
+            wider = self._accepted(extremes.ordinary_variations(usual, self.generator), small[0])
+            for recipe in extremes.long_recipes(usual, self.generator)[-2 if is_slow else 0 :]:
+                if long := self._accepted([recipe], small[0]):
+                    wider += long
+                    break
+            if rewritten:
+                recipes = extremes.recipes(usual, self.generator, rewritten, is_lossy=is_lossy)
+                extreme = self._accepted(recipes, small[0])
+        samples = [*own, *small, *wider, *extreme]
+        feeds, outputs = [sample.feed for sample in samples], [sample.outputs for sample in samples]
+        found = Reference(feeds, outputs, len(own), len(own or small), len(extreme), self.model, self.oracle)
+        # Random operators keep their state, so the outputs have to come from exactly this sequence of runs.
+        return found.recomputed(self.oracle) if self.model.is_random else found
+
+    def first_accepted(self) -> list[_Sample]:
+        """Try ever more cautious inputs until some give useful outputs. Raises the first failure if none runs."""
+        useful, useless, failures = list[_Sample](), list[_Sample](), list[Exception]()
+        for recipes in ROUNDS:
+            try:
+                samples = self._samples(recipes)
+            except (RunFailure, NoInputs) as failure:
+                failures.append(failure)
+                if isinstance(failure, Hang):
+                    break
+                continue
+            for sample in samples:
+                (useful if any(is_informative([output]) for output in sample.outputs) else useless).append(sample)
+            if len(useful) >= _ENOUGH_FEEDS or len(useless) > 2 * _ENOUGH_FEEDS:
+                break
+        if not (useful or useless):
+            raise failures[0]
+        return (useful or useless)[: len(ROUNDS[0])]
+
+    def _samples(self, recipes: Iterable[Recipe]) -> list[_Sample]:
+        made, obstacles = [], []
+        for recipe in recipes:
+            try:
+                made.append((self.generator.feed(recipe), recipe))
+            except NoInputs as obstacle:
+                obstacles.append(obstacle)
+        if not made:
+            raise obstacles[0] if obstacles else NoInputs("there are no recipes")
+        valid = rules.valid_runs(self.oracle, self.model, [feed for feed, _ in made])
+        return [_Sample(made[index][0], outputs, made[index][1]) for index, outputs in valid]
+
+    def _accepted(self, recipes: Iterable[Recipe], usual: _Sample) -> list[_Sample]:
+        """An input on which the original itself overflows is no use."""
+        with contextlib.suppress(RunFailure, NoInputs):
+            return [sample for sample in self._samples(recipes) if rules.may_overrule(sample.outputs, usual.outputs)]
+        return []
+
+
+def _any_differs(first: Any, others: Sequence[Any]) -> bool:
+    return any(difference(other, first).error for other in others)

@@ -1,0 +1,126 @@
+"""Computes a reference on a copy that neither overflows in 16-bit floats nor saturates in 8-bit products."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfix import files
+from onnxfix.graph import Builder, Editor, all_graphs, all_nodes
+from onnxfix.graph.inference import Declaration, declare, declared
+from onnxfix.graph.nodes import all_values
+from onnxfix.runtime import Runner
+from onnxfix.runtime.runner import Feed, Run
+from onnxfix.verification.model_under_test import ModelUnderTest
+from onnxfix.verification.reference import saturation
+
+_HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+_TYPE_ATTRIBUTES = ("dtype", "output_dtype", "precision", "softmax_precision", "stash_type", "to")
+
+
+class PreciseRunner(Runner):
+    """Takes and returns the model's own types."""
+
+    def __init__(self, inner: Runner, scratch: Path, models: Sequence[ModelUnderTest]) -> None:
+        """It is given these models and pieces of them, so it makes no copies unless one of these needs it."""
+        super().__init__(inner.provider, inner.version, inner.device)
+        self._inner, self._scratch = inner, scratch
+        self._needs_copies = any(_is_imprecise(model.model.graph) for model in models)
+
+    @property
+    def product(self) -> str:
+        return self._inner.product
+
+    def run(self, model: Path, feeds: Sequence[Feed]) -> Sequence[Run]:
+        if not self._needs_copies:
+            return self._inner.run(model, feeds)
+        given = ModelUnderTest(files.read(model), self._scratch)
+        copy = given.fresh_model()
+        is_half = [_element_type(value) == ir.DataType.FLOAT16 for value in copy.graph.outputs]
+        saturation.avoid(copy.graph)
+        if is_widened := _has_halves(copy.graph):
+            _widen(copy)
+            feeds = [_converted(feed, np.float16, np.float32) for feed in feeds]
+        for value in all_values(copy.graph):
+            if not (value.is_graph_input() or value.is_graph_output()):
+                declare(value, None)
+        with given.temporary(copy) as path:
+            runs = self._inner.run(path, feeds)
+        return [
+            [
+                _converted(item, np.float32, np.float16) if half else item
+                for item, half in zip(run, is_half, strict=True)
+            ]
+            if is_widened and isinstance(run, list)
+            else run
+            for run in runs
+        ]
+
+    def executed(self, model: Path, feeds: Sequence[Feed]) -> set[str] | None:
+        return self._inner.executed(model, feeds)
+
+
+def _is_imprecise(graph: ir.Graph) -> bool:
+    return _has_halves(graph) or saturation.threatens(graph) or any(map(_has_stale_shape, all_values(graph)))
+
+
+def _has_stale_shape(value: ir.Value) -> bool:
+    """A runtime may size its buffers, or fold a Shape, by what the file declares."""
+    stated = declared(value)
+    if stated is None or stated.shape is None or value.shape is None or value.is_graph_output():
+        return False
+    return any(isinstance(size, int) and size != real for size, real in zip(stated.shape, value.shape, strict=False))
+
+
+def _has_halves(graph: ir.Graph) -> bool:
+    """A BitCast depends on the width of its type, so a model with one stays as it is."""
+    has_halves = any(_element_type(value) in _HALVES for value in all_values(graph))
+    return has_halves and not any(node.op_type == "BitCast" for node in all_nodes(graph))
+
+
+def _element_type(value: ir.Value) -> ir.DataType | None:
+    return value.type.dtype if isinstance(value.type, ir.TensorType | ir.SequenceType | ir.OptionalType) else None
+
+
+def _widen(model: ir.Model) -> None:
+    """Edits a typed scratch copy to compute in float32. Weights stay narrow on disk, behind a Cast."""
+    editor, wide = Editor(model), ir.DataType.FLOAT
+    for value in all_values(model.graph):
+        if _element_type(value) in _HALVES and value.type and not value.is_initializer():
+            value.type = _widened(value.type)
+            stated = declared(value)
+            declare(value, Declaration(value.type, stated.shape if stated else None))
+    for node in all_nodes(model.graph):
+        for name, found in list(node.attributes.items()):
+            if found.type == ir.AttributeType.TENSOR and found.value.dtype in _HALVES:
+                node.attributes[name] = ir.AttrTensor(name, ir.Tensor(found.value.numpy().astype(np.float32)))
+            elif found.type == ir.AttributeType.TYPE_PROTO and found.value.type.dtype in _HALVES:
+                kind = ir.TypeAndShape(_widened(found.value.type), found.value.shape)
+                node.attributes[name] = ir.AttrTypeProto(name, kind)
+            elif name in _TYPE_ATTRIBUTES and found.value in _HALVES:
+                node.attributes[name] = ir.AttrInt64(name, wide)
+    for graph in list(all_graphs(model.graph)):
+        for weight in list(graph.initializers.values()):
+            if weight.dtype in _HALVES and (uses := list(weight.uses())):
+                cast = (op := Builder(editor.opset)).Cast(weight, to=wide)
+                editor.insert(op.take(), before=graph[0])
+                for reader, position in uses:
+                    reader.replace_input_with(position, cast)
+
+
+def _widened(kind: ir.TypeProtocol) -> ir.TypeProtocol:
+    if isinstance(kind, ir.SequenceType | ir.OptionalType):
+        return type(kind)(_widened(kind.elem_type))
+    return ir.TensorType(ir.DataType.FLOAT)
+
+
+def _converted(item: Any, old: type, new: type) -> Any:
+    """The arrays of one type in a feed or an output, as another."""
+    if isinstance(item, Mapping):
+        return {name: _converted(part, old, new) for name, part in item.items()}
+    if isinstance(item, list):
+        return [_converted(part, old, new) for part in item]
+    with np.errstate(over="ignore"):
+        return item.astype(new) if isinstance(item, np.ndarray) and item.dtype == old else item

@@ -1,0 +1,144 @@
+"""What exit 0 means. The verifier collects evidence, and these six rules say what follows from it.
+
+1. What was seen is never excused. A refusal, crash, hang or wrong answer in a target, on a valid input, ends in a
+   repair or in exit 1 or 3.
+2. Only a valid input is evidence. An input that the model cannot take proves nothing, drives no repair, and never
+   voids the other inputs.
+3. The file is judged as it will be used: as written, in a default session. A copy or a session option may compute the
+   reference, and never passes the result.
+4. The truth is the most precise answer. The reference is computed in float32 at least, and a finite answer never loses
+   to one that overflowed.
+5. No harm. The result loads and is right wherever the original was, among the targets and the CPU beside them. An
+   experiment whose result cannot be compared is not kept.
+6. A named target is tried, in the real runtime. What could not be tried is said in the last line.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onnxfix.options import VerifyOptions
+from onnxfix.runtime import RunFailure, Runner
+from onnxfix.runtime.runner import Feed, Run
+from onnxfix.targets import PROVIDERS, Effect, Problem, Provider, Runtime, Target
+from onnxfix.targets.problems import worst_effects
+from onnxfix.targets.target import cpu_beside
+from onnxfix.verification.compare.arrays import leaves
+from onnxfix.verification.model_under_test import ModelUnderTest
+from onnxfix.verification.reference.precise import PreciseRunner
+from onnxfix.verification.request import Evidence
+
+# 1. What was seen is never excused.
+
+
+def without_excuses(target: Target, evidence: Evidence) -> Target:
+    """`portable` tolerates what the tables predict for an old release, but not a failure that was seen there."""
+    return replace(target, must_load=target.must_load | (evidence.failed_in & target.runtimes))
+
+
+def affected_runtimes(
+    target: Target, failed: Runner, effect: Effect, *, is_harm: bool, settled: Collection[Runner]
+) -> frozenset[Runtime]:
+    """A failure holds where it was seen. It is presumed in other releases, and on a device whose fallback showed it.
+
+    `settled` are the runners that have shown something else: a success, or a failure of their own.
+    """
+
+    def is_affected(runtime: Runtime) -> bool:
+        provider = PROVIDERS[runtime.provider]
+        if runtime == failed.runtime or (is_harm and cpu_beside(runtime) == failed.runtime):  # see rule 5
+            return True
+        if failed.provider not in (provider, provider.fallback):
+            return False
+        same_release = [runner for runner in settled if runner.runtime.release == runtime.release]
+        return not any(
+            runner.provider is failed.provider
+            or (runner.provider is provider and (runner.computes or effect == Effect.FAILS))
+            for runner in same_release
+        )
+
+    return frozenset(filter(is_affected, target.runtimes))
+
+
+# 2. Only a valid input is evidence.
+
+
+def valid_runs(oracle: Runner, model: ModelUnderTest, feeds: Sequence[Feed]) -> list[tuple[int, list[Any]]]:
+    """The position and outputs of each generated feed that the model takes. Raises the first failure if it takes none.
+
+    The generator has already kept every size above the graph's windows, since a runtime may not check that.
+    """
+    runs = oracle.run(model.runnable, feeds)
+    valid = [(index, run or []) for index, run in enumerate(runs) if not isinstance(run, RunFailure)]
+    if not valid and isinstance(failure := runs[0], RunFailure):
+        raise type(failure)(f"{failure}, on {describe(feeds[0])}")
+    return valid
+
+
+def describe(feed: Feed, most: int = 4) -> str:
+    """The shapes, for a report that blames a run."""
+    shapes = [f"{name} of shape {list(leaf.shape)}" for name, item in feed.items() for leaf in [*leaves(item)][:1]]
+    return ", ".join(shapes[:most]) + (f" and {len(shapes) - most} more" if len(shapes) > most else "") or "no inputs"
+
+
+# 3. The file is judged as it will be used.
+
+
+def run_as_deployed(runner: Runner, model: ModelUnderTest, feeds: Sequence[Feed]) -> Sequence[Run]:
+    """The file itself has to load and run.
+
+    A copy gives the numbers only where the file's cannot be compared: if it draws random numbers without a seed, or has
+    an input or output of a type that NumPy lacks.
+    """
+    if runner.verb == "built":
+        return runner.run(model.named, feeds)
+    if model.runnable != model.file:
+        runs = runner.run(model.file, [] if model.has_narrow_interface else feeds)
+        if any(isinstance(run, RunFailure) for run in runs):
+            return runs
+    return runner.run(model.runnable, feeds)
+
+
+# 4. The truth is the most precise answer.
+
+
+def oracle_from(runner: Runner, scratch: Path, *models: ModelUnderTest) -> Runner:
+    """The runner as it computes references: unoptimized, and on a precise copy where one of these models needs it."""
+    return PreciseRunner(runner.unoptimized(), scratch, models)
+
+
+def may_overrule(opinion: Sequence[Any], answer: Sequence[Any]) -> bool:
+    """Whether one run's outputs can count against another's. They cannot if they overflowed and the others did not."""
+    return is_finite(opinion) or not is_finite(answer)
+
+
+def is_finite(outputs: Iterable[Any]) -> bool:
+    return all(np.isfinite(leaf).all() for leaf in leaves(list(outputs)) if leaf.dtype.kind == "f")
+
+
+# 5. No harm.
+
+
+def guarding_the_cpu(target: Target, before: Iterable[Problem], after: Iterable[Problem]) -> Target:
+    """The target, with each CPU beside it on which the tables say that the original works and the result does not."""
+    was, now = worst_effects(before), worst_effects(after)
+    beside = {cpu_beside(runtime) for runtime in target.runtimes} - target.runtimes
+    harmed = {cpu for cpu in beside if was.get(cpu, Effect.HINT) < Effect.WRONG <= now.get(cpu, Effect.HINT)}
+    return replace(target, runtimes=target.runtimes | harmed, must_load=target.must_load | harmed)
+
+
+def may_keep_experiment(evidence: Evidence) -> bool:
+    return evidence.was_compared and evidence.verification.verdict != "failed"
+
+
+# 6. A named target is tried.
+
+
+def versions_to_try(target: Target, options: VerifyOptions) -> list[tuple[Provider, str]]:
+    """Each named target, and a range at its oldest release. `--prove` adds a range's other end, and `portable`'s."""
+    is_thorough = options.prove is True or options.python
+    chosen = target.proofs if is_thorough else [proof for proof in target.proofs if proof in target.named]
+    return [(PROVIDERS[name], version) for name, version in chosen]

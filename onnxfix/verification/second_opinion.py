@@ -1,0 +1,97 @@
+"""A runtime that agrees with itself proves little, so a small model is also run by another implementation."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import onnx_ir as ir
+
+from onnxfix.graph import op_name
+from onnxfix.runtime import RunFailure, Runner
+from onnxfix.runtime.runner import Feed, Run
+from onnxfix.targets import PROVIDERS, Effect, Problem
+from onnxfix.verification import rules
+from onnxfix.verification.compare.comparer import Comparison
+from onnxfix.verification.locate.locator import Locator
+from onnxfix.verification.model_under_test import ModelUnderTest
+from onnxfix.verification.reference import evaluator
+from onnxfix.verification.reference.choice import References
+from onnxfix.verification.request import Observation
+from onnxfix.verification.trials import Trials
+
+SPELLED_OUT = "the same in standard operators"
+
+Repair = Callable[[Path], ir.Model | None]
+
+
+def disputes(trials: Trials, references: References, in_standard_operators: Repair) -> list[Observation]:
+    """Either side may be wrong, so a disagreement leads to a trial of another form of the node, which decides."""
+    comparer, reference = trials.comparer, trials.reference
+    if reference.runner is None or reference.oracle is None:
+        return []
+    for name, other in _other_implementations(trials, references, in_standard_operators):
+        runs: Sequence[Run] = []
+        with contextlib.suppress(RunFailure):
+            runs = other.run(trials.result.runnable, reference.feeds[: reference.typical])
+        usable = [
+            (feed, run)
+            for feed, run in enumerate(runs)
+            if isinstance(run, list) and rules.may_overrule(run, reference.outputs[feed])
+        ]
+        if not usable:
+            continue
+        if (feed := next((feed for feed, run in usable if not comparer.agrees_with([run], feed)), None)) is None:
+            return []
+        # Two right implementations can differ at the outputs of a chaotic model, and never at a single node.
+        if not (node := Locator(comparer, other, reference.oracle, feed).wrong_node(other, _differing_on(feed))):
+            return []
+        if name == evaluator.NAME and evaluator.miscomputes(node):
+            return []
+        message = f"{reference.runner} and {name} disagree on {op_name(node)}"
+        # The other form would be the spelled-out one itself, which cannot decide its own case.
+        return [_dispute(message, [] if name == SPELLED_OUT else [(node,)], trials)]
+    # A release often refuses what an older one computed wrongly.
+    for fault in trials.faults if not reference.doubt else ():
+        if fault.location.suspects and not fault.location.workaround:
+            subject = op_name(fault.location.suspects[0][-1])
+            message = f"{reference.runner} runs a {subject} that {fault.runner} does not"
+            return [_dispute(message, fault.location.suspects, trials)]
+    return []
+
+
+def _differing_on(feed: int) -> Comparison:
+    return Comparison(False, feed=feed)
+
+
+def _dispute(message: str, suspects: Sequence[tuple[ir.Node, ...]], trials: Trials) -> Observation:
+    """It concerns the runtime that gave the reference, and those that were only compared with it or fall back on it."""
+    providers = {name: (provider, provider.fallback) for name, provider in PROVIDERS.items()}
+    affected = (r for r in trials.target.runtimes if any(one and one.is_reference for one in providers[r.provider]))
+    problem = Problem("quirk", message, Effect.WRONG, frozenset(affected), is_observed=True)
+    return Observation(problem, suspects, is_dispute=True)
+
+
+def _other_implementations(
+    trials: Trials, references: References, in_standard_operators: Repair
+) -> Iterator[tuple[str, Runner]]:
+    result, reference = trials.result, trials.reference
+    # Its NumPy treats NaN and infinity in the inputs as they come, not as the standard says.
+    if (standard := references.standard(result)) and rules.is_finite(reference.feeds[: reference.typical]):
+        yield evaluator.NAME, standard
+    is_decomposable = evaluator.is_small(result) and not (evaluator.is_standard(result) or result.is_random)
+    if reference.oracle and is_decomposable and not reference.doubt:
+        yield SPELLED_OUT, _SpelledOut(reference.oracle, result, in_standard_operators)
+
+
+class _SpelledOut(Runner):
+    """A runtime's own operators have no reference implementation, but onnxfix has their decompositions."""
+
+    def __init__(self, oracle: Runner, result: ModelUnderTest, repair: Repair) -> None:
+        super().__init__(oracle.provider, oracle.version)
+        self._oracle, self._result, self._repair = oracle, result, repair
+
+    def run(self, model: Path, feeds: Sequence[Feed]) -> Sequence[Run]:
+        if (standard := self._repair(model)) is None:
+            return self._oracle.run(model, feeds)
+        with self._result.temporary(standard) as copy:
+            return self._oracle.run(copy, feeds)

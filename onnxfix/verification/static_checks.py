@@ -1,0 +1,78 @@
+"""What can be said about a result without running it."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfix.graph import dims, is_used, type_name
+from onnxfix.graph.editor import FIRST_IR_WITH_PLAIN_INITIALIZERS
+from onnxfix.runtime import Runner
+from onnxfix.runtime.runner import Feed
+from onnxfix.targets import PROVIDERS, Effect, Problem, legality
+from onnxfix.targets.problems import worst_effects
+from onnxfix.targets.quirk import OPTIMIZER_BUG
+from onnxfix.verification.model_under_test import ModelUnderTest
+from onnxfix.verification.narrow_types import is_narrow
+from onnxfix.verification.request import Observation, Request
+
+_OTHER_SIZES = "keep to other sizes; with fixed ones, onnxfix may have a rewrite"
+
+
+def interface_change(original: ModelUnderTest, result: ModelUnderTest) -> str | None:
+    before, after = original.model.graph, result.model.graph
+    if [value.name for value in before.outputs] != [value.name for value in after.outputs]:
+        return f"the outputs were {[v.name for v in before.outputs]}, and are {[v.name for v in after.outputs]}"
+    kept = {value.name for value in after.inputs}
+    may_be_phantoms = original.model.ir_version < FIRST_IR_WITH_PLAIN_INITIALIZERS
+    for value in before.inputs:
+        if not (value.name in kept or value.is_initializer() or (may_be_phantoms and not is_used(value))):
+            return f"the input {value.name} is gone"
+    types = {value.name: type_name(value) for value in before.inputs}
+    for value in after.inputs:
+        if not value.is_initializer() and types.get(value.name, "absent") not in (None, type_name(value)):
+            return f"the input {value.name} was {types.get(value.name, 'absent')}, and is {type_name(value)}"
+    for was, now in zip(before.outputs, after.outputs, strict=True):
+        if (is_narrow(was.type) or is_narrow(now.type)) and None not in (was.type, now.type) and was.type != now.type:
+            return f"the output {now.name} was {type_name(was)}, and is {type_name(now)}"
+    return None
+
+
+def checker_objections(request: Request, result: ModelUnderTest) -> Iterator[Observation]:
+    """What the targets' own checkers say, unless the tables have said already that the model fails there."""
+    predicted = worst_effects(request.problems_after)
+    # A checker may refuse data files that are links, which says nothing about the model.
+    is_linked = any(data.is_linked for data in result.source.data_files.values())
+    for runtime in sorted(request.target.runtimes) if not request.target.custom_ops else ():
+        provider = PROVIDERS[runtime.provider]
+        is_asked = provider.checker and predicted.get(runtime) != Effect.FAILS
+        if is_asked and (said := provider.objection(result.copy if is_linked else result.file)):
+            message = f"{provider.checker} rejects the model"
+            yield Observation(Problem("invalid-node", message, Effect.FAILS, frozenset([runtime]), said))
+
+
+def quirks_at_given_sizes(
+    request: Request, result: ModelUnderTest, feeds: Sequence[Feed], tried: Collection[Runner]
+) -> list[Observation]:
+    """The known faults of a device that the sizes of the user's inputs set off, and that no run could have shown."""
+    predicted = {problem.message for problem in request.problems_after}
+    suspects: dict[Problem, dict[str | None, tuple[ir.Node]]] = {}
+    sizes = {tuple((name, x.shape) for name, x in feed.items() if isinstance(x, np.ndarray)): None for feed in feeds}
+    declared = {value.name: dims(value) for value in result.model.graph.inputs}
+    for shapes in (shapes for shapes in sizes if any(declared.get(name) != shape for name, shape in shapes)):
+        model = result.at_sizes(dict(shapes), keep=True)
+        for node, problem in legality.survey(model, request.target):
+            if node is None or problem.is_observed or problem.message in predicted or not _is_a_devices(problem):
+                continue
+            shown = {runner.runtime for runner in tried if runner.computes or problem.effect == Effect.FAILS}
+            if (rest := problem.within(request.target.runtimes - shown)).runtimes:
+                found = replace(rest, message=f"at the sizes of your inputs, {rest.message}", is_observed=True)
+                suspects.setdefault(found, {})[node.name] = (node,)
+    return [Observation(problem, list(nodes.values()), _OTHER_SIZES) for problem, nodes in suspects.items()]
+
+
+def _is_a_devices(problem: Problem) -> bool:
+    """The CPU has run these inputs, so a fault that it shares has had its chance to show."""
+    is_shared = any(PROVIDERS[runtime.provider].is_reference for runtime in problem.runtimes)
+    return problem.kind in ("quirk", OPTIMIZER_BUG) and problem.effect >= Effect.WRONG and not is_shared
