@@ -1,6 +1,7 @@
 """`--prove` in real releases, and CUDA runs."""
 
 import json
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,7 +11,7 @@ import pytest
 import onnxfix
 from onnxfix import commands
 from onnxfix.options import RepairOptions, VerifyOptions
-from onnxfix.runtime import Environment, OrtProcess, RunFailure, Unavailable, null_device
+from onnxfix.runtime import Environment, OrtProcess, Placement, RunFailure, Unavailable, null_device, outputs_of
 from onnxfix.runtime.pool import Pool
 from onnxfix.targets import legality
 from onnxfix.targets.providers.cuda import devices
@@ -83,20 +84,17 @@ def test_the_null_device_is_never_run(release):
 @pytest.fixture
 def pretend_gpu(monkeypatch, tmp_path):
     """The CPU stands in for CUDA, to test how CUDA's answers are judged and reported. Returns its settings."""
-    settings, call = {"factor": 1, "respell": str}, OrtProcess.call
+    settings = {"factor": 1, "respell": str}
 
-    def redirected(self, name, **arguments):
-        if arguments.get("setup", {}).get("name") != "cuda":
-            return call(self, name, **arguments)
-        if name == "placement_log":
-            return []
-        path = arguments["setup"]["model"]
-        twin = saved(parse(settings["respell"](onnx.printer.to_text(onnx.load(path)))), tmp_path / "twin.onnx")
-        reply = call(self, name, **arguments | {"setup": arguments["setup"] | {"name": "cpu", "model": str(twin)}})
-        factor = 1 if path == settings.get("spared") else settings["factor"]
-        return [[output * factor for output in run] for run in reply] if name == "run" else reply
+    def run(self, model, feeds):
+        text = onnx.printer.to_text(onnx.load(model))
+        twin = model if settings["respell"] is str else saved(parse(settings["respell"](text)), tmp_path / "twin.onnx")
+        factor = 1 if str(model) == settings.get("spared") else settings["factor"]
+        return [[output * factor for output in outputs_of(run)] for run in self.process.run(twin, feeds)]
 
-    monkeypatch.setattr(OrtProcess, "call", redirected)
+    monkeypatch.setattr(devices.GpuRunner, "run", run)
+    monkeypatch.setattr(devices.GpuRunner, "place", lambda *_: Placement())
+    monkeypatch.setattr(devices.GpuRunner, "latency", lambda self, model, feed: self.timer.latency(model, feed))
     monkeypatch.setattr(devices, "working_gpu", lambda runner: "Pretend GPU")
     return settings
 
@@ -124,8 +122,21 @@ def test_rounding_on_cuda_that_a_node_amplifies_is_no_fault(pretend_gpu):
     text = "g (float[n, 64] x) => (float[n, 64] y) <float k = {%s}> { a = %s(x, k) y = Sin(a) }"
     pretend_gpu["respell"] = lambda model: model.replace("Div", "Mul").replace("3e-07", "3333333.2")
     result = onnxfix.repair(parse(text % ("3e-07", "Div")))
-    assert result.ok and result.verification.verdict == "inconclusive"
-    assert "amplifies rounding errors; the original differs there too" in result.verification.summary
+    assert result.ok and "2 tensors were compared one by one" in result.verification.summary
+
+
+def test_a_wrong_node_on_cuda_is_found_although_the_model_amplifies_rounding(pretend_gpu):
+    pretend_gpu["respell"] = lambda model: model.replace("Tanh", "Softsign")
+    text = "g (float[n, 64] x) => (float[n, 64] y) <float k = {3e6}> { t = Tanh(x) a = Mul(t, k) y = Sin(a) }"
+    (finding,) = onnxfix.check(parse(text), "cuda", python=sys.executable).remaining
+    assert finding.blocking and finding.message.endswith("on CUDA computes Tanh wrongly")
+
+
+def test_a_model_that_draws_random_numbers_is_compared_on_cuda_all_the_same(pretend_gpu):
+    model = parse("g (float[n, 64] x) => (float[n, 64] y) { r = RandomNormalLike(x) t = Tanh(r) y = Add(t, x) }")
+    assert onnxfix.check(model, "cuda", python=sys.executable).ok
+    pretend_gpu["respell"] = lambda model: model.replace("Tanh", "Softsign")
+    assert "computes Tanh wrongly" in onnxfix.check(model, "cuda", python=sys.executable).remaining[0].message
 
 
 def test_a_missing_library_is_named_with_its_cure(monkeypatch):

@@ -120,9 +120,11 @@ def test_an_input_without_a_shape_needs_one_frozen():
     assert onnxfix.repair(model, target="tensorrt", freeze_shapes={"x": [2, 3]}, verify=False).ok
 
 
-def test_a_bare_target_downloads_nothing_and_claims_no_engine(empty_cache, cli, tmp_path):
-    code, out, _ = cli("repair", saved(parse(NEGATION), tmp_path / "in.onnx"), tmp_path / "out.onnx", "-t", "tensorrt")
-    assert code == 0 and not empty_cache
+@pytest.mark.parametrize("flags", [[], ["--no-prove"]])
+def test_without_tensorrt_no_engine_is_claimed(empty_cache, cli, tmp_path, flags):
+    model = saved(parse(NEGATION), tmp_path / "in.onnx")
+    code, out, _ = cli("repair", model, tmp_path / "out.onnx", "-t", "tensorrt", *flags)
+    assert code == 0 and bool(empty_cache) != bool(flags) and "Could not try tensorrt" in out.splitlines()[-1]
     assert "not built for TensorRT" in out and out.rstrip().endswith("Judged by the tables alone.")
 
 
