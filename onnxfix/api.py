@@ -13,6 +13,7 @@ import onnx_ir as ir
 from onnxfix import commands, files
 from onnxfix.errors import MismatchError
 from onnxfix.files.reading import is_graphsurgeon
+from onnxfix.files.snapshot import Snapshot
 from onnxfix.files.writing import in_memory
 from onnxfix.job import Job
 from onnxfix.options import CheckOptions, Options, PathLike, VerifyKeywords, split, verification_of
@@ -26,8 +27,14 @@ class _Product:
     source: files.Source
     repaired: ir.Model | None  # None if nothing changed
     given: files.ModelLike  # a copy, if it is to be the result
+    data_root: PathLike | None
+    snapshot: Snapshot | None = None  # of the model that the user holds, as it was handed out or saved in place
 
-    def as_given(self) -> Any:
+    def hand_out(self) -> Any:
+        self.snapshot = Snapshot(self._as_given(), self.data_root)
+        return self.snapshot.model
+
+    def _as_given(self) -> Any:
         if isinstance(self.given, onnx.ModelProto):
             return in_memory(self.repaired) if self.repaired else self.given
         if is_graphsurgeon(self.given):
@@ -39,11 +46,17 @@ class _Product:
     def save(self, path: PathLike) -> Path:
         out = files.destination(path, self.source)
         in_place = self.source.is_at(out)
-        if self.repaired or not in_place:
-            with files.stage(self.source, self.repaired, out) as staged:
+        model = self.repaired
+        if self.snapshot and self.snapshot.is_outdated():
+            edited = files.read(self.snapshot.model, self.data_root)
+            files.destination(out, edited)  # an edit may have brought in data files, which must stay whole too
+            model = edited.load()
+        if model or not in_place:
+            with files.stage(self.source, model, out) as staged:
                 staged.publish()
             if in_place:  # the weights that were left in the old file are gone with it
                 self.source, self.repaired = files.read(out), None
+                self.snapshot = self.snapshot and Snapshot(self.snapshot.model, self.data_root)
         return out
 
 
@@ -55,11 +68,11 @@ class Result(Report):
 
     @cached_property
     def model(self) -> Any:
-        """The result, of the kind that was given (for a path, an `onnx_ir.Model`). Edits to it do not reach `save`."""
-        return self._product.as_given()
+        """The result, of the kind that was given (for a path, an `onnx_ir.Model`). Edits to it are not verified."""
+        return self._product.hand_out()
 
     def save(self, path: PathLike) -> Path:
-        """Write the result atomically, with a data file if it needs one, and return its path."""
+        """Write `model` as it now is, atomically, with a data file if it needs one, and return its path."""
         if self.exit_code == MISMATCH and self.verification:
             raise MismatchError(f"nothing was written: {self.verification.summary}")
         return self._product.save(path)
@@ -85,7 +98,7 @@ def repair(
         job, report = commands.repair_in_memory(job, verification, machines)
     content = {option.name: getattr(report, option.name) for option in fields(Report)}
     kept = copy.deepcopy(model) if isinstance(model, onnx.ModelProto) and not job.repaired else model
-    return Result(**content, _product=_Product(job.source, job.repaired, kept))
+    return Result(**content, _product=_Product(job.source, job.repaired, kept, wanted.data_root))
 
 
 def check(model: files.ModelLike, target: str | Sequence[str] = "portable", **options: Unpack[CheckOptions]) -> Report:

@@ -236,3 +236,41 @@ def test_later_edits_to_the_given_model_do_not_reach_the_result():
     result = onnxfix.repair(model := dense(8), verify=False)
     model.graph.name = "edited"
     assert result.model == dense(8)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("edit", ["node", "weight"])
+@pytest.mark.parametrize("ir_version", [8, 10])
+def test_edits_to_the_result_are_saved(kind, edit, ir_version, tmp_path):
+    source = parse("g (float[2000] x) => (float[2000] y) { y = Add(x, w) }", 13, ir_version)
+    source.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(2000, np.float32), "w"))
+    result = onnxfix.repair(KINDS[kind][0](saved(source, tmp_path / "m.onnx")), "cpu@1.17", verify=False)
+    model, weight = result.model, np.full(2000, -1, np.float32)
+    match kind, edit:
+        case "proto", "node":
+            model.graph.node[0].op_type = "Sub"
+        case "proto", "weight":
+            model.graph.initializer[0].raw_data = weight.tobytes()
+        case "ir", "node":
+            model.graph[0].op_type = "Sub"
+        case "ir", "weight":
+            model.graph.initializers["w"].const_value = ir.tensor(weight, name="w")
+        case "graphsurgeon", "node":
+            model.nodes[0].op = "Sub"
+        case "graphsurgeon", "weight":
+            model.tensors()["w"].values = weight
+    assert_same(run(result.save(tmp_path / "out.onnx"), {"x": np.zeros(2000, np.float32)}), [weight])
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_a_file_is_copied_until_it_is_edited(external, tmp_path):
+    path = saved(dense(), tmp_path / "in" / "m.onnx", save_as_external_data=external, location="weights")
+    result, feeds = onnxfix.repair(path, "cpu@1.32", verify=False), random_feeds(dense())
+    model = result.model
+    assert result.save(tmp_path / "same" / "m.onnx").read_bytes() == path.read_bytes()
+    model.metadata_props["edited"] = "yes"
+    for out in (tmp_path / "edited" / "m.onnx", path, tmp_path / "again.onnx"):
+        written = onnx.load(result.save(out), load_external_data=False)
+        assert written.metadata_props[0].key == "edited"
+        assert bool(written.graph.initializer[0].external_data) == external
+        assert_same(run(out, feeds), run(dense(), feeds))

@@ -250,3 +250,32 @@ def test_a_full_disk_leaves_a_true_summary(cli, zoo, tmp_path, monkeypatch):
     code, text, _ = cli("batch", zoo, tmp_path / "out", "--no-verify", "--jobs", 1, "--report", tmp_path / "r.html")
     assert code == 2 and "2 models: 1 repaired, 1 ok; 1 other file not copied" in text
     assert "3 models" not in (tmp_path / "r.html").read_text()
+
+
+@pytest.mark.parametrize("failure", ["error", "mismatch", "time limit"])
+@pytest.mark.parametrize("changed", [None, "m.onnx", "m.onnx.data"])
+def test_a_model_that_now_fails_loses_only_onnxfixs_own_output(failure, changed, tmp_path):
+    root, out = tmp_path / "zoo", tmp_path / "out"
+    model = saved(dense(), root / "m.onnx", save_as_external_data=True, location="weights")
+    redone(root, out)
+    if changed:
+        os.utime(out / changed, (1, 1))
+    options = {"time_limit": 0.01}
+    if failure == "error":
+        model.write_text("damaged")
+        options = {}
+    elif failure == "mismatch":
+        reference = dense()
+        reference.graph.initializer[0].raw_data = bytes(len(reference.graph.initializer[0].raw_data))
+        options = {"reference": reference, "prove": False}
+    (report,) = onnxfix.repair_many(root, out, **options)
+    assert report.outcome == failure.replace("time limit", "error")
+    assert [(out / name).exists() for name in ("m.onnx", "m.onnx.data")] == [bool(changed)] * 2
+    assert ("It stays" if changed else "was removed") in report.notes[-1]
+    assert len(list(out.glob(".onnxfix/*.json"))) == (failure == "mismatch")
+
+
+def test_the_summary_says_that_an_earlier_output_was_removed(cli, zoo, tmp_path):
+    redone(zoo, tmp_path / "out")
+    (zoo / "b" / "sound.ONNX").write_text("damaged")
+    assert "b/sound.ONNX: The earlier result" in cli("batch", zoo, tmp_path / "out", "--no-verify").out

@@ -121,7 +121,7 @@ def test_the_last_line_says_what_ok_is_worth(cli, tmp_path):
 def test_offline_it_still_repairs_and_the_api_downloads_nothing(cli, tmp_path, monkeypatch):
     asked = []
 
-    def offline(name, requirements, progress):
+    def offline(name, requirements, progress, **_):
         asked.append(requirements[0])
         raise Unavailable("no network")
 

@@ -37,7 +37,7 @@ def empty_cache(tmp_path, monkeypatch):
     """Returns what would have been installed."""
     asked = []
 
-    def refuse(name, *_):
+    def refuse(name, *_, **__):
         asked.append(name)
         raise environments.Unavailable("no network")
 
@@ -127,10 +127,16 @@ def test_a_bare_target_downloads_nothing_and_claims_no_engine(empty_cache, cli, 
 
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="TensorRT for RTX is not made for macOS")
-def test_prove_states_the_size_and_the_licence_first(empty_cache, cli, tmp_path):
+def test_prove_states_the_size_and_the_licence_first(cli, tmp_path, monkeypatch):
+    def offline(*_):
+        raise environments.Unavailable("no network")
+
+    monkeypatch.setenv("ONNXFIX_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(environments, "_fill", offline)
+    monkeypatch.setattr(engines.importlib.util, "find_spec", _without_tensorrt(engines.importlib.util.find_spec))
     code, _, err = cli("check", saved(parse(NEGATION), tmp_path / "in.onnx"), "-t", "tensorrt", "--prove")
-    assert code == 2 and empty_cache == [f"tensorrt-rtx-{table.version()}"]
-    assert err.index("240 MB") < err.index("NVIDIA's own licence") < err.index("no network")
+    assert code == 2 and f"tensorrt-rtx-{table.version()}" in err
+    assert err.index("115 MB") < err.index("NVIDIA's own licence") < err.index("no network")
 
 
 def test_the_claim_is_built_and_names_the_tensorrt(builder, cli, tmp_path):

@@ -1,7 +1,7 @@
 """Runs tasks on a Dask cluster whose workers see the same files under the same paths."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from typing import Any
 
 from onnxfix.batch.task import Outcome, Task, Worker
@@ -11,7 +11,7 @@ _CONNECT_SECONDS = 15
 _this_thread = threading.local()
 
 
-def run(tasks: Sequence[Task], address: str) -> Iterator[tuple[Task, Outcome]]:
+def run(tasks: Sequence[Task], address: str) -> Generator[tuple[Task, Outcome], None, None]:
     try:
         import distributed
     except ImportError as error:

@@ -1,7 +1,7 @@
 """Runs tasks on this machine, as many at once as `jobs` and the memory allow."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
 import psutil
@@ -11,7 +11,7 @@ from onnxfix.batch.task import Outcome, Task, Worker
 _USABLE_MEMORY = 0.8
 
 
-def run(tasks: Sequence[Task], jobs: int, memory: int | None = None) -> Iterator[tuple[Task, Outcome]]:
+def run(tasks: Sequence[Task], jobs: int, memory: int | None = None) -> Generator[tuple[Task, Outcome], None, None]:
     budget = memory or _USABLE_MEMORY * psutil.virtual_memory().available
     waiting = sorted(tasks, key=lambda task: -task.size)  # a large model that starts last would finish alone
     running: dict[Future[Outcome], tuple[Task, Worker]] = {}

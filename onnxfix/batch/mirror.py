@@ -7,18 +7,21 @@ import stat
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Unpack
 
 from filelock import FileLock, Timeout
 
 from onnxfix import folders, hub
-from onnxfix.batch import cluster, local
+from onnxfix.batch import cluster, local, notices
 from onnxfix.batch.state import State, settings_digest, stamp
-from onnxfix.batch.task import Task
+from onnxfix.batch.task import Outcome, Task
 from onnxfix.errors import OnnxfixError
-from onnxfix.options import DEFAULT_TIME_LIMIT, CheckOptions, PathLike, VerifyOptions, split, verification_of
+from onnxfix.options import DEFAULT_TIME_LIMIT, CheckOptions, PathLike, split, verification_of
 from onnxfix.report import Report
+from onnxfix.report.report import BAD_INPUT, MISMATCH
+from onnxfix.runtime import cache
 
 _SCRATCH = f"{folders.STAGING_PREFIX}scratch"
 
@@ -41,7 +44,8 @@ def repair_many(
     nothing. Running again redoes only what changed.
     """
     wanted, given = split({"target": target, **options})
-    checks = verification_of(replace(given, progress=VerifyOptions().progress), verify)
+    out = Path(os.path.abspath(out_dir))  # noqa: PTH100, since links are to stay
+    checks = verification_of(replace(given, progress=partial(notices.post, out / _SCRATCH)), verify)
     if (jobs is not None and jobs < 1) or not time_limit > 0:
         raise OnnxfixError("the number of jobs and the time limit must be positive")
     if wanted.skip or wanted.passes or wanted.plugins:  # fail once here, not once a model
@@ -49,7 +53,6 @@ def repair_many(
 
         catalog_for(wanted)
     source = (hub.fetch_folder(str(in_dir)) if hub.is_address(in_dir) else Path(in_dir)).absolute()
-    out = Path(os.path.abspath(out_dir))  # noqa: PTH100, since links are to stay
     if not source.is_dir():
         raise OnnxfixError(f"{in_dir} is not a folder. For one model, use `onnxfix repair`")
     _refuse_overlap(source, out)
@@ -58,7 +61,7 @@ def repair_many(
         from onnxfix.verification.rigging import require
 
         with Machines() as machines:  # again, one message
-            require(Lab(machines, checks))
+            require(Lab(machines, replace(checks, progress=given.progress)))
     state = State(source, out, settings_digest(wanted, checks))
     # Where a rerun finds what a killed run left, if ONNX Runtime can open that path.
     scratch = out / _SCRATCH if str(out).isprintable() else None
@@ -67,17 +70,21 @@ def repair_many(
         for name in folders.models_in(source, without=out)
     ]
 
-    with _owning(out):
+    with _owning(out), notices.relayed(out / _SCRATCH, given.progress), contextlib.ExitStack() as cleanup:
+        cleanup.callback(cache.remove_unfinished)  # a worker may be killed in the middle of an installation
         stamps = {task.name: stamp(task.source) for task in tasks}
         earlier = {path for task in tasks for path in state.written_before(task)}
-        outcomes = {task.name: outcome for task in tasks if (outcome := state.finished(task))}
+        outcomes = {task.name: _withdraw(task, outcome, state) for task in tasks if (outcome := state.finished(task))}
         pending = [task for task in tasks if task.name not in outcomes]
-        for task, outcome in cluster.run(pending, scheduler) if scheduler else local.run(pending, jobs or _cores()):
+        running = cluster.run(pending, scheduler) if scheduler else local.run(pending, jobs or _cores())
+        for task, outcome in cleanup.enter_context(contextlib.closing(running)):
+            outcomes[task.name] = _withdraw(task, outcome, state)
             if outcome.report.error is None:
                 with contextlib.suppress(OSError):  # a full disk: without its record, the model is only done again
                     state.record(task, outcome, stamps[task.name])
-            outcomes[task.name] = outcome
-            on_progress(outcome.report, len(outcomes), len(tasks))
+            else:
+                state.forget(task)
+            on_progress(outcomes[task.name].report, len(outcomes), len(tasks))
         written = {path for outcome in outcomes.values() for path in outcome.written}
         needed = written | _needed_by_other_models(out, written)
         for outdated in earlier - needed:
@@ -85,6 +92,21 @@ def repair_many(
         read = {Path(os.path.normpath(path)) for outcome in outcomes.values() for path in outcome.read}
         failures = list(_copy_other_files(source, out, read, needed))
     return [outcomes[task.name].report for task in tasks] + failures
+
+
+def _withdraw(task: Task, outcome: Outcome, state: State) -> Outcome:
+    """If the model has failed, remove the earlier result, which would pass for this one's. Its data files go later."""
+    if outcome.report.exit_code not in (BAD_INPUT, MISMATCH) or stamp(task.out) is None:
+        return outcome
+    stays = f"{task.out} is not a result of this run. It stays, since"
+    note = f"{stays} onnxfix has no record of writing it as it now is."
+    if state.owns_output(task):
+        try:
+            task.out.unlink()
+            note = f"The earlier result, {task.out}, was removed."
+        except OSError as error:
+            note = f"{stays} it cannot be removed: {error.strerror}."
+    return replace(outcome, report=replace(outcome.report, notes=(*outcome.report.notes, note)))
 
 
 def _refuse_overlap(source: Path, out: Path) -> None:
@@ -104,7 +126,7 @@ def _refuse_overlap(source: Path, out: Path) -> None:
 
 
 def _needed_by_other_models(out: Path, written: set[Path]) -> set[Path]:
-    """The earlier results of models that have failed or left the input stay whole, with their data files."""
+    """Models that this run did not write stay whole, with their data files."""
     needed = {out / name for name in folders.walk(out) if folders.is_model(name)} - written
     for model in list(needed):
         from onnxfix.files.reading import data_locations  # imports onnx, which most runs do not need here

@@ -82,6 +82,18 @@ class State:
         return {path for path, was in earlier.items() if stamp(path) == was and ".." not in path.parts
                 if path.is_relative_to(self._out)}  # fmt: skip
 
+    def owns_output(self, task: Task) -> bool:
+        """Whether an earlier run wrote the model's output, and nobody has changed it or its data files since."""
+        unchanged = self.written_before(task)
+        if task.out not in unchanged:
+            return False
+        return all(
+            path in unchanged or not stamp(path) for path in map(self._out.joinpath, self._read(task)["written"])
+        )
+
+    def forget(self, task: Task) -> None:
+        self._path(task).unlink(missing_ok=True)
+
     def record(self, task: Task, outcome: Outcome, source_stamp: list[int] | None) -> None:
         """`source_stamp` is from before the work began, so that an edit during it is noticed."""
         content = {

@@ -204,8 +204,8 @@ def batch(
     keywords = as_keywords(locals())
     from onnxfix.batch import repair_many
 
-    with output.progress_bar() as on_progress:
-        reports = repair_many(**keywords, on_progress=on_progress)
+    with output.progress_bar() as (on_progress, on_notice):
+        reports = repair_many(**keywords, on_progress=on_progress, progress=on_notice)
     output.finish(reports, form, page, many=True, brief=True)
 
 
@@ -225,6 +225,14 @@ def targets() -> None:
     from onnxfix.cli import reference
 
     reference.targets()
+
+
+@app.command()
+def cache(clear: Annotated[bool, typer.Option("--clear", help="Remove them.")] = False) -> None:
+    """List the runtimes that onnxfix has installed, with their sizes."""
+    from onnxfix.cli import reference
+
+    reference.cache(clear)
 
 
 def main() -> None:

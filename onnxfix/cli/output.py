@@ -13,26 +13,27 @@ from rich.text import Text
 from onnxfix.cli.flags import Format
 from onnxfix.options import Notice
 from onnxfix.report import Report, as_github, as_json, as_text, wording
-from onnxfix.report.report import worst_exit_code
+from onnxfix.report.report import BAD_INPUT, MISMATCH, worst_exit_code
 
 
 @contextlib.contextmanager
 def spinner() -> Iterator[Callable[[str], None]]:
-    """A log gets only the one step that takes long: an installation."""
+    """A log gets only the notices."""
     console = Console(stderr=True)
     with console.status("Reading the model") if console.is_terminal else contextlib.nullcontext() as status:
 
         def update(message: str) -> None:
             if status and not isinstance(message, Notice):
                 status.update(Text(message))
-            elif isinstance(message, Notice) or message.startswith("Installing"):
+            elif isinstance(message, Notice):
                 console.print(Text(message), soft_wrap=True)
 
         yield update
 
 
 @contextlib.contextmanager
-def progress_bar() -> Iterator[Callable[[Report, int, int], None]]:
+def progress_bar() -> Iterator[tuple[Callable[[Report, int, int], None], Callable[[str], None]]]:
+    """Yields one function for each finished model, and one for notices."""
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
     console = Console(stderr=True)
@@ -47,7 +48,7 @@ def progress_bar() -> Iterator[Callable[[Report, int, int], None]]:
                     Text(f"[{done}/{total}] {wording.printable(report.source)}: {report.outcome}"), soft_wrap=True
                 )
 
-        yield update
+        yield update, lambda notice: console.print(Text(notice), soft_wrap=True)
 
 
 def finish(
@@ -66,6 +67,9 @@ def finish(
             as_text.show(report, console)
             if len(reports) > 1:
                 console.print()
+        for report in reports if brief else ():  # a row has no room to say what became of an earlier result
+            for note in report.notes if report.exit_code in (BAD_INPUT, MISMATCH) else ():
+                console.print(Text(wording.printable(f"{report.source}: {note}")), soft_wrap=True)
         if brief or len(reports) > 1:
             as_text.show_summary(reports, console)
     if page:

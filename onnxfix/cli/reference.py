@@ -1,12 +1,14 @@
-"""What `explain` and `targets` print."""
+"""What `explain`, `targets` and `cache` print."""
 
 import difflib
 from collections.abc import Sequence
 
 from rich.console import Console
+from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
+from onnxfix.errors import OnnxfixError
 from onnxfix.report.report import MET, PROBLEMS_REMAIN
 from onnxfix.symptoms import EXPLANATIONS, diagnose
 from onnxfix.targets import PROVIDERS, RELEASES, table
@@ -54,6 +56,29 @@ def targets() -> None:
         ("release", "newest opset", "newest IR"), [(t.version, t.newest_opsets[""], t.newest_ir) for t in tables]
     )
     print(f"\nInstalled: {installed_version() or 'none'}")
+
+
+def cache(clear: bool) -> None:
+    from onnxfix.runtime import cache
+
+    rows, total, obstacles = [], 0, []
+    for entry in cache.entries():
+        name, size = entry.name if cache.is_complete(entry) else f"{entry.name} (unfinished)", cache.size(entry)
+        try:
+            if clear:
+                cache.remove(entry)
+        except OnnxfixError as obstacle:
+            obstacles.append(str(obstacle))
+        else:
+            rows.append((name, decimal(size)))
+            total += size
+    if rows:
+        _print_table(("removed" if clear else "installed", "size"), rows)
+        print()
+    amount = decimal(total) if rows else "Nothing"
+    print(f"{amount} {'was removed from' if clear else 'is installed in'} {cache.folder()}")
+    if obstacles:
+        raise OnnxfixError("; ".join(obstacles))
 
 
 def _print_table(headings: tuple[str, ...], rows: Sequence[Sequence[object]]) -> None:

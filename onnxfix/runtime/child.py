@@ -16,6 +16,7 @@ import psutil
 
 from onnxfix.runtime import channel
 
+NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1"}
 _POLL_SECONDS = 0.05
 # Neither the script's folder nor the current one goes on sys.path, where their files could shadow other modules.
 _LAUNCH = "import runpy, sys; sys.path = list(filter(None, sys.path)); runpy.run_path(sys.argv[1], run_name='__main__')"
@@ -55,11 +56,7 @@ class Child:
     def close(self) -> None:
         process, self._process = self._process, None
         if process:
-            for member in _family(process):
-                with contextlib.suppress(psutil.Error):
-                    member.kill()
-            with contextlib.suppress(OSError), process:
-                process.kill()
+            kill(process)
 
     def call(self, name: str, **arguments: object) -> Any:
         process = self._process = self._process or self._start()
@@ -86,7 +83,8 @@ class Child:
         return value
 
     def _start(self) -> subprocess.Popen[bytes]:
-        pipe, variables = subprocess.PIPE, {**os.environ, **self._variables, "ONNXFIX_PARENT": str(os.getpid())}
+        pipe = subprocess.PIPE
+        variables = {**os.environ, **self._variables, **NO_TELEMETRY, "ONNXFIX_PARENT": str(os.getpid())}
         try:
             return subprocess.Popen(self._command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=variables)
         except OSError as error:
@@ -100,6 +98,16 @@ class Child:
             members = [psutil.Process(process.pid), *(_family(process) if sys.platform == "win32" else ())]
             if max(member.memory_info().rss for member in members) > self._memory:
                 raise RunFailure(f"{self._name} needed more than {self._memory >> 20} MiB of memory")
+
+
+def kill(process: subprocess.Popen[bytes]) -> None:
+    """End a process and all that it has started. It goes first, so that it cannot start more."""
+    family = _family(process)
+    with contextlib.suppress(OSError), process:
+        process.kill()
+        for member in family:
+            with contextlib.suppress(psutil.Error):
+                member.kill()
 
 
 def _family(process: subprocess.Popen[bytes]) -> list[psutil.Process]:

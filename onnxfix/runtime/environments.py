@@ -1,30 +1,37 @@
-"""Python environments that hold one ONNX Runtime release each, cached between runs."""
+"""Python environments that hold one runtime each, cached between runs."""
 
+import contextlib
 import os
 import platform
 import re
 import shutil
-import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-from filelock import FileLock
+import uv
 
-from onnxfix.errors import OnnxfixError
-from onnxfix.runtime import null_device
+from onnxfix.options import Notice
+from onnxfix.runtime import cache, integrity, null_device
+from onnxfix.runtime.package_index import users_index
+from onnxfix.runtime.tools import Deadline, Failed, execute
+from onnxfix.runtime.tools import Unavailable as Unavailable
 
+INSTALL_SECONDS = 1800.0
 # The one Python that every release from 1.16 on has wheels for.
 _PYTHON = "3.11"
 _FIRST_WITH_NUMPY_2 = [1, 19]
 _FIND_PACKAGE = "import importlib.util as u; print(u.find_spec('onnxruntime').submodule_search_locations[0])"
+# The Linux wheels of releases 1.16 to 1.32, with their dependencies. Both are under the MIT licence.
+_DOWNLOADS = {"onnxruntime": "about 40 MB", "onnxruntime-gpu": "about 180 to 330 MB"}
 
 Progress = Callable[[str], None]
 
 
-class Unavailable(OnnxfixError):
-    """A release or the null device cannot be set up on this machine."""
+class _NotInIndex(Unavailable):
+    """The index answered, and has no such release for this platform."""
 
 
 @dataclass(frozen=True)
@@ -47,64 +54,90 @@ class Environment:
         }
 
 
-def cache_folder() -> Path:
-    if chosen := os.environ.get("ONNXFIX_CACHE"):
-        return Path(chosen).absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "onnxfix"
-
-
 def version_key(version: str) -> list[int]:
     return [int(part) for part in re.findall(r"\d+", version)]
 
 
 def cached_releases() -> list[tuple[str, Environment]]:
-    ready = sorted(cache_folder().glob("onnxruntime-*/ready"))
-    found = ((re.fullmatch(r"onnxruntime(?:-gpu)?-([\d.]+)", mark.parent.name), mark.parent) for mark in ready)
-    return [(name[1], _environment_in(home)) for name, home in found if name]
+    names = (re.fullmatch(r"(onnxruntime(?:-gpu)?)-([\d.]+)", entry.name) for entry in cache.entries())
+    found = ((name[2], cached(name[0], _requirements(name[1], name[2]))) for name in names if name)
+    return [(version, environment) for version, environment in found if environment]
 
 
 def cached_release(version: str, *, gpu: bool) -> Environment | None:
-    return next(filter(None, (cached(f"{package}-{version}") for package in _packages(gpu))), None)
+    found = (cached(f"{package}-{version}", _requirements(package, version)) for package in _packages(gpu))
+    return next(filter(None, found), None)
 
 
-def cached(name: str) -> Environment | None:
-    home = cache_folder() / name
-    return _environment_in(home) if (home / "ready").exists() else None
+def cached(name: str, requirements: Sequence[str] = ()) -> Environment | None:
+    """An environment that is damaged, or that does not meet the requirements, counts as absent."""
+    home = cache.folder() / name
+    is_sound = cache.is_complete(home) and not integrity.fault(home, requirements)
+    return Environment(integrity.python_in(home)) if is_sound else None
 
 
-def install_release(version: str, progress: Progress = lambda _: None, *, gpu: bool = True) -> Environment:
+def install_release(
+    version: str, progress: Progress = lambda _: None, *, gpu: bool = True, timeout: float = INSTALL_SECONDS
+) -> Environment:
     """The environment with exactly this release; with `gpu`, in the GPU wheel where this platform has one."""
-    numpy = "numpy" if version_key(version) >= _FIRST_WITH_NUMPY_2 else "numpy<2"
     obstacles = []
-    for package in _packages(gpu):  # some patches, such as 1.20.2, came only as a GPU wheel
+    for package in _packages(gpu):
+        name, requirements = f"{package}-{version}", _requirements(package, version)
         try:
-            return install(f"{package}-{version}", [f"{package}=={version}", numpy], progress)
+            return install(name, requirements, progress, terms=_DOWNLOADS[package], timeout=timeout)
         except Unavailable as error:
             obstacles.append(f"cannot install {package} {version}: {error}")
-    advice = f"Old releases need Python {_PYTHON}, which onnxfix fetches if uv is installed; or pass --python"
-    raise Unavailable(f"{obstacles[0]}. {advice}")
+            if not isinstance(error, _NotInIndex):  # some patches, such as 1.20.2, came only as a GPU wheel
+                break
+    raise Unavailable(f"{obstacles[0].rstrip('.')}. Check the package index, or pass --python")
 
 
-def install(name: str, requirements: Sequence[str], progress: Progress) -> Environment:
-    """The cache's environment of this name, made if it is not there yet."""
-    home = cache_folder() / name
-    environment = _environment_in(home)
+def install(
+    name: str, requirements: Sequence[str], progress: Progress, *, terms: str = "", timeout: float = INSTALL_SECONDS
+) -> Environment:
+    """The cache's environment of this name, made anew unless it is sound.
 
-    def relay(line: str) -> None:
-        if line.lstrip().startswith("Download"):
-            progress(f"Installing {name}: {line.strip()}")
+    `terms` tell the user the size of the download, and any licence that is not open source.
+    """
+    home, deadline = cache.folder() / name, Deadline(timeout)
 
     def build() -> None:
-        progress(f"Installing {name} into {home} (once)")
-        if uv := shutil.which("uv") or shutil.which("uv", path=Path(sys.executable).parent):
-            _execute(uv, "venv", "--no-project", "--python", _PYTHON, home)
-            _execute(uv, "pip", "install", "--python", environment.python, *requirements, on_line=relay)
-        else:
-            _execute(sys.executable, "-m", "venv", home)
-            _execute(environment.python, "-m", "pip", "install", *requirements, on_line=relay)
+        pinned = " and ".join(wanted.replace("==", " ") for wanted in requirements if "==" in wanted)
+        progress(Notice(f"Installing {pinned} into {home}{f' (a download of {terms})' if terms else ''}."))
+        # uv links files from its own cache, so whatever damaged an environment has damaged those too.
+        for options in ([], ["--no-cache"]):
+            shutil.rmtree(home, ignore_errors=True)
+            _fill(home, [*options, *requirements], deadline)
+            if not (fault := integrity.fault(home, requirements)):
+                return
+        raise Unavailable(f"what was installed does not work: {fault}")
 
-    _build_once(home, build)
-    return environment
+    cache.provide(home, lambda: cached(name, requirements) is not None, build, deadline)
+    return Environment(integrity.python_in(home))
+
+
+def _fill(home: Path, arguments: Sequence[str], deadline: Deadline) -> None:
+    index = users_index()
+    try:
+        run = partial(execute, uv.find_uv_bin(), "--quiet", deadline=deadline, variables=index.variables)
+    except FileNotFoundError as error:
+        raise Unavailable("uv's program is missing; reinstall the package uv") from error
+    if not sys.version.startswith(f"{_PYTHON}."):
+        with contextlib.suppress(Failed):  # where uv cannot get that Python, onnxfix's own serves for newer releases
+            run("venv", "--no-project", "--python", _PYTHON, home)
+    if not home.exists():
+        run("venv", "--no-project", "--python", sys.executable, home)
+    try:
+        run("pip", "install", "--python", integrity.python_in(home), *index.arguments, *arguments)
+    except Failed as failure:
+        if "No solution found" not in failure.output:
+            raise
+        advice = f" Old releases need Python {_PYTHON}" if "ABI tag" in failure.output else ""
+        raise _NotInIndex(f"{failure}{advice}") from failure
+
+
+def _requirements(package: str, version: str) -> list[str]:
+    return [f"{package}=={version}", "numpy" if version_key(version) >= _FIRST_WITH_NUMPY_2 else "numpy<2"]
 
 
 def _packages(gpu: bool) -> list[str]:
@@ -112,46 +145,18 @@ def _packages(gpu: bool) -> list[str]:
     return ["onnxruntime"] * (not (gpu and has_gpu_wheel)) + ["onnxruntime-gpu"] * has_gpu_wheel
 
 
-def _environment_in(home: Path) -> Environment:
-    return Environment(home / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python"))
-
-
-def on_null_device(environment: Environment) -> Environment:
+def on_null_device(environment: Environment, *, timeout: float = INSTALL_SECONDS) -> Environment:
     """The same installation with stand-ins for NVIDIA's libraries: CUDA sessions load, and compute nothing."""
     if reason := null_device.obstacle():
         raise Unavailable(reason)
-    package = Path(_execute(environment.python, "-c", _FIND_PACKAGE).splitlines()[-1])
-    providers = null_device.provider_libraries(package)
+    deadline = Deadline(timeout)
+    run = partial(execute, deadline=deadline)
+    found = run(environment.python, "-c", _FIND_PACKAGE, variables={**os.environ, **environment.variables})
+    providers = null_device.provider_libraries(Path(found.splitlines()[-1]))
     if not providers:
         raise Unavailable("this environment has onnxruntime, not onnxruntime-gpu")
-    folder = cache_folder() / f"null-device-{null_device.fingerprint(providers)}"
-    _build_once(folder, lambda: null_device.build(providers, folder, _execute))
+    folder = cache.folder() / f"null-device-{null_device.fingerprint(providers)}"
+    cache.provide(
+        folder, partial(null_device.is_sound, folder), partial(null_device.build, providers, folder, run), deadline
+    )
     return replace(environment, null_device=folder)
-
-
-def _build_once(folder: Path, build: Callable[[], None]) -> None:
-    """Run `build` unless it has finished before, in this or another process."""
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{folder}.lock"):
-            if not (folder / "ready").exists():
-                shutil.rmtree(folder, ignore_errors=True)
-                build()
-                (folder / "ready").touch()
-    except OSError as error:
-        raise Unavailable(f"cannot write to {folder} ({error.strerror}); set ONNXFIX_CACHE") from error
-
-
-def _execute(*command: str | Path, on_line: Progress = lambda _: None) -> str:
-    """What the command prints, on either stream."""
-    lines = []
-    try:
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace") as process:
-            for line in process.stdout or ():
-                lines.append(line)
-                on_line(line)
-    except OSError as error:
-        raise Unavailable(f"cannot start {command[0]}: {error.strerror}") from error
-    if process.returncode:
-        raise Unavailable(f"{Path(command[0]).name} failed: {' '.join(' '.join(lines).split())[-300:]}")
-    return "".join(lines)

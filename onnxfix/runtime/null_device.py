@@ -7,6 +7,8 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from onnxfix.runtime.cache import READY
+
 _SOURCE = Path(__file__).with_name("null_device.c")
 _TOOLS = ("gcc", "nm", "readelf")
 _OPENED_LAZILY = ("libcuda.so.1", "libcudnn.so.9", "libcudnn.so")
@@ -33,6 +35,19 @@ def fingerprint(providers: list[Path]) -> str:
     return hashlib.sha256(repr(identity).encode() + _SOURCE.read_bytes()).hexdigest()[:16]
 
 
+def is_sound(folder: Path) -> bool:
+    """Whether the libraries are as `build` left them."""
+    try:
+        return (folder / READY).read_bytes() == _digest(folder)
+    except OSError:
+        return False
+
+
+def _digest(folder: Path) -> bytes:
+    libraries = b"".join(path.name.encode() + path.read_bytes() for path in sorted(folder.glob("lib*")))
+    return hashlib.sha256(libraries).hexdigest().encode()
+
+
 def build(providers: list[Path], folder: Path, execute: Callable[..., str]) -> None:
     """Write one library for each that the providers link or open. Calls that the C file lacks return success."""
     libraries, symbols = set(_OPENED_LAZILY), set[str]()
@@ -53,3 +68,4 @@ def build(providers: list[Path], folder: Path, execute: Callable[..., str]) -> N
         execute("gcc", "-c", "-fPIC", f"-DCUDA_MAJOR={cuda_major}", source, "-o", objects[-1])
     for name in libraries:
         execute("gcc", "-shared", *objects, f"-Wl,-soname,{name},--default-symver", "-o", folder / name)
+    (folder / READY).write_bytes(_digest(folder))

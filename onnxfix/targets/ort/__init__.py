@@ -9,6 +9,7 @@ from onnxfix.targets.provider import Choice, Provider, Refusal
 
 _DISTRIBUTIONS = ("onnxruntime-gpu", "onnxruntime")
 _VERSION = re.compile(r"\d{1,3}\.\d{1,3}(\.\d{1,3})?", re.ASCII)
+_CUDA_VERSION = re.compile(r"(cu|cuda|sm)[-_]?\d.*|([5-9]|1[0-4])(\..*)?|1[0-4]\d", re.IGNORECASE)
 
 
 def installed_version() -> str | None:
@@ -32,8 +33,8 @@ class OrtProvider(Provider):
 
     def choose(self, version: str | None, onward: bool) -> Choice:
         oldest, newest = self.releases[0], self.releases[-1]
-        if version and not _VERSION.fullmatch(version):
-            raise OnnxfixError(f"the target {self.name} takes a release such as {oldest}, not {version}")
+        if version:
+            self._require_release(version)
         version = version or self.default_version()
         if (release := Release.parse(version)) < oldest:
             raise OnnxfixError(f"target {self.name}: ONNX Runtime {version} is older than {oldest}, the oldest known")
@@ -42,6 +43,18 @@ class OrtProvider(Provider):
         exact = version if version.count(".") == 2 else table(known).version if known == release else f"{version}.0"
         later = tuple(other for other in self.releases if other > known) if onward else ()
         return Choice((known, *later), (exact, table(newest).version) if later else (exact,), notes=notes)
+
+    def _require_release(self, version: str) -> None:
+        """Any other number would pass for a release that is newer than the tables."""
+        if _VERSION.fullmatch(version) and (int(version.split(".")[0]) <= 1 or version == installed_version()):
+            return
+        mistake = f"{version} is not a release of ONNX Runtime"
+        if self.kernels == "cuda" and _CUDA_VERSION.fullmatch(version):
+            mistake = f"{version} is a version of CUDA or of a GPU, not of ONNX Runtime"
+        raise OnnxfixError(
+            f"{mistake}. The target {self.name} takes a release such as {self.releases[0]}: "
+            "the one that `onnxruntime.__version__` shows where the model will run"
+        )
 
     def default_version(self) -> str:
         return installed_version() or str(self.releases[-1])

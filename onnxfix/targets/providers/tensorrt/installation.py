@@ -4,12 +4,11 @@ import platform
 import sys
 from pathlib import Path
 
-from onnxfix.options import Notice
 from onnxfix.runtime import Environment, Unavailable, environments
-from onnxfix.runtime.environments import Progress
+from onnxfix.runtime.environments import INSTALL_SECONDS, Progress
 from onnxfix.runtime.runner import Feed, Installation, Shapes
 
-TERMS = "about 240 MB, under NVIDIA's own licence"
+TERMS = "about 115 MB, under NVIDIA's own licence, which is not open source"
 NOT_THERE = "neither tensorrt_rtx nor tensorrt"  # in the worker's words
 _PACKAGES = ("tensorrt-rtx-cu13-libs", "tensorrt-rtx-cu13-bindings")
 
@@ -32,18 +31,22 @@ class EngineBuilder(Installation):
 
 
 def cached(version: str) -> Environment | None:
-    return environments.cached(f"tensorrt-rtx-{version}")
+    return environments.cached(f"tensorrt-rtx-{version}", _requirements(version))
 
 
-def install(version: str, progress: Progress) -> Environment:
+def _requirements(version: str) -> list[str]:
+    return [*(f"{package}=={version}" for package in _PACKAGES), "numpy"]
+
+
+def install(version: str, progress: Progress, *, timeout: float = INSTALL_SECONDS) -> Environment:
     """TensorRT for RTX, which builds engines without a GPU."""
     if found := cached(version):
         return found
     if sys.platform not in ("linux", "win32") or platform.machine() not in ("x86_64", "AMD64"):
         raise Unavailable("TensorRT for RTX is made only for Linux and Windows on x86-64")
-    progress(Notice(f"Fetching TensorRT for RTX {version}: {TERMS}."))
-    requirements = [*(f"{package}=={version}" for package in _PACKAGES), "numpy"]
     try:
-        return environments.install(f"tensorrt-rtx-{version}", requirements, progress)
+        return environments.install(
+            f"tensorrt-rtx-{version}", _requirements(version), progress, terms=TERMS, timeout=timeout
+        )
     except Unavailable as obstacle:
         raise Unavailable(f"cannot install TensorRT for RTX {version}: {obstacle}") from obstacle

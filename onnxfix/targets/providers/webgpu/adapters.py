@@ -18,6 +18,7 @@ NO_ADAPTER = (
     "there is no adapter. Without a GPU, on Linux, install Mesa's lavapipe and the Vulkan loader, say from conda-forge "
     "(mesa-lavapipe, libvulkan-loader), and set VK_DRIVER_FILES and LD_LIBRARY_PATH"
 )
+_DOWNLOAD = "about 50 MB"  # all under open-source licences
 _PROBE = """<ir_version: 8, opset_import: ["": 13]>
 probe () => (float[1] y) <float[1] x = {2}> { y = Neg(x) }"""
 
@@ -44,11 +45,26 @@ def working_adapter(runner: Runner) -> str:
     return str(device.get("Description") or f"{device['vendor']} GPU".strip())
 
 
-def install(version: str, progress: environments.Progress, plugin: str | None = None) -> Environment:
+def install(
+    version: str,
+    progress: environments.Progress,
+    plugin: str | None = None,
+    *,
+    timeout: float = environments.INSTALL_SECONDS,
+) -> Environment:
     """By default, with the plugin that the release's table was read from."""
     plugin = plugin or _known_plugin(version)
-    requirements = [f"onnxruntime=={version}", f"onnxruntime-ep-webgpu=={plugin}"]
-    return _admitting_software(environments.install(_name(version, plugin), requirements, progress))
+    name, requirements = _name(version, plugin), _requirements(version, plugin)
+    return _admitting_software(environments.install(name, requirements, progress, terms=_DOWNLOAD, timeout=timeout))
+
+
+def cached(version: str) -> Environment | None:
+    plugin = _known_plugin(version)
+    return environments.cached(_name(version, plugin), _requirements(version, plugin))
+
+
+def _requirements(version: str, plugin: str) -> list[str]:
+    return [f"onnxruntime=={version}", f"onnxruntime-ep-webgpu=={plugin}", "numpy"]
 
 
 def _admitting_software(environment: Environment) -> Environment:
@@ -71,8 +87,8 @@ def _environment(lab: Lab, version: str | None) -> Environment:
     if (own := lab.own()) and version in (None, own.version) and importlib.util.find_spec(PLUGIN):
         return own.environment
     wanted = version or table(PROVIDER.releases[-1]).version
-    if lab.options.prove is not False and (cached := environments.cached(_name(wanted, _known_plugin(wanted)))):
-        return cached
+    if lab.options.prove is not False and (found := cached(wanted)):
+        return found
     if not (version and lab.options.prove):
         raise Unavailable(NO_PLUGIN)
     return lab.install((wanted, PLUGIN), partial(install, wanted, lab.options.progress))
