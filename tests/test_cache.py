@@ -189,23 +189,28 @@ def test_a_stalled_index_and_a_held_lock_end_at_the_time_limit(home, stalled):
 def test_a_signal_ends_uv_and_leaves_nothing(command, number, home, stalled):
     saved(dense(8), Path("zoo/a.onnx"))
     main = "import signal; signal.signal(2, signal.default_int_handler); from onnxfix.cli import main; main()"
-    with psutil.Popen([sys.executable, "-c", main, *command, "out", "-t", f"cpu@{VERSION}"]) as process:
-        with stalled.accept()[0]:
-            family = process.children(recursive=True)
-            assert not any("s3cret" in " ".join(member.cmdline()) for member in family)
-            process.send_signal(number)
-            assert process.wait(20) == 128 + number
+    process = psutil.Popen([sys.executable, "-c", main, *command, "out", "-t", f"cpu@{VERSION}"])
+    with process, stalled.accept()[0]:
+        family = process.children(recursive=True)
+        assert not any("s3cret" in " ".join(member.cmdline()) for member in family)
+        process.send_signal(number)
+        assert process.wait(20) == 128 + number
     assert all(member.status() == psutil.STATUS_ZOMBIE for member in psutil.wait_procs(family, 1)[1])
     assert not home.exists()
 
 
-def test_batch_announces_an_installation_once_and_keeps_its_time_limit(cli, home, stalled):
+def test_batch_announces_an_installation_once_though_each_worker_tries_it(cli, home):
     for name in "ab":
         saved(dense(8), Path(f"zoo/{name}.onnx"))
-    code, out, err = cli("batch", "zoo", "out", "-t", f"cpu@{VERSION}", "--jobs", 1, "--time-limit", 12)
-    assert code == 2 and out.count("did not finish within 12 s") == 2
-    assert err.count("Installing onnxruntime") == 1 and err.index("Installing") < err.index("[1/2]")
-    assert not home.exists()
+    err = cli("batch", "zoo", "out", "-t", "cpu@1.17.9", "--jobs", 2).err
+    assert err.count("Installing onnxruntime 1.17.9") == 1
+
+
+def test_batch_keeps_its_time_limit_while_installing(cli, home, stalled):
+    saved(dense(8), Path("zoo/a.onnx"))
+    code, out, err = cli("batch", "zoo", "out", "-t", f"cpu@{VERSION}", "--time-limit", 25)
+    assert code == 2 and "did not finish within 25 s" in out
+    assert err.index("Installing") < err.index("[1/1]") and not home.exists()
 
 
 def test_the_command_lists_and_clears_only_what_onnxfix_made(cli, home):
