@@ -32,7 +32,7 @@ def fault(home: Path, requirements: Sequence[str]) -> str | None:
         packages = _packages(home, requirements)
         site = packages[0].parent
         hashes = {name: digest for package in packages for name, digest in _record(package)}
-        files = [python_in(home), home / "pyvenv.cfg", site, *(f"{site}/{name}" for name in hashes)]
+        files: list[Path | str] = [python_in(home), home / "pyvenv.cfg", site, *(f"{site}/{name}" for name in hashes)]
         stamps = [(status.st_size, status.st_mtime_ns) for status in map(os.stat, files)]
         stamp = hashlib.sha256(repr(stamps).encode()).hexdigest().encode()
         with contextlib.suppress(OSError):

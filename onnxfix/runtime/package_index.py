@@ -141,7 +141,7 @@ def _pip_settings() -> dict[str, str]:
     user = [Path.home() / ("pip" if sys.platform == "win32" else ".pip"), Path.home() / ".config" / "pip"]
     user.append(platformdirs.user_config_path("pip", appauthor=False, roaming=True))
     chosen = os.environ.get("PIP_CONFIG_FILE", "")
-    folders = [*system, "/etc", *([] if Path(chosen).is_file() else user), sys.prefix]
+    folders: list[Path | str] = [*system, "/etc", *([] if Path(chosen).is_file() else user), sys.prefix]
     parser = configparser.RawConfigParser()
     for path in [] if chosen == os.devnull else [*(Path(folder, name) for folder in folders), Path(chosen)]:
         try:
