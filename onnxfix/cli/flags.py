@@ -85,7 +85,10 @@ Prove = Annotated[
 Python = Annotated[str | None, _verify(metavar="PATH", help="Prove in this environment instead.")]
 RequireVerified = Annotated[bool, _verify("--require-verified", help="Exit 1 unless verification passes.")]
 SaveRepro = Annotated[Path | None, _verify(metavar="DIR", help="On a mismatch, save the diverging piece here.")]
-Timeout = Annotated[float, _verify(metavar="SECONDS", help="The limit for each call into ONNX Runtime (300).")]
+Timeout = Annotated[
+    float,
+    _verify(metavar="SECONDS", help="The limit for each call into a runtime (300), and for installing one (1800)."),
+]
 
 
 def _html_file(page: Path | None) -> Path | None:

@@ -3,13 +3,14 @@
 import contextlib
 import shutil
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from onnxfix.errors import OnnxfixError
-from onnxfix.options import VerifyOptions
+from onnxfix.options import DEFAULT_TIMEOUT, VerifyOptions
 from onnxfix.runtime.child import Child
-from onnxfix.runtime.environments import Environment, Unavailable
+from onnxfix.runtime.environments import INSTALL_SECONDS, Environment, Unavailable
 
 _Kept = TypeVar("_Kept")
 
@@ -37,7 +38,7 @@ class Pool(contextlib.ExitStack):
             kept.timeout = self.options.timeout
         return kept
 
-    def environment(self, name: str, cached: Environment | None, install: Callable[[], Environment]) -> Environment:
+    def environment(self, name: str, cached: Environment | None, install: Callable[..., Environment]) -> Environment:
         """The cached environment, or else a new one, as far as the options allow either.
 
         A download that fails is an error only for a user who has asked for `--prove`.
@@ -48,8 +49,10 @@ class Pool(contextlib.ExitStack):
             return cached
         if not self.options.prove:
             raise Unavailable(f"{name} is not installed; prove=True fetches it")
+        # A download may take longer than a run, unless the user has set the limit.
+        seconds = INSTALL_SECONDS if self.options.timeout == DEFAULT_TIMEOUT else self.options.timeout
         try:
-            return self.once(name, install)
+            return self.once(name, partial(install, timeout=seconds))
         except Unavailable as obstacle:
             if self.options.prove is True:
                 raise OnnxfixError(str(obstacle)) from obstacle

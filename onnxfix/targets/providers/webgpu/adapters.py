@@ -23,6 +23,7 @@ NO_ADAPTER = (
     "there is no adapter. Without a GPU, on Linux, install Mesa's lavapipe and the Vulkan loader, say from conda-forge "
     "(mesa-lavapipe, libvulkan-loader), and set VK_DRIVER_FILES and LD_LIBRARY_PATH"
 )
+_DOWNLOAD = "about 50 MB"  # all under open-source licences
 _PROBE = """<ir_version: 8, opset_import: ["": 13]>
 probe () => (float[1] y) <float[1] x = {2}> { y = Neg(x) }"""
 
@@ -56,11 +57,26 @@ def working_adapter(runner: OrtProcess) -> str:
     return str(device.get("Description") or f"{device['vendor']} GPU".strip())
 
 
-def install(version: str, progress: environments.Progress, plugin: str | None = None) -> Environment:
+def install(
+    version: str,
+    progress: environments.Progress,
+    plugin: str | None = None,
+    *,
+    timeout: float = environments.INSTALL_SECONDS,
+) -> Environment:
     """By default, with the plugin that the release's table was read from."""
     plugin = plugin or _known_plugin(version)
-    requirements = [f"onnxruntime=={version}", f"onnxruntime-ep-webgpu=={plugin}"]
-    return _admitting_software(environments.install(_name(version, plugin), requirements, progress))
+    name, requirements = _name(version, plugin), _requirements(version, plugin)
+    return _admitting_software(environments.install(name, requirements, progress, terms=_DOWNLOAD, timeout=timeout))
+
+
+def cached(version: str) -> Environment | None:
+    plugin = _known_plugin(version)
+    return environments.cached(_name(version, plugin), _requirements(version, plugin))
+
+
+def _requirements(version: str, plugin: str) -> list[str]:
+    return [f"onnxruntime=={version}", f"onnxruntime-ep-webgpu=={plugin}", "numpy"]
 
 
 def _admitting_software(environment: Environment) -> Environment:
@@ -82,8 +98,7 @@ def _environment(pool: Pool, version: str | None) -> Environment:
         return users.environment
     if (own := installations.own(pool)) and version in (None, own.version) and importlib.util.find_spec(PLUGIN):
         return own.environment
-    cached = version and environments.cached(_name(version, _known_plugin(version)))
-    if not version or not (cached or pool.options.prove):
+    if not version or not (pool.options.prove or cached(version)):
         raise Unavailable(NO_PLUGIN)
     name = f"WebGPU for ORT {version}"
-    return pool.environment(name, cached or None, partial(install, version, pool.options.progress))
+    return pool.environment(name, cached(version), partial(install, version, pool.options.progress))
