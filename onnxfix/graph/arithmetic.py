@@ -1,5 +1,6 @@
 """Evaluates the shape arithmetic of exported models, so that ranks and sizes survive a Reshape to a computed shape."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -9,11 +10,16 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph.nodes import ASK_FOR_SIZES, SMALL, attribute
+from onnxfix.graph.size_names import joined
 from onnxfix.graph.values import Array, Dim, contents, dims
 
 _EXACT_TYPES = (ir.DataType.INT64, ir.DataType.INT32, ir.DataType.BOOL)
 _MOVE_ONLY = ("Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
 _FLOATS = (ir.DataType.FLOAT, ir.DataType.DOUBLE)
+_BROADCASTING = frozenset(
+    """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min
+    Mod Mul Or Pow Sub Sum Where Xor""".split()
+)
 # IEEE 754 fixes how these round, so every runtime agrees with NumPy.
 _ROUNDED_ALIKE: dict[str, Callable[..., Array]] = {
     "Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide, "Floor": np.floor, "Ceil": np.ceil,
@@ -161,11 +167,23 @@ def computed_dims(node: ir.Node) -> tuple[Dim, ...] | None:
     return tuple(asked)
 
 
+def broadcast_dims(node: ir.Node, inferred: tuple[Dim, ...]) -> tuple[Dim, ...]:
+    """With the names that onnx loses where two tagged sizes are broadcast against each other."""
+    kept = 2 if node.op_type == "MatMul" else 0
+    if not (kept or node.op_type in _BROADCASTING):
+        return inferred
+    shapes = [shape for value in node.inputs if (shape := dims(value)) is not None and len(shape) >= kept]
+    if len(shapes) != len(node.inputs):
+        return inferred
+    leading = functools.reduce(broadcast, (shape[: len(shape) - kept] for shape in shapes))
+    return leading + inferred[len(leading) :]
+
+
 def broadcast(left: tuple[Dim, ...], right: tuple[Dim, ...]) -> tuple[Dim, ...]:
     def both(a: Dim, b: Dim) -> Dim:
         if a == 1 or b == 1 or a == b:
             return b if a == 1 else a
-        return a if isinstance(a, int) else b if isinstance(b, int) else None
+        return a if isinstance(a, int) else b if isinstance(b, int) else joined(a, b)
 
     length = max(len(left), len(right))
     return tuple(map(both, (1,) * (length - len(left)) + left, (1,) * (length - len(right)) + right))

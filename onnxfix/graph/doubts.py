@@ -1,17 +1,25 @@
 """The sizes that neither onnx's inference nor a file's declarations can be trusted on. Rewrites bake sizes in."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph.nodes import ASK_FOR_SIZES, attribute
-from onnxfix.graph.values import Dim, constant, dims
+from onnxfix.graph.nodes import ASK_FOR_SIZES, all_nodes, attribute
+from onnxfix.graph.values import Dim, constant, dims, stored_tensor
 from onnxfix.graph.windows import window_axes
 
 UNSTEADY = "onnxfix.unsteady"  # on a value whose sizes may differ from the declared ones in a model that runs
 MISINFERRED = "onnxfix.misinferred"  # on one for which ONNX Runtime infers a size that its kernels do not give
 SELECTED = "onnxfix.selected"  # on one that has no elements when a selection by the data finds none
+UNCONFIRMED = "onnxfix.unconfirmed"  # on one whose declared sizes may be those of one example
 _SELECTING = ("Compress", "NonMaxSuppression", "NonZero")
 _SIZED_BY_DATA = frozenset("Compress Loop NonMaxSuppression NonZero SequenceAt Unique".split())
+# The first of the operands whose elements decide the size of the result.
+_SIZED_BY_OPERANDS = {
+    **dict.fromkeys(["ConstantOfShape", "Range"], 0),
+    **dict.fromkeys("CenterCropPad Expand Pad Reshape Resize Slice Split Tile Upsample".split(), 1),
+}
 _POOLS = ("AveragePool", "LpPool", "MaxPool")
 _BEGIN_DOUBTS = _SIZED_BY_DATA | {*_POOLS, "Resize", "STFT", "TopK", "Upsample"}
 
@@ -28,6 +36,24 @@ def is_sized_by_data(node: ir.Node) -> bool:
     if node.op_type == "TopK" and len(node.inputs) > 1 and constant(node.inputs[1]) is None:
         return True
     return reads(node, UNSTEADY)
+
+
+def is_doubted(value: ir.Value) -> bool:
+    """Whether only those of its declared sizes count that inference confirms."""
+    return UNSTEADY in value.meta.data or UNCONFIRMED in value.meta.data
+
+
+def sized_by_inputs(graph: ir.Graph) -> Iterator[ir.Value]:
+    """The values whose sizes can follow the elements of an input, such as the end of a Slice."""
+    data: set[ir.Value | None] = {value for value in graph.inputs if stored_tensor(value) is None}
+    sized: set[ir.Value | None] = set()
+    for node in all_nodes(graph):
+        sizing = node.inputs[_SIZED_BY_OPERANDS.get(node.op_type, len(node.inputs)) :]
+        if not (data.isdisjoint(sizing) and sized.isdisjoint(node.inputs)):
+            sized.update(node.outputs)
+            yield from node.outputs
+        if node.op_type not in ASK_FOR_SIZES and not data.isdisjoint(node.inputs):
+            data.update(node.outputs)
 
 
 def is_selected(node: ir.Node) -> bool:

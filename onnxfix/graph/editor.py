@@ -9,6 +9,7 @@ from functools import cached_property
 import onnx_ir as ir
 
 from onnxfix.graph.builder import Draft
+from onnxfix.graph.doubts import UNCONFIRMED
 from onnxfix.graph.inference import declare, declared
 from onnxfix.graph.marks import FROZEN_INPUT, PINNED_NAMES, REPLACES
 from onnxfix.graph.nodes import (
@@ -127,8 +128,7 @@ class Editor:
         new.doc_string = old.doc_string
         new.metadata_props.update(old.metadata_props)
         declare(new, declared(old))
-        if annotation := old.meta.get(_QUANTIZATION_ANNOTATION):
-            new.meta[_QUANTIZATION_ANNOTATION] = annotation
+        new.meta.update({key: old.meta[key] for key in (_QUANTIZATION_ANNOTATION, UNCONFIRMED) if old.meta.get(key)})
         new.type = new.type or old.type
         if new.shape is None:
             new.shape = old.shape

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnxfix.graph import arithmetic, contrib, doubts, ranks
+from onnxfix.graph import arithmetic, contrib, doubts, ranks, size_names
 from onnxfix.graph.annotations import UNKNOWN, Annotation, ask_onnx, tensor_of
 from onnxfix.graph.marks import MODEL_INPUT
 from onnxfix.graph.nodes import all_nodes, all_values, attribute, op_name, subgraphs
@@ -64,7 +64,7 @@ def restore_declarations(graph: ir.Graph) -> None:
             kind, shape = None, None  # the tensor says it all
         elif kind is None and is_interface:
             kind = value.type
-        value.type, value.shape = kind, shape
+        value.type, value.shape = kind, size_names.without_tags(shape)
 
 
 def infer_graph(graph: ir.Graph) -> None:
@@ -78,12 +78,17 @@ def infer_graph(graph: ir.Graph) -> None:
         _Walk(trust_sizes=False).graph(graph, [])
 
 
+def borrows_sizes(graph: ir.Graph) -> bool:
+    """Whether the last inference met a declared size that it could not derive."""
+    return bool(graph.meta.get(_BORROWS_SIZES))
+
+
 def trial_dims(graph: ir.Graph, trial_size: int) -> dict[ir.Value, tuple[Dim, ...] | None]:
     """The shapes that one size of the dynamic inputs leads to. Empty if no declared size could differ from them."""
     dynamic = {
         value: value.shape for value in graph.inputs if not all(isinstance(size, int) for size in dims(value) or ())
     }
-    if not (dynamic and graph.meta.get(_BORROWS_SIZES)):
+    if not (dynamic and borrows_sizes(graph)):
         return {}
     for value in dynamic:
         value.shape = ir.Shape([size if isinstance(size, int) else trial_size for size in dims(value) or ()])
@@ -154,6 +159,8 @@ class _Walk:
             return [_without_axis(annotations[0], attribute(node, "axis", 0))]
         if annotations and self.evaluates and (computed := arithmetic.computed_dims(node)) is not None:
             return [Annotation(annotations[0].type, computed)]
+        if annotations and (sizes := annotations[0].dims) and None in sizes and len(annotations) == 1:
+            return [Annotation(annotations[0].type, arithmetic.broadcast_dims(node, sizes))]
         if annotations and annotations[0].dims is None and (count := ranks.output_rank(node)) is not None:
             return [Annotation(annotation.type, (None,) * count) for annotation in annotations]
         return annotations
@@ -163,7 +170,7 @@ class _Walk:
         if declaration := declared(value):
             kind = kind or declaration.type
             if declaration.shape is not None:
-                shape = self._fill(shape, shape_dims(declaration.shape), may_borrow=doubts.UNSTEADY not in value.meta)
+                shape = self._fill(shape, shape_dims(declaration.shape), may_borrow=not doubts.is_doubted(value))
         value.type, value.shape = kind, None if shape is None else shared_shape(shape)
 
     def _fill(self, inferred: tuple[Dim, ...] | None, stated: tuple[Dim, ...], *, may_borrow: bool) -> tuple[Dim, ...]:

@@ -16,6 +16,7 @@ Array = NDArray[Any]
 Dim = int | str | None  # a size, the name of a dynamic size, or unknown
 
 CONTENTS = "onnxfix.contents"
+TAG = "\x1f"  # follows a dimension's name where `size_names` keeps two axes apart
 _PLACEHOLDERS = ("", "*", "-1", "?", "None")
 _TYPE_NAMES = {dtype: dtype.name.lower() for dtype in ir.DataType}
 _WEIGHT_TYPES = frozenset([ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.DOUBLE])
@@ -52,11 +53,16 @@ def dim(value: ir.Value | None, axis: int) -> Dim:
 
 
 def spelled(shape: Sequence[Dim] | None) -> str:
-    return "unknown" if shape is None else f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+    return "unknown" if shape is None else f"[{', '.join('?' if s is None else str(untagged(s)) for s in shape)}]"
+
+
+def untagged(size: Dim) -> Dim:
+    """The size, or its name as the file has it."""
+    return size.partition(TAG)[0] if isinstance(size, str) else size
 
 
 def same_size(left: Dim, right: Dim) -> bool:
-    """Whether two sizes are equal in every run."""
+    """Whether two sizes are equal in every run. For names, that rests on `size_names.tell_apart`."""
     return left is not None and left == right
 
 
@@ -65,7 +71,7 @@ def shape_dims(shape: ir.Shape) -> tuple[Dim, ...]:
 
 
 def _name_of(dim: ir.SymbolicDim) -> str | None:
-    """Equal names promise equal sizes, but these only say that a size is dynamic."""
+    """These only say that a size is dynamic."""
     return None if dim.value in _PLACEHOLDERS else dim.value
 
 

@@ -2,7 +2,7 @@
 
 from onnxfix.errors import DamagedFunction
 from onnxfix.findings import Fix, Occurrence, first_sound_release
-from onnxfix.graph import all_nodes, freezing, label, origin
+from onnxfix.graph import all_nodes, freezing, label, origin, size_names
 from onnxfix.graph.inference import infer_graph, restore_declarations, set_declarations_aside
 from onnxfix.graph.inlining import InlinedFunctions
 from onnxfix.graph.values import spelled
@@ -45,8 +45,9 @@ class _Pipeline:
             functions = InlinedFunctions(self.editor)
         except DamagedFunction as damage:
             return self._beyond_repair(str(damage))
-        infer_graph(self.model.graph)
         self._freeze_shapes()
+        size_names.tell_apart(self.model.graph)
+        infer_graph(self.model.graph)
         self.stages.run(Stage.TYPES)
         # Unpacking a vendor's layout takes its copies away, before the survey could count them.
         has_own_nodes = any(node.domain for node in self.model.graph)
@@ -98,6 +99,7 @@ class _Pipeline:
     def _freeze_shapes(self) -> None:
         if shapes := freezing.frozen_inputs(self.model.graph, self.context.options.freeze_shapes):
             self.editor.author = "freeze-shape"
+            infer_graph(self.model.graph)
             freezing.freeze(self.editor, shapes)
             for value, shape in shapes.items():
                 fix = Fix(f"Fixed it at {spelled(shape)}, and folded what follows from that.")

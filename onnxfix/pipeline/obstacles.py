@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from onnxfix.graph import all_nodes, dims, doubts, label, op_name, stored_tensor, subgraphs
 from onnxfix.graph.nodes import ASK_FOR_SIZES
-from onnxfix.graph.values import contents
+from onnxfix.graph.values import contents, untagged
 from onnxfix.targets.ort.placement import Copy
 from onnxfix.targets.traffic import MISPLACED, Crossing, Layout
 
@@ -58,7 +58,7 @@ class Obstacles:
             upstream = frozenset().union(*(self._inputs.get(value, ()) for value in read))
             sizes = contents(node.outputs[0]) if node.outputs else None
             if sizes is not None and None not in list(sizes.flat):
-                roots = _Roots(None, frozenset(f"{size}=N" for size in sizes.flat if isinstance(size, str)))
+                roots = _Roots(None, frozenset(f"{untagged(size)}=N" for size in sizes.flat if isinstance(size, str)))
             elif doubts.asks_for_size(node, doubts.UNSTEADY):
                 roots = _Roots("a size that the data decides")
             elif node.op_type in ASK_FOR_SIZES:
@@ -76,5 +76,5 @@ class Obstacles:
 def _open_sizes(value: ir.Value) -> list[str]:
     shape = dims(value)
     if shape is not None and None not in shape:
-        return [f"{size}=N" for size in shape if isinstance(size, str)]
+        return [f"{untagged(size)}=N" for size in shape if isinstance(size, str)]
     return [f"{value.name}=" + "x".join(str(size) if isinstance(size, int) else "N" for size in shape or [None])]

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from onnxfix.graph import Builder, Outputs, dim, dims, inputs, need_dim, need_dtype, options, same_size, wants
 from onnxfix.graph.terms import Term, const, count_to, operands
+from onnxfix.graph.values import untagged
 from onnxfix.passes.fusions import heads
 from onnxfix.passes.fusions.attention import read_attention
 from onnxfix.rewrite import Unsupported, rewrites
@@ -113,7 +114,8 @@ def _need_plain_attention(given: SimpleNamespace) -> None:
         raise Unsupported("the kernel has no soft cap, and no such softmax")
     if given.scale is not None and given.scale <= 0:
         raise Unsupported("the kernel takes only a positive scale")
-    if not (_is_square(given) or given.is_flat or (isinstance(queries, int) and queries >= width)):
+    is_declared_square = same_size(untagged(queries), untagged(keys))  # only the speed depends on it
+    if not (is_declared_square or given.is_flat or (isinstance(queries, int) and queries >= width)):
         raise Unsupported("its keys may be a cache, which would cost more to copy than the kernel saves")
     if given.bias is not None and not (_is_square(given) or (isinstance(keys, int) and keys % _ALIGNMENT == 0)):
         raise Unsupported("CUDA's kernel refuses a bias for some numbers of keys")

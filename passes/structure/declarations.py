@@ -6,8 +6,8 @@ from functools import partial
 import onnx_ir as ir
 
 from onnxfix.graph import all_graphs, all_nodes, consumers, dims, doubts, marks, origin, stored_tensor, type_name
-from onnxfix.graph.inference import Declaration, declare, declared, trial_dims
-from onnxfix.graph.nodes import all_values
+from onnxfix.graph.inference import Declaration, borrows_sizes, declare, declared, infer_graph, trial_dims
+from onnxfix.graph.nodes import ASK_FOR_SIZES, all_values
 from onnxfix.graph.values import Dim, shape_dims
 from onnxfix.passes.kernels.type_ranges import ORDINARY
 from onnxfix.rewrite import Context, Defect, repairs, tidies, written_anew
@@ -16,6 +16,8 @@ from onnxfix.targets import EVERYWHERE, ORT, STANDARD, Effect, Problem
 _LARGE_TRIAL = 352  # survives five halvings, and is no size that models are exported with
 _SMALL_TRIALS = (1, 2)
 _MOST_AXES = 64  # with more, the input that grew in the trial was a shape
+
+_Shapes = dict[ir.Value, tuple[Dim, ...] | None]
 
 _STANDARD = frozenset([STANDARD])
 _TYPE = Problem(
@@ -45,7 +47,9 @@ def correct_declarations(context: Context) -> Iterator[Defect]:
     declared sizes that cannot be confirmed are dropped too.
     """
     graph = context.model.graph
-    trial = _refuting_trial(graph)
+    large = {value: shape for value, shape in trial_dims(graph, _LARGE_TRIAL).items() if len(shape or ()) <= _MOST_AXES}
+    trial = _refuting_trial(graph, large)
+    _doubt_unconfirmed(graph, large, trial)
     interface = {*graph.inputs, *graph.outputs}
     values = [value for value in all_values(graph) if declared(value) and value not in interface]
     for value in values:
@@ -90,20 +94,29 @@ def drop_outer_declarations(context: Context) -> Iterator[Defect]:
 
 @tidies
 def forget_example_sizes(context: Context) -> None:
-    """Drop the declared sizes that depend on the data, if a rewrite asks for one: ONNX Runtime would believe them.
+    """Drop the declared sizes that cannot be confirmed, if a rewrite asks for a size: a runtime would believe them.
 
-    An exporter declares the sizes that its example input gave. The optimizer would fold a Shape of such a value into
-    that constant, which is wrong for other data.
+    An exporter declares the sizes that its example input gave. An optimizer would fold a Shape of such a value into
+    that constant, which is wrong for other inputs.
     """
     graph = context.model.graph
-    if any(origin(node) and doubts.asks_for_size(node, doubts.UNSTEADY) for node in all_nodes(graph)):
-        outputs = set(graph.outputs)
-        for value in all_values(graph):
-            declaration, stated = declared(value), _declared_dims(value)
-            if declaration and stated and doubts.UNSTEADY in value.meta and value not in outputs:
-                pairs = zip(stated, dims(value) or [None] * len(stated), strict=False)
-                sizes = [None if isinstance(size, int) and size != actual else size for size, actual in pairs]
-                declare(value, declaration._replace(shape=ir.Shape(sizes)))
+    if not any(origin(node) and node.op_type in ASK_FOR_SIZES for node in all_nodes(graph)):
+        return
+    outputs = set(graph.outputs)
+    harmless = {*graph.inputs, *(value for value in outputs if not consumers(value))}
+    for value in all_values(graph):
+        declaration, stated = declared(value), _declared_dims(value)
+        if not (declaration and stated) or value in harmless:
+            continue
+        is_doubted = doubts.UNCONFIRMED in value.meta or (doubts.UNSTEADY in value.meta and value not in outputs)
+        if not (is_doubted or _conflict(stated, dims(value), or_dynamic=True)):
+            continue
+        actual = dims(value) or (None,) * len(stated)
+        if len(actual) != len(stated):
+            declare(value, declaration._replace(shape=ir.Shape(actual)))
+        elif any(stale := [isinstance(old, int) and old != new for old, new in zip(stated, actual, strict=True)]):
+            sizes = [None if is_stale else size for size, is_stale in zip(stated, stale, strict=True)]
+            declare(value, declaration._replace(shape=ir.Shape(sizes)))
 
 
 def _is_stored(value: ir.Value) -> bool:
@@ -145,12 +158,35 @@ def _conflict(stated: tuple[Dim, ...] | None, actual: tuple[Dim, ...] | None, *,
     return len(stated) != len(actual) or any(isinstance(a, int) and isinstance(b, known) and a != b for a, b in pairs)
 
 
-def _refuting_trial(graph: ir.Graph) -> dict[ir.Value, tuple[Dim, ...] | None]:
+def _doubt_unconfirmed(graph: ir.Graph, large: _Shapes, refuted: _Shapes) -> None:
+    """Keep the declared sizes that may be those of one example out of rewrites, whether or not the target minds them.
+
+    Where nothing can be derived, as behind a custom operator, a declaration with a dynamic size was at least written
+    for the dynamic model.
+    """
+    if not borrows_sizes(graph):
+        return
+    underived = (value for value, shape in large.items() if not _is_fixed(shape) and _is_fixed(_declared_dims(value)))
+    outputs = set(graph.outputs)
+    inner = (value for value in doubts.sized_by_inputs(graph) if value not in outputs and declared(value))
+    # Once one size has proved stale, the file's other declarations are no evidence either.
+    is_stale = any(not value.is_graph_output() for value in refuted)
+    doubted = [*refuted, *inner, *(all_values(graph) if is_stale else underived)]
+    for value in doubted:
+        value.meta[doubts.UNCONFIRMED] = True
+    if doubted:
+        infer_graph(graph)
+
+
+def _is_fixed(shape: tuple[Dim, ...] | None) -> bool:
+    return shape is not None and all(isinstance(size, int) for size in shape)
+
+
+def _refuting_trial(graph: ir.Graph, large: _Shapes) -> _Shapes:
     """The shapes that large inputs lead to, where they differ from the declared ones.
 
     A size that holds for several small inputs is not stale: the model is just not meant for large ones.
     """
-    large = {value: shape for value, shape in trial_dims(graph, _LARGE_TRIAL).items() if len(shape or ()) <= _MOST_AXES}
     refuted = {value: shape for value, shape in large.items() if _conflict(_declared_dims(value), shape)}
     small = [trial_dims(graph, size) for size in _SMALL_TRIALS] if refuted else []
 
@@ -162,7 +198,7 @@ def _refuting_trial(graph: ir.Graph) -> dict[ir.Value, tuple[Dim, ...] | None]:
     return {value: shape for value, shape in refuted.items() if not all(holds(value, t.get(value)) for t in small)}
 
 
-def _has_stale_shape(value: ir.Value, trial: dict[ir.Value, tuple[Dim, ...] | None]) -> bool:
+def _has_stale_shape(value: ir.Value, trial: _Shapes) -> bool:
     stated = _declared_dims(value)
     return _conflict(stated, dims(value), or_dynamic=True) or _conflict(stated, trial.get(value))
 
@@ -176,9 +212,7 @@ def _shape_problem(context: Context, value: ir.Value) -> Problem:
     return _REFUSED if is_contradicted and context.target.minds(_REFUSED) else _HARMLESS
 
 
-def _redeclare_shapes(
-    graph: ir.Graph, values: list[ir.Value], stale: set[ir.Value], trial: dict[ir.Value, tuple[Dim, ...] | None]
-) -> None:
+def _redeclare_shapes(graph: ir.Graph, values: list[ir.Value], stale: set[ir.Value], trial: _Shapes) -> None:
     """The values of a graph's interface keep their rank and the names of their dimensions; the others need no shape."""
     interfaces = {value for scope in all_graphs(graph) for value in (*scope.inputs, *scope.outputs)}
     distrusts_rest = any(not value.is_graph_output() for value in stale)

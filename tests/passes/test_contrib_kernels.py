@@ -16,6 +16,9 @@ HEADS = "T[n, 4, s, 8] q, T[n, 4, s, 8] k, T[n, 4, s, 8] v"
 SHARED = "T[n, 4, s, 8] q, T[n, 2, s, 8] k, T[n, 2, s, 8] v"
 FLAT = "T[n, s, 32] q, T[n, t, 16] k, T[n, t, 16] v"
 COUNTS = "q_num_heads = 4, kv_num_heads = 2"
+# As in self-attention, the graph proves that there are as many keys as queries. A shared name would not.
+SAME_LENGTH = """axes = Constant <value_ints = [1]> () a = ReduceMean (q, axes) b = ReduceMean (k, axes)
+    both = Add (a, b) queries = Add (q, both) keys = Sub (k, both)"""
 ANGLES = "T[n, 2, s, 8] x, T[{0}] cos, T[{0}] sin".format
 
 KEPT = {
@@ -52,7 +55,12 @@ SPELLED_OUT = {
 def model_of(given, call, dtype="float"):
     result = given.split(" q,")[0].split(" x,")[0]
     opset = 25 if "window" in call else 24 if "lengths" in call else 23
-    return parse(f"g ({given}) => ({result} y) {{ y = {call} }}".replace("T[", f"{dtype}["), opset, ir_version=11)
+    ties = ""
+    if given.startswith((HEADS, SHARED)) and ("mask" in call or "is_causal" in call):
+        ties, call = SAME_LENGTH, call.replace("(q, k,", "(queries, keys,")
+    return parse(
+        f"g ({given}) => ({result} y) {{ {ties} y = {call} }}".replace("T[", f"{dtype}["), opset, ir_version=11
+    )
 
 
 def feeds_for(model):

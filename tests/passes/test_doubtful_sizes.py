@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.helpers import OLD, assert_same, parse, random_feeds, refusal, repaired, run, saved
+import onnxfix
+from tests.helpers import OLD, assert_same, ops, parse, random_feeds, refusal, repaired, run, saved
 
 SCATTER = 'y = ScatterND <reduction = "add"> (t, at, one)'
 SHRINK = 'y = Resize <mode = "linear", antialias = 1> (x, "", "", sizes)'
@@ -68,3 +69,50 @@ def test_a_float16_mask_of_the_lowest_number_does_not_overflow(release, tmp_path
 def test_a_size_that_the_runtime_infers_wrongly_is_not_built_on(producer):
     text = "g (float[1, 1, 20] x) => (float[1, 1, n] y) <float[3] scales = {1, 1, 0.7}>"
     assert "infers wrongly" in refusal(parse(f"{text} {{ {producer} y = Hardmax (t) }}"), "cuda@1.32")
+
+
+TRIANGLE = "y = Trilu <upper = 0> (a)"
+STALE = {
+    "batch-made-dynamic": f"(float[n, 4] x) => (float[n, 4] y) <float[1, 4] a> {{ a = Relu (x) {TRIANGLE} }}",
+    "unnamed-batch": f"(float[?, 4] x) => (float[?, 4] y) <float[1, 4] a> {{ a = Relu (x) {TRIANGLE} }}",
+    "returned-too": f"(float[?, 4] x) => (float[?, 4] y, float[1, 4] a) {{ a = Relu (x) {TRIANGLE} }}",
+    "no-shape-rule": "(float[n, 4] x) => (float[n, 4] y) <float[1, 4] a, int64[4] none = {0, 0, 0, 0}>"
+    f"{{ a = com.microsoft.Pad (x, none) {TRIANGLE} }}",
+    "sized-by-an-input": "(float[3, 4] x, int64[1] end) => (float[n, 4] y) <float[1, 4] a, int64[1] start = {0}>"
+    f"{{ a = Slice (x, start, end, start) {TRIANGLE} }}",
+}
+
+
+@pytest.mark.parametrize("text", STALE.values(), ids=STALE)
+@pytest.mark.parametrize("target", [["onnx@13"], ["onnx@13", "cpu"]], ids="+".join)
+def test_a_stale_declaration_is_not_built_on(text, target):
+    model = parse(f"g {text}", com_microsoft=1)
+    feeds = random_feeds(model, x=np.arange(1, 13).reshape(3, 4), end=[3])
+    result = onnxfix.repair(model, target=target, verify=False).model
+    assert "Trilu" not in ops(result)
+    assert_same(run(result, feeds, optimize=True)[:1], [np.tril(feeds["x"])])
+
+
+@pytest.mark.parametrize("target", ["webgpu", "portable", f"cuda@{OLD}", "cuda@1.22"])
+@pytest.mark.parametrize(("queries", "keys"), [(2, 5), (5, 2)])
+def test_inputs_that_share_a_name_may_differ(target, queries, keys):
+    shape = "float[batch, 2, seq, 8]"
+    model = parse(
+        f"g ({shape} q, {shape} k, {shape} v) => ({shape} y) {{ y = Attention <is_causal = 1> (q, k, v) }}", 23
+    )
+    rng, result = np.random.default_rng(0), repaired(model, target)
+    feeds = {name: rng.standard_normal((1, 2, queries if name == "q" else keys, 8), "f4") for name in "qkv"}
+    assert_same(run(result, feeds, optimize=True), run(model, feeds))
+    assert list(result.graph.input) == list(model.graph.input)
+
+
+def test_sizes_that_come_from_the_same_inputs_are_still_equal():
+    shape = "float[batch, 2, seq, 8]"
+    text = "a = Add (x, z) b = Mul (z, x) y = Attention <is_causal = 1> (a, b, b)"
+    result = repaired(parse(f"g ({shape} x, {shape} z) => ({shape} y) {{ {text} }}", 23), "cuda@1.22")
+    assert ops(result)["MultiHeadAttention"] == 1
+
+
+def test_a_corrected_declaration_has_the_names_of_the_file():
+    model = parse("g (float[n, 4] x, float[n, 4] z) => (float[1, 4] y, float[n, 4] v) { y = Add (x, z) v = Neg (y) }")
+    assert repaired(model, "cpu").graph.output[0].type.tensor_type.shape.dim[0].dim_param == "n"

@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from onnxfix.graph import attribute, constant, dims, rank, type_name
 from onnxfix.graph.chains import Match
+from onnxfix.graph.size_names import as_declared
 from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.operands import fixed, has_input, has_one_pixel, is_one_number
 from onnxfix.targets.ort.quirks.standard import broadcasts_beyond_rows
@@ -42,7 +43,7 @@ def _spells_odd_gelu(match: Match) -> bool:
 
 def _is_fused_with_its_skip(match: Match) -> bool:
     add, norm = match[0], match[-1]
-    is_residual = rank(add.inputs[0]) == 3 and dims(add.inputs[0]) == dims(add.inputs[1])
+    is_residual = rank(add.inputs[0]) == 3 and len({as_declared(dims(value)) for value in add.inputs}) == 1
     return is_residual and _is_half(norm) and attribute(norm, "axis", -1) in (-1, 2)
 
 
