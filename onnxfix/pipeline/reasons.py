@@ -8,10 +8,11 @@ from onnxfix.findings import Occurrence
 from onnxfix.graph import label, schemas
 from onnxfix.rewrite.outcome import Outcome
 from onnxfix.rewrite.planner import Planner
-from onnxfix.targets import Effect, Problem, legality, validity
+from onnxfix.targets import Effect, Problem, Target, legality, validity
 from onnxfix.targets.legality import Located
 
 NO_REWRITE = "onnxfix knows no rewrite for it"
+_AWAITS_NEIGHBOURS = "quantized-form"
 _CUSTOM_OPERATOR = (
     "only the library that defines it can run it; name it with --custom-op if you register that library, "
     "or give onnxfix a pass for it"
@@ -25,7 +26,10 @@ def needs_flag(loss: str) -> str:
 def explain(illegal: list[Located], planner: Planner, unmended: Sequence[Occurrence]) -> Iterator[Occurrence]:
     # A model pass has said more precisely what is wrong with these nodes.
     reported = {o.where for o in unmended if o.where and o.problem.effect == Effect.FAILS}
-    return (o for o in _explained(illegal, planner) if not (o.where in reported and o.reason == NO_REWRITE))
+    declined = {(o.problem.message, o.where) for o in unmended}
+    for one in _explained(illegal, planner):
+        if one.reason != NO_REWRITE or not (one.where in reported or (one.problem.message, one.where) in declined):
+            yield one
 
 
 def _explained(illegal: list[Located], planner: Planner) -> Iterator[Occurrence]:
@@ -35,14 +39,16 @@ def _explained(illegal: list[Located], planner: Planner) -> Iterator[Occurrence]
     exact_outcomes = {outcome.node: outcome for outcome in staying.outcomes}
     lossy_outcomes = {outcome.node: outcome for outcome in lossy.outcomes} if lossy else {}
     loss = next((outcome.loss for outcome in lossy_outcomes.values() if outcome.loss), None)
+    target = planner.context.target
     for node, problem in illegal:
         if node is None:
-            reason = needs_flag(loss) if lossy and loss and lossy.opset < opset else _why_opset_stays(planner, problem)
+            is_cured = lossy and lossy.opset < opset and not (lossy.stamp and target.is_blocked_by(lossy.stamp))
+            reason = needs_flag(loss) if loss and is_cured else _why_opset_stays(planner, problem)
         else:
             exact, better = exact_outcomes.get(node), lossy_outcomes.get(node)
-            if exact and better and better.loss and better.improves_on(exact):
-                reason = needs_flag(better.loss)
-            elif problem.is_regional and (nearby := _loss_beside(node, lossy_outcomes)):
+            if exact and better and better.loss and better.improves_on(exact) and _cures(better, problem, target):
+                reason = needs_flag(_whole_loss(better, target))
+            elif problem.kind == _AWAITS_NEIGHBOURS and (nearby := _loss_beside(node, lossy_outcomes)):
                 reason = needs_flag(nearby)
             else:
                 is_custom = problem.kind in ("unknown-operator", "not-standard") and validity.is_custom(node)
@@ -52,10 +58,26 @@ def _explained(illegal: list[Located], planner: Planner) -> Iterator[Occurrence]
         plan.legalizer.close()
 
 
+def _cures(outcome: Outcome, problem: Problem, target: Target) -> bool:
+    """Only a trial could tell that of a fault that was observed, and outcomes do not list those of a region."""
+    if problem.is_observed or problem.is_regional:
+        return False
+    left = ((outcome.faults.get(runtime, Effect.HINT), runtime) for runtime in problem.runtimes & target.runtimes)
+    return all(effect < problem.effect and not target.forbids(effect, runtime) for effect, runtime in left)
+
+
+def _whole_loss(outcome: Outcome, target: Target) -> str:
+    """With what the target makes of the new nodes, such as float64 that it computes in float32."""
+    losses = (part.draft.loss for part in outcome.walk() if part.draft and part.draft.loss)
+    found = (p for leaf in outcome.leaves for p in legality.problems(leaf.node, leaf.node.version or 1, target))
+    hints = (problem.message for problem in found if not problem.effect and target.minds(problem))
+    return "; ".join(dict.fromkeys([*losses, *hints]))
+
+
 def _loss_beside(node: ir.Node, outcomes: Mapping[ir.Node, Outcome]) -> str | None:
-    """A pass for a region waits for the nodes around this one."""
+    """The pass for quantizers waits until the integer layer beside this one has been rewritten."""
     neighbours = (outcomes.get(other) for other in (*node.predecessors(), *node.successors()))
-    return next((outcome.loss for outcome in neighbours if outcome and outcome.loss), None)
+    return next((outcome.loss for outcome in neighbours if outcome and outcome.loss and not outcome.faults), None)
 
 
 def _why_opset_stays(planner: Planner, problem: Problem) -> str:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Outputs, attribute, inputs, may_be_empty, op_name, schemas, subgraphs
+from onnxfix.graph import Builder, Outputs, attribute, inputs, may_be_empty, op_name, origin, schemas, subgraphs
 from onnxfix.passes.kernels.type_ranges import (
     FLOAT8,
     FLOATS,
@@ -47,6 +47,7 @@ _INDEX_TYPES = frozenset(["int32", "int64"])
 _TYPE_ATTRIBUTES = ("dtype", "output_dtype", "output_datatype")
 _SUBSTITUTE_TYPES = (_T.UINT8, _T.INT32, _T.INT64, _T.UINT32, _T.UINT64, _T.FLOAT, _T.DOUBLE)  # the cheapest first
 _MOST_ALTERNATIVES = 16
+_LONGEST_REWRITE = 16
 
 
 @dataclass
@@ -56,6 +57,7 @@ class _Group:
     dtype: ir.DataType
     allowed: frozenset[str]
     operands: list[ir.Value] = field(default_factory=list)
+    own_type: ir.DataType | None = None  # what the model had there, before any rewrite
 
 
 class _Choice(NamedTuple):
@@ -135,10 +137,28 @@ def _groups(node: ir.Node, schema: Schema) -> dict[str, _Group]:
         if group.dtype != value.type.dtype:
             raise Unsupported("its operands have different types")
         group.operands.append(value)
+        group.own_type = group.own_type or _own_type(node, value)
     if _type_attribute(node, schema) and (dtype := node.outputs[0].dtype):
         key = parameter_at(schema.outputs, 0).type
         groups.setdefault(key, _Group(dtype, schema.constraints.get(key, frozenset())))
     return groups
+
+
+def _own_type(reader: ir.Node, value: ir.Value) -> ir.DataType | None:
+    """The type before the Cast, if a rewrite has cast this operand for the nodes that it wrote."""
+    for _ in range(_LONGEST_REWRITE):
+        source = value.producer()
+        if source is None or not (_is_rewritten(reader) and _is_rewritten(source)):
+            break
+        before = source.inputs[0] if source.inputs else None
+        if before is None or (before.dtype != value.dtype and source.op_type != "Cast"):
+            break
+        value = before
+    return value.dtype
+
+
+def _is_rewritten(node: ir.Node) -> bool:
+    return node.graph is None or origin(node) is not None
 
 
 def _type_attribute(node: ir.Node, schema: Schema) -> str | None:
@@ -175,7 +195,7 @@ def _for_floats(node: ir.Node, group: _Group, has_double: bool) -> list[_Choice]
         # Kernels want their floating-point operands alike, even where the schema lets them differ.
         return [_Choice(_T.FLOAT), *[_Choice(_T.DOUBLE)] * has_double]
     is_exact = _only_picks(node) and _all_fit(group, _T.FLOAT)
-    return [_Choice(_T.FLOAT, None if is_exact else "it computes in float32 instead of float64")]
+    return [_Choice(_T.FLOAT) if is_exact else _narrowed(group, _T.FLOAT)]
 
 
 def _for_picking(node: ir.Node, group: _Group) -> list[_Choice]:
@@ -190,7 +210,7 @@ def _for_picking(node: ir.Node, group: _Group) -> list[_Choice]:
     if group.dtype not in (_T.INT64, _T.UINT64):
         return exact
     narrowed = [dtype for dtype in (_T.INT64, _T.DOUBLE, _T.INT32, _T.FLOAT) if dtype in substitutes]
-    return exact + [_narrowed(group.dtype, dtype) for dtype in narrowed if _Choice(dtype) not in exact]
+    return exact + [_narrowed(group, dtype) for dtype in narrowed if _Choice(dtype) not in exact]
 
 
 def _for_integer_arithmetic(name: str, group: _Group) -> list[_Choice]:
@@ -203,14 +223,21 @@ def _for_integer_arithmetic(name: str, group: _Group) -> list[_Choice]:
     narrowed = [_T.INT64, _T.INT32] if group.dtype.bitwidth == 64 and name != "BitShift" else []
     if name in _MODULAR:  # a float quotient or mean would be rounded differently
         narrowed.insert(0, _T.DOUBLE)
-    return [*map(_Choice, exact), *(_narrowed(group.dtype, dtype) for dtype in narrowed if dtype not in exact)]
+    return [*map(_Choice, exact), *(_narrowed(group, dtype) for dtype in narrowed if dtype not in exact)]
 
 
 def _all_fit(group: _Group, dtype: ir.DataType) -> bool:
     return holds(dtype, group.dtype) or (bool(group.operands) and all(fits(value, dtype) for value in group.operands))
 
 
-def _narrowed(source: ir.DataType, dtype: ir.DataType) -> _Choice:
+def _narrowed(group: _Group, dtype: ir.DataType) -> _Choice:
+    """The loss is told in terms of the model's own type, which an earlier rewrite may have widened."""
+    source = group.own_type or group.dtype
+    if source == _T.DOUBLE:
+        return _Choice(dtype, "it computes in float32 instead of float64")
+    if source in FLOATS and dtype in FLOATS:
+        return _Choice(dtype, f"it rounds intermediate results to {display_name(dtype)}")
+    source = source if source in INTEGERS and source != dtype else group.dtype
     bits = {_T.FLOAT: 24, _T.DOUBLE: 53}.get(dtype, dtype.bitwidth - 1)
     names = display_name(dtype), display_name(source)
     return _Choice(dtype, f"it computes in {names[0]} instead of {names[1]}, which is right only below 2^{bits}")
