@@ -43,6 +43,7 @@ STAGES = {
         reshape-operands
         align-channel-parameters
         name-impossible-shapes
+        name-sizes-apart
     """,
     Stage.PATTERNS: """
         unpack-nchwc
