@@ -232,6 +232,10 @@ KINDS = {
         "The release has a kernel for the operator, but refuses this use of it or computes it wrongly. An invalid node "
         "can get the same refusal; `onnxfix check` tells them apart."
     ),
+    "int8-saturation": Kind(
+        "On x86 processors without VNNI, ONNX Runtime adds two products of uint8 by int8 in 16 bits. Unless the "
+        "weights were quantized with `reduce_range`, the sums saturate and the answers are wrong. uint8 is exact."
+    ),
     "too-many-axes": Kind(
         "CUDA's kernels keep a tensor's strides in an array of eight, and cuDNN has the same limit. Reshape takes any "
         "number of axes, so onnxfix merges some of them around the node."

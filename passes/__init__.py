@@ -53,6 +53,7 @@ STAGES = {
         always-squeeze
         state-loop-condition
         symmetric-quantizers
+        unsigned-weights
         widen-inner-tensors
     """,
     # Here the planner chooses an opset, and single nodes are rewritten.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, attributes, dims, inputs, need_dtype, need_rank, op_name, origin, rank, stored_tensor
+from onnxfix.graph import Builder, attributes, dims, inputs, need_dtype, need_rank, op_name, origin, rank
 from onnxfix.graph.values import contents
 from onnxfix.passes.kernels.type_ranges import KEEPS_EVERY_VALUE
 from onnxfix.passes.quantized.scaling import (
@@ -15,9 +15,9 @@ from onnxfix.passes.quantized.scaling import (
     FLOAT,
     LEAVES_INTEGER_KERNELS,
     along,
+    as_unsigned,
     centred,
     dequantize,
-    derived,
     is_zero,
     quantize,
     reshaped,
@@ -27,7 +27,7 @@ from onnxfix.rewrite import Unsupported, rewrites
 from onnxfix.targets.ort.quirks.operands import is_one_number
 from onnxfix.targets.ort.quirks.quantized import may_differ
 
-_UINT8, _INT8, _INT32 = ir.DataType.UINT8, ir.DataType.INT8, ir.DataType.INT32
+_INT8, _INT32 = ir.DataType.INT8, ir.DataType.INT32
 _LARGEST_EXACT_SUM = 2**24  # float32 holds every integer up to here
 
 
@@ -96,13 +96,7 @@ def _unsigned(op: Builder, codes: ir.Value, zero_point: ir.Value | None) -> tupl
     """Adding 128 to both leaves their difference as it was."""
     if need_dtype(codes) != _INT8:
         return codes, zero_point
-    return _shifted(op, codes), _shifted(op, zero_point or op.const(0, _INT8))
-
-
-def _shifted(op: Builder, codes: ir.Value) -> ir.Value:
-    if (tensor := stored_tensor(codes)) is not None:
-        return derived(op, tensor, _UINT8, tensor.shape.numpy(), lambda array: array.astype(np.int16) + 128)
-    return op.Cast(op.Add(op.Cast(codes, to=_INT32), 128), to=_UINT8)
+    return as_unsigned(op, codes), as_unsigned(op, zero_point or op.const(0, _INT8))
 
 
 def _ones_like(op: Builder, codes: ir.Value) -> ir.Value:

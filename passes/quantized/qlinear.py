@@ -94,7 +94,7 @@ def _with_channels_first(op: Builder, x: ir.Value, compute: Callable[[ir.Value],
 def unfuse_quantized_gemm(op: Builder, node: ir.Node) -> ir.Value:
     """Write it as MatMulInteger, then the bias and the scales.
 
-    A float Gemm would not do: on x86 CPUs without VNNI the integer kernels saturate, and the answers would change.
+    The sums stay exact, which those of a float Gemm would not.
     """
     a, a_scale, a_zero, b, b_scale, b_zero, bias, y_scale, y_zero = inputs(node, 9)
     given = options(node, alpha=1.0, transA=0, transB=0)

@@ -94,6 +94,13 @@ def in_whole_bytes(op: Builder, codes: ir.Value) -> ir.Value:
     return derived(op, tensor, wide, tensor.shape.numpy(), lambda array: array)
 
 
+def as_unsigned(op: Builder, codes: ir.Value) -> ir.Value:
+    """int8 plus 128, as uint8."""
+    if (tensor := stored_tensor(codes)) is not None:
+        return derived(op, tensor, ir.DataType.UINT8, tensor.shape.numpy(), lambda array: array.view(np.uint8) ^ 128)
+    return op.Cast(op.Add(op.Cast(codes, to=ir.DataType.INT32), 128), to=ir.DataType.UINT8)
+
+
 def derived(
     op: Builder, source: ir.TensorProtocol, dtype: ir.DataType, shape: Sequence[int], convert: Callable[[Array], Array]
 ) -> ir.Value:
