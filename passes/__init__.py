@@ -43,6 +43,7 @@ STAGES = {
         reshape-operands
         align-channel-parameters
         name-impossible-shapes
+        name-sizes-apart
     """,
     Stage.PATTERNS: """
         unpack-nchwc
@@ -52,6 +53,7 @@ STAGES = {
         always-squeeze
         state-loop-condition
         symmetric-quantizers
+        unsigned-weights
         widen-inner-tensors
     """,
     # Here the planner chooses an opset, and single nodes are rewritten.
