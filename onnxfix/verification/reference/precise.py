@@ -1,6 +1,6 @@
 """Computes a reference on a copy that neither overflows in 16-bit floats nor saturates in 8-bit products."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +8,13 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfix import files
-from onnxfix.graph import Builder, Editor, all_graphs, all_nodes
+from onnxfix.graph import Builder, Editor, all_graphs, all_nodes, op_name
 from onnxfix.graph.inference import Declaration, declare, declared
 from onnxfix.graph.nodes import all_values
 from onnxfix.runtime import Runner
 from onnxfix.runtime.runner import Feed, Run
+from onnxfix.targets.ort.quirks.saturation import INTEGER_KERNELS, Signed, saturating_operands
 from onnxfix.verification.model_under_test import ModelUnderTest
-from onnxfix.verification.reference import saturation
 
 _HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 _TYPE_ATTRIBUTES = ("dtype", "output_dtype", "precision", "softmax_precision", "stash_type", "to")
@@ -39,7 +39,7 @@ class PreciseRunner(Runner):
         given = ModelUnderTest(files.read(model), self._scratch)
         copy = given.fresh_model()
         is_half = [_element_type(value) == ir.DataType.FLOAT16 for value in copy.graph.outputs]
-        saturation.avoid(copy.graph)
+        _avoid_saturation(copy)
         if is_widened := _has_halves(copy.graph):
             _widen(copy)
             feeds = [_converted(feed, np.float16, np.float32) for feed in feeds]
@@ -63,7 +63,7 @@ class PreciseRunner(Runner):
 
 
 def _is_imprecise(graph: ir.Graph) -> bool:
-    return _has_halves(graph) or saturation.threatens(graph) or any(map(_has_stale_shape, all_values(graph)))
+    return _has_halves(graph) or any(_saturating(graph)) or any(map(_has_stale_shape, all_values(graph)))
 
 
 def _has_stale_shape(value: ir.Value) -> bool:
@@ -72,6 +72,23 @@ def _has_stale_shape(value: ir.Value) -> bool:
     if stated is None or stated.shape is None or value.shape is None or value.is_graph_output():
         return False
     return any(isinstance(size, int) and size != real for size, real in zip(stated.shape, value.shape, strict=False))
+
+
+def _saturating(graph: ir.Graph) -> Iterator[Signed]:
+    return (one for node in all_nodes(graph) if op_name(node) in INTEGER_KERNELS for one in saturating_operands(node))
+
+
+def _avoid_saturation(model: ir.Model) -> None:
+    """Edits a scratch copy. The same codes as uint8, with their zero point moved along, never saturate."""
+    editor = Editor(model)
+    for node, *positions in list(_saturating(model.graph)):
+        node.resize_inputs(max(len(node.inputs), positions[-1] + 1))
+        for position in positions:
+            op = Builder(editor.opset)
+            signed = op.Cast(node.inputs[position] or np.int8(0), to=ir.DataType.INT32)
+            unsigned = op.Cast(op.Add(signed, 128), to=ir.DataType.UINT8)
+            editor.insert(op.take(), before=node)
+            editor.set_input(node, position, unsigned)
 
 
 def _has_halves(graph: ir.Graph) -> bool:

@@ -21,7 +21,7 @@ _LARGEST_SAFE = 64  # 2 * 255 * 64 fits in 16 bits; `reduce_range` keeps weights
 _REACH = "onnxfix.reach"  # on stored codes, which are read only once
 
 # The position of the operand that may be unsigned, then those of each signed operand and its zero point.
-_KERNELS = {
+INTEGER_KERNELS = {
     **dict.fromkeys(["MatMulInteger", "com.microsoft::DynamicQuantizeMatMul"], (0, [(1, 3)])),
     **dict.fromkeys(
         ["QLinearMatMul", "QLinearConv", "com.microsoft::QLinearConv", "com.microsoft::QGemm"], (0, [(3, 5)])
@@ -51,7 +51,7 @@ def saturating_operands(node: ir.Node) -> list[Signed]:
 
 
 def _of_kernel(node: ir.Node) -> Iterator[Signed]:
-    other, pairs = _KERNELS[op_name(node)]
+    other, pairs = INTEGER_KERNELS[op_name(node)]
     if _type(node, other) != _INT8 and not (node.op_type == "QLinearConv" and _is_depthwise(node, 3)):
         yield from (Signed(node, *pair) for pair in pairs if _type(node, pair[0]) == _INT8)
 
@@ -128,7 +128,7 @@ def _quantized(quantizer: ir.Node) -> Array | None:
 _MESSAGE = "products of uint8 by int8 saturate on x86 processors without VNNI"
 QUIRKS = [
     Quirk(
-        " ".join(_KERNELS),
+        " ".join(INTEGER_KERNELS),
         _MESSAGE,
         Effect.WRONG,
         runtimes("cpu"),
