@@ -45,6 +45,7 @@ KINDS = {
         (
             r"get index by a name which does not exist",
             r"MatMulBnFusion",
+            r"sum of input arg count is not equal",
             r"Invalid other\(scalers\) size",
             r"Pad should be smaller than kernel",
             r"Unexpected data type for Clip '(min|max)' input",
@@ -180,6 +181,10 @@ KINDS = {
         "and give the others a float32 export.",
         (r"requires f16 but the device", r"extension 'f16' is not allowed", r"does not support fp16"),
         None,
+    ),
+    "flash-attention": Kind(
+        "WebGPU's flash attention gives wrong numbers on some adapters, for sequences of 32 tokens or more.",
+        command=_FOR_WEBGPU,
     ),
     "read-back": Kind(
         "The GPU computes a value that the CPU needs, such as a size or an int64, so every run waits for it in "

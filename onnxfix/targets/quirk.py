@@ -20,6 +20,7 @@ from onnxfix.targets.provider import Provider
 from onnxfix.targets.providers import PROVIDERS
 
 OPTIMIZER_BUG = "optimizer-bug"
+FLASH_ATTENTION = "flash-attention"
 
 
 class Basis(enum.Enum):
@@ -32,10 +33,18 @@ class Basis(enum.Enum):
 
 
 @dataclass(frozen=True)
+class Avoid:
+    """What a condition returns if a dynamic size may set the fault off, and a repair would slow every other size."""
+
+    sizes: str  # completes "avoid ..."
+
+
+@dataclass(frozen=True)
 class Quirk:
     """A condition on operator, attributes, types and release.
 
     `when` sees the node in any version of its operator. It may return a set of runtimes, to narrow `on`.
+    It holds for a dynamic size if an ordinary value of it sets the fault off, or returns `Avoid` for a hint instead.
     """
 
     ops: str  # separated by spaces
@@ -63,6 +72,8 @@ class Quirk:
     def problem(self, node: ir.Node) -> Problem | None:
         if not (verdict := self.holds(node)):
             return None
+        if isinstance(verdict, Avoid):
+            return Problem(self.kind, f"{self.message}; avoid {verdict.sizes}", Effect.HINT, self.on, self.error)
         affected = self.on & verdict if isinstance(verdict, frozenset) else self.on
         return Problem(self.kind, self.message, self.effect, affected, self.error, is_regional=self.is_regional)
 

@@ -11,7 +11,9 @@ from onnxfix.graph.terms import Size, Term, count_to, size
 from onnxfix.passes.fusions import heads
 from onnxfix.passes.fusions.activations import plus
 from onnxfix.rewrite import Unsupported, rewrites
+from onnxfix.targets.quirk import FLASH_ATTENTION
 
+_HEAD_SINK = 11
 _DEFAULTS = {
     "num_heads": 0,
     "kv_num_heads": 0,
@@ -31,6 +33,19 @@ _DEFAULTS = {
     "kv_cache_bit_width": 0,
     "sliding_window_cache": 0,
 }
+
+
+@rewrites("com.microsoft::GroupQueryAttention", only_for=FLASH_ATTENTION)
+def add_idle_sink(op: Builder, node: ir.Node) -> Outputs:
+    """Ask for the smooth softmax, with a head sink so low that it takes no weight. The operator stays fused.
+
+    WebGPU computes a smooth softmax with its plain shaders, and not with the flash shader, which is wrong on some
+    adapters. Those hold all the scores in memory.
+    """
+    given: list[ir.Value | None] = inputs(node, max(len(node.inputs), _HEAD_SINK + 1))
+    dtype, count = need_dtype(given[0]), options(node, **_DEFAULTS).num_heads
+    given[_HEAD_SINK] = given[_HEAD_SINK] or op.const([dtype.min] * count, dtype)
+    return op.like(node, given, smooth_softmax=1)
 
 
 @rewrites("com.microsoft::GroupQueryAttention", opset=23)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, attribute, may_be_empty, need_dim, need_dtype, options
+from onnxfix.graph import Builder, attribute, dim, may_be_empty, need_dim, need_dtype, options
 from onnxfix.graph.terms import TO_THE_END, Size, Term, at_least, const, count_to, operands
 from onnxfix.graph.windows import WindowAxis
 from onnxfix.passes.kernels.windows import flat, need_window, padded, stated_pads
@@ -180,3 +180,16 @@ def conv_transpose_by_conv(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     swapped = mirrored.Transpose(perm=[0, 2, 1, 3]).shaped([groups * filters, channels // groups, *taps])
     framed = x.Pad([0, 0, *before, 0, 0, *behind], -0.0)  # not 0.0, which would be folded into the Conv
     yield op.Conv(framed, swapped, bias, dilations=[axis.dilation for axis in axes], group=groups)
+
+
+@rewrites("Conv", "com.microsoft::FusedConv", opset=13)
+def pad_conv_channels(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
+    """Pad the input's and the weight's channels with zeros, to a multiple of four.
+
+    WebGPU's Conv reads the wrong channels if they are a multiple of three, as the 129 of a spectrogram are.
+    """
+    x, w = operands(op, node, 2)
+    channels = dim(w.value, 1)
+    if isinstance(channels, int) and channels % 4 and attribute(node, "group", 1) == 1:
+        pads = [0] * (w.rank + 1) + [-channels % 4] + [0] * (w.rank - 2)
+        yield op.like(node, [x.Pad(pads), w.Pad(pads), *node.inputs[2:]])[0]

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, Outputs, dim, need_constant, need_dim, options
 from onnxfix.graph.terms import Size, Term, check_axis, count_to, operands
-from onnxfix.rewrite import rewrites
+from onnxfix.rewrite import Unsupported, rewrites
 from onnxfix.targets.providers.webgpu.quirks import transfers
 from onnxfix.targets.providers.webgpu.quirks.numbers import may_step_back_from_within
 
@@ -42,6 +43,28 @@ def gather_elements_by_position(op: Builder, node: ir.Node) -> Iterator[ir.Value
             offset = offset * size + (0 if other == axis else count_to(op, indices.size(other)).along(other, x.rank))
         index = (index < 0).Where(index + index.like(sizes[axis]), index)
         yield x.Reshape([-1]).Gather(index * index.like(math.prod(sizes[axis + 1 :])) + index.like(offset)).value
+
+
+@rewrites("GatherND", opset=13)
+def gather_nd_by_position(op: Builder, node: ir.Node) -> ir.Value:
+    """Write GatherND as a Gather from the tensor with its indexed axes merged.
+
+    CUDA's GatherND uploads its strides in each run, from memory that is gone when a CUDA graph is replayed.
+    """
+    x, indices = operands(op, node, 2)
+    batch, sizes = options(node, batch_dims=0).batch_dims, x.sizes
+    end = batch + need_dim(indices.value, -1, "indices")
+    if not batch < end <= x.rank:
+        raise Unsupported("its indices name no axis, or more than the tensor has")
+    position: Term | None = None
+    for axis, size in enumerate(sizes[:end]):
+        if axis < batch:
+            index = count_to(op, size).along(axis, indices.rank - 1)
+        else:
+            index = indices.Gather(np.int64(axis - batch), axis=-1)
+            index = (index < 0).Where(index + size, index) if axis else index  # Gather counts back on the first
+        position = index if position is None else position * size + index
+    return x.shaped([math.prod(sizes[:end]), *sizes[end:]]).Gather(position).value
 
 
 @rewrites(

@@ -9,7 +9,7 @@ from onnxfix.graph import Builder, Outputs, options
 from onnxfix.graph.terms import Term, operands
 from onnxfix.passes.kernels.windows import sum_along
 from onnxfix.rewrite import Unsupported, rewrites
-from onnxfix.targets.ort.quirks.operands import has_one_pixel
+from onnxfix.targets.ort.quirks.operands import fixed, has_one_pixel, reduced_axes
 
 
 def power(x: Term, p: int) -> Term:
@@ -49,6 +49,17 @@ def lp_normalization_by_sum(op: Builder, node: ir.Node) -> ir.Value:
     wide: Term = x.widened()
     norm = _norm(wide, [given.axis], given.p)
     return (wide / norm.Equal(0).Where(1, norm)).to(x.dtype).value
+
+
+@rewrites("ReduceL1", "ReduceL2")
+def norm_of_magnitudes(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
+    """Put an Abs before the norm.
+
+    CUDA's reductions copy an axis of one element with its sign, and a dynamic axis can be that short.
+    """
+    (x,) = operands(op, node, 1)
+    if None in (fixed(node, 0, axis) for axis in reduced_axes(node) or ()):
+        yield op.like(node, [x.Abs(), *node.inputs[1:]])[0]
 
 
 @rewrites("LRN", opset=18)

@@ -9,9 +9,10 @@ import onnx_ir as ir
 
 from onnxfix.graph import attribute, constant, rank, wants
 from onnxfix.targets.example import Example
+from onnxfix.targets.ort.quirks.dynamic_sizes import length, may_be_one, unequal_lengths
 from onnxfix.targets.ort.quirks.operands import differ, fixed, has_input, is_broadcast
 from onnxfix.targets.problems import ORT, Effect, runtimes
-from onnxfix.targets.quirk import Quirk
+from onnxfix.targets.quirk import Avoid, Quirk
 
 QUERY, KEY, MASK, PAST_KEY, LENGTHS = 0, 1, 3, 4, 6
 _POSITION_IDS = 3
@@ -46,9 +47,17 @@ def _may_hide_every_key(node: ir.Node) -> bool:
     return not (visible[..., :1] if attribute(node, "is_causal") else visible).any(axis=-1).all()
 
 
-def is_causal_across(node: ir.Node) -> bool:
-    """Whether it is causal although there are more or fewer new keys than queries."""
-    return bool(attribute(node, "is_causal")) and differ(fixed(node, QUERY, _SEQUENCE), fixed(node, KEY, _SEQUENCE))
+def is_causal_across(node: ir.Node) -> bool | Avoid:
+    """Whether it is causal although there can be more or fewer new keys than queries."""
+    query, key = node.inputs[QUERY], node.inputs[KEY]
+    if not attribute(node, "is_causal") or key is query:
+        return False
+    return unequal_lengths(length(query, _SEQUENCE), length(key, _SEQUENCE))
+
+
+def _is_causal_for_one_query(node: ir.Node) -> bool | Avoid:
+    verdict = may_be_one(length(node.inputs[QUERY], _SEQUENCE)) and is_causal_across(node)
+    return Avoid("a single query with several new keys") if isinstance(verdict, Avoid) else verdict
 
 
 def scores_mode(node: ir.Node) -> int | None:
@@ -142,7 +151,7 @@ QUIRKS = [
         "Attention ignores is_causal for a single query",
         Effect.WRONG,
         runtimes(first="1.23", last="1.27"),
-        lambda node: is_causal_across(node) and fixed(node, QUERY, _SEQUENCE) == 1,
+        _is_causal_for_one_query,
         example=Example(
             23, "(float[1, 2, 1, 8] q, float[1, 2, 3, 8] k) => (y) { y = Attention<is_causal = 1>(q, k, k) }"
         ),
@@ -152,7 +161,7 @@ QUIRKS = [
         "Attention's causal mask assumes as many new keys as queries after a cache",
         Effect.WRONG,
         runtimes(first="1.23"),
-        lambda node: is_causal_across(node) and has_input(node, PAST_KEY) and fixed(node, QUERY, _SEQUENCE) == 1,
+        lambda node: has_input(node, PAST_KEY) and _is_causal_for_one_query(node),
         example=Example(
             23,
             "(float[1, 2, 1, 8] q, float[1, 2, 3, 8] k, float[1, 2, 2, 8] past) => (y, keys, values)"

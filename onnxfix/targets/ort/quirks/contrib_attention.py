@@ -3,19 +3,23 @@
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, rank
+from onnxfix.graph import attribute, inputs, rank
 from onnxfix.targets.example import Example
-from onnxfix.targets.ort.quirks.operands import differ, fixed, has_input, is_broadcast
+from onnxfix.targets.ort.quirks.dynamic_sizes import length, unequal_lengths
+from onnxfix.targets.ort.quirks.operands import fixed, has_input, is_broadcast
 from onnxfix.targets.problems import ORT, Effect, runtimes
-from onnxfix.targets.quirk import Quirk
+from onnxfix.targets.quirk import Avoid, Quirk
 
 ATTENTION, MULTI_HEAD = "com.microsoft::Attention", "com.microsoft::MultiHeadAttention"
 GROUP_QUERY, ROTARY = "com.microsoft::GroupQueryAttention", "com.microsoft::RotaryEmbedding"
 ATTENTION_BIAS = 5
 
 
-def is_causal_across_lengths(attention: ir.Node) -> bool:
-    return bool(attribute(attention, "unidirectional")) and differ(fixed(attention, 0, 1), fixed(attention, 1, -2))
+def is_causal_across_lengths(attention: ir.Node) -> bool | Avoid:
+    query, key = inputs(attention, 2)
+    if not attribute(attention, "unidirectional") or key is None or key is query:
+        return False
+    return unequal_lengths(length(query, 1), length(key, 2 if rank(key) == 4 else 1))
 
 
 QUIRKS = [

@@ -3,11 +3,11 @@
 import onnx_ir as ir
 
 from onnxfix.graph import attribute, constant, dims, inputs, rank
-from onnxfix.graph.values import contents
+from onnxfix.graph.values import Dim, contents
 from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.operands import fixed, operand
 from onnxfix.targets.problems import ORT, Effect, runtimes
-from onnxfix.targets.quirk import Quirk, is_model_input
+from onnxfix.targets.quirk import Avoid, Quirk, is_model_input
 
 
 def interpolated_axes(node: ir.Node) -> set[int]:
@@ -40,6 +40,15 @@ def scales_to_the_same_size(node: ir.Node) -> bool:
     return bool(stretched) and all(size and int(size * scale) == size for size, scale in stretched)
 
 
+def may_scale_to_the_same_size(node: ir.Node) -> bool | Avoid:
+    """From a scale of 1.5 on, only a single pixel keeps its size, and that is resampled to itself."""
+    shape = dims(node.inputs[0]) or ()
+    scales = zip(attribute(node, "axes") or range(len(shape)), known_scales(node) or (), strict=False)
+    stretched = [(fixed(node, 0, axis) or 2, scale) for axis, scale in scales if scale != 1]
+    may_stay = bool(stretched) and all(int(size * scale) == size for size, scale in stretched)
+    return scales_to_the_same_size(node) or (may_stay and Avoid("images so small that the scales add no pixel"))
+
+
 def _has_negative_axes(node: ir.Node) -> bool:
     return any(axis < 0 for axis in attribute(node, "axes", []))
 
@@ -57,29 +66,33 @@ def _resizes_other_axes(node: ir.Node) -> bool:
     return count not in spatial or not interpolated_axes(node) <= spatial[count]
 
 
-def _padded_axes(node: ir.Node, mode: str) -> list[tuple[int, int, int]]:
-    """The size and the two amounts of each axis for which all are known, if the Pad has this mode."""
+def _padded_axes(node: ir.Node, mode: str) -> list[tuple[Dim, int, int]]:
+    """The size and the two amounts of each axis, if those are known and the Pad has this mode."""
     _, pads, _, axes = inputs(node, 4)
     amounts, shape = constant(pads), dims(node.inputs[0])
     chosen = range(len(shape or ())) if axes is None else constant(axes)
     if attribute(node, "mode", "constant") != mode or amounts is None or not shape or chosen is None:
         return []
     sizes = [shape[axis % len(shape)] for axis in chosen]
-    found = zip(sizes, amounts.flat, amounts.flat[len(sizes) :], strict=False)
-    return [(size, begin, end) for size, begin, end in found if isinstance(size, int)]
+    return list(zip(sizes, amounts.flat, amounts.flat[len(sizes) :], strict=False))
 
 
 def _may_crop_beyond_the_axis(node: ir.Node) -> bool:
     if attribute(node, "mode", "constant") == "constant" and is_model_input(inputs(node, 4)[1]):
         return True
-    return any(size + min(begin, 0) + min(end, 0) < 0 for size, begin, end in _padded_axes(node, "constant"))
+    axes = _padded_axes(node, "constant")
+    return any(isinstance(size, int) and size + min(begin, 0) + min(end, 0) < 0 for size, begin, end in axes)
 
 
-def reaches_past_the_axis(node: ir.Node, mode: str, spare: int) -> bool:
-    return any(
-        max(begin, end) > max(size + min(begin, 0) + min(end, 0) - spare, 0)
-        for size, begin, end in _padded_axes(node, mode)
-    )
+def reaches_past_the_axis(node: ir.Node, mode: str, spare: int) -> bool | Avoid:
+    shortest = 1  # of the dynamic sizes that are right
+    for size, begin, end in _padded_axes(node, mode):
+        needed = max(begin, end) - min(begin, 0) - min(end, 0) + spare if max(begin, end) > 0 else 0
+        if not isinstance(size, int):
+            shortest = max(shortest, needed)
+        elif size < needed:
+            return True
+    return shortest > 1 and Avoid(f"fewer than {shortest} elements along a padded axis")
 
 
 QUIRKS = [

@@ -53,13 +53,12 @@ def _sums_no_products(matmul: ir.Node) -> bool:
 
 
 def _broadcasts_weights(norm: ir.Node) -> bool:
-    """Whether a scale or bias is known to have another size than the normalized axes."""
+    """Whether a scale or bias can have another size than the normalized axes."""
     shape = dims(norm.inputs[0])
     normalized = shape[attribute(norm, "axis", -1) :] if shape else (None,) * -attribute(norm, "axis", -1)
-    for weight in filter(None, map(dims, norm.inputs[1:])) if normalized else ():
-        pairs = itertools.zip_longest(reversed(weight), reversed(normalized), fillvalue=1)
-        is_known = len(normalized) > 1 or isinstance(normalized[0], int)  # one dynamic axis is as long as its weight
-        if any(ours != theirs and (theirs == 1 or (ours == 1 and is_known)) for ours, theirs in pairs):
+    for weight in map(dims, norm.inputs[1:]) if normalized else ():
+        pairs = itertools.zip_longest(reversed(weight or ()), reversed(normalized), fillvalue=1)
+        if weight is not None and any(ours != theirs and 1 in (ours, theirs) for ours, theirs in pairs):
             return True
     return False
 

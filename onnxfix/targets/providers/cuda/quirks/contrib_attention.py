@@ -3,15 +3,16 @@
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, rank, type_name, wants
+from onnxfix.graph import attribute, inputs, rank, same_size, type_name, wants
 from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.contrib_attention import ATTENTION_BIAS, GROUP_QUERY, MULTI_HEAD
+from onnxfix.targets.ort.quirks.dynamic_sizes import length
 from onnxfix.targets.ort.quirks.operands import fixed, has_input
 from onnxfix.targets.problems import Effect, runtimes
-from onnxfix.targets.quirk import Basis, Quirk
+from onnxfix.targets.quirk import Avoid, Basis, Quirk
 
 _POSITION_IDS, _GROUP_QUERY_BIAS, _HEAD_SINK = 9, 10, 11
-_PADDING_MASK = 4
+_PADDING_MASK, _PAST_KEY = 4, 6
 _LONG_IN_FLOAT32 = 256  # tokens, from which on float32 takes the memory-efficient kernel
 
 
@@ -19,14 +20,24 @@ def _is_smoothed(node: ir.Node) -> bool:
     return has_input(node, _HEAD_SINK) or attribute(node, "smooth_softmax") == 1
 
 
-def _misaligns_bias(node: ir.Node) -> bool:
+def _misaligns_bias(node: ir.Node) -> bool | Avoid:
     """It picks the memory-efficient kernel by the number of queries, though that needs the bias's rows aligned."""
     queries, keys = fixed(node, 0, 1), fixed(node, ATTENTION_BIAS, -1)
-    if keys is None or has_input(node, _PADDING_MASK) or (fixed(node, 0, 2) or 0) % (8 * attribute(node, "num_heads")):
+    is_float = type_name(node.inputs[0]) == "float"
+    row, tile = (4, 16) if is_float else (8, 8)
+    if not has_input(node, ATTENTION_BIAS) or has_input(node, _PADDING_MASK) or (queries or 0) % tile:
         return False
-    if type_name(node.inputs[0]) != "float":
-        return bool(keys % 8) and not (queries or 0) % 8
-    return bool(keys % 4) and (queries is None or (not queries % 16 and max(queries, keys) >= _LONG_IN_FLOAT32))
+    if (fixed(node, 0, 2) or 0) % (8 * attribute(node, "num_heads")):
+        return False
+    if keys is None:
+        return not _is_square(node) and Avoid(f"a multiple of {tile} queries, unless the keys are a multiple of {row}")
+    return bool(keys % row) and (not is_float or queries is None or max(queries, keys) >= _LONG_IN_FLOAT32)
+
+
+def _is_square(node: ir.Node) -> bool:
+    query, key = inputs(node, 2)
+    keys = length(key, 2 if rank(key) == 4 else 1)
+    return not has_input(node, _PAST_KEY) and (key in (None, query) or same_size(length(query, 1), keys))
 
 
 QUIRKS = [

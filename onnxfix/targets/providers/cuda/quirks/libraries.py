@@ -9,10 +9,11 @@ from onnxfix.graph import attribute, dims, rank, type_name, wants
 from onnxfix.graph.chains import home
 from onnxfix.targets.example import Example
 from onnxfix.targets.ort.folding import is_known_at_load
+from onnxfix.targets.ort.quirks.dynamic_sizes import ordinary_count
 from onnxfix.targets.ort.quirks.operands import fixed, has_input
 from onnxfix.targets.ort.quirks.windows import is_dilated, on_any_axis, skips_the_start
 from onnxfix.targets.problems import Effect, runtimes
-from onnxfix.targets.quirk import Basis, Quirk
+from onnxfix.targets.quirk import Avoid, Basis, Quirk
 
 MOST_ROWS = 65535
 _CUDA = runtimes("cuda")
@@ -25,10 +26,11 @@ def _is_beyond_cudnn_lrn(node: ir.Node) -> bool:
     )
 
 
-def _multiplies_too_many_rows(node: ir.Node) -> bool:
+def _multiplies_too_many_rows(node: ir.Node) -> bool | Avoid:
     """With a single matrix on the right, the batch counts as rows."""
     rows = (dims(node.inputs[0]) or ())[0 if rank(node.inputs[1]) in (1, 2) else -2 : -1]
-    return math.prod(size for size in rows if isinstance(size, int)) > MOST_ROWS
+    is_certain = math.prod(size for size in rows if isinstance(size, int)) > MOST_ROWS
+    return is_certain or (ordinary_count(rows) > MOST_ROWS and Avoid("a batch that has more rows in all"))
 
 
 def _normalizes_any_number_of_rows(node: ir.Node) -> bool:

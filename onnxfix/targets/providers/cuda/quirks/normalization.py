@@ -7,10 +7,11 @@ import onnx_ir as ir
 from onnxfix.graph import attribute, constant, dims, rank, type_name
 from onnxfix.graph.chains import Match
 from onnxfix.targets.example import Example
+from onnxfix.targets.ort.quirks.dynamic_sizes import may_be_one
 from onnxfix.targets.ort.quirks.operands import fixed, has_input, has_one_pixel, is_one_number
 from onnxfix.targets.ort.quirks.standard import broadcasts_beyond_rows
 from onnxfix.targets.problems import Effect, runtimes
-from onnxfix.targets.quirk import Basis, FusionQuirk, Quirk
+from onnxfix.targets.quirk import Avoid, Basis, FusionQuirk, Quirk
 
 _SUMS_IN_HALVES = runtimes("cuda", last="1.26")
 _OVERFLOW = (
@@ -23,21 +24,35 @@ def _is_half(node: ir.Node) -> bool:
     return type_name(node.inputs[0]) == "float16"
 
 
-def has_odd_count_of_halves(node: ir.Node) -> bool:
+def _has_odd_count(node: ir.Node) -> bool | Avoid:
+    """A width that inference has lost is even in nearly every network."""
     shape = dims(node.inputs[0])
-    return _is_half(node) and shape is not None and math.prod(s if isinstance(s, int) else 0 for s in shape) % 2 == 1
+    if not _is_half(node) or any(isinstance(size, int) and size % 2 == 0 for size in shape or ()):
+        return False
+    return Avoid("a tensor whose sizes are all odd") if shape is None or shape[-1:] == (None,) else True
 
 
-def _drops_last_half(node: ir.Node) -> bool:
+def has_odd_count_of_halves(node: ir.Node) -> bool:
+    return _has_odd_count(node) is True
+
+
+def _normalizes_single_pixels(node: ir.Node) -> bool | Avoid:
+    image = (dims(node.inputs[0]) or ())[2:]
+    if fixed(node, 0, 0) == 1 or not image or not all(map(may_be_one, image)):
+        return False
+    return has_one_pixel(node) or Avoid("images of 1 x 1 in a batch of several")
+
+
+def _drops_last_half(node: ir.Node) -> bool | Avoid:
     """The kernel takes two at a time, unless a bias has an odd length."""
     is_fast = node.op_type == "FastGelu" or attribute(node, "approximate") == "tanh"
-    return is_fast and not has_input(node, 1) and has_odd_count_of_halves(node)
+    return is_fast and not has_input(node, 1) and _has_odd_count(node)
 
 
-def _spells_odd_gelu(match: Match) -> bool:
+def _spells_odd_gelu(match: Match) -> bool | Avoid:
     factors = (constant(value) for value in match[0].inputs if is_one_number(value))
     is_gelu = any(factor is not None and abs(factor.item() - 0.044715) < 1e-4 for factor in factors)
-    return is_gelu and has_odd_count_of_halves(match["Tanh"])
+    return is_gelu and _has_odd_count(match["Tanh"])
 
 
 def _is_fused_with_its_skip(match: Match) -> bool:
@@ -72,7 +87,7 @@ QUIRKS = [
         "CUDA's InstanceNormalization gives NaN for a batch of single pixels",
         Effect.WRONG,
         runtimes("cuda"),  # it corrects cuDNN's unbiased variance, which is 0 / 0
-        lambda node: has_one_pixel(node) and fixed(node, 0, 0) != 1,
+        _normalizes_single_pixels,
         example=Example(
             13, "(float[2, 3, 1, 1] x) => (y) <float[3] scale, float[3] b> { y = InstanceNormalization(x, scale, b) }"
         ),

@@ -1,8 +1,9 @@
 """Quirks of CUDA's kernels for quantized operators."""
 
+import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, rank
+from onnxfix.graph import attribute, constant, rank
 from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.operands import operand
 from onnxfix.targets.ort.quirks.quantized import MATMUL_NBITS, QUANTIZERS, code_type, input_type, is_vector
@@ -16,6 +17,14 @@ _WITH_BIAS = Example(
     "(float[2, 32] x) => (y) <uint8[4, 1, 16] w, float[4] scales, float[4] bias>"
     ' { y = com.microsoft.MatMulNBits<K = 32, N = 4, bits = 4, block_size = 32>(x, w, scales, "", "", bias) }',
 )
+
+
+def _ignores_groups(node: ir.Node) -> bool:
+    if operand(node, 4) is None or operand(node, 3) is None or input_type(node, 3) == ir.DataType.UINT8:
+        return False
+    groups, block = constant(node.inputs[4]), attribute(node, "block_size") or 1
+    return groups is None or not np.array_equal(groups.ravel(), np.arange(groups.size) // block)
+
 
 QUIRKS = [
     Quirk(
@@ -72,6 +81,20 @@ QUIRKS = [
         runtimes("cuda", first="1.19", last="1.21"),
         lambda node: operand(node, 5) is not None,
         example=_WITH_BIAS,
+        basis=Basis.SOURCE,
+    ),
+    Quirk(
+        MATMUL_NBITS,
+        "CUDA's MatMulNBits ignores g_idx if its zero points are floats",
+        Effect.WRONG,
+        runtimes("cuda", first="1.18"),
+        _ignores_groups,
+        example=Example(
+            13,
+            "(float[2, 32] x) => (y) <uint8[4, 2, 8] w, float[8] scales, float[8] zeros, int32[32] groups> {"
+            " y = com.microsoft.MatMulNBits<K = 32, N = 4, bits = 4, block_size = 16>(x, w, scales, zeros, groups) }",
+            groups=[0, 1],
+        ),
         basis=Basis.SOURCE,
     ),
 ]

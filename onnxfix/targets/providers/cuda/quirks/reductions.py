@@ -1,18 +1,19 @@
 """Where CUDA's reductions give other numbers than the CPU's."""
 
-import math
-
 import onnx_ir as ir
 
-from onnxfix.graph import dims, type_name
+from onnxfix.graph import dims, op_name, rank, type_name
 from onnxfix.targets.example import Example
+from onnxfix.targets.ort.quirks.dynamic_sizes import LONG, length, may_be_one, ordinary_count
+from onnxfix.targets.ort.quirks.means import is_in_layer_norm, is_in_rms_norm
 from onnxfix.targets.ort.quirks.operands import fixed, reduced_axes
 from onnxfix.targets.ort.quirks.standard import reduces_no_axis
 from onnxfix.targets.problems import Effect, runtimes
 from onnxfix.targets.quirk import Basis, Quirk, is_model_input
 
 _LARGEST_HALF = 65504
-_BRIGHTEST_PIXEL = 255
+_BRIGHTEST_PIXEL, _LARGE_ACTIVATION = 255, 16
+_NEVER_NEGATIVE = ("Abs", "Exp", "Relu", "Sigmoid", "Softmax")
 
 
 def reduces_single_elements(node: ir.Node) -> bool:
@@ -20,23 +21,35 @@ def reduces_single_elements(node: ir.Node) -> bool:
     return axes is not None and all(fixed(node, 0, axis) == 1 for axis in axes)
 
 
+def _may_keep_a_sign(norm: ir.Node) -> bool:
+    axes, source = reduced_axes(norm), norm.inputs[0] and norm.inputs[0].producer()
+    if axes is None or reduces_no_axis(norm) or (source is not None and op_name(source) in _NEVER_NEGATIVE):
+        return False
+    return all(may_be_one(length(norm.inputs[0], axis)) for axis in axes)
+
+
 def _halves_summed(node: ir.Node) -> int:
-    """How many float16 values each result is known to have at least."""
-    axes = reduced_axes(node) if type_name(node.inputs[0]) == "float16" else None
-    return math.prod(fixed(node, 0, axis) or 1 for axis in axes) if axes else 0
+    """How many float16 values each result has, at ordinary sizes."""
+    if type_name(node.inputs[0]) != "float16":
+        return 0
+    axes = reduced_axes(node)
+    return LONG if axes is None else ordinary_count(length(node.inputs[0], axis) for axis in axes)
 
 
 def _is_matrix_reduction(node: ir.Node) -> bool:
-    """Whether the reduced axes lead or trail. cuDNN takes the other means, and divides in float32."""
-    axes = reduced_axes(node) or []
-    is_reduced = [axis in axes for axis, size in enumerate(dims(node.inputs[0]) or ()) if size != 1]
+    """Whether the reduced axes can lead or trail. cuDNN takes the other means, and divides in float32."""
+    axes, sizes = reduced_axes(node) or [], enumerate(dims(node.inputs[0]) or ())
+    is_reduced = [axis in axes for axis, size in sizes if (size != 1 if axis in axes else not may_be_one(size))]
     return is_reduced in (sorted(is_reduced), sorted(is_reduced, reverse=True))
 
 
 def _mean_overflows(node: ir.Node) -> bool:
-    """The count itself does, or the sum of what a caller may well pass."""
-    largest = _BRIGHTEST_PIXEL if is_model_input(node.inputs[0]) else 1
-    return _halves_summed(node) * largest > _LARGEST_HALF and _is_matrix_reduction(node)
+    """The sum of ordinary values does. The optimizer fuses a normalization into a kernel that adds in float32."""
+    largest = _BRIGHTEST_PIXEL if is_model_input(node.inputs[0]) else _LARGE_ACTIVATION
+    if _halves_summed(node) * largest <= _LARGEST_HALF or not _is_matrix_reduction(node):
+        return False
+    is_by_rows = reduced_axes(node) in (None, [(rank(node.inputs[0]) or 0) - 1])
+    return not (is_by_rows and (is_in_layer_norm(node) or is_in_rms_norm(node)))
 
 
 QUIRKS = [
@@ -45,7 +58,7 @@ QUIRKS = [
         "CUDA's norm of a single element keeps its sign",
         Effect.WRONG,
         runtimes("cuda", last="1.26"),
-        lambda node: reduces_single_elements(node) and not reduces_no_axis(node),
+        _may_keep_a_sign,
         example=Example(13, "(float[2, 1] x) => (y) { y = ReduceL1<axes = [1]>(x) }", x=[-2, 3]),
         basis=Basis.GPU,
     ),

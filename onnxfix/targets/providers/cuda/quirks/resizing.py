@@ -6,7 +6,7 @@ from onnxfix.graph import attribute, dims, rank, type_name
 from onnxfix.targets.example import Example
 from onnxfix.targets.ort.folding import is_known_at_load
 from onnxfix.targets.ort.quirks.operands import fixed, operand
-from onnxfix.targets.ort.quirks.sampling import known_scales, scales_to_the_same_size
+from onnxfix.targets.ort.quirks.sampling import known_scales, may_scale_to_the_same_size
 from onnxfix.targets.problems import Effect, Runtime, runtimes
 from onnxfix.targets.quirk import Basis, Quirk
 
@@ -18,12 +18,13 @@ def is_linear_in_integers(node: ir.Node) -> bool:
     return is_plain and "int" in (type_name(node.inputs[0]) or "")
 
 
-def _may_shrink(node: ir.Node, axis: int) -> bool:
+def _scale(node: ir.Node, axis: int) -> float:
+    """0 if it is not known."""
     scales = None if attribute(node, "axes") else known_scales(node)
     if scales and len(scales) >= -axis:
-        return scales[axis] < 1
+        return scales[axis]
     old, new = fixed(node, 0, axis), (dims(node.outputs[0]) or (None,) * 3)[axis:][0]
-    return old is None or not isinstance(new, int) or new < old
+    return new / old if old and isinstance(new, int) else 0
 
 
 def _outgrows_its_passes(node: ir.Node) -> frozenset[Runtime] | bool:
@@ -31,11 +32,11 @@ def _outgrows_its_passes(node: ir.Node) -> frozenset[Runtime] | bool:
     if attribute(node, "mode") != "linear" or not attribute(node, "antialias"):
         return False
     if rank(node.inputs[0]) in (3, 5):
-        return _may_shrink(node, -3) or _may_shrink(node, -2)
+        return _scale(node, -3) != 1 or _scale(node, -2) < 1  # the last pass takes the old depth for the new
     is_batched = rank(node.inputs[0]) != 2 and fixed(node, 0, 0) != 1
     # From 1.27 on, images of floats take a single pass.
     two_passes = _CUDA if "int" in (type_name(node.inputs[0]) or "") else runtimes("cuda", last="1.26")
-    return (is_batched or _may_shrink(node, -2)) and two_passes
+    return (is_batched or _scale(node, -2) < 1) and two_passes
 
 
 def _has_constant_crop(node: ir.Node) -> bool:
@@ -51,7 +52,7 @@ def _is_linear_across_channels(node: ir.Node) -> bool:
 QUIRKS = [
     Quirk(
         "Resize",
-        "CUDA's linear Resize with antialias leaves part of a batch or of a smaller image unwritten",
+        "CUDA's linear Resize with antialias is wrong for a batch, a smaller image, or a volume of another depth",
         Effect.WRONG,
         runtimes("cuda", first="1.18"),
         _outgrows_its_passes,
@@ -96,7 +97,7 @@ QUIRKS = [
         "CUDA's Resize resamples an image whose scales leave its size as it is, where the CPU copies it",
         Effect.WRONG,
         _CUDA,
-        scales_to_the_same_size,
+        may_scale_to_the_same_size,
         example=Example(
             13, '(float[1, 1, 4, 4] x) => (y) { y = Resize<mode = "linear">(x, "", scales) }', scales=[1, 1, 1.2, 1.2]
         ),

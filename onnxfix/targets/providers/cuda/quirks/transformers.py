@@ -2,13 +2,13 @@
 
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, type_name
+from onnxfix.graph import attribute, constant, rank, type_name
 from onnxfix.targets.example import Example
 from onnxfix.targets.kernels import NO_KERNEL
 from onnxfix.targets.ort.quirks.contrib_attention import is_causal_across_lengths
 from onnxfix.targets.ort.quirks.operands import fixed, has_input
 from onnxfix.targets.problems import Effect, runtimes
-from onnxfix.targets.quirk import Basis, Quirk
+from onnxfix.targets.quirk import Avoid, Basis, Quirk
 
 _GATHER = "com.microsoft::GatherBlockQuantized"
 _PAST_KEY, _PAST_VALUE = 4, 5
@@ -23,10 +23,13 @@ def _counts_positions(node: ir.Node) -> bool:
 def _has_ragged_cache(node: ir.Node) -> bool:
     """The cache is copied 8 bytes at a time."""
     at_a_time = {"float16": 4, "bfloat16": 4, "float": 2}.get(type_name(node.inputs[0]) or "", 1)
-    return any((fixed(node, position, -1) or 0) % at_a_time for position in (_PAST_KEY, _PAST_VALUE))
+    widths = [fixed(node, position, -1) for position in (_PAST_KEY, _PAST_VALUE)]
+    if has_input(node, _PAST_KEY) and rank(node.inputs[0]) == 4:  # a cache often declares no width
+        widths += [fixed(node, position, -1) for position in (1, 2)]
+    return any((width or 0) % at_a_time for width in widths)
 
 
-def _is_causal_across(node: ir.Node) -> bool:
+def _is_causal_across(node: ir.Node) -> bool | Avoid:
     return has_input(node, 2) and is_causal_across_lengths(node)
 
 
@@ -38,6 +41,17 @@ def _has_partial_block(node: ir.Node) -> bool:
     codes_a_byte = 8 // max(1, attribute(node, "bits", 4)) if type_name(node.inputs[0]) == "uint8" else 1
     length = (fixed(node, 0, attribute(node, "quantize_axis", 1)) or 0) * codes_a_byte
     return bool(length % (attribute(node, "block_size", 128) or 1))
+
+
+def _pads_zero_points(node: ir.Node) -> bool:
+    """Each row's zero points begin on a byte, and the kernel counts on through the padding."""
+    if type_name(node.inputs[0]) != "uint8" or not has_input(node, 3):
+        return False
+    bits = attribute(node, "bits", 4)
+    if not (fixed(node, 2, -1) or 0) * bits % 8:
+        return False
+    packed = constant(node.inputs[3])
+    return packed is None or not (packed == (int(packed.max(initial=0)) % 2**bits) * (255 // (2**bits - 1))).all()
 
 
 QUIRKS = [
@@ -101,6 +115,21 @@ QUIRKS = [
             """(int64[3] at) => (float[3, 48] y) <uint8[4, 24] table, float[4, 2] scales, uint8[4, 1] zeros> {
             y = com.microsoft.GatherBlockQuantized<block_size = 32>(table, at, scales, zeros) }""",
             at=[1, 2, 3],
+        ),
+        basis=Basis.SOURCE,
+    ),
+    Quirk(
+        _GATHER,
+        "CUDA's GatherBlockQuantized takes the wrong zero points if a row has an odd number of blocks",
+        Effect.WRONG,
+        runtimes("cuda", first="1.23"),
+        _pads_zero_points,
+        example=Example(
+            17,
+            """(int64[3] at) => (float[3, 96] y) <uint8[4, 48] table, float[4, 3] scales, uint8[4, 2] zeros> {
+            y = com.microsoft.GatherBlockQuantized<block_size = 32>(table, at, scales, zeros) }""",
+            at=[1, 2, 3],
+            zeros=[0x21, 0x03, 0x54, 0x06],
         ),
         basis=Basis.SOURCE,
     ),

@@ -1,6 +1,8 @@
 """What WebGPU's kernels for ONNX Runtime's own operators lack."""
 
-from onnxfix.graph import attribute, rank
+import onnx_ir as ir
+
+from onnxfix.graph import attribute, rank, type_name
 from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.contrib_attention import (
     ATTENTION,
@@ -9,12 +11,36 @@ from onnxfix.targets.ort.quirks.contrib_attention import (
     ROTARY,
     is_causal_across_lengths,
 )
-from onnxfix.targets.ort.quirks.operands import differ, fixed, has_input, is_broadcast
+from onnxfix.targets.ort.quirks.operands import differ, fixed, has_input, is_broadcast, operand
 from onnxfix.targets.problems import Effect, runtimes
-from onnxfix.targets.quirk import Quirk
+from onnxfix.targets.quirk import FLASH_ATTENTION, Quirk
 
 _WEBGPU = runtimes("webgpu")
 _POSITION_IDS = 9
+_FEWEST_FOR_FLASH = 32  # queries
+
+
+def _head_sizes(node: ir.Node) -> list[int | None]:
+    """Of the queries and of the values."""
+    heads = attribute(node, "num_heads") or 1
+    if node.op_type == "Attention":
+        packed = fixed(node, 1, 1)
+        widths = (attribute(node, "qkv_hidden_sizes") or [packed and packed // 3] * 3)[::2]
+    elif node.op_type == "MultiHeadAttention":
+        widths = [fixed(node, 0, 2), fixed(node, 2, 2) if rank(operand(node, 2)) == 3 else None]
+    else:
+        heads += 0 if has_input(node, 1) else 2 * attribute(node, "kv_num_heads")
+        widths = [fixed(node, 0, 2)] * 2
+    return [width and width // heads for width in widths]
+
+
+def _may_take_flash_shader(node: ir.Node) -> bool:
+    """A window that is shorter than the sequence takes the plain shaders, and so does a smooth softmax."""
+    of_queries, of_values = _head_sizes(node)
+    if attribute(node, "smooth_softmax") == 1 or 0 <= attribute(node, "local_window_size", -1) < _FEWEST_FOR_FLASH:
+        return False
+    is_long = (fixed(node, 0, 1) or _FEWEST_FOR_FLASH) >= _FEWEST_FOR_FLASH
+    return is_long and not (of_queries or 0) % 4 and not differ(of_queries, of_values)
 
 
 def _group_query(setting: str, more: str = "") -> Example:
@@ -152,6 +178,32 @@ QUIRKS = [
             13,
             "(float[1, 2, 3, 3] x) => (y) <float[2, 2, 1, 1] w, float[2] b>"
             ' { y = com.microsoft.FusedConv<activation = "Relu">(x, w, b, x) }',
+        ),
+    ),
+    Quirk(
+        f"{ATTENTION} {MULTI_HEAD} {GROUP_QUERY}",
+        f"WebGPU's flash attention, which takes over from {_FEWEST_FOR_FLASH} queries on, is wrong on some adapters",
+        Effect.WRONG,
+        _WEBGPU,
+        _may_take_flash_shader,
+        kind=FLASH_ATTENTION,
+        example=Example(
+            13, "(float[1, n, 32] x) => (y) { y = com.microsoft.MultiHeadAttention<num_heads = 2>(x, x, x) }", n=40
+        ),
+    ),
+    Quirk(
+        "com.microsoft::MatMulNBits",
+        "WebGPU's MatMulNBits adds in float16, so a partial sum of large activations overflows",
+        Effect.WRONG,
+        _WEBGPU,
+        lambda node: type_name(node.inputs[0]) == "float16",
+        example=Example(
+            13,
+            "(float16[1, 256] x) => (y) <uint8[8, 8, 16] w, float16[64] s>"
+            " { y = com.microsoft.MatMulNBits<K = 256, N = 8, bits = 4, block_size = 32>(x, w, s) }",
+            x=[8000] * 128 + [-7000] * 128,
+            w=0x99,
+            s=0.25,
         ),
     ),
 ]

@@ -8,15 +8,18 @@ import onnx_ir as ir
 from onnxfix.graph import attribute, constant, dims, op_name, rank, type_name
 from onnxfix.graph.chains import producers, readers
 from onnxfix.graph.equations import equation
+from onnxfix.graph.windows import window_axes
 from onnxfix.targets.example import Example
+from onnxfix.targets.ort.quirks.means import is_in_layer_norm
 from onnxfix.targets.ort.quirks.operands import fixed, operand, reduced_axes
-from onnxfix.targets.ort.quirks.sampling import interpolated_axes, scales_to_the_same_size
+from onnxfix.targets.ort.quirks.sampling import interpolated_axes, may_scale_to_the_same_size
 from onnxfix.targets.ort.quirks.standard import reduces_no_axis
 from onnxfix.targets.problems import Effect, runtimes
-from onnxfix.targets.quirk import Quirk
+from onnxfix.targets.quirk import Avoid, Quirk
 
 _WEBGPU = runtimes("webgpu")
 _MOST_HALVES = 256  # so many of the brightest pixels add up to the largest float16
+_LAST_WHOLE_HALF = 2048  # float16 skips integers beyond it
 _ROOT_MEAN_SQUARE = ("Pow", "ReduceMean", "Add", "Sqrt")
 
 
@@ -33,12 +36,31 @@ def may_step_back_from_within(node: ir.Node) -> bool:
     return any(step < 0 and start != -1 and start < (size or 2**31 - 1) - 1 for start, step, size in pairs)
 
 
-def _broadcasts_a_label(einsum: ir.Node) -> bool:
+def _broadcasts_a_label(einsum: ir.Node) -> bool | Avoid:
     sizes: dict[str, set[object]] = {}
     for labels, value in zip(equation(einsum).operands, einsum.inputs, strict=False):
         for label, size in zip(labels, dims(value) or (), strict=False):
             sizes.setdefault(label, set()).add(size)
-    return any(1 in seen and len(seen) > 1 for seen in sizes.values())
+    if any(1 in seen and len(seen) > 1 for seen in sizes.values()):
+        return True
+    vary_apart = any(len(seen - {None}) > 1 for seen in sizes.values())
+    return vary_apart and Avoid("a size of 1 in one operand where another has more")
+
+
+def _reads_channels_in_threes(conv: ir.Node) -> bool:
+    """That shader divides the channel by 4, so it is right only for an image of three. A pointwise Conv is a MatMul."""
+    outputs, channels = fixed(conv, 1, 0), fixed(conv, 1, 1)
+    if not (outputs and channels) or rank(conv.inputs[1]) not in (3, 4) or attribute(conv, "group", 1) != 1:
+        return False
+    axes = window_axes(conv)
+    is_pointwise = bool(axes) and all(axis.kernel == axis.stride == 1 and not any(axis.pads) for axis in axes)
+    return channels > 3 and channels % 3 == 0 and channels % 4 != 0 and outputs % 4 == 0 and not is_pointwise
+
+
+def _counts_beyond_halves(deconv: ir.Node) -> bool:
+    axes = window_axes(deconv)
+    is_long = (axis.size is None or (axis.size - 1) * axis.stride + axis.extent > _LAST_WHOLE_HALF for axis in axes)
+    return type_name(deconv.inputs[0]) == "float16" and (not axes or any(is_long))
 
 
 def _wraps_what_it_crops(pad: ir.Node) -> bool:
@@ -47,22 +69,12 @@ def _wraps_what_it_crops(pad: ir.Node) -> bool:
 
 
 def _sums_many_halves(node: ir.Node) -> bool:
-    if type_name(node.inputs[0]) != "float16" or _is_in_layer_norm(node):
+    if type_name(node.inputs[0]) != "float16" or is_in_layer_norm(node):
         return False
     if node.op_type == "AveragePool":
         return bool(math.prod(attribute(node, "kernel_shape")) >= _MOST_HALVES)
     axes = list(range(2, rank(node.inputs[0]) or 3)) if node.op_type == "GlobalAveragePool" else reduced_axes(node)
     return axes is None or math.prod(fixed(node, 0, axis) or math.inf for axis in axes) >= _MOST_HALVES
-
-
-def _is_in_layer_norm(mean: ir.Node) -> bool:
-    """ONNX Runtime fuses that into a kernel which adds in float32."""
-
-    def centres(sub: ir.Node) -> bool:
-        return op_name(sub) == "Sub" and "Pow" in map(op_name, readers(sub))
-
-    squared = (source for square in producers(mean) if op_name(square) == "Pow" for source in producers(square))
-    return op_name(mean) == "ReduceMean" and any(map(centres, (*readers(mean), *squared)))
 
 
 def _is_in_root_mean_square(node: ir.Node) -> bool:
@@ -96,7 +108,7 @@ QUIRKS = [
         "WebGPU's Resize resamples an image whose scales leave its size as it is, where the CPU copies it",
         Effect.WRONG,
         _WEBGPU,
-        scales_to_the_same_size,
+        may_scale_to_the_same_size,
         example=Example(
             13,
             '(float[4, 4] x) => (y) { y = Resize<mode = "linear">(x, "", s) }',
@@ -157,6 +169,24 @@ QUIRKS = [
             x=300,
             two=np.float16(2),
             y=1,
+        ),
+    ),
+    Quirk(
+        "Conv com.microsoft::FusedConv",
+        "WebGPU's Conv reads the wrong channels if their number is a multiple of 3 above 3, and none of 4",
+        Effect.WRONG,
+        _WEBGPU,
+        _reads_channels_in_threes,
+        example=Example(13, "(float[1, 9, 16] x) => (y) <float[8, 9, 3] w> { y = Conv(x, w) }"),
+    ),
+    Quirk(
+        "ConvTranspose",
+        "WebGPU's ConvTranspose computes positions in float16, and is wrong beyond the 2,048th",
+        Effect.WRONG,
+        _WEBGPU,
+        _counts_beyond_halves,
+        example=Example(
+            13, "(float16[1, 2, t] x) => (y) <float16[2, 2, 4] w> { y = ConvTranspose<strides = [2]>(x, w) }", t=1500
         ),
     ),
 ]

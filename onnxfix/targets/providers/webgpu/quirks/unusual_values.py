@@ -74,4 +74,17 @@ QUIRKS = [
         "NaN",
         Example(13, "(float[2] x) => (y) { y = Relu(x) }", x=[np.nan, 1]),
     ),
+    _listed(
+        "Gemm MatMul",
+        "WebGPU's float16 products overflow on the way to a result that would fit",
+        "partial sums beyond 65,504",
+        Example(
+            13,
+            "(float16[40, 256] x) => (y) <float16[256, 32] w> { y = MatMul(x, w) }",
+            x=[8192] * 128 + [-8192] * 128,
+            w=1,
+            y=0,
+        ),
+        "float16",
+    ),
 ]
