@@ -182,6 +182,14 @@ KINDS = {
         (r"requires f16 but the device", r"extension 'f16' is not allowed", r"does not support fp16"),
         None,
     ),
+    "conv-channels": Kind(
+        "WebGPU's Conv gives wrong numbers for some counts of input channels, such as 6, 9 and 129.",
+        command=_FOR_WEBGPU,
+    ),
+    "partial-sums": Kind(
+        "WebGPU's MatMulNBits adds in float16, so large activations give infinities although the result would fit.",
+        command=_FOR_WEBGPU,
+    ),
     "flash-attention": Kind(
         "WebGPU's flash attention gives wrong numbers on some adapters, for sequences of 32 tokens or more.",
         command=_FOR_WEBGPU,

@@ -1,4 +1,4 @@
-"""A fault that depends on a dynamic size counts once the user's inputs have that size."""
+"""A dynamic size counts if an ordinary value sets a fault off. A rare value counts once the user's inputs have it."""
 
 import numpy as np
 import onnx
@@ -6,36 +6,84 @@ import pytest
 
 import onnxfix
 from onnxfix.targets.example import Example
-from tests.helpers import NEWEST, ops
+from tests.helpers import NEWEST, assert_same, ops, run
 
 BATCH_NORM = Example(14, "(float[n, 2] x) => (y) <float[2] p> { y = BatchNormalization(x, p, p, p, p) }", p=[1, 2])
-NORM = Example(13, "(float[3, n] x) => (y) { a = Neg(x) y = ReduceL2<axes = [1]>(a) }")
-GELU = Example(20, '(float16[n, 3] x) => (y) { g = Gelu<approximate = "tanh">(x) y = Neg(g) }')
+CAUSAL = "y = com.microsoft.MultiHeadAttention<num_heads = 2, unidirectional = 1>(q, k, k)"
+BIASED = 'y = com.microsoft.MultiHeadAttention<num_heads = 2>(q, k, k, "", "", bias)'
+GELU = 'g = Gelu<approximate = "tanh">(x) y = Neg(g)'
+MEAN = "r = Relu(x) y = ReduceMean<axes = %s>(r)"
+RMS = "p = Pow(x, two) m = ReduceMean<axes = [-1]>(p) a = Add(m, two) r = Sqrt(a) y = Div(x, r)"
+TARGET = "cuda@1.23"
 
 
-def repair(example, shape, target="cuda@1.23"):
-    x = np.random.default_rng(0).standard_normal(shape).astype(example.feeds()["x"].dtype)
-    return onnxfix.repair(example.model(), target, inputs={"x": x}, prove=False, device="cpu")
+def example(inputs, body, opset=17, **given):
+    return Example(opset, f"({inputs}) => (y) {{ {body} }}", **given)
 
 
-@pytest.mark.parametrize(
-    ("example", "usual", "faulty", "kernel"),
-    [(BATCH_NORM, (65535, 2), (65536, 2), "BatchNormalization"), (GELU, (4, 3), (5, 3), "Gelu")],
-)
-def test_only_the_faulty_size_leads_to_a_repair(example, usual, faulty, kernel):
-    assert not repair(example, usual).changed
-    result = repair(example, faulty)
-    assert result.ok and kernel not in ops(result.model)
+REPAIRED = {
+    "odd count": (example("float16[n, 341] x", GELU, 20), "odd number"),
+    "single element": (example("float[3, n] x", "y = ReduceL2<axes = [1]>(x)", n=1), "keeps its sign"),
+    "single element, opset 18": (example("float[3, n] x", "y = ReduceL1(x, a)", 18, n=1, a=[1]), "keeps its sign"),
+    "mean of any image": (example("float16[n, 2, h, w] x", MEAN % [2, 3]), "ReduceMean keeps"),
+    "mean of 224 x 224": (example("float16[1, 2, 224, 224] x", MEAN % [2, 3]), "ReduceMean keeps"),
+    "mean of tokens": (example("float16[n, t, 8] x", MEAN % [1]), "ReduceMean keeps"),
+    "unequal lengths": (example("float[1, s, 16] q, float[1, t, 16] k", CAUSAL, t=5), "causal mask"),
+    "scale of one": (example("float[2, n] x", "y = LayerNormalization(x, g)", g=[2.0]), "broadcast its scale"),
+    "scalar scale": (example("float[2, 4] x", "y = LayerNormalization(x, g)", g=2.0), "broadcast its scale"),
+}
+HINTED = {
+    "lost lengths": (example("float[1, ?, 16] q, float[1, ?, 16] k", CAUSAL), "unequal numbers of queries"),
+    "rows of a bias": (
+        example("float16[1, s, 16] q, float16[1, t, 16] k, float16[1, 2, s, t] bias", BIASED),
+        "a multiple of 8 queries",
+    ),
+    "short signal": (example("float[n] x", 'y = Pad<mode = "reflect">(x, p)', p=[4, 2]), "fewer than 5 elements"),
+    "single pixel": (example("float[n, 1, h, w] x", "y = InstanceNormalization(x, p, p)", p=[1.0]), "images of 1 x 1"),
+    "small image": (example("float[h, w] x", 'y = Resize<mode = "linear">(x, "", s)', s=[1.2, 1.2]), "images so small"),
+}
+SPARED = {
+    "even count": example("float16[n, 342] x", GELU, 20),
+    "equal lengths": example("float[1, s, 16] q, float[1, s, 16] k", CAUSAL),
+    "square bias": example("float16[1, s, 16] q, float16[1, s, 16] k, float16[1, 2, s, s] bias", BIASED),
+    "fused norm": example("float16[n, 4096] x", RMS, two=np.float16(2)),
+}
+
+
+@pytest.mark.parametrize("name", REPAIRED)
+def test_an_ordinary_size_leads_to_a_repair(name):
+    given, words = REPAIRED[name]
+    result = onnxfix.repair(given.model(), TARGET, verify=False)
+    assert result.ok and any(words in finding.message for finding in result.fixed)
+    assert_same(run(result.model, given.feeds()), run(given.model(), given.feeds()), tolerance=2e-3)
+
+
+@pytest.mark.parametrize("name", HINTED)
+def test_a_costly_repair_gives_way_to_the_sizes_to_avoid(name):
+    given, sizes = HINTED[name]
+    result = onnxfix.repair(given.model(), TARGET, verify=False)
+    assert result.ok and not result.changed
+    assert any(f"; avoid {sizes}" in finding.message for finding in result.remaining)
+
+
+@pytest.mark.parametrize("name", SPARED)
+def test_sizes_that_cannot_set_it_off_are_left_alone(name):
+    result = onnxfix.repair(SPARED[name].model(), TARGET, verify=False)
+    assert result.ok and not result.changed and not result.remaining
+
+
+def test_a_rare_size_leads_to_a_repair_once_an_input_has_it():
+    def repair(rows):
+        x = np.random.default_rng(0).standard_normal((rows, 2), "f4")
+        return onnxfix.repair(BATCH_NORM.model(), TARGET, inputs={"x": x}, prove=False, device="cpu")
+
+    assert not repair(65535).changed
+    result = repair(65536)
+    assert result.ok and "BatchNormalization" not in ops(result.model)
     assert result.fixed[0].message.startswith("at the sizes of your inputs")
 
 
 def test_the_optimizer_does_not_undo_the_repair(release, tmp_path):
-    repaired = repair(GELU, (5, 3), "cuda@1.32").save(tmp_path / "m.onnx")
+    repaired = onnxfix.repair(REPAIRED["odd count"][0].model(), "cuda@1.32", verify=False).save(tmp_path / "m.onnx")
     release(NEWEST).place(repaired, "cuda", save_as=tmp_path / "optimized.onnx")
     assert "Tanh" in ops(onnx.load(tmp_path / "optimized.onnx"))
-
-
-def test_without_a_repair_it_blocks_the_releases_that_have_it():
-    result = repair(NORM, (3, 1))
-    assert not result.ok and "keeps its sign" in result.remaining[0].message
-    assert repair(NORM, (3, 1), "cuda@1.32").ok

@@ -20,7 +20,8 @@ from onnxfix.targets.provider import Provider
 from onnxfix.targets.providers import PROVIDERS
 
 OPTIMIZER_BUG = "optimizer-bug"
-FLASH_ATTENTION = "flash-attention"
+# The kinds of fault that have a pass of their own, which would only add work on any other.
+CONV_CHANNELS, FLASH_ATTENTION, PARTIAL_SUMS = "conv-channels", "flash-attention", "partial-sums"
 
 
 class Basis(enum.Enum):

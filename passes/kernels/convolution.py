@@ -7,12 +7,13 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, attribute, dim, may_be_empty, need_dim, need_dtype, options
+from onnxfix.graph import Builder, attribute, may_be_empty, need_dim, need_dtype, options
 from onnxfix.graph.terms import TO_THE_END, Size, Term, at_least, const, count_to, operands
 from onnxfix.graph.windows import WindowAxis
 from onnxfix.passes.kernels.windows import flat, need_window, padded, stated_pads
 from onnxfix.rewrite import Unsupported, rewrites
 from onnxfix.targets.ort.quirks.windows import is_dilated, skips_the_start
+from onnxfix.targets.quirk import CONV_CHANNELS
 
 
 @rewrites("Conv", opset=22)
@@ -182,14 +183,13 @@ def conv_transpose_by_conv(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     yield op.Conv(framed, swapped, bias, dilations=[axis.dilation for axis in axes], group=groups)
 
 
-@rewrites("Conv", "com.microsoft::FusedConv", opset=13)
+@rewrites("Conv", "com.microsoft::FusedConv", opset=13, only_for=CONV_CHANNELS)
 def pad_conv_channels(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     """Pad the input's and the weight's channels with zeros, to a multiple of four.
 
     WebGPU's Conv reads the wrong channels if they are a multiple of three, as the 129 of a spectrogram are.
     """
-    x, w = operands(op, node, 2)
-    channels = dim(w.value, 1)
-    if isinstance(channels, int) and channels % 4 and attribute(node, "group", 1) == 1:
+    x, w, *_ = operands(op, node, 4)
+    if (channels := need_dim(w.value, 1, "weight")) % 4 and attribute(node, "group", 1) == 1:
         pads = [0] * (w.rank + 1) + [-channels % 4] + [0] * (w.rank - 2)
         yield op.like(node, [x.Pad(pads), w.Pad(pads), *node.inputs[2:]])[0]

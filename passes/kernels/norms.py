@@ -57,7 +57,7 @@ def norm_of_magnitudes(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
 
     CUDA's reductions copy an axis of one element with its sign, and a dynamic axis can be that short.
     """
-    (x,) = operands(op, node, 1)
+    x, _ = operands(op, node, 2)
     if None in (fixed(node, 0, axis) for axis in reduced_axes(node) or ()):
         yield op.like(node, [x.Abs(), *node.inputs[1:]])[0]
 

@@ -25,6 +25,7 @@ from onnxfix.passes.quantized.scaling import FLOAT, derived, in_whole_bytes, nee
 from onnxfix.rewrite import Unsupported, rewrites
 from onnxfix.targets.providers.cpu.quirks.reordered_blocks import loses_zero_points
 from onnxfix.targets.providers.cuda.quirks.transformers import implies_zero_points
+from onnxfix.targets.quirk import PARTIAL_SUMS
 
 _UINT4, _UINT8 = ir.DataType.UINT4, ir.DataType.UINT8
 _QUANTIZES_ITS_INPUT = 4  # an accuracy_level
@@ -34,6 +35,16 @@ _NORMAL_FLOAT4 = [
     *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0),
 ]
 _CODEBOOKS = np.array([[*_FP4_MAGNITUDES, *-_FP4_MAGNITUDES], _NORMAL_FLOAT4], np.float32)  # by quant_type
+
+
+@rewrites("com.microsoft::MatMulNBits", opset=13, only_for=PARTIAL_SUMS)
+def widen_blocked_matmul(op: Builder, node: ir.Node) -> ir.Value:
+    """Run MatMulNBits in float32, between Casts. The weights stay packed.
+
+    WebGPU adds the products in the input's type, and in float16 a language model's large activations overflow.
+    """
+    wide = [op.cast(x, FLOAT) if x and x.dtype == ir.DataType.FLOAT16 else x for x in node.inputs]
+    return op.cast(op.like(node, wide)[0], need_dtype(node.inputs[0]))
 
 
 @rewrites("com.microsoft::MatMulNBits", opset=21)

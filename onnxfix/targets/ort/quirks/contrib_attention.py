@@ -3,10 +3,10 @@
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, inputs, rank
+from onnxfix.graph import attribute, rank
 from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.dynamic_sizes import length, unequal_lengths
-from onnxfix.targets.ort.quirks.operands import fixed, has_input, is_broadcast
+from onnxfix.targets.ort.quirks.operands import fixed, has_input, is_broadcast, operand
 from onnxfix.targets.problems import ORT, Effect, runtimes
 from onnxfix.targets.quirk import Avoid, Quirk
 
@@ -16,7 +16,7 @@ ATTENTION_BIAS = 5
 
 
 def is_causal_across_lengths(attention: ir.Node) -> bool | Avoid:
-    query, key = inputs(attention, 2)
+    query, key = attention.inputs[0], operand(attention, 1)
     if not attribute(attention, "unidirectional") or key is None or key is query:
         return False
     return unequal_lengths(length(query, 1), length(key, 2 if rank(key) == 4 else 1))

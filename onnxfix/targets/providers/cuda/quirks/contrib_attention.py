@@ -3,11 +3,11 @@
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, inputs, rank, same_size, type_name, wants
+from onnxfix.graph import attribute, rank, same_size, type_name, wants
 from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.contrib_attention import ATTENTION_BIAS, GROUP_QUERY, MULTI_HEAD
 from onnxfix.targets.ort.quirks.dynamic_sizes import length
-from onnxfix.targets.ort.quirks.operands import fixed, has_input
+from onnxfix.targets.ort.quirks.operands import fixed, has_input, operand
 from onnxfix.targets.problems import Effect, runtimes
 from onnxfix.targets.quirk import Avoid, Basis, Quirk
 
@@ -35,7 +35,7 @@ def _misaligns_bias(node: ir.Node) -> bool | Avoid:
 
 
 def _is_square(node: ir.Node) -> bool:
-    query, key = inputs(node, 2)
+    query, key = node.inputs[0], operand(node, 1)
     keys = length(key, 2 if rank(key) == 4 else 1)
     return not has_input(node, _PAST_KEY) and (key in (None, query) or same_size(length(query, 1), keys))
 

@@ -13,7 +13,7 @@ from onnxfix.targets.ort.quirks.contrib_attention import (
 )
 from onnxfix.targets.ort.quirks.operands import differ, fixed, has_input, is_broadcast, operand
 from onnxfix.targets.problems import Effect, runtimes
-from onnxfix.targets.quirk import FLASH_ATTENTION, Quirk
+from onnxfix.targets.quirk import FLASH_ATTENTION, PARTIAL_SUMS, Quirk
 
 _WEBGPU = runtimes("webgpu")
 _POSITION_IDS = 9
@@ -197,6 +197,7 @@ QUIRKS = [
         Effect.WRONG,
         _WEBGPU,
         lambda node: type_name(node.inputs[0]) == "float16",
+        kind=PARTIAL_SUMS,
         example=Example(
             13,
             "(float16[1, 256] x) => (y) <uint8[8, 8, 16] w, float16[64] s>"

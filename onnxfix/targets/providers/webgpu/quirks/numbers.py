@@ -15,7 +15,7 @@ from onnxfix.targets.ort.quirks.operands import fixed, operand, reduced_axes
 from onnxfix.targets.ort.quirks.sampling import interpolated_axes, may_scale_to_the_same_size
 from onnxfix.targets.ort.quirks.standard import reduces_no_axis
 from onnxfix.targets.problems import Effect, runtimes
-from onnxfix.targets.quirk import Avoid, Quirk
+from onnxfix.targets.quirk import CONV_CHANNELS, Avoid, Quirk
 
 _WEBGPU = runtimes("webgpu")
 _MOST_HALVES = 256  # so many of the brightest pixels add up to the largest float16
@@ -177,6 +177,7 @@ QUIRKS = [
         Effect.WRONG,
         _WEBGPU,
         _reads_channels_in_threes,
+        kind=CONV_CHANNELS,
         example=Example(13, "(float[1, 9, 16] x) => (y) <float[8, 9, 3] w> { y = Conv(x, w) }"),
     ),
     Quirk(
