@@ -64,7 +64,8 @@ def gather_nd_by_position(op: Builder, node: ir.Node) -> ir.Value:
             index = indices.Gather(np.int64(axis - batch), axis=-1)
             index = (index < 0).Where(index + size, index) if axis else index  # Gather counts back on the first
         position = index if position is None else position * size + index
-    return x.shaped([math.prod(sizes[:end]), *sizes[end:]]).Gather(position).value
+    rows: Term = x.shaped([math.prod(sizes[:end]), *sizes[end:]])
+    return rows.Gather(position).value
 
 
 @rewrites(

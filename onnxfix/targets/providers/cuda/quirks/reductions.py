@@ -22,7 +22,7 @@ def reduces_single_elements(node: ir.Node) -> bool:
 
 
 def _may_keep_a_sign(norm: ir.Node) -> bool:
-    axes, source = reduced_axes(norm), norm.inputs[0] and norm.inputs[0].producer()
+    axes, source = reduced_axes(norm), norm.inputs[0].producer() if norm.inputs[0] else None
     if axes is None or reduces_no_axis(norm) or (source is not None and op_name(source) in _NEVER_NEGATIVE):
         return False
     return all(may_be_one(length(norm.inputs[0], axis)) for axis in axes)
