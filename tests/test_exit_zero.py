@@ -141,11 +141,11 @@ def test_a_named_target_is_tried_at_its_oldest_release(release, cli, tmp_path):
 def test_a_capture_that_cannot_be_replayed_is_seen(release, monkeypatch):
     release(OLD)
     monkeypatch.setattr(legality, "quirks_by_op", lambda _: {})
-    text = "g (float[5, 3] x, int64[2, 1] at) => (y) { y = %s(x, at) }"
+    text = "g (float[5, n] x, int64[2, 1] at) => (shape, y) { shape = Shape(x) y = %s(x, at) }"
     reports = (onnxfix.check(parse(text % op, 13), "cuda-graph@1.17", prove=True) for op in ("Gather", "GatherND"))
-    assert [[finding.error[:30] for finding in report.remaining] for report in reports] == [
+    assert [[(finding.where, finding.error[:30]) for finding in report.remaining] for report in reports] == [
         [],
-        ["its capture cannot be replayed"],
+        [(("y",), "its capture cannot be replayed")],
     ]
 
 

@@ -5,6 +5,7 @@ import ctypes
 import functools
 import importlib.metadata
 import json
+import math
 import os
 import re
 import runpy
@@ -12,7 +13,7 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ LEVELS = {"none": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EX
 VERBOSE, ERRORS_ONLY = 0, 3
 WARM_UP_RUNS, TIMED_RUNS = 5, 20
 RUNS_BEFORE_REPLAY = 3  # a captured graph is recorded in the second or third run
+MOST_SIZES = 128  # elements of an output that may be computed on the host
 NULL_DEVICE = os.environ.get("ONNXFIX_NULL_DEVICE")  # the folder of its libraries
 
 Feed = dict[str, Any]
@@ -159,7 +161,7 @@ def run(setup: Setup, feed: Feed) -> list[Any]:
     return list(session.run(None, _accepted(session, feed)))
 
 
-def _bound(session: Any, feed: Feed, device: str) -> tuple[Any, dict[str, Any]]:
+def _bound(session: Any, feed: Feed, device: str, on_host: Collection[str] = ()) -> tuple[Any, dict[str, Any]]:
     """A binding whose inputs and outputs lie on the device, and those inputs."""
     import onnxruntime as ort
 
@@ -168,7 +170,7 @@ def _bound(session: Any, feed: Feed, device: str) -> tuple[Any, dict[str, Any]]:
     for name, value in inputs.items():
         binding.bind_ortvalue_input(name, value)
     for output in session.get_outputs():
-        binding.bind_output(output.name, device)
+        binding.bind_output(output.name, "cpu" if output.name in on_host else device)
     return binding, inputs
 
 
@@ -190,7 +192,7 @@ def _null_device() -> ctypes.CDLL:
     return ctypes.CDLL(str(next(Path(NULL_DEVICE or "").glob("libcudart*"))))
 
 
-def dry_run(setup: Setup, feed: Feed) -> list[list[int]] | None:
+def dry_run(setup: Setup, feed: Feed, on_host: Collection[str] = ()) -> list[list[int]] | None:
     """The shapes of the outputs, or None if the run ended at a read-back from the device."""
     session, device = _opened(setup), _null_device()
     binding, before = session.io_binding(), device.null_read_backs()
@@ -198,7 +200,7 @@ def dry_run(setup: Setup, feed: Feed) -> list[list[int]] | None:
         for name, array in _accepted(session, feed).items():
             binding.bind_cpu_input(name, array)
         for output in session.get_outputs():
-            binding.bind_output(output.name, setup["name"])
+            binding.bind_output(output.name, "cpu" if output.name in on_host else setup["name"])
     except Exception:  # strings, sequences and maps cannot be bound
         return None
     device.null_end_runs_at_read_back(True)
@@ -214,11 +216,16 @@ def dry_run(setup: Setup, feed: Feed) -> list[list[int]] | None:
 
 def dry_capture(setup: Setup, feed: Feed) -> int:
     """How many calls in a captured run could not be replayed. Other failures show in a dry run, or at load."""
-    device = _null_device()
+    device, plain = _null_device(), setup | {"settings": ()}
+    # A shape that is returned lies on the host, and is bound there. It shows itself by needing no read-back.
+    outputs = zip(_opened(plain).get_outputs(), dry_run(plain, feed) or (), strict=False)
+    small = [output.name for output, shape in outputs if math.prod(shape) <= MOST_SIZES]
+    on_host = [name for name in small if dry_run(plain, feed, [name]) is not None]
+    close_session()
     before = device.null_unreplayable()
     with contextlib.suppress(Exception):
         session = _session(setup)
-        binding, _inputs = _bound(session, feed, setup["name"])
+        binding, _inputs = _bound(session, feed, setup["name"], on_host)
         session.run_with_iobinding(binding)  # ONNX Runtime repeats the first run until it has captured one
     device.cudaStreamEndCapture(None, ctypes.byref(ctypes.c_void_p()))
     return int(device.null_unreplayable() - before)
