@@ -9,8 +9,8 @@ import pytest
 
 import onnxfix
 from onnxfix.graph.inference import infer_graph
+from onnxfix.graph.spans import span
 from onnxfix.passes.kernels import buffers
-from onnxfix.passes.kernels.spans import span
 from onnxfix.recheck.bench import Bench
 from onnxfix.recheck.trial import Trial
 from onnxfix.runtime import outputs_of

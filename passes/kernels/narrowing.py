@@ -6,8 +6,8 @@ import onnx_ir as ir
 
 from onnxfix.graph import Builder, Outputs, op_name, schemas
 from onnxfix.graph.nodes import ASK_FOR_SIZES
+from onnxfix.graph.spans import keeps_low_bits, only_indexes, span, span_of_type
 from onnxfix.graph.terms import operands
-from onnxfix.passes.kernels.spans import keeps_low_bits, only_indexes, span, span_of_type
 from onnxfix.rewrite import rewrites
 from onnxfix.tables.schema import parameter_at
 

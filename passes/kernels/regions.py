@@ -7,8 +7,8 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, options
+from onnxfix.graph.spans import as_position
 from onnxfix.graph.terms import Size, Term, operands
-from onnxfix.passes.kernels.spans import as_position
 from onnxfix.rewrite import Unsupported, rewrites
 
 _ROUNDING = 2**-22  # of a float32 coordinate, with room to spare

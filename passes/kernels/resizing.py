@@ -8,10 +8,10 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, attribute, constant, dims, options
+from onnxfix.graph.spans import as_position
 from onnxfix.graph.terms import Size, Term, check_axis, clamped, const, count_to, operands
 from onnxfix.graph.values import contents
 from onnxfix.passes.kernels.interpolation import RADII, filter_weight
-from onnxfix.passes.kernels.spans import as_position
 from onnxfix.rewrite import Unsupported, rewrites
 from onnxfix.targets.ort.quirks.sampling import scales_to_the_same_size
 from onnxfix.targets.providers.cuda.quirks.resizing import is_linear_in_integers

@@ -11,9 +11,9 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, attribute, attributes, inputs, need_dtype, options, rank
+from onnxfix.graph.spans import as_position
 from onnxfix.graph.terms import Size, Term, clamped, count_to, operands
 from onnxfix.passes.kernels.interpolation import RADII, filter_weight
-from onnxfix.passes.kernels.spans import as_position
 from onnxfix.rewrite import Unsupported, rewrites
 
 _MOST_TAPS = 16  # each is a Gather of the output's size

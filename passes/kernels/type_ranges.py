@@ -6,8 +6,8 @@ from functools import cache
 import onnx_ir as ir
 
 from onnxfix.graph import need_dtype, op_name
+from onnxfix.graph.spans import span, span_of_type
 from onnxfix.graph.values import contents
-from onnxfix.passes.kernels.spans import span, span_of_type
 
 _T = ir.DataType
 KEEPS_EVERY_VALUE = "onnxfix.keeps_every_value"  # in the `meta` of a narrowing Cast whose input is known to fit

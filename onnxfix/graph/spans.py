@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, constant, dim, dims, op_name, stored_tensor
 from onnxfix.graph.marks import REPLACES
-from onnxfix.graph.nodes import ASK_FOR_SIZES
+from onnxfix.graph.nodes import ASK_FOR_SIZES, attribute, op_name
 from onnxfix.graph.terms import Term
+from onnxfix.graph.values import constant, dim, dims, stored_tensor
 
 LARGEST_SIZE = 2**28  # taken for a dynamic axis and for a tensor's elements: WebGPU guarantees no larger buffer
 _IS_POSITION = "onnxfix.is_position"
