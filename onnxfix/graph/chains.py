@@ -11,6 +11,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from onnxfix.graph.builder import Builder
+from onnxfix.graph.folded import absorbed_input, idle_input
 from onnxfix.graph.marks import REPLACES
 from onnxfix.graph.nodes import consumers, op_name
 from onnxfix.graph.values import rank
@@ -44,8 +45,8 @@ class Chain:
     """Operators in a row, each of which reads the one before it, at any input.
 
     `A|B` is either, `A?` is optional, and `A*` repeats. `[A]` is the node that the search starts from; by default,
-    the last. A value inside the chain has no other reader, unless its node is marked `A!`. Identity and Dropout nodes
-    in between are passed over.
+    the last. A value inside the chain has no other reader, unless its node is marked `A!`. Nodes in between are passed
+    over if the optimizer removes them, or merges them into a neighbour, before it matches (`folded.py`).
     """
 
     def __init__(self, text: str) -> None:
@@ -62,8 +63,8 @@ class Chain:
     def matches(self, node: ir.Node) -> Iterator[Match]:
         if op_name(node) not in self.anchors or (self._after and not _fits(node, self._anchor)):
             return
-        for before in _follow(node, self._before, producers, leaves_chain=False):
-            for after in _follow(node, self._after, readers, leaves_chain=True):
+        for before in _follow(self._before, producers(node), downstream=False):
+            for after in _follow(self._after, readers(node) if self._after else [], downstream=True):
                 yield Match((*before[::-1], node, *after))
 
 
@@ -81,8 +82,11 @@ def readers(node: ir.Node) -> list[ir.Node]:
 
 
 def feeds(node: ir.Node, value: ir.Value | None) -> bool:
-    """Whether a value is the node's result, or the one that a draft is to replace by it."""
-    return value is not None and value in _successions(node)
+    """Whether a value is the node's result, or the one that a draft is to replace by it, as a chain sees it."""
+    results = list(_successions(node))
+    while value is not None and value not in results:
+        value = _handed_on(between) if (between := value.producer()) else None
+    return value is not None
 
 
 def is_returned(node: ir.Node) -> bool:
@@ -119,26 +123,29 @@ def _successions(node: ir.Node) -> Iterator[ir.Value]:
         value = value.meta.get(REPLACES)
 
 
+def _handed_on(node: ir.Node) -> ir.Value | None:
+    return idle_input(node) or absorbed_input(node)
+
+
 def _fits(node: ir.Node, link: _Link) -> bool:
     """Whether the node's value may lie inside a chain."""
     return link.may_be_shared or not any(v.is_graph_output() or len(consumers(v)) > 1 for v in _successions(node))
 
 
 def _follow(
-    node: ir.Node, links: Sequence[_Link], neighbours: Neighbours, *, leaves_chain: bool, depth: int = 0
+    links: Sequence[_Link], candidates: list[ir.Node], *, downstream: bool, depth: int = 0
 ) -> Iterator[tuple[ir.Node, ...]]:
-    """Each way to match `links` from `node` on. With `leaves_chain`, the last one's value is outside the chain."""
+    """Each way to match `links` from one of the candidates on. Downstream, the last value is outside the chain."""
     if not links:
         yield ()
         return
     link, rest = links[0], links[1:]
-    for other in neighbours(node) if depth < _LONGEST else ():
-        name = op_name(other)
-        is_end = leaves_chain and not rest and name in link.ops
-        if (name in link.ops or name in ELIMINATED) and (is_end or _fits(other, link)):
-            met = (other,) if name in link.ops else ()
-            onward = rest if met and link.repeat != "*" else links
-            for tail in _follow(other, onward, neighbours, leaves_chain=leaves_chain, depth=depth + 1):
-                yield met + tail
+    for node in candidates if depth < _LONGEST else ():
+        if op_name(node) in link.ops and ((downstream and not rest) or _fits(node, link)):
+            onward, beyond = links if link.repeat == "*" else rest, readers(node) if downstream else producers(node)
+            yield from ((node, *tail) for tail in _follow(onward, beyond, downstream=downstream, depth=depth + 1))
+        if (data := _handed_on(node)) and _fits(node, link):
+            beyond = readers(node) if downstream else list(filter(None, [data.producer()]))
+            yield from _follow(links, beyond, downstream=downstream, depth=depth + 1)
     if link.repeat:
-        yield from _follow(node, rest, neighbours, leaves_chain=leaves_chain, depth=depth)
+        yield from _follow(rest, candidates, downstream=downstream, depth=depth)

@@ -9,12 +9,20 @@ from onnxfix.errors import OnnxfixError
 from onnxfix.recheck.bench import Bench
 from onnxfix.recheck.trial import Outcome, Trial, Verdict, listed_for_example
 from onnxfix.runtime import Runner, install_release
-from onnxfix.targets import PROVIDERS, RELEASES, Provider, Release, Target, table
-from onnxfix.targets.quirk import Quirk, quirks_of
+from onnxfix.targets import PROVIDERS, RELEASES, Effect, Provider, Release, Target, table
+from onnxfix.targets.quirk import OPTIMIZER_BUG, Quirk, quirks_of
+
+_SHOWN = (Verdict.CURED, Verdict.THERE, Verdict.UNREPAIRED)
 
 
-def recheck(quirks: Sequence[Quirk], bench: Bench, newest: Bench) -> Iterator[tuple[Quirk, Provider, Outcome]]:
-    """Each quirk on the providers that it names, and on the portable ones, where it might have gone unnoticed."""
+def recheck(
+    quirks: Sequence[Quirk], bench: Bench, newest: Bench, *, is_thorough: bool = False
+) -> Iterator[tuple[Quirk, Provider, Outcome]]:
+    """Each quirk on the providers that it names, and on the portable ones, where it might have gone unnoticed.
+
+    Where a fault of the optimizer shows, its example is also varied. With `is_thorough`, so are those of kernels, and
+    every variation that shows the fault is repaired.
+    """
     for quirk in quirks:
         trial = Trial(quirk, quirk.example, newest) if quirk.example and listed_for_example(quirk) else None
         named = {runtime.provider for runtime in quirk.on}
@@ -24,13 +32,22 @@ def recheck(quirks: Sequence[Quirk], bench: Bench, newest: Bench) -> Iterator[tu
             is_named = named == {provider.name} if provider.plugin else provider.name in named
             is_known = provider.releases[0] <= Release.parse(bench.runner.version)
             if has_own_kernels and is_known and (provider.is_portable or is_named):
-                yield quirk, provider, trial.outcome(bench, provider) if trial else Outcome(Verdict.NOT_SET_OFF)
+                outcome = trial.outcome(bench, provider) if trial else Outcome(Verdict.NOT_SET_OFF)
+                yield quirk, provider, outcome
+                if trial and outcome.verdict in _SHOWN and _is_varied(quirk, is_thorough):
+                    yield from ((quirk, provider, one) for one in trial.varied(bench, provider, repairs=is_thorough))
+
+
+def _is_varied(quirk: Quirk, is_thorough: bool) -> bool:
+    is_fault = quirk.effect >= Effect.WRONG and not quirk.only_with
+    return is_fault and (is_thorough or quirk.kind == OPTIMIZER_BUG)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m onnxfix.recheck", description=__doc__)
     parser.add_argument("versions", nargs="+", metavar="VERSION", help="a release of ONNX Runtime, such as 1.17.1")
     parser.add_argument("--only", default="", metavar="WORD", help="only the quirks whose operators or message have it")
+    parser.add_argument("--thorough", action="store_true", help="vary every example, and repair each variation")
     parser.add_argument("--verbose", action="store_true", help="print what agrees too")
     given = parser.parse_args(arguments)
     known = quirks_of(*(provider for provider in PROVIDERS.values() if provider.is_in_ort))
@@ -40,7 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         versions = [_exact(version) for version in given.versions]
         with _runner(table(RELEASES[-1]).version) as runner, Bench(runner) as newest:
-            return int(sum(_report(quirks, version, newest, given.verbose) for version in versions) > 0)
+            return int(sum(_report(quirks, version, newest, given) for version in versions) > 0)
     except OnnxfixError as error:
         parser.error(str(error))
 
@@ -54,15 +71,15 @@ def _runner(version: str) -> Runner:
     return Runner(install_release(version, lambda step: print(step, file=sys.stderr)))
 
 
-def _report(quirks: Sequence[Quirk], version: str, newest: Bench, is_verbose: bool) -> int:
+def _report(quirks: Sequence[Quirk], version: str, newest: Bench, given: argparse.Namespace) -> int:
     """Prints a release's outcomes, and returns how many disagree."""
     counts: dict[Provider, Counter[str]] = {}
     disagreements = 0
     with _runner(version) as runner, Bench(runner) as bench:
-        for quirk, provider, outcome in recheck(quirks, bench, newest):
+        for quirk, provider, outcome in recheck(quirks, bench, newest, is_thorough=given.thorough):
             counts.setdefault(provider, Counter())[outcome.verdict.value] += 1
             disagreements += outcome.disagrees
-            if outcome.disagrees or is_verbose:
+            if outcome.disagrees or given.verbose:
                 found = filter(None, (quirk.message, outcome.verdict.value, outcome.detail))
                 print(f"{provider.name}@{version}", *found, sep=": ", flush=True)
     for provider, count in counts.items():

@@ -1,17 +1,16 @@
 """Compares what a quirk says with what its example does."""
 
 import enum
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnx
-import onnx_ir as ir
 
 from onnxfix import api
 from onnxfix.graph import all_nodes, op_name
-from onnxfix.graph.inference import infer_graph
 from onnxfix.recheck.bench import Bench, Sighting, by_the_standard
+from onnxfix.recheck.variations import Variation, typed, variations
 from onnxfix.targets import PROVIDERS, Effect, Provider, Runtime, Target
 from onnxfix.targets.example import Example
 from onnxfix.targets.legality import survey
@@ -35,9 +34,11 @@ class Verdict(enum.Enum):
     GONE = "listed, but does not show"
     UNLISTED = "shows, but is not listed"
     UNCURED = "the repair does not cure it"
+    MISSED = "a variation shows it, and the tables say nothing"
+    VARIED = "variations tried, which show nothing or are repaired"
 
 
-_DISAGREEMENTS = (Verdict.NOT_SET_OFF, Verdict.GONE, Verdict.UNLISTED, Verdict.UNCURED)
+_DISAGREEMENTS = (Verdict.NOT_SET_OFF, Verdict.GONE, Verdict.UNLISTED, Verdict.UNCURED, Verdict.MISSED)
 
 
 class Outcome(NamedTuple):
@@ -52,10 +53,41 @@ class Outcome(NamedTuple):
 class Trial:
     """One quirk's example. `newest` is the newest release, whose plain kernels say what its own operators mean."""
 
-    def __init__(self, quirk: Quirk, example: Example, newest: Bench) -> None:
+    def __init__(self, quirk: Quirk, example: Example | Variation, newest: Bench) -> None:
         self.quirk, self._newest = quirk, newest
-        self._model, self._feeds, self._stated = example.model(), example.feeds(), example.expected()
-        self._typed, self._listed = _typed(self._model), listed_for_example(quirk)
+        if isinstance(example, Variation):
+            self._model, self._feeds, self._stated = example.model, example.feeds, None
+        else:
+            self._model, self._feeds, self._stated = example.model(), example.feeds(), example.expected()
+        self._typed = typed(self._model)
+
+    @cached_property
+    def _listed(self) -> frozenset[Runtime]:
+        return listed_for_example(self.quirk)
+
+    @cached_property
+    def _variations(self) -> list[tuple[str, "Trial"]]:
+        return [(one.name, Trial(self.quirk, one, self._newest)) for one in variations(self._model, self._feeds)]
+
+    def varied(self, bench: Bench, provider: Provider, *, repairs: bool) -> Iterator[Outcome]:
+        """An outcome for each variation. Without `repairs`, only those that the tables pass are run."""
+        for name, trial in self._variations:
+            outcome = trial.outcome_as_variation(bench, provider, repairs=repairs)
+            yield outcome._replace(detail=f"{name}: {outcome.detail}" if outcome.detail else name)
+
+    def outcome_as_variation(self, bench: Bench, provider: Provider, *, repairs: bool) -> Outcome:
+        """A variation need not have the fault. If it has, the tables have to find it, and the repair to cure it."""
+        name = f"{provider.name}@{bench.runner.version}"
+        target = Target.parse(name)
+        is_found = any(target.strict & p.runtimes and p.effect >= Effect.WRONG for _, p in survey(self._typed, target))
+        if is_found and not repairs:
+            return Outcome(Verdict.VARIED)
+        seen = bench.sight(self._model, self._feeds, provider)
+        if not (symptom := seen.failure or self._mismatch(seen)):
+            return Outcome(Verdict.VARIED)
+        if not is_found:
+            return Outcome(Verdict.MISSED, symptom)
+        return self._relapse(bench, provider, name) or Outcome(Verdict.VARIED)
 
     def outcome(self, bench: Bench, provider: Provider) -> Outcome:
         target = f"{provider.name}@{bench.runner.version}"
@@ -142,18 +174,10 @@ class Trial:
 
 def listed_for_example(quirk: Quirk) -> frozenset[Runtime]:
     """The runtimes in which the quirk says that its own example has the fault."""
-    nodes = all_nodes(_typed(quirk.example.model()).graph) if quirk.example else ()
+    nodes = all_nodes(typed(quirk.example.model()).graph) if quirk.example else ()
     found = (quirk.problem(node) for node in nodes if op_name(node) in quirk.anchors)
     return frozenset().union(*(problem.runtimes for problem in found if problem))
 
 
 def _stranding(seen: Sighting) -> str | None:
     return "a node is stranded" if seen.is_stranded else None
-
-
-def _typed(model: onnx.ModelProto) -> ir.Model:
-    typed = ir.from_proto(model)
-    for node in all_nodes(typed.graph):
-        node.version = typed.opset_imports[node.domain]
-    infer_graph(typed.graph)
-    return typed

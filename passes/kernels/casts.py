@@ -7,8 +7,8 @@ from onnxfix.graph.chains import barrier
 from onnxfix.passes.kernels.type_ranges import FLOATS, HALVES, INTEGERS, ORDINARY, can_skip
 from onnxfix.rewrite import Context, tidies
 from onnxfix.targets import validity
+from onnxfix.targets.ort.quirks.simplifications import DROPS_WRAPPING_CASTS
 from onnxfix.targets.problems import ORT
-from onnxfix.targets.providers.cpu.quirks.optimizer import DROPS_WRAPPING_CASTS
 
 STAYS = "onnxfix.stays"  # in the `meta` of a Cast that is there for where it runs
 

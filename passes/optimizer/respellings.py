@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Outputs, constant, dims, inputs, need_dtype
+from onnxfix.graph import Builder, Outputs, dims, inputs, need_dtype
+from onnxfix.graph.folded import is_number, source
 from onnxfix.passes.versions.padding import pads_of_every_axis
 from onnxfix.passes.versions.sampling import operands_of_every_axis
 from onnxfix.rewrite import rewrites
@@ -20,12 +21,20 @@ def respell_half_precision_square(op: Builder, node: ir.Node) -> Iterator[Output
     trips over that Cast.
     """
     x, exponent = inputs(node, 2)
-    cast = exponent.producer()
-    known = constant(cast.inputs[0] if cast and cast.op_type == "Cast" else exponent)
-    if known is not None and known.size == 1 and known.ndim < 2 and known.item() == 2:
+    if is_number(exponent, 2) and dims(exponent) in ((), (1,)):
         if op.opset >= 12:  # a float32 exponent keeps the fusion
             yield op.Pow(x, np.float32(2))
         yield op.Mul(x, x)
+
+
+@rewrites("Mul", only_for=OPTIMIZER_BUG)
+def skip_idle_operands(op: Builder, node: ir.Node) -> Iterator[Outputs]:
+    """Have the Mul read past the Identity, or other node that does nothing, before it.
+
+    The optimizer turns `y * (1 / x)` into `y / x`. If it then removes the node that gives `y`, the model does not load.
+    """
+    if (operands := tuple(map(source, node.inputs))) != tuple(node.inputs):
+        yield op.like(node, operands)
 
 
 @rewrites("Pad", "Resize", only_for=OPTIMIZER_BUG)

@@ -54,6 +54,13 @@ def _prelu(node: ir.Node) -> str | None:
     return "its slope cannot be broadcast to its input" if is_broken else None
 
 
+def _gemm(node: ir.Node) -> str | None:
+    axes = rank(node.inputs[2]) if len(node.inputs) > 2 else None
+    pairs = zip(reversed(dims(node.outputs[0]) or ()), (fixed(node, 2, -1), fixed(node, 2, -2)), strict=False)
+    misfits = any(isinstance(size, int) and bias not in (None, 1, size) for size, bias in pairs)
+    return "its bias cannot be broadcast to its result" if misfits or (axes or 0) > 2 else None
+
+
 def _quantizer(node: ir.Node) -> str | None:
     axis, axes, scales = attribute(node, "axis", 1), rank(node.inputs[0]), _elements(node.inputs[1])
     if attribute(node, "block_size") or rank(node.inputs[1]) != 1 or scales in (None, 1):
@@ -81,6 +88,7 @@ _CHECKS: dict[str, Callable[[ir.Node], str | None]] = {
     "ConvTranspose": _convolution,
     "Gather": _gather,
     "GatherElements": _gather,
+    "Gemm": _gemm,
     "InstanceNormalization": _channel_norm,
     "PRelu": _prelu,
     "Reshape": _reshape,

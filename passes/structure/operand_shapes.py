@@ -8,10 +8,11 @@ import onnx_ir as ir
 
 from onnxfix.graph import Builder, Editor, all_nodes, constant, demands, dims, label, op_name, rank
 from onnxfix.graph.inference import inference_error, rejected_at_load
-from onnxfix.graph.values import spelled
+from onnxfix.graph.values import element_count, spelled
 from onnxfix.passes.structure.kernel_checks import QUANTIZERS, error_when_run
 from onnxfix.rewrite import Context, Defect, repairs
 from onnxfix.targets import STANDARD, Problem, validity
+from onnxfix.targets.ort.quirks.operands import operand
 
 # Input positions, by the rank that they need. The kernels that insist on a vector do so only when they run.
 _VECTORS = dict.fromkeys(
@@ -29,12 +30,16 @@ def reshape_operands(context: Context) -> Iterator[Defect]:
     """Give the input the rank that the operator needs; its elements stay the same.
 
     This is a scalar where a vector of one is needed, or the reverse. It is also PyTorch's two-dimensional signal for
-    STFT, which ONNX Runtime accepts and the standard does not.
+    STFT, which ONNX Runtime accepts and the standard does not, and the bias of more than two axes that a simplifier
+    leaves when it fuses a MatMul and an Add into a Gemm.
     """
     for node in list(all_nodes(context.model.graph)):
         op, mend = op_name(node), partial(_reshape_input, context.editor, node)
         if _has_flat_signal(node):
             yield Defect(_REAL_SIGNAL, label(node), partial(mend, 0, [0, 0, 1]))
+        if op == "Gemm" and (matrix := _bias_as_matrix(node)):
+            problem = Problem("operand-rank", "Gemm's bias has more than two axes", error="Invalid bias shape")
+            yield Defect(problem, label(node), partial(mend, 2, matrix))
         for position, value in enumerate(node.inputs) if op in _VECTORS or op in _SCALARS else ():
             if position in _VECTORS.get(op, ()) and dims(value) == ():
                 problem = Problem("operand-rank", f"{op} needs a vector as its input {position}")
@@ -101,6 +106,17 @@ def _damage(node: ir.Node, *, is_reached: bool) -> str | None:
 
 def _has_flat_signal(node: ir.Node) -> bool:
     return op_name(node) == "STFT" and bool(node.inputs) and rank(node.inputs[0]) == 2
+
+
+def _bias_as_matrix(gemm: ir.Node) -> list[int] | None:
+    """The shape for a bias whose extra axes are of size 1, or hold one row for each row of the product."""
+    bias = operand(gemm, 2) if gemm.outputs else None
+    shape = dims(bias) or ()
+    if bias is None or len(shape) <= 2 or not isinstance(columns := shape[-1], int):
+        return None
+    rows = element_count(bias) / max(columns, 1)
+    fits = set(shape[:-2]) == {1} or rows == (dims(gemm.outputs[0]) or (None,))[0]
+    return [-1, columns] if fits else None
 
 
 def _reshape_input(editor: Editor, node: ir.Node, position: int, shape: list[int]) -> None:

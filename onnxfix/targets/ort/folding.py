@@ -1,21 +1,21 @@
-"""What ONNX Runtime computes once, at load, because it depends on constants alone."""
+"""What ONNX Runtime computes once, at load, because it depends on constants alone.
+
+Placement relies on this, so it says yes only where that is certain. Quirks of the optimizer ask `graph/folded.py`.
+"""
 
 from collections.abc import Iterable
 from functools import cache
 
 import onnx_ir as ir
 
-from onnxfix.graph import stored_tensor, subgraphs
+from onnxfix.graph import stored_tensor
+from onnxfix.graph.folded import is_repeatable
 from onnxfix.tables import RELEASES, Signature, table
 from onnxfix.targets.problems import ORT, Runtime
 from onnxfix.targets.providers import cpu
 from onnxfix.targets.validity import signature_of
 
 _FOLDED = "onnxfix.folded"
-_NEVER_FOLDED = frozenset(
-    "DequantizeLinear Bernoulli Dropout Multinomial "
-    "RandomNormal RandomNormalLike RandomUniform RandomUniformLike".split()
-)
 
 
 @cache
@@ -47,11 +47,6 @@ def forget(nodes: Iterable[ir.Node]) -> None:
     """A rewrite upstream can make a node constant, or no longer so."""
     for node in nodes:
         node.meta.data.pop(_FOLDED, None)
-
-
-def is_repeatable(node: ir.Node) -> bool:
-    """Whether the optimizer may fold it, or merge it with its like."""
-    return not (node.domain or node.op_type in _NEVER_FOLDED or subgraphs(node))
 
 
 def _can_fold(node: ir.Node) -> bool:

@@ -9,11 +9,12 @@ import onnx_ir as ir
 
 from onnxfix.errors import Unsupported
 from onnxfix.graph import Builder, attribute, dims, functions, op_name, stored_tensor
+from onnxfix.graph.folded import is_repeatable
 from onnxfix.graph.inference import declared
 from onnxfix.graph.nodes import ASK_FOR_SIZES, attribute_key, release
 from onnxfix.graph.values import shape_dims, small_constant
 from onnxfix.tables import Release
-from onnxfix.targets.ort.folding import folding_runtimes, is_repeatable
+from onnxfix.targets.ort.folding import folding_runtimes
 from onnxfix.targets.problems import Runtime
 from onnxfix.targets.validity import signature_of
 

@@ -3,8 +3,11 @@
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, constant, dims, inputs, rank, type_name
+from onnxfix.graph import attribute, dims, inputs, rank, type_name
 from onnxfix.graph.equations import equation
+from onnxfix.graph.folded import (
+    folded_constant,
+)
 from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.operands import fixed, has_input
 from onnxfix.targets.problems import Effect, runtimes
@@ -19,8 +22,8 @@ def _strides_or_pads_no_image(col2im: ir.Node) -> bool:
 def _may_replace_whole_axis(pad: ir.Node) -> bool:
     """Whether it can crop all of an axis that it also pads, as a shift by one does to a sequence of one."""
     _, pads, _, axes = inputs(pad, 4)
-    amounts, shape = constant(pads), dims(pad.inputs[0])
-    chosen = range(len(shape or ())) if axes is None else constant(axes)
+    amounts, shape = folded_constant(pads), dims(pad.inputs[0])
+    chosen = range(len(shape or ())) if axes is None else folded_constant(axes)
     if attribute(pad, "mode", "constant") != "constant" or amounts is None or not shape or chosen is None:
         return False
     sizes = [shape[axis % len(shape)] for axis in chosen]

@@ -2,7 +2,10 @@
 
 import numpy as np
 
-from onnxfix.graph import stored_tensor, wants
+from onnxfix.graph import wants
+from onnxfix.graph.folded import (
+    is_constant,
+)
 from onnxfix.targets.example import Example
 from onnxfix.targets.problems import Effect, runtimes
 from onnxfix.targets.quirk import Quirk
@@ -25,7 +28,7 @@ QUIRKS = [
         "a constant axis for ExpandDims can crash the process",
         Effect.FAILS,
         runtimes(last="1.27"),
-        lambda node: stored_tensor(node.inputs[1]) is not None,
+        lambda node: is_constant(node.inputs[1]),
         example=Example(13, "(float[2, 3] x) => (y) { y = com.microsoft.ExpandDims(x, axis) }", axis=np.int32(-1)),
     ),
 ]

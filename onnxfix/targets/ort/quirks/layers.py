@@ -3,7 +3,8 @@
 import onnx_ir as ir
 
 from onnxfix.graph import attribute, dims, type_name, wants
-from onnxfix.graph.chains import readers
+from onnxfix.graph.chains import feeds, reachable, readers
+from onnxfix.graph.folded import idle_input
 from onnxfix.graph.windows import window_axes
 from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.operands import has_input, is_one_number
@@ -13,8 +14,8 @@ from onnxfix.targets.quirk import OPTIMIZER_BUG, Quirk
 
 def _looks_like_start_of_attention(norm: ir.Node) -> bool:
     """AttentionFusion reads the bias of any normalization whose result is read two to six times."""
-    edges = sum(value is norm.outputs[0] for reader in readers(norm) for value in reader.inputs)
-    return not has_input(norm, 2) and max(edges, len(readers(norm))) > 1
+    left = [node for node in reachable(norm, readers, lambda node: bool(idle_input(node))) if not idle_input(node)]
+    return not has_input(norm, 2) and sum(feeds(norm, value) for node in left for value in node.inputs) > 1
 
 
 def _normalizes_single_elements(norm: ir.Node) -> bool:

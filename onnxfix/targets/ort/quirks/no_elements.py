@@ -7,8 +7,11 @@ Compress or NonMaxSuppression, is 0 on everyday inputs. A CUDA session leaves so
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, constant, dims, doubts, rank
+from onnxfix.graph import attribute, dims, doubts, rank
 from onnxfix.graph.chains import is_returned, producers, readers
+from onnxfix.graph.folded import (
+    folded_constant,
+)
 from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.operands import has_input
 from onnxfix.targets.problems import Effect, Runtime, runtimes
@@ -24,7 +27,7 @@ def named_axes(node: ir.Node) -> list[int] | None:
     """The axes as a reduction spells them; None if only a run can tell."""
     if node.op_type in ("ArgMax", "ArgMin"):
         return [attribute(node, "axis", 0)]
-    given = constant(node.inputs[1]) if has_input(node, 1) else np.array(attribute(node, "axes", []))
+    given = folded_constant(node.inputs[1]) if has_input(node, 1) else np.array(attribute(node, "axes", []))
     return None if given is None else [int(axis) for axis in given.flat]
 
 

@@ -5,12 +5,17 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, constant, dims, rank, type_name, wants
-from onnxfix.graph.chains import Match, feeds, producers
+from onnxfix.graph import attribute, dims, rank, type_name, wants
+from onnxfix.graph.chains import Match, feeds
+from onnxfix.graph.folded import (
+    folded_constant,
+    is_scalar_constant,
+    producer,
+)
 from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.operands import is_one_number
 from onnxfix.targets.problems import ORT, Effect, Runtime, runtimes
-from onnxfix.targets.quirk import FusionQuirk, is_model_input
+from onnxfix.targets.quirk import FusionQuirk
 
 # The search starts at the variance, which is the smallest tensor to copy.
 _SPELLED_OUT = "Pow ReduceMean Add [Sqrt] Div Cast? Mul"
@@ -20,10 +25,11 @@ _NOWHERE = frozenset[Runtime]()
 
 def _centring(match: Match) -> tuple[ir.Node, ir.Node] | None:
     """The ReduceMean and the Sub before the square, if the mean is taken out."""
-    nearest = producers(match["Pow"])
-    nearest += [source for node in nearest if node.op_type == "Cast" for source in producers(node)]
-    differences = (node for node in nearest if node.op_type == "Sub")
-    return next(((mean, sub) for sub in differences for mean in producers(sub) if mean.op_type == "ReduceMean"), None)
+    sub = producer(match["Pow"].inputs[0])
+    sub = producer(sub.inputs[0]) if sub and sub.op_type == "Cast" else sub
+    if sub is None or sub.op_type != "Sub":
+        return None
+    return next(((mean, sub) for mean in map(producer, sub.inputs) if mean and mean.op_type == "ReduceMean"), None)
 
 
 def _drops_an_axis(match: Match) -> bool:
@@ -32,15 +38,15 @@ def _drops_an_axis(match: Match) -> bool:
 
 
 def _is_no_square(match: Match) -> frozenset[Runtime]:
-    exponent = constant(match["Pow"].inputs[1])
-    if exponent is None or (exponent == 2).all():
+    exponent = folded_constant(match["Pow"].inputs[1])
+    if exponent is not None and (exponent == 2).all():
         return _NOWHERE
     return ORT if _centring(match) else runtimes(last="1.27")
 
 
 def _subtracts_from_the_mean(match: Match) -> bool:
     centring = _centring(match)
-    return centring is not None and centring[1].inputs[0] is centring[0].outputs[0]
+    return centring is not None and feeds(centring[0], centring[1].inputs[0])
 
 
 def _loses_epsilon(match: Match) -> frozenset[Runtime]:
@@ -48,8 +54,8 @@ def _loses_epsilon(match: Match) -> frozenset[Runtime]:
     first, second = match["Add"].inputs
     is_swapped = feeds(match["ReduceMean"], second)
     epsilon = first if is_swapped else second
-    known = constant(epsilon)
-    if is_model_input(epsilon) or (known is not None and known.size > 1):
+    known = folded_constant(epsilon)
+    if not is_scalar_constant(epsilon):
         return runtimes(last="1.31")
     if known is None or known.dtype not in (np.float32, np.float64) or np.allclose(known, _DEFAULT_EPSILON, atol=0):
         return _NOWHERE

@@ -3,7 +3,10 @@
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, constant, dims
+from onnxfix.graph import attribute, dims
+from onnxfix.graph.folded import (
+    folded_constant,
+)
 
 
 def operand(node: ir.Node, position: int) -> ir.Value | None:
@@ -43,7 +46,7 @@ def has_one_pixel(node: ir.Node) -> bool:
 def reduced_axes(node: ir.Node) -> list[int] | None:
     """Counted from the front; None if they or the rank are unknown."""
     shape, given = dims(node.inputs[0]), operand(node, 1)
-    axes = attribute(node, "axes", []) if given is None else constant(given)
+    axes = attribute(node, "axes", []) if given is None else folded_constant(given)
     if shape is None:
         return None
     if axes is None:

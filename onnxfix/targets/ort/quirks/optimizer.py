@@ -6,9 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, constant, dims, op_name, rank
+from onnxfix.graph import attribute, dims, op_name, rank
 from onnxfix.graph.chains import Match, producers, reachable, readers
-from onnxfix.graph.values import Dim, contents, stored_tensor
+from onnxfix.graph.folded import (
+    folded_constant,
+    idle_input,
+    is_constant,
+    producer,
+)
+from onnxfix.graph.values import Dim
 from onnxfix.targets.example import Example
 from onnxfix.targets.problems import ORT, Effect, Runtime, runtimes
 from onnxfix.targets.quirk import OPTIMIZER_BUG, FusionQuirk, Quirk
@@ -23,7 +29,7 @@ def _merges_batch_norm(match: Match) -> frozenset[Runtime]:
     matmul, *moves, norm = match.nodes
     if len(matmul.inputs) != 2 or len(norm.inputs) != 5:
         return _NOWHERE
-    if any(value is None or not _may_be_folded(value) for value in (matmul.inputs[1], *norm.inputs[1:])):
+    if not all(map(is_constant, (matmul.inputs[1], *norm.inputs[1:]))):
         return _NOWHERE
     if (dims(matmul.inputs[1]) or ())[1:2] != (dims(norm.inputs[1]) or ()):
         return _NOWHERE
@@ -32,13 +38,6 @@ def _merges_batch_norm(match: Match) -> frozenset[Runtime]:
 
 def _multiplies_matrices(match: Match) -> bool:
     return all(rank(value) == 2 for value in match[0].inputs)
-
-
-def _may_be_folded(value: ir.Value) -> bool:
-    """A weight, or one step from weights, as behind a Cast or Transpose."""
-    producer = value.producer()
-    sources = producer.inputs if producer and producer.inputs else [value]
-    return all(stored_tensor(source) is not None for source in sources if source is not None)
 
 
 def _keeps_columns_as_channels(match: Match) -> bool:
@@ -64,12 +63,12 @@ def _zero_padding(pad: ir.Node) -> list[int | None] | None:
     """What a Pad that the fusion accepts adds at each end of the spatial axes; None for amounts that are unknown."""
     if attribute(pad, "mode", "constant") != "constant" or attribute(pad, "value") or any(pad.inputs[3:]):
         return None
-    if len(pad.inputs) > 2 and (fill := constant(pad.inputs[2])) is not None and any(fill.tobytes()):
+    if len(pad.inputs) > 2 and (fill := folded_constant(pad.inputs[2])) is not None and any(fill.tobytes()):
         return None  # the fusion compares bytes, so -0.0 is no zero
-    known = contents(pad.inputs[1]) if len(pad.inputs) > 1 else np.array(attribute(pad, "pads", []))
+    known = folded_constant(pad.inputs[1]) if len(pad.inputs) > 1 else np.array(attribute(pad, "pads", []))
     if known is None:  # ONNX Runtime folds more than onnxfix does
-        return None if pad.inputs[1] is None or pad.inputs[1].is_graph_input() else [None]
-    if known.dtype == object or known.size % 2 or not known.any():
+        return [None] if is_constant(pad.inputs[1]) else None
+    if known.size % 2 or not known.any():
         return None
     ends = known.reshape(2, -1)
     return None if ends[:, :2].any() or (ends < 0).any() else list(ends[:, 2:].ravel())
@@ -108,13 +107,13 @@ def _changes_type(node: ir.Node) -> bool:
 
 
 def _may_be_negative(value: ir.Value | None) -> bool:
-    producer = value.producer() if value else None
-    if producer is None:
+    node = producer(value)
+    if node is None:
         return True
-    if op_name(producer) == "Clip":
-        low = constant(producer.inputs[1]) if len(producer.inputs) > 1 else attribute(producer, "min")
+    if op_name(node) == "Clip":
+        low = folded_constant(node.inputs[1]) if len(node.inputs) > 1 else attribute(node, "min")
         return low is None or bool(np.any(low < 0))
-    activation = attribute(producer, "activation") if producer.op_type == "FusedConv" else op_name(producer)
+    activation = attribute(node, "activation") if node.op_type == "FusedConv" else op_name(node)
     return activation not in _NEVER_NEGATIVE
 
 
@@ -126,7 +125,9 @@ def _names_axes_between_transposes(node: ir.Node) -> bool:
         names_axes = any(node.inputs[3:])
     if not names_axes or rank(node.inputs[0]) is None:
         return False
-    before = reachable(node, producers, lambda other: other.op_type not in _HOLDS_TRANSPOSE_BACK)
+    before = reachable(
+        node, producers, lambda other: other.op_type not in _HOLDS_TRANSPOSE_BACK or bool(idle_input(other))
+    )
     after = reachable(node, readers, lambda other: True)
     return all(any(other.op_type == "Transpose" for other in side) for side in (before, after))
 

@@ -6,9 +6,15 @@ The integer kernels that it fuses into are the CPU's, to which a CUDA session to
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, constant, dims, rank, stored_tensor, type_name
+from onnxfix.graph import attribute, dims, rank, type_name
 from onnxfix.graph.chains import Chain, Match, feeds, home
-from onnxfix.graph.values import value_key
+from onnxfix.graph.folded import (
+    folded_constant,
+    is_constant,
+    is_scalar_constant,
+    producer,
+    source,
+)
 from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.operands import has_input, is_one_number
 from onnxfix.targets.problems import ORT, Effect, Runtime, runtimes
@@ -16,6 +22,7 @@ from onnxfix.targets.quirk import OPTIMIZER_BUG, FusionQuirk, Quirk
 
 _PROPAGATION = "[DequantizeLinear]! MaxPool|Reshape|Slice|Squeeze|Transpose|Unsqueeze"
 _REQUANTIZED = Chain("[Conv] Relu|Clip? QuantizeLinear")
+_Q, _DQ = (f"{op}|com.microsoft::{op}" for op in ("QuantizeLinear", "DequantizeLinear"))
 _NOWHERE = frozenset[Runtime]()
 _ACTIVATION = "q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z)"
 _ZERO = np.uint8(128)
@@ -24,11 +31,12 @@ _ZERO = np.uint8(128)
 def _propagates(match: Match) -> frozenset[Runtime]:
     """Where the optimizer repeats a per-tensor quantization behind a node that only moves elements."""
     codes, *parameters = filter(None, match[0].inputs)
-    if not all(is_one_number(value) and stored_tensor(value) is not None for value in parameters):
+    # A Transpose is moved by another optimizer, which needs no constants.
+    if not all(map(is_one_number if match[1].op_type == "Transpose" else is_scalar_constant, parameters)):
         return _NOWHERE
     return runtimes(
         first="1.19" if match[1].op_type == "Slice" else "1.16",
-        last="1.26" if stored_tensor(codes) is not None else "999.0",
+        last="1.26" if is_constant(codes) else "999.0",
     )
 
 
@@ -40,14 +48,14 @@ def _loses_the_type(match: Match) -> frozenset[Runtime]:
 
 
 def _dequantizer(value: ir.Value | None) -> ir.Node | None:
-    producer = value.producer() if value else None
-    return producer if producer and producer.op_type == "DequantizeLinear" else None
+    node = producer(value)
+    return node if node and node.op_type == "DequantizeLinear" else None
 
 
 def _is_fused(layer: ir.Node) -> bool:
     """Whether a layer reads 8-bit activations and, if it is a Conv, writes them."""
-    source = _dequantizer(layer.inputs[0])
-    reads_bytes = source is not None and type_name(source.inputs[0]) in ("int8", "uint8")
+    before = _dequantizer(layer.inputs[0])
+    reads_bytes = before is not None and type_name(before.inputs[0]) in ("int8", "uint8")
     return reads_bytes and (layer.op_type != "Conv" or any(_REQUANTIZED.matches(layer)))
 
 
@@ -77,28 +85,55 @@ def _scales_another_axis(match: Match) -> bool:
 
 
 def _has_own_bias_scale(layer: ir.Node) -> frozenset[Runtime]:
-    sources = [source for value in layer.inputs if (source := _dequantizer(value))]
+    sources = list(filter(None, map(_dequantizer, layer.inputs)))
     if len(sources) != 3 or type_name(sources[2].inputs[0]) != "int32" or not _is_fused(layer):
         return _NOWHERE
-    x, weight, bias = (constant(source.inputs[1]) for source in sources)
-    if x is None or weight is None or bias is None or x.size != 1 or len({weight.size, bias.size} - {1}) > 1:
-        return _NOWHERE
     alpha = attribute(layer, "alpha", 1)  # QGemm applies it to the bias too
-    if np.allclose(bias.ravel(), alpha * x.item() * weight.ravel(), rtol=1e-2, atol=0):
+    if not _may_differ_from_product([node.inputs[1] for node in sources], alpha):
         return _NOWHERE
     if alpha != 1:
         return runtimes(last="1.27")
     return runtimes(last="1.26") if layer.op_type == "Conv" else ORT
 
 
+def _may_differ_from_product(scales: list[ir.Value | None], alpha: float) -> bool:
+    """Whether the bias's scale may be another than the product of the input's, the weight's and `alpha`."""
+    x, weight, bias = map(folded_constant, scales)
+    if x is None or weight is None or bias is None:
+        product = producer(scales[2])
+        factors = set(map(source, product.inputs)) if product and product.op_type == "Mul" else None
+        return is_one_number(scales[0]) and (alpha != 1 or factors != set(map(source, scales[:2])))
+    if x.size != 1 or len({weight.size, bias.size} - {1}) > 1:
+        return False
+    return not np.allclose(bias.ravel(), alpha * x.item() * weight.ravel(), rtol=1e-2, atol=0)
+
+
 def _keeps_quantization(first: ir.Node, last: ir.Node) -> bool:
-    return list(map(value_key, first.inputs[1:])) == list(map(value_key, last.inputs[1:]))
+    """Whether two nodes have the same scale and zero point."""
+    return _quantization(first) == _quantization(last)
+
+
+def _quantization(node: ir.Node) -> list[object]:
+    known = ((value, folded_constant(value)) for value in node.inputs[1:] if value)
+    return [source(value) if array is None else (array.dtype, array.tobytes()) for value, array in known]
+
+
+def _merges_unequal_quantizers(match: Match) -> bool:
+    if not all(has_input(node, 2) and all(map(is_scalar_constant, node.inputs[1:])) for node in match.nodes):
+        return False
+    first, undo_first, second, undo_second = match.nodes
+    are_pairs = _keeps_quantization(first, undo_first) and _keeps_quantization(second, undo_second)
+    return (
+        are_pairs
+        and type_name(first.inputs[2]) == type_name(second.inputs[2])
+        and not _keeps_quantization(first, second)
+    )
 
 
 def _reads_outer_weights(match: Match) -> bool:
     node, product = match.nodes
     operands = list(filter(None, node.inputs))
-    if not feeds(node, product.inputs[1]) or any(stored_tensor(value) is None for value in operands):
+    if not feeds(node, product.inputs[1]) or any(not is_constant(value) for value in operands):
         return False
     is_matrix = len(dims(operands[0]) or ()) == 2 and type_name(operands[0]) != "int32"
     return is_matrix and any(value.graph not in (None, home(node)) for value in operands) and home(node) is not None
@@ -251,6 +286,20 @@ QUIRKS = [
             s=0.1,
             z=_ZERO,
             scales=[1.0, 1, 2, 2],
+        ),
+    ),
+    FusionQuirk(
+        f"{_Q} {_DQ} [{_Q}]! {_DQ}",
+        "the optimizer replaces two quantizations in a row by one, whose steps are those of neither",
+        Effect.WRONG,
+        ORT,
+        _merges_unequal_quantizers,
+        example=Example(
+            13,
+            f"(float[4, 8] x) => (y) {{ {_ACTIVATION} r = QuantizeLinear(d, t, z) y = DequantizeLinear(r, t, z) }}",
+            s=2**-3,
+            t=2**-7,
+            z=_ZERO,
         ),
     ),
 ]

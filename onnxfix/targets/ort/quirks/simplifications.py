@@ -3,14 +3,28 @@
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, constant, rank, stored_tensor, type_name
-from onnxfix.graph.chains import Match, feeds
+from onnxfix.graph import attribute, dims, origin, rank, stored_tensor, type_name
+from onnxfix.graph.chains import Match, feeds, producers, reachable
+from onnxfix.graph.folded import (
+    idle_input,
+    is_constant,
+    is_number,
+    is_scalar_constant,
+    source,
+)
+from onnxfix.graph.spans import span, span_of_type
+from onnxfix.graph.values import Dim
 from onnxfix.targets.example import Example
 from onnxfix.targets.ort.folding import is_folded
-from onnxfix.targets.ort.quirks.operands import has_input, is_one_number
-from onnxfix.targets.problems import ORT, Effect, runtimes
+from onnxfix.targets.ort.quirks.operands import has_input
+from onnxfix.targets.problems import ORT, Effect, Runtime, runtimes
 from onnxfix.targets.quirk import FusionQuirk
 
+# 1.16 takes any Cast between two integer types for lossless, and drops it when another Cast follows.
+DROPS_WRAPPING_CASTS = runtimes(last="1.16")
+
+_NOWHERE = frozenset[Runtime]()
+_RESHAPES = "Reshape Reshape|Squeeze|Unsqueeze* Reshape|Squeeze|Unsqueeze"
 _FLOATS = ("bfloat16", "double", "float", "float16")
 
 
@@ -20,30 +34,29 @@ def _is_integer(value: ir.Value | None) -> bool:
 
 def _has_unusual_minimum(match: Match) -> bool:
     low = match[1].inputs[1] if has_input(match[1], 1) else None
-    return stored_tensor(low) is not None and (_is_integer(low) or type_name(low) == "double")
-
-
-def _is_scalar_weight(value: ir.Value | None) -> bool:
-    return stored_tensor(value) is not None and is_one_number(value)
+    return is_constant(low) and (_is_integer(low) or type_name(low) == "double")
 
 
 def _adds_axes(scalar: ir.Value | None, *others: ir.Value | None) -> bool:
     """Whether broadcasting one stored number gives the result more axes than the others have."""
     ranks = [rank(value) for value in others]
-    return _is_scalar_weight(scalar) and all(count is not None and count < (rank(scalar) or 0) for count in ranks)
+    return is_scalar_constant(scalar) and all(count is not None and count < (rank(scalar) or 0) for count in ranks)
 
 
 def _is_no_division(match: Match) -> bool:
     div, mul = match.nodes
     one, divisor = div.inputs
-    if not _is_scalar_weight(one) or (known := constant(one)) is None or known.item() != 1:
+    if not is_number(one, 1):
         return False
     return _is_integer(one) or _adds_axes(one, divisor, *(value for value in mul.inputs if not feeds(div, value)))
 
 
 def _scale_adds_axes(match: Match) -> bool:
-    left, right = match.all("Mul", "Div")[0].inputs
-    return _adds_axes(left, right) or _adds_axes(right, left)
+    """The factors are merged one after another, so the farthest one counts too."""
+    scalings = match.all("Mul", "Div")
+    left, right = scalings[0 if scalings[0] is match[0] else -1].inputs
+    are_merged = all(any(map(is_scalar_constant, node.inputs)) for node in scalings)
+    return are_merged and (_adds_axes(left, right) or _adds_axes(right, left))
 
 
 def _order(transpose: ir.Node) -> list[int]:
@@ -54,18 +67,75 @@ def _turns_matrix_for_vector(match: Match) -> bool:
     transpose, product = match.nodes
     order = _order(transpose)
     swaps_last = len(order) > 1 and order == [*range(len(order) - 2), len(order) - 1, len(order) - 2]
-    return swaps_last and rank(product.inputs[1]) == 1 and type_name(product.inputs[1]) in _FLOATS
+    return (
+        swaps_last
+        and rank(product.inputs[1]) == 1
+        and type_name(product.inputs[1]) in _FLOATS
+        and not is_folded(transpose)
+    )
 
 
-def _truncates_before_bool(match: Match) -> bool:
+def _drops_lossy_cast(match: Match) -> frozenset[Runtime]:
+    """Where the first Cast changes elements by more than rounding, as the second one shows them, and is dropped."""
     first, second = match.nodes
-    is_truncation = type_name(first.inputs[0]) in _FLOATS and _is_integer(first.outputs[0])
-    return is_truncation and type_name(second.outputs[0]) == "bool"
+    x, between, y = first.inputs[0], first.outputs[0], second.outputs[0]
+    if x is None or x.dtype is None or between.dtype is None or y.dtype is None or is_constant(x):
+        return _NOWHERE
+    if _is_integer(x) and _is_integer(between):
+        keeps_low_bits = _is_integer(y) and y.dtype.bitwidth <= between.dtype.bitwidth
+        # A rewrite's own Casts are often merged again, so `protect-wrapping-casts` sees to those at the end.
+        is_rewritten = first.graph is None or origin(first)
+        if keeps_low_bits or is_rewritten or span(x).within(span_of_type(between.dtype)):
+            return _NOWHERE
+        return ORT if type_name(y) == "bool" else DROPS_WRAPPING_CASTS
+    is_float = type_name(x) in _FLOATS
+    rounds = is_float and type_name(between) in _FLOATS and between.dtype.bitwidth < x.dtype.bitwidth
+    if type_name(y) == "bool" and (rounds or (is_float and _is_integer(between))):
+        return ORT
+    return DROPS_WRAPPING_CASTS if rounds and _is_integer(y) else _NOWHERE
 
 
-def _starts_below_zero(match: Match) -> bool:
-    start = constant(match[0].inputs[0])
-    return feeds(match[0], match[1].inputs[1]) and start is not None and bool(start.min() < 0)
+def _may_count_from_the_end(match: Match) -> bool:
+    """A Slice is right if both bounds count from the same end."""
+    indices, gather = match.nodes
+    if is_constant(indices.outputs[0]) or not feeds(indices, gather.inputs[1]):
+        return False
+    bounds = [span(value) for value in indices.inputs[:2]]
+    return any(bound.low < 0 for bound in bounds) and any(bound.high >= 0 for bound in bounds)
+
+
+def _loses_an_operand(match: Match) -> bool:
+    """The fusion does not link the Div to its new operand, so it is not told when that operand's node is removed.
+
+    A node that the Div depends on has been removed by then.
+    """
+    div, mul = match.nodes
+    if stored_tensor(source(div.inputs[0])) is None or not is_number(div.inputs[0], 1):
+        return False
+    others = (value.producer() for value in mul.inputs if value and not feeds(div, value))
+    idle = [node for node in others if node and idle_input(node) and not node.outputs[0].is_graph_output()]
+    return any(node not in reachable(div, producers, lambda _: True) for node in idle)
+
+
+def _merged_shape(match: Match) -> tuple[Dim, ...] | None:
+    """The shape of the one Reshape that replaces these nodes, if they are replaced."""
+    shape = dims(match[-1].outputs[0])
+    is_fixed = shape is not None and all(isinstance(size, int) for size in shape)
+    return shape if is_fixed and not attribute(match[0], "allowzero") and not is_constant(match[0].outputs[0]) else None
+
+
+def _merges_reshapes(match: Match) -> frozenset[Runtime]:
+    return runtimes(first="1.25") if (match[0].version or 1) >= 21 else ORT
+
+
+def _copies_a_size_for_zero(match: Match) -> bool:
+    before = dims(match[0].inputs[0]) or ()
+    zeros = (axis for axis, size in enumerate(_merged_shape(match) or ()) if size == 0)
+    return any(before[axis : axis + 1] != (0,) for axis in zeros) and feeds(match[-2], match[-1].inputs[0])
+
+
+def _takes_shape_for_data(match: Match) -> bool:
+    return _merged_shape(match) is not None and not feeds(match[-2], match[-1].inputs[0])
 
 
 def _abandons_batch_transpose(match: Match) -> bool:
@@ -108,7 +178,7 @@ QUIRKS = [
         example=Example(14, "(int64[2] x, int64[2] v) => (y) { d = Div(one, x) y = Mul(d, v) }", one=1, x=2, v=8),
     ),
     FusionQuirk(
-        "[Mul|Div] MatMul",
+        "[Mul|Div] Mul|Div* MatMul",
         "the optimizer merges a factor into a MatMul, and loses the axes that it adds",
         Effect.WRONG,
         runtimes(last="1.22"),
@@ -137,20 +207,20 @@ QUIRKS = [
     ),
     FusionQuirk(
         "Cast Cast",
-        "the optimizer drops a Cast to integers before a Cast to bool, so that fractions become true",
+        "the optimizer drops a Cast that truncates or wraps, because another Cast follows",
         Effect.WRONG,
         runtimes(last="1.25"),
-        _truncates_before_bool,
+        _drops_lossy_cast,
         example=Example(
             14, "(float[2] x) => (y) { i = Cast<to = 6>(x) b = Cast<to = 9>(i) y = Cast<to = 1>(b) }", x=[0.5, 2]
         ),
     ),
     FusionQuirk(
         "[Range] Gather",
-        "the optimizer turns a Gather of a Range into a Slice, which does not wrap around from a negative start",
+        "the optimizer turns a Gather of a Range into a Slice, which counts a negative bound from the end",
         Effect.WRONG,
         ORT,
-        lambda match: not is_folded(match[0]) and _starts_below_zero(match),
+        _may_count_from_the_end,
         example=Example(
             14,
             "(float[6] x, int64 stop) => (y) { r = Range(start, stop, step) y = Gather(x, r) }",
@@ -160,7 +230,7 @@ QUIRKS = [
         ),
     ),
     FusionQuirk(
-        "MatMul Mul|Div",
+        "MatMul Mul|Div* Mul|Div",
         "the optimizer merges a factor behind a MatMul into it, and loses the axes that it adds",
         Effect.WRONG,
         runtimes(last="1.22"),
@@ -177,6 +247,44 @@ QUIRKS = [
         lambda match: not has_input(match[0], 2) and _order(match[1]) == [0, 1],
         example=Example(
             14, "(float[4, 4] x) => (y) <float[4, 4] w> { t = Gemm(x, w) y = Transpose<perm = [0, 1]>(t) }"
+        ),
+    ),
+    FusionQuirk(
+        "Div Mul",
+        "the optimizer turns y * (1 / x) into y / x, and loses y if it comes from a node that does nothing",
+        Effect.FAILS,
+        ORT,
+        _loses_an_operand,
+        "is not a graph input, initializer, or output of a previous node",
+        example=Example(
+            14, "(float[3] x, float[3] v) => (y) { c = Cast<to = 1>(v) d = Div(one, x) y = Mul(c, d) }", one=1.0
+        ),
+    ),
+    FusionQuirk(
+        _RESHAPES,
+        "the optimizer merges Reshapes into one, which takes a size of 0 for a size to copy",
+        Effect.WRONG,
+        runtimes(first="1.21", last="1.26"),
+        lambda match: _copies_a_size_for_zero(match) and _merges_reshapes(match),
+        example=Example(
+            14,
+            "(float[0, 4, 5] x) => (y) { r = Reshape(x, first) y = Reshape<allowzero = 1>(r, second) }",
+            first=[2, 10, -1],
+            second=[0, 0, 2],
+        ),
+    ),
+    FusionQuirk(
+        _RESHAPES,
+        "the optimizer merges a Reshape with the one that computes its shape",
+        Effect.FAILS,
+        runtimes(first="1.21"),
+        lambda match: _takes_shape_for_data(match) and _merges_reshapes(match),
+        "of node (_new_reshape) does not match expected type",
+        example=Example(
+            14,
+            "(float[2, 6] x, float[n, 4] like) => (float[3, 4] y)"
+            " { sizes = Shape(like) s = Reshape(sizes, flat) y = Reshape(x, s) }",
+            flat=[2],
         ),
     ),
 ]

@@ -5,7 +5,10 @@ import itertools
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, constant, dims, type_name
+from onnxfix.graph import attribute, dims, type_name
+from onnxfix.graph.folded import (
+    folded_constant,
+)
 from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.operands import operand
 from onnxfix.targets.problems import ORT, Effect, runtimes
@@ -28,7 +31,7 @@ def reduces_empty_axis(node: ir.Node) -> bool:
     shape, given = dims(node.inputs[0]) or (), operand(node, 1)
     if 0 not in shape:
         return False
-    axes = attribute(node, "axes", []) if given is None else constant(given)
+    axes = attribute(node, "axes", []) if given is None else folded_constant(given)
     if axes is not None and np.size(axes) == 0:
         return not attribute(node, "noop_with_empty_axes")
     return axes is None or any(shape[axis % len(shape)] == 0 for axis in np.ravel(axes))
@@ -41,7 +44,7 @@ def reduced_type(node: ir.Node) -> str | None:
 
 def emptied_axes(expand: ir.Node) -> list[int]:
     """The axes, counted from the back, that an Expand is known to take from size 1 to size 0."""
-    shape, asked = dims(expand.inputs[0]) or (), constant(expand.inputs[1])
+    shape, asked = dims(expand.inputs[0]) or (), folded_constant(expand.inputs[1])
     pairs = zip(reversed(shape), [] if asked is None else asked.ravel()[::-1].tolist(), strict=False)
     return [-1 - position for position, pair in enumerate(pairs) if pair == (1, 0)]
 

@@ -3,15 +3,17 @@
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import all_nodes, op_name
-from onnxfix.graph.chains import Chain, Match, producers
-from onnxfix.graph.values import contents, stored_tensor
+from onnxfix.graph import all_nodes, type_name
+from onnxfix.graph.chains import Chain, Match
+from onnxfix.graph.folded import (
+    is_number,
+    producer,
+    source,
+)
+from onnxfix.graph.values import stored_tensor
 from onnxfix.targets.example import Example
 from onnxfix.targets.problems import Effect, runtimes
 from onnxfix.targets.quirk import FusionQuirk
-
-# 1.16 takes any Cast between two integer types for lossless, and drops it when another Cast follows.
-DROPS_WRAPPING_CASTS = runtimes(last="1.16")
 
 _AFTER_GEMM = "Elu|HardSigmoid|LeakyRelu|Relu|Selu|Sigmoid|Softplus|Softsign|Tanh|ThresholdedRelu"
 _WHOLE_LAYER_NORM = Chain("Sub! [Pow] ReduceMean Add Sqrt Div Mul Add")
@@ -25,16 +27,13 @@ def _is_float64(match: Match) -> bool:
 def gates_its_input(match: Match) -> bool:
     """`x * Sigmoid(x)` or `x * Sigmoid(alpha * x)`."""
     sigmoid, product = match.nodes
-    scalings = [node for node in producers(sigmoid) if node.op_type == "Mul"]
-    return not {value for node in (sigmoid, *scalings) for value in node.inputs}.isdisjoint(product.inputs)
+    scaling = producer(sigmoid.inputs[0])
+    gated = (*sigmoid.inputs, *(scaling.inputs if scaling and scaling.op_type == "Mul" else ()))
+    return not set(map(source, gated)).isdisjoint(map(source, product.inputs))
 
 
 def _is_half_two(value: ir.Value | None) -> bool:
-    if value is None or not isinstance(value.type, ir.TensorType) or value.dtype != ir.DataType.FLOAT16:
-        return False
-    cast = value.producer()
-    known = contents(cast.inputs[0] if cast and op_name(cast) == "Cast" and cast.inputs else value)
-    return known is not None and known.size == 1 and known.item() == 2
+    return type_name(value) == "float16" and is_number(value, 2)
 
 
 def _shares_half_exponent(match: Match) -> bool:

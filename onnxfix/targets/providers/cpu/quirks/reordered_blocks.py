@@ -3,7 +3,10 @@
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, constant, type_name
+from onnxfix.graph import attribute, type_name
+from onnxfix.graph.folded import (
+    folded_constant,
+)
 from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.operands import has_input, operand
 from onnxfix.targets.problems import Effect, runtimes
@@ -14,7 +17,7 @@ def loses_zero_points(node: ir.Node) -> bool:
     """Symmetric quantizers store the 8 that the kernel assumes."""
     if not has_input(node, 4) or type_name(operand(node, 3)) != "uint8":
         return False
-    packed, rows = constant(node.inputs[3]), attribute(node, "N", 0)
+    packed, rows = folded_constant(node.inputs[3]), attribute(node, "N", 0)
     if packed is None or rows < 1 or packed.size % rows:
         return True
     blocks = -(-attribute(node, "K", 0) // (attribute(node, "block_size") or 1))

@@ -2,7 +2,10 @@
 
 import onnx_ir as ir
 
-from onnxfix.graph import constant, dims, type_name
+from onnxfix.graph import dims, type_name
+from onnxfix.graph.folded import (
+    folded_constant,
+)
 from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.operands import fixed, operand
 from onnxfix.targets.ort.quirks.standard import reduced_type, reduces_empty_axis
@@ -11,7 +14,7 @@ from onnxfix.targets.quirk import Quirk, is_model_input
 
 
 def _may_have_empty_sequence(node: ir.Node) -> bool:
-    lengths = constant(node.inputs[1])
+    lengths = folded_constant(node.inputs[1])
     return is_model_input(node.inputs[1]) if lengths is None else 0 in lengths
 
 

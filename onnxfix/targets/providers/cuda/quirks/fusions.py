@@ -1,7 +1,15 @@
 """Fusions whose result CUDA refuses."""
 
-from onnxfix.graph import dims, stored_tensor, type_name
-from onnxfix.graph.chains import Match
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from onnxfix.graph import type_name
+from onnxfix.graph.chains import Match, reachable, readers
+from onnxfix.graph.folded import (
+    absorbed_input,
+    idle_input,
+)
 from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.operands import has_input
 from onnxfix.targets.problems import Effect, runtimes
@@ -10,9 +18,15 @@ from onnxfix.targets.quirk import FusionQuirk
 
 
 def _adds_residual_without_bias(match: Match) -> bool:
-    conv, add, _ = match.nodes
-    becomes_bias = any(stored_tensor(value) is not None and (dims(value) or (1,))[-1] == 1 for value in add.inputs)
-    return type_name(conv.inputs[0]) == "float" and not has_input(conv, 2) and not becomes_bias
+    conv = match[0]
+    # An offset that the Conv absorbs becomes its bias; a factor does not.
+    has_bias = has_input(conv, 2) or any(node.op_type != "Mul" for node in _absorbed(conv))
+    return type_name(conv.inputs[0]) == "float" and not has_bias
+
+
+def _absorbed(conv: ir.Node) -> Iterator[ir.Node]:
+    behind = reachable(conv, readers, lambda node: bool(idle_input(node) or absorbed_input(node)))
+    return (node for node in behind if absorbed_input(node) and not idle_input(node))
 
 
 QUIRKS = [

@@ -4,8 +4,11 @@ import math
 
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, constant, dims, rank, type_name
+from onnxfix.graph import attribute, dims, rank, type_name
 from onnxfix.graph.chains import Match
+from onnxfix.graph.folded import (
+    folded_constant,
+)
 from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.operands import fixed, has_input, has_one_pixel, is_one_number
 from onnxfix.targets.ort.quirks.standard import broadcasts_beyond_rows
@@ -35,7 +38,7 @@ def _drops_last_half(node: ir.Node) -> bool:
 
 
 def _spells_odd_gelu(match: Match) -> bool:
-    factors = (constant(value) for value in match[0].inputs if is_one_number(value))
+    factors = (folded_constant(value) for value in match[0].inputs if is_one_number(value))
     is_gelu = any(factor is not None and abs(factor.item() - 0.044715) < 1e-4 for factor in factors)
     return is_gelu and has_odd_count_of_halves(match["Tanh"])
 

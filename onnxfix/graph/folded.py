@@ -1,0 +1,189 @@
+"""The graph as ONNX Runtime's fusions see it: constants are folded, and nodes that do nothing are gone.
+
+In doubt, a value counts as folded and a node as gone, since a fault that is missed costs more than a copy.
+"""
+
+import contextlib
+import warnings
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from onnxfix.graph.nodes import SMALL, attribute, op_name, subgraphs
+from onnxfix.graph.values import Array, constant, dims, element_count, rank, small_constant, stored_tensor
+
+_NEVER_FOLDED = frozenset(
+    "DequantizeLinear Bernoulli Dropout Multinomial "
+    "RandomNormal RandomNormalLike RandomUniform RandomUniformLike".split()
+)
+_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
+_COMMUTATIVE = ("Add", "Mul")
+_MOST_FOLDED_NODES = 32  # behind one operand; most questions are about data, and that walk has to end early
+_TO_THE_END = 2**63 - 1
+_EVALUATED = "onnxfix.evaluated"
+
+
+def is_repeatable(node: ir.Node) -> bool:
+    """Whether the optimizer may fold it, or merge it with its like."""
+    return not (node.domain or node.op_type in _NEVER_FOLDED or subgraphs(node))
+
+
+def is_constant(value: ir.Value | None) -> bool:
+    """Whether it is stored, or follows from what is stored and from fixed sizes. This reads no weight."""
+    return value is not None and _computation(value) is not None
+
+
+def folded_constant(value: ir.Value | None) -> Array | None:
+    """The elements of a constant. None also for one that is computed from large tensors, or cannot be evaluated."""
+    if value is None or (known := constant(value)) is not None:
+        return None if value is None else known
+    if _EVALUATED not in value.meta and (nodes := _computation(value)):
+        value.meta[_EVALUATED] = _evaluated(value, nodes)
+    evaluated: Array | None = value.meta.get(_EVALUATED)
+    return evaluated
+
+
+def is_scalar_constant(value: ir.Value | None) -> bool:
+    return value is not None and element_count(value) == 1 and is_constant(value)
+
+
+def is_number(value: ir.Value | None, number: float) -> bool:
+    """Whether it is a constant of one element, which is this number."""
+    known = folded_constant(value) if value is not None and element_count(value) == 1 else None
+    return known is not None and bool(known.item() == number)
+
+
+def source(value: ir.Value | None) -> ir.Value | None:
+    """The value that its readers get once the idle nodes before it are gone."""
+    while value and (node := value.producer()) and value is node.outputs[0] and (before := idle_input(node)):
+        value = before
+    return value
+
+
+def producer(value: ir.Value | None) -> ir.Node | None:
+    found = source(value)
+    return found.producer() if found else None
+
+
+def idle_input(node: ir.Node) -> ir.Value | None:
+    """The input that a node hands on unchanged, if the optimizer removes the node for that."""
+    op, x = op_name(node), next(iter(node.inputs), None)
+    if x is None or op in ("Identity", "Dropout"):
+        return x
+    if op in _NEUTRAL:
+        found = (data for data, number in _operand_pairs(node) if is_number(number, _NEUTRAL[op]))
+        return next((data for data in found if rank(data) == rank(node.outputs[0])), None)
+    if op == "Cast":
+        return x if isinstance(x.type, ir.TensorType) and x.dtype == attribute(node, "to") else None
+    if op == "Expand":
+        return x if dims(x) is not None and dims(x) == dims(node.outputs[0]) and is_constant(node.inputs[-1]) else None
+    return x if op == "Slice" and _takes_everything(node) else None
+
+
+def absorbed_input(node: ir.Node) -> ir.Value | None:
+    """The data input of a node that is merged into a neighbour, or that a fusion looks through.
+
+    A Conv takes in a constant factor or offset for each channel. A Transpose is fused into a MatMul across a Cast or
+    a scalar factor.
+    """
+    op = op_name(node)
+    if op in ("Add", "Mul", "BatchNormalization"):
+        for data, weight in _operand_pairs(node):
+            if _is_per_channel(node, weight) and _comes_from_conv(data):
+                return data
+    data = _scaled_or_cast(node)
+    return data if data and _comes_from_transpose(data) and _leads_to_matmul(node) else None
+
+
+def _operand_pairs(node: ir.Node) -> list[tuple[ir.Value, ir.Value]]:
+    """Each way to read a node as something that its second operand does to its first."""
+    first, second = (*node.inputs, None, None)[:2]
+    if first is None or second is None:
+        return []
+    return [(first, second), (second, first)] if node.op_type in _COMMUTATIVE else [(first, second)]
+
+
+def _takes_everything(node: ir.Node) -> bool:
+    if len(node.inputs) < 3:
+        return not any(attribute(node, "starts", [1])) and set(attribute(node, "ends", [])) == {_TO_THE_END}
+    wanted = zip(node.inputs[1:], (0, _TO_THE_END, None, 1), strict=False)
+    given = ((folded_constant(value), number) for value, number in wanted if value and number is not None)
+    return all(known is not None and (known == number).all() for known, number in given)
+
+
+def _is_per_channel(node: ir.Node, weight: ir.Value) -> bool:
+    shape, spatial = dims(weight), (rank(node.outputs[0]) or 2) - 2
+    if node.op_type != "BatchNormalization" and (shape is None or set(shape[-spatial:]) - {1}):
+        return False
+    return is_constant(weight)
+
+
+def _comes_from_conv(value: ir.Value) -> bool:
+    node = producer(value)
+    if node is None or op_name(node) == "Conv":
+        return node is not None and all(is_constant(weight) for weight in node.inputs[1:] if weight)
+    return op_name(node) in ("Add", "Mul", "BatchNormalization") and any(
+        _is_per_channel(node, weight) and _comes_from_conv(data) for data, weight in _operand_pairs(node)
+    )
+
+
+def _scaled_or_cast(node: ir.Node) -> ir.Value | None:
+    if op_name(node) in ("Mul", "Div"):
+        return next((data for data, factor in _operand_pairs(node) if is_scalar_constant(factor)), None)
+    return node.inputs[0] if op_name(node) == "Cast" and node.inputs else None
+
+
+def _comes_from_transpose(value: ir.Value) -> bool:
+    node = producer(value)
+    while node and (data := _scaled_or_cast(node)):
+        node = producer(data)
+    return node is not None and op_name(node) == "Transpose"
+
+
+def _leads_to_matmul(node: ir.Node) -> bool:
+    return any(
+        op_name(reader) == "MatMul" or ((idle_input(reader) or _scaled_or_cast(reader)) and _leads_to_matmul(reader))
+        for reader in node.outputs[0].consumers()
+    )
+
+
+def _is_given(value: ir.Value) -> bool:
+    return stored_tensor(value) is not None or small_constant(value) is not None
+
+
+def _computation(value: ir.Value) -> list[ir.Node] | None:
+    """The nodes that compute a value from known ones, in order; None if it depends on the run."""
+    order: list[ir.Node] = []
+    seen: set[ir.Node] = set()
+
+    def visit(current: ir.Value | None) -> bool:
+        if current is None or _is_given(current) or (node := current.producer()) in seen:
+            return True
+        if node is None or len(seen) >= _MOST_FOLDED_NODES or not is_repeatable(node):
+            return False
+        seen.add(node)
+        if not all(map(visit, node.inputs)):
+            return False
+        order.append(node)
+        return True
+
+    return order if visit(value) else None
+
+
+def _evaluated(value: ir.Value, nodes: list[ir.Node]) -> Array | None:
+    values = dict.fromkeys(each for node in nodes for each in (*node.inputs, *node.outputs) if each)
+    if any(element_count(each) > SMALL for each in values):
+        return None
+    from onnx.reference import ReferenceEvaluator
+
+    known = {each: constant(each) for each in values}
+    with warnings.catch_warnings(action="ignore"), contextlib.suppress(Exception):  # the evaluator raises every kind
+        for node in nodes:
+            feeds = {f"x{at}": known[each] for at, each in enumerate(node.inputs) if each}
+            names = [f"x{at}" if each else "" for at, each in enumerate(node.inputs)]
+            proto = onnx.helper.make_node(node.op_type, names, [f"y{at}" for at in range(len(node.outputs))])
+            proto.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
+            results = ReferenceEvaluator(proto, opsets={"": node.version or 1}).run(None, feeds)
+            known.update(zip(node.outputs, map(np.asarray, results), strict=True))
+    return known[value]

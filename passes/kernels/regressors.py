@@ -1,0 +1,25 @@
+"""The regressors of `ai.onnx.ml`."""
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from onnxfix.graph import Builder, Outputs, attribute
+from onnxfix.rewrite import rewrites
+
+
+@rewrites(
+    "ai.onnx.ml::LinearRegressor",
+    "ai.onnx.ml::SVMRegressor",
+    "ai.onnx.ml::TreeEnsemble",
+    "ai.onnx.ml::TreeEnsembleRegressor",
+    only_for="quirk",
+)
+def separate_logistic_transform(op: Builder, node: ir.Node) -> Iterator[Outputs]:
+    """Apply the regressor's logistic `post_transform` with a Sigmoid.
+
+    ONNX Runtime returns the raw score if there is only one target.
+    """
+    if attribute(node, "post_transform") in ("LOGISTIC", 2):
+        (score,) = op.like(node, post_transform=None)
+        yield op.Sigmoid(score)
