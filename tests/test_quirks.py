@@ -8,11 +8,15 @@ import onnx
 import pytest
 
 from onnxfix import api
+from onnxfix.graph import stored_tensor
+from onnxfix.graph.folded import folded_constant
 from onnxfix.recheck.__main__ import main, recheck
 from onnxfix.recheck.bench import Bench
 from onnxfix.recheck.trial import Trial, Verdict, listed_for_example
+from onnxfix.recheck.variations import typed
 from onnxfix.targets import ORT, PROVIDERS, Effect, runtimes
 from onnxfix.targets.example import Example
+from onnxfix.targets.ort.quirks import simplifications
 from onnxfix.targets.quirk import Quirk, quirks_of
 from tests.helpers import NEWEST, OLD
 
@@ -52,6 +56,7 @@ def test_the_release_agrees_with_the_quirks(version, release):
         outcomes = list(recheck(quirks_of(CPU, CUDA), bench, newest))
     assert not [(provider.name, quirk.message, outcome) for quirk, provider, outcome in outcomes if outcome.disagrees]
     assert sum(outcome.verdict in (Verdict.CURED, Verdict.THERE) for *_, outcome in outcomes) > 50
+    assert sum(outcome.verdict == Verdict.VARIED for *_, outcome in outcomes) > 300
 
 
 def verdict(quirk, runner, provider=CPU):
@@ -69,6 +74,58 @@ def test_a_fault_beyond_its_range_disagrees(release):
     invented = Quirk("Neg", "Neg errs", Effect.WRONG, runtimes(last="1.20"), example=Example(13, NEGATION, x=1, y=1))
     assert verdict(invented, release(NEWEST)) == Verdict.UNLISTED
     assert verdict(invented, release(NEWEST), CUDA) == Verdict.NEEDS_GPU
+
+
+def test_a_quirk_that_knows_one_spelling_disagrees(release, monkeypatch, capsys):
+    release(NEWEST)
+    arguments = [NEWEST, "--only", "even for integers", "--thorough"]
+    assert main(arguments) == 0
+    monkeypatch.setattr(simplifications, "is_number", lambda value, _: stored_tensor(value) is not None)
+    assert main(arguments) == 1
+    assert f"{Verdict.MISSED.value}: one behind a Cast" in capsys.readouterr().out
+
+
+NEAR_MISSES = {
+    "a Range of positions": Example(
+        14,
+        "(float[n, 4] x) => (y) <float[9, 4] w> { s = Shape(x) n = Gather(s, zero) r = Range(zero, n, one)"
+        " y = Gather(w, r) }",
+        zero=0,
+        one=1,
+    ),
+    "a reciprocal of what was cast to its own type": Example(
+        14, "(float[3] x) => (y) { c = Cast<to = 1>(x) e = Exp(c) d = Div(one, e) y = Mul(c, d) }", one=1.0
+    ),
+    "sizes as int32": Example(14, "(float[n] x) => (y) { s = Shape(x) i = Cast<to = 6>(s) y = Cast<to = 1>(i) }"),
+    "a residual behind a batch normalization": Example(
+        14,
+        "(float[1, 4, 5, 5] x) => (y) <float[4, 4, 1, 1] w, float[4] s>"
+        " { c = Conv(x, w) b = BatchNormalization(c, s, s, s, s) a = Add(b, x) y = Relu(a) }",
+    ),
+    "a transposed weight": Example(
+        14, "(float[4] x) => (y) <float16[4, 3] w> { t = Transpose(w) c = Cast<to = 1>(t) y = MatMul(c, x) }"
+    ),
+    "two equal quantizers": Example(
+        14,
+        "(float[4] x) => (y) { q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z)"
+        " r = QuantizeLinear(d, t, z) y = DequantizeLinear(r, t, z) }",
+        s=0.1,
+        t=0.1,
+        z=np.uint8(3),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", NEAR_MISSES)
+def test_a_healthy_pattern_is_no_fault_of_the_optimizer(name):
+    findings = api.check(NEAR_MISSES[name].model(), target=["cpu@1.16", "cuda@1.17", "cpu@1.32"]).remaining
+    assert not [finding.message for finding in findings if "optimizer" in finding.message]
+
+
+def test_a_constant_is_evaluated_through_the_nodes_that_are_folded():
+    text = "(float16[1] x) => (y) { c = Cast<to = 10>(three) p = Pow(c, c) y = Add(x, p) }"
+    *_, add = typed(Example(14, text, three=3.0).model()).graph
+    assert [folded_constant(value) for value in add.inputs] == [None, 27]
 
 
 def test_a_repair_that_does_not_cure_fails_the_command(release, monkeypatch, capsys):

@@ -17,6 +17,7 @@ _FLOATS = (ir.DataType.FLOAT, ir.DataType.DOUBLE)
 # IEEE 754 fixes how these round, so every runtime agrees with NumPy.
 _ROUNDED_ALIKE: dict[str, Callable[..., Array]] = {
     "Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide, "Floor": np.floor, "Ceil": np.ceil,
+    "Neg": np.negative, "Abs": np.abs, "Sqrt": np.sqrt,
 }  # fmt: skip
 
 

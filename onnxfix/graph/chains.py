@@ -75,7 +75,7 @@ def producers(node: ir.Node) -> list[ir.Node]:
 def readers(node: ir.Node) -> list[ir.Node]:
     """A draft's output has the readers of the value that it is to replace."""
     found: list[ir.Node] = []
-    for value in _successions(node):
+    for value in successions(node):
         owner = value.producer()
         found += value.consumers() if owner and owner.graph is None else consumers(value)
     return found
@@ -83,19 +83,19 @@ def readers(node: ir.Node) -> list[ir.Node]:
 
 def feeds(node: ir.Node, value: ir.Value | None) -> bool:
     """Whether a value is the node's result, or the one that a draft is to replace by it, as a chain sees it."""
-    results = list(_successions(node))
+    results = list(successions(node))
     while value is not None and value not in results:
         value = _handed_on(between) if (between := value.producer()) else None
     return value is not None
 
 
 def is_returned(node: ir.Node) -> bool:
-    return any(value.is_graph_output() for value in _successions(node))
+    return any(value.is_graph_output() for value in successions(node))
 
 
 def home(node: ir.Node) -> ir.Graph | None:
     """The graph that a node is in, or that a draft's last node is meant for."""
-    owners = (value.producer() for value in _successions(node))
+    owners = (value.producer() for value in successions(node))
     return next((owner.graph for owner in owners if owner is not None and owner.graph is not None), None)
 
 
@@ -116,7 +116,8 @@ def barrier(op: Builder, x: ir.Value) -> ir.Value:
     return op.Reshape(op.Concat(op.Reshape(x, [1]), axis=0), []) if rank(x) == 0 else op.Concat(x, axis=0)
 
 
-def _successions(node: ir.Node) -> Iterator[ir.Value]:
+def successions(node: ir.Node) -> Iterator[ir.Value]:
+    """A node's result, and the values that it is to replace if the node is a draft."""
     value = node.outputs[0] if node.outputs else None
     while value is not None:
         yield value
@@ -129,7 +130,7 @@ def _handed_on(node: ir.Node) -> ir.Value | None:
 
 def _fits(node: ir.Node, link: _Link) -> bool:
     """Whether the node's value may lie inside a chain."""
-    return link.may_be_shared or not any(v.is_graph_output() or len(consumers(v)) > 1 for v in _successions(node))
+    return link.may_be_shared or not any(v.is_graph_output() or len(consumers(v)) > 1 for v in successions(node))
 
 
 def _follow(

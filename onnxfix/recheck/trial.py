@@ -2,6 +2,7 @@
 
 import enum
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -59,7 +60,7 @@ class Trial:
             self._model, self._feeds, self._stated = example.model, example.feeds, None
         else:
             self._model, self._feeds, self._stated = example.model(), example.feeds(), example.expected()
-        self._typed = typed(self._model)
+        self._typed, self._is_variation = typed(self._model), isinstance(example, Variation)
 
     @cached_property
     def _listed(self) -> frozenset[Runtime]:
@@ -139,6 +140,8 @@ class Trial:
         if not result.ok or (is_no_finding and not result.changed):
             return Outcome(Verdict.UNREPAIRED)
         seen = bench.sight(result.model, self._feeds, provider)
+        if self._is_variation:  # a size that is computed at run time has to be read back, whatever the repair
+            seen = replace(seen, is_stranded=None)
         return Outcome(Verdict.UNCURED, symptom) if (symptom := self.symptom(seen)) else None
 
     def symptom(self, seen: Sighting) -> str | None:

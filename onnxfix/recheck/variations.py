@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, all_nodes, consumers, dims, rank, type_name
+from onnxfix.graph import Builder, all_nodes, consumers, rank, type_name
 from onnxfix.graph.chains import barrier
 from onnxfix.graph.inference import infer_graph, set_declarations_aside
 from onnxfix.runtime.runner import Feed
@@ -39,16 +39,12 @@ def _on(types: tuple[str, ...], spelling: Spelling) -> Spelling:
     return lambda op, x: spelling(op, x) if type_name(x) in types else None
 
 
-def _copied(op: Builder, x: ir.Value) -> ir.Value | None:
-    return None if dims(x) is None else barrier(op, x)
-
-
 _AT_RUN_TIME = "computed at run time"
 _OF_CONSTANTS: dict[str, Spelling] = {
     "behind a Cast": _behind_a_cast,
     "behind an Identity": lambda op, x: op.Identity(x),
     "computed from constants": _on(_NUMBERS, lambda op, x: op.Neg(op.Neg(x))),
-    _AT_RUN_TIME: _copied,
+    _AT_RUN_TIME: _on(_CASTABLE, barrier),
 }
 _OF_RESULTS: dict[str, Spelling] = {
     "behind an Identity": lambda op, x: op.Identity(x),
@@ -70,8 +66,8 @@ def variations(model: onnx.ModelProto, feeds: Feed) -> Iterator[Variation]:
             varied, given = typed(copy.deepcopy(model)), dict[str, Any](feeds)
             value = ir.convenience.create_value_mapping(varied.graph)[name]
             if title == _AT_RUN_TIME and value.const_value is not None:
-                given[name] = varied.graph.initializers.pop(name).const_value.numpy()  # type: ignore[union-attr]
-                value.const_value = None
+                given[name], value.const_value = value.const_value.numpy(), None
+                del varied.graph.initializers[name]
                 varied.graph.inputs.append(value)
             if _respell(varied, value, spelling):
                 yield Variation(f"{name} {title}", _written(varied, model), given)

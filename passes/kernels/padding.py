@@ -66,7 +66,7 @@ def _source(mode: str, positions: Term, size: Size) -> Term:
     if mode == "edge":
         return clamped(positions, size - 1)
     if mode == "wrap":
-        return positions % size
+        return positions % const(positions.op, at_least(size, 1))
     if mode == "reflect":
         last: Size = size - 1
         return last - (positions % const(positions.op, at_least(2 * last, 1)) - last).Abs()

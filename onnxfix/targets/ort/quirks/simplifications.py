@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import attribute, dims, origin, rank, stored_tensor, type_name
-from onnxfix.graph.chains import Match, feeds, producers, reachable
+from onnxfix.graph.chains import Match, feeds, producers, reachable, successions
 from onnxfix.graph.folded import (
     idle_input,
     is_constant,
@@ -12,8 +12,9 @@ from onnxfix.graph.folded import (
     is_scalar_constant,
     source,
 )
+from onnxfix.graph.inference import declared
 from onnxfix.graph.spans import span, span_of_type
-from onnxfix.graph.values import Dim
+from onnxfix.graph.values import Dim, shape_dims
 from onnxfix.targets.example import Example
 from onnxfix.targets.ort.folding import is_folded
 from onnxfix.targets.ort.quirks.operands import has_input
@@ -119,9 +120,12 @@ def _loses_an_operand(match: Match) -> bool:
 
 def _merged_shape(match: Match) -> tuple[Dim, ...] | None:
     """The shape of the one Reshape that replaces these nodes, if they are replaced."""
-    shape = dims(match[-1].outputs[0])
-    is_fixed = shape is not None and all(isinstance(size, int) for size in shape)
-    return shape if is_fixed and not attribute(match[0], "allowzero") and not is_constant(match[0].outputs[0]) else None
+    if attribute(match[0], "allowzero") or is_constant(match[0].outputs[0]):
+        return None
+    results = list(successions(match[-1]))
+    stated = (found.shape for found in map(declared, results) if found and found.shape is not None)
+    shapes = (*map(dims, results), *map(shape_dims, stated))  # the optimizer believes what the file declares
+    return next((shape for shape in shapes if shape is not None and all(isinstance(n, int) for n in shape)), None)
 
 
 def _merges_reshapes(match: Match) -> frozenset[Runtime]:

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import attribute, dims, type_name
-from onnxfix.graph.chains import is_returned
+from onnxfix.graph.chains import is_returned, reachable, readers
 from onnxfix.targets.example import Example
 from onnxfix.targets.problems import Effect, runtimes
 from onnxfix.targets.quirk import Quirk, is_model_input
@@ -24,6 +24,19 @@ def _compares_callers_floats(node: ir.Node) -> bool:
 
 def _takes_callers_int64(node: ir.Node) -> bool:
     return type_name(node.inputs[0]) == "int64" and is_model_input(node.inputs[0])
+
+
+def _sums_callers_int64(node: ir.Node) -> bool:
+    """Also between Reshapes, as when its axes are known only at run time."""
+    x = node.inputs[0]
+    while x and (before := x.producer()) and _only_moves(before):
+        x = before.inputs[0]
+    after = filter(_only_moves, reachable(node, readers, _only_moves))
+    return type_name(x) == "int64" and is_model_input(x) and any(map(is_returned, (node, *after)))
+
+
+def _only_moves(node: ir.Node) -> bool:
+    return node.op_type in ("Expand", "Identity", "Reshape")
 
 
 def has_long_rows(norm: ir.Node) -> bool:
@@ -71,7 +84,7 @@ QUIRKS = [
         "ReduceSum rounds the caller's int64 to float64",
         Effect.WRONG,
         runtimes("cpu", first="1.27"),
-        lambda node: _takes_callers_int64(node) and is_returned(node),
+        _sums_callers_int64,
         example=Example(13, "(int64[2, 2] x) => (y) { y = ReduceSum(x, axes) }", x=[2**53 + 1, 2], axes=[1]),
     ),
 ]

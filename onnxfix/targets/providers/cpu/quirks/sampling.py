@@ -3,18 +3,25 @@
 import onnx_ir as ir
 
 from onnxfix.graph import attribute
+from onnxfix.graph.chains import producers, reachable, readers
+from onnxfix.graph.folded import idle_input
 from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.sampling import is_channels_last, reaches_past_the_axis
 from onnxfix.targets.problems import Effect, runtimes
 from onnxfix.targets.quirk import Quirk
 
 
+def _lets_transpose_pass(node: ir.Node) -> bool:
+    return node.op_type in ("Add", "Cast", "Clip", "Div", "Mul", "Relu", "Sub") or bool(idle_input(node))
+
+
 def _is_cubic_behind_channels_last(node: ir.Node) -> bool:
-    producer = node.inputs[0].producer() if node.inputs[0] else None
-    is_moved = producer is not None and producer.op_type == "Transpose" and attribute(producer, "perm") == [0, 3, 1, 2]
-    is_draft = node.graph is None  # its readers are not known yet
-    cancels = is_draft or any(reader.op_type == "Transpose" for reader in node.outputs[0].consumers())
-    return attribute(node, "mode") == "cubic" and is_moved and cancels
+    if attribute(node, "mode") != "cubic":
+        return False
+    before, after = (reachable(node, side, _lets_transpose_pass) for side in (producers, readers))
+    is_moved = any(other.op_type == "Transpose" and attribute(other, "perm") == [0, 3, 1, 2] for other in before)
+    is_draft = node.graph is None  # its readers may not be known yet
+    return is_moved and (is_draft or any(other.op_type == "Transpose" for other in after))
 
 
 QUIRKS = [
