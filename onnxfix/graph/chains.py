@@ -11,7 +11,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from onnxfix.graph.builder import Builder
-from onnxfix.graph.folded import absorbed_input, idle_input
+from onnxfix.graph.folded import absorbed_input, idle_input, upstream
 from onnxfix.graph.marks import REPLACES
 from onnxfix.graph.nodes import consumers, op_name
 from onnxfix.graph.values import rank
@@ -83,10 +83,7 @@ def readers(node: ir.Node) -> list[ir.Node]:
 
 def feeds(node: ir.Node, value: ir.Value | None) -> bool:
     """Whether a value is the node's result, or the one that a draft is to replace by it, as a chain sees it."""
-    results = list(successions(node))
-    while value is not None and value not in results:
-        value = _handed_on(between) if (between := value.producer()) else None
-    return value is not None
+    return not set(successions(node)).isdisjoint(upstream(value, _handed_on))
 
 
 def is_returned(node: ir.Node) -> bool:
@@ -145,6 +142,8 @@ def _follow(
         if op_name(node) in link.ops and ((downstream and not rest) or _fits(node, link)):
             onward, beyond = links if link.repeat == "*" else rest, readers(node) if downstream else producers(node)
             yield from ((node, *tail) for tail in _follow(onward, beyond, downstream=downstream, depth=depth + 1))
+            if link.repeat == "*":  # passing over it too would find every match twice
+                continue
         if (data := _handed_on(node)) and _fits(node, link):
             beyond = readers(node) if downstream else list(filter(None, [data.producer()]))
             yield from _follow(links, beyond, downstream=downstream, depth=depth + 1)

@@ -5,6 +5,7 @@ In doubt, a value counts as folded and a node as gone, since a fault that is mis
 
 import contextlib
 import warnings
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import onnx
@@ -54,11 +55,19 @@ def is_number(value: ir.Value | None, number: float) -> bool:
     return known is not None and bool(known.item() == number)
 
 
+def upstream(value: ir.Value | None, step: Callable[[ir.Node], ir.Value | None]) -> Iterator[ir.Value]:
+    """A value, and each one that `step` leads to from the producer of the one before."""
+    seen = set()  # an invalid model may have a cycle
+    while value is not None and value not in seen:
+        yield value
+        seen.add(value)
+        node = value.producer()
+        value = step(node) if node and value is node.outputs[0] else None
+
+
 def source(value: ir.Value | None) -> ir.Value | None:
     """The value that its readers get once the idle nodes before it are gone."""
-    while value and (node := value.producer()) and value is node.outputs[0] and (before := idle_input(node)):
-        value = before
-    return value
+    return [None, *upstream(value, idle_input)][-1]
 
 
 def producer(value: ir.Value | None) -> ir.Node | None:
@@ -87,13 +96,18 @@ def absorbed_input(node: ir.Node) -> ir.Value | None:
     A Conv takes in a constant factor or offset for each channel. A Transpose is fused into a MatMul across a Cast or
     a scalar factor.
     """
-    op = op_name(node)
-    if op in ("Add", "Mul", "BatchNormalization"):
-        for data, weight in _operand_pairs(node):
-            if _is_per_channel(node, weight) and _comes_from_conv(data):
-                return data
-    data = _scaled_or_cast(node)
-    return data if data and _comes_from_transpose(data) and _leads_to_matmul(node) else None
+    if data := _scaled_by_channel(node):
+        conv = _origin(data, _scaled_by_channel)
+        if conv and op_name(conv) == "Conv" and all(is_constant(weight) for weight in conv.inputs[1:] if weight):
+            return data
+    if (data := _scaled_or_cast(node)) and (first := _origin(data, _scaled_or_cast)) and op_name(first) == "Transpose":
+        return data if _leads_to_matmul(node) else None
+    return None
+
+
+def _origin(value: ir.Value, step: Callable[[ir.Node], ir.Value | None]) -> ir.Node | None:
+    *_, first = upstream(value, lambda node: idle_input(node) or step(node))
+    return first.producer()
 
 
 def _operand_pairs(node: ir.Node) -> list[tuple[ir.Value, ir.Value]]:
@@ -112,33 +126,23 @@ def _takes_everything(node: ir.Node) -> bool:
     return all(known is not None and (known == number).all() for known, number in given)
 
 
-def _is_per_channel(node: ir.Node, weight: ir.Value) -> bool:
-    shape, spatial = dims(weight), (rank(node.outputs[0]) or 2) - 2
-    if node.op_type != "BatchNormalization" and (shape is None or set(shape[-spatial:]) - {1}):
-        return False
-    return is_constant(weight)
-
-
-def _comes_from_conv(value: ir.Value) -> bool:
-    node = producer(value)
-    if node is None or op_name(node) == "Conv":
-        return node is not None and all(is_constant(weight) for weight in node.inputs[1:] if weight)
-    return op_name(node) in ("Add", "Mul", "BatchNormalization") and any(
-        _is_per_channel(node, weight) and _comes_from_conv(data) for data, weight in _operand_pairs(node)
-    )
+def _scaled_by_channel(node: ir.Node) -> ir.Value | None:
+    """The data input of a node that applies one constant to each channel."""
+    if op_name(node) not in ("Add", "Mul", "BatchNormalization"):
+        return None
+    _, *sizes = dims(node.outputs[0]) or (None,)
+    per_channel = (*sizes[:1], *[1] * len(sizes[1:]))
+    fitting = [per_channel, (1, *per_channel), *[()] * (node.op_type == "Mul")]  # only a factor may be a scalar
+    for data, weight in _operand_pairs(node):
+        if (node.op_type == "BatchNormalization" or dims(weight) in fitting) and is_constant(weight):
+            return data
+    return None
 
 
 def _scaled_or_cast(node: ir.Node) -> ir.Value | None:
     if op_name(node) in ("Mul", "Div"):
         return next((data for data, factor in _operand_pairs(node) if is_scalar_constant(factor)), None)
     return node.inputs[0] if op_name(node) == "Cast" and node.inputs else None
-
-
-def _comes_from_transpose(value: ir.Value) -> bool:
-    node = producer(value)
-    while node and (data := _scaled_or_cast(node)):
-        node = producer(data)
-    return node is not None and op_name(node) == "Transpose"
 
 
 def _leads_to_matmul(node: ir.Node) -> bool:

@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import attribute, dims, origin, rank, stored_tensor, type_name
-from onnxfix.graph.chains import Match, feeds, producers, reachable, successions
+from onnxfix.graph.chains import Match, feeds, is_returned, producers, reachable, readers, successions
 from onnxfix.graph.folded import (
     idle_input,
     is_constant,
@@ -76,10 +76,18 @@ def _turns_matrix_for_vector(match: Match) -> bool:
     )
 
 
+def _merges_casts(match: Match) -> frozenset[Runtime]:
+    """A Cast goes if only Casts read it. The oldest release also cancels a round trip, and goes on along a row."""
+    first, second, *others = match.nodes
+    if not is_returned(first) and all(node.op_type == "Cast" or idle_input(node) for node in readers(first)):
+        return DROPS_WRAPPING_CASTS if any(not idle_input(node) for node in others) else ORT
+    return DROPS_WRAPPING_CASTS if type_name(first.inputs[0]) == type_name(second.outputs[0]) else _NOWHERE
+
+
 def _drops_lossy_cast(match: Match) -> frozenset[Runtime]:
-    """Where the first Cast changes elements by more than rounding, as the second one shows them, and is dropped."""
-    first, second = match.nodes
-    x, between, y = first.inputs[0], first.outputs[0], second.outputs[0]
+    """Where the first Cast is taken for exact, though it changes the last one's result by more than rounding."""
+    first = match[0]
+    x, between, y = first.inputs[0], first.outputs[0], match[-1].outputs[0]
     if x is None or x.dtype is None or between.dtype is None or y.dtype is None or is_constant(x):
         return _NOWHERE
     if _is_integer(x) and _is_integer(between):
@@ -210,11 +218,11 @@ QUIRKS = [
         ),
     ),
     FusionQuirk(
-        "Cast Cast",
+        "Cast! Cast* Cast",
         "the optimizer drops a Cast that truncates or wraps, because another Cast follows",
         Effect.WRONG,
         runtimes(last="1.25"),
-        _drops_lossy_cast,
+        lambda match: _merges_casts(match) & _drops_lossy_cast(match),
         example=Example(
             14, "(float[2] x) => (y) { i = Cast<to = 6>(x) b = Cast<to = 9>(i) y = Cast<to = 1>(b) }", x=[0.5, 2]
         ),

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from onnxfix.graph import attribute, dims, type_name
 from onnxfix.graph.chains import is_returned, reachable, readers
+from onnxfix.graph.folded import upstream
 from onnxfix.targets.example import Example
 from onnxfix.targets.problems import Effect, runtimes
 from onnxfix.targets.quirk import Quirk, is_model_input
@@ -28,15 +29,13 @@ def _takes_callers_int64(node: ir.Node) -> bool:
 
 def _sums_callers_int64(node: ir.Node) -> bool:
     """Also between Reshapes, as when its axes are known only at run time."""
-    x = node.inputs[0]
-    while x and (before := x.producer()) and _only_moves(before):
-        x = before.inputs[0]
+    x = [None, *upstream(node.inputs[0], lambda before: before.inputs[0] if _only_moves(before) else None)][-1]
     after = filter(_only_moves, reachable(node, readers, _only_moves))
     return type_name(x) == "int64" and is_model_input(x) and any(map(is_returned, (node, *after)))
 
 
 def _only_moves(node: ir.Node) -> bool:
-    return node.op_type in ("Expand", "Identity", "Reshape")
+    return node.op_type in ("Expand", "Identity", "Reshape") and bool(node.inputs)
 
 
 def has_long_rows(norm: ir.Node) -> bool:

@@ -20,7 +20,7 @@ _WHOLE_LAYER_NORM = Chain("Sub! [Pow] ReduceMean Add Sqrt Div Mul Add")
 
 
 def _is_float64(match: Match) -> bool:
-    value = match[0].outputs[0]
+    value = match[-1].outputs[0]
     return isinstance(value.type, ir.TensorType) and value.dtype == ir.DataType.DOUBLE
 
 
