@@ -16,7 +16,6 @@ from onnxfix.graph.inference import declared
 from onnxfix.graph.spans import span, span_of_type
 from onnxfix.graph.values import Dim, shape_dims
 from onnxfix.targets.example import Example
-from onnxfix.targets.ort.folding import is_folded
 from onnxfix.targets.ort.quirks.operands import has_input
 from onnxfix.targets.problems import ORT, Effect, Runtime, runtimes
 from onnxfix.targets.quirk import FusionQuirk
@@ -72,15 +71,15 @@ def _turns_matrix_for_vector(match: Match) -> bool:
         swaps_last
         and rank(product.inputs[1]) == 1
         and type_name(product.inputs[1]) in _FLOATS
-        and not is_folded(transpose)
+        and not is_constant(transpose.outputs[0])
     )
 
 
 def _merges_casts(match: Match) -> frozenset[Runtime]:
     """A Cast goes if only Casts read it. The oldest release also cancels a round trip, and goes on along a row."""
-    first, second, *others = match.nodes
+    first, second = match.nodes[:2]
     if not is_returned(first) and all(node.op_type == "Cast" or idle_input(node) for node in readers(first)):
-        return DROPS_WRAPPING_CASTS if any(not idle_input(node) for node in others) else ORT
+        return DROPS_WRAPPING_CASTS if not all(map(idle_input, match.nodes[1:-1])) else ORT
     return DROPS_WRAPPING_CASTS if type_name(first.inputs[0]) == type_name(second.outputs[0]) else _NOWHERE
 
 
