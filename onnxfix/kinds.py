@@ -45,6 +45,7 @@ KINDS = {
         (
             r"get index by a name which does not exist",
             r"MatMulBnFusion",
+            r"of node \(_new_reshape\) does not match",
             r"Invalid other\(scalers\) size",
             r"Pad should be smaller than kernel",
             r"Unexpected data type for Clip '(min|max)' input",

@@ -266,7 +266,6 @@ QUIRKS = [
         Effect.FAILS,
         ORT,
         _loses_an_operand,
-        "is not a graph input, initializer, or output of a previous node",
         example=Example(
             14, "(float[3] x, float[3] v) => (y) { c = Cast<to = 1>(v) d = Div(one, x) y = Mul(c, d) }", one=1.0
         ),
