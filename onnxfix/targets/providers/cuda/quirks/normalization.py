@@ -4,8 +4,9 @@ import math
 
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, constant, dims, rank, type_name
+from onnxfix.graph import attribute, dims, rank, type_name
 from onnxfix.graph.chains import Match
+from onnxfix.graph.folded import folded_constant
 from onnxfix.graph.size_names import as_declared
 from onnxfix.targets.example import Example
 from onnxfix.targets.ort.quirks.dynamic_sizes import may_be_one
@@ -51,7 +52,7 @@ def _drops_last_half(node: ir.Node) -> bool | Avoid:
 
 
 def _spells_odd_gelu(match: Match) -> bool | Avoid:
-    factors = (constant(value) for value in match[0].inputs if is_one_number(value))
+    factors = (folded_constant(value) for value in match[0].inputs if is_one_number(value))
     is_gelu = any(factor is not None and abs(factor.item() - 0.044715) < 1e-4 for factor in factors)
     return is_gelu and _has_odd_count(match["Tanh"])
 
