@@ -20,10 +20,12 @@ import onnx_ir as ir
 from onnx.backend.test.case.node import collect_testcases
 
 import onnxfix
-from onnxfix.runtime import HOST, OrtProcess, RunFailure, install_release, on_null_device, outputs_of
-from onnxfix.runtime.runner import WHOLE_MODEL
-from onnxfix.targets.providers.webgpu import adapters
-from onnxfix.targets.providers.webgpu.adapters import WEBGPU
+from onnxfix.runtimes import RunFailure, outputs_of
+from onnxfix.runtimes.ort.process import HOST, OrtProcess
+from onnxfix.runtimes.ort.webgpu import adapters
+from onnxfix.runtimes.ort.webgpu.adapters import WEBGPU
+from onnxfix.runtimes.ort.wheels import install_release, on_null_device
+from onnxfix.runtimes.runner import WHOLE_MODEL
 
 TARGETS = ["cpu@1.17.1", "cuda@1.17.1", "cpu@1.32.0", "cuda@1.32.0"]
 LEFT_OUT = ("_expanded", "bernoulli", "random", "training_dropout")

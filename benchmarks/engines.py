@@ -19,8 +19,9 @@ from polygraphy.logger import G_LOGGER
 
 import onnxfix
 from benchmarks.conformance import cases, same
-from onnxfix.runtime import OrtProcess, RunFailure, outputs_of
-from onnxfix.targets.providers.tensorrt import installation, table
+from onnxfix.runtimes import RunFailure, outputs_of
+from onnxfix.runtimes.ort.process import OrtProcess
+from onnxfix.runtimes.tensorrt import installation, table
 
 
 def with_stored_parameters(model, feed):

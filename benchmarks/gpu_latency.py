@@ -21,7 +21,7 @@ import torch
 
 import onnxfix
 from benchmarks import gpu_networks as networks
-from onnxfix.runtime import install_release
+from onnxfix.runtimes.ort.wheels import install_release
 
 FIRST_DYNAMO_OPSET = 18  # older ones take the TorchScript exporter
 
@@ -100,7 +100,7 @@ def main():
             original, older = (
                 o and export(module.eval(), inputs, o, Path(folder)) for o in (row.opset, row.older_opset)
             )
-            for version in [args.release] if args.release else row.releases:
+            for version in [args.version] if args.version else row.versions:
                 columns = [f"{row.title}, opset {row.opset}", version, *cells(original, older, version, args.device)]
                 print(f"| {' | '.join(columns)} |", flush=True)
 

@@ -14,10 +14,11 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from onnxfix import commands
+from onnxfix.driver import commands
 from onnxfix.options import RepairOptions, VerifyOptions
-from onnxfix.runtime import OrtProcess, RunFailure, outputs_of
-from onnxfix.runtime.pool import Pool
+from onnxfix.runtimes import RunFailure, outputs_of
+from onnxfix.runtimes.ort.process import OrtProcess
+from onnxfix.runtimes.pool import Pool
 
 NETWORKS = Path(__file__).parent.parent / "fixtures" / "networks"
 BUNDLED = [(NETWORKS / f"{name}.onnx", NETWORKS / f"{name}.npz") for name in ("bert", "gpt", "resnet")]

@@ -15,7 +15,9 @@ import onnx
 
 import onnxfix
 from benchmarks.generated import generate
-from onnxfix.runtime import OrtProcess, RunFailure, install_release, on_null_device
+from onnxfix.runtimes import RunFailure
+from onnxfix.runtimes.ort.process import OrtProcess
+from onnxfix.runtimes.ort.wheels import install_release, on_null_device
 
 
 def counts(path, runner, folder):
@@ -42,7 +44,7 @@ def main():
     given, tally = parser.parse_args(), collections.Counter()
     with (
         tempfile.TemporaryDirectory() as name,
-        OrtProcess(on_null_device(install_release(given.release, print))) as runner,
+        OrtProcess(on_null_device(install_release(given.version, print))) as runner,
     ):
         folder = Path(name)
         generated = [folder / f"seed-{seed}.onnx" for seed in range(given.generated)]

@@ -10,8 +10,8 @@ from pathlib import Path
 from huggingface_hub import hf_hub_download
 
 import onnxfix
-from onnxfix.runtime import OrtProcess
-from onnxfix.targets.providers.webgpu import adapters
+from onnxfix.runtimes.ort.process import OrtProcess
+from onnxfix.runtimes.ort.webgpu import adapters
 
 RELEASE = "1.32.0"
 REPOSITORY, FILES = "Xenova/all-MiniLM-L6-v2", ["onnx/model.onnx", "onnx/model_quantized.onnx"]

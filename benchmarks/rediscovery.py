@@ -5,48 +5,44 @@ usage: python -m benchmarks.rediscovery [VERSION]... [--only WORD] [--every N]
 
 import argparse
 import collections
-import contextlib
 from unittest import mock
 
-from onnxfix import commands
+from onnxfix.driver import commands
+from onnxfix.driver.job import Job
 from onnxfix.files.writing import in_memory
-from onnxfix.job import Job
+from onnxfix.legality import RUNTIMES, Target, check
+from onnxfix.legality.quirk import quirks_of
 from onnxfix.options import RepairOptions, VerifyOptions
-from onnxfix.recheck.bench import Bench
+from onnxfix.recheck.__main__ import start_oracle
+from onnxfix.recheck.observation import observe
 from onnxfix.recheck.trial import Trial, listed_for_example
-from onnxfix.runtime import OrtProcess, install_release
-from onnxfix.runtime.pool import Pool
-from onnxfix.targets import PROVIDERS, RELEASES, Target, legality, table
-from onnxfix.targets.quirk import quirks_of
+from onnxfix.runtimes.ort.tables import VERSIONS, table
+from onnxfix.runtimes.pool import Pool
 
-NEWEST = table(RELEASES[-1]).version
-PORTABLE = [provider for provider in PROVIDERS.values() if provider.is_portable]
+NEWEST = table(VERSIONS[-1]).version
+PORTABLE = [provider for provider in RUNTIMES.values() if provider.is_portable]
 
 
 def without_quirks():
-    return mock.patch.object(legality, "quirks_by_op", lambda providers: {})
+    return mock.patch.object(check, "quirks_by_op", lambda providers: {})
 
 
 def outcomes(quirks, versions):
     """Each example in the first runtime where its fault shows: the quirk, that target, and how the repair ended."""
-    with contextlib.ExitStack() as stack:
-        pool = stack.enter_context(Pool())
-        runners = {v: stack.enter_context(OrtProcess(install_release(v))) for v in dict.fromkeys([*versions, NEWEST])}
-        benches = {version: stack.enter_context(Bench(runner)) for version, runner in runners.items()}
+    with Pool(VerifyOptions(prove=True)) as pool:
+        runners = {(runtime, version): runtime.start(pool, version) for runtime in PORTABLE for version in versions}
         for quirk in quirks:
             model, feeds, listed = quirk.example.model(), quirk.example.feeds(), listed_for_example(quirk)
-            trial = Trial(quirk, quirk.example, benches[NEWEST])
-            for provider, version in ((provider, version) for provider in PORTABLE for version in versions):
+            trial = Trial(quirk, quirk.example, start_oracle(pool))
+            for (provider, version), runner in runners.items():
                 target = f"{provider.name}@{version}"
-                if listed & Target.parse(target).strict and trial.symptom(
-                    benches[version].sight(model, feeds, provider)
-                ):
+                if listed & Target.parse(target).strict and trial.symptom(observe(runner, model, feeds)):
                     with without_quirks():
                         job = Job.run(model, RepairOptions(target=target))
                         pool.options = VerifyOptions(prove=True, inputs=feeds, timeout=60)
                         job, report = commands.repair_in_memory(job, pool)
                     result = in_memory(job.repaired) if job.repaired else model
-                    symptom = trial.symptom(benches[version].sight(result, feeds, provider))
+                    symptom = trial.symptom(observe(runner, result, feeds))
                     outcome = "found" if not report.ok else "false claim" if symptom else "repaired"
                     why = "; ".join(f"{finding.message}: {finding.reason}" for finding in report.remaining)
                     yield quirk, target, outcome, why or report.verification.summary

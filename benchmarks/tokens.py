@@ -20,8 +20,8 @@ from pathlib import Path
 import onnx
 
 import onnxfix
-from onnxfix.runtime import install_release
-from onnxfix.targets import RELEASES, table
+from onnxfix.runtimes.ort.tables import VERSIONS, table
+from onnxfix.runtimes.ort.wheels import install_release
 
 OLD_RELEASES = ["1.17.1", "1.20.2"]
 PROMPTS = [  # in SmolLM2's vocabulary and chat template
@@ -66,11 +66,11 @@ def main():
     config = json.loads(args.model.with_name("genai_config.json").read_text())["model"]["decoder"]
     request = {"prompts": args.prompt or PROMPTS, "count": args.count, "head_size": config["head_size"]}
 
-    newest = table(RELEASES[-1]).version
+    newest = table(VERSIONS[-1]).version
     original = generate(args.model, newest, request)
     print(f"original in {newest}: {describe(args.model, original)}")
     all_agree = True
-    for version in args.release or OLD_RELEASES:
+    for version in args.version or OLD_RELEASES:
         result = onnxfix.repair(args.model, target=f"cpu@{version}", verify=False, allow_lossy=args.allow_lossy)
         if not result.ok:
             print(f"cpu@{version}: not repaired:", *(f"{f.message}: {f.reason}" for f in result.remaining), sep="\n  ")

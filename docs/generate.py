@@ -14,10 +14,10 @@ from pathlib import Path
 import onnx
 
 import onnxfix
+from onnxfix.legality import RUNTIMES, Effect
+from onnxfix.legality.quirk import FusionQuirk, quirks_of
 from onnxfix.passes import built_in
 from onnxfix.rewrite import Pass
-from onnxfix.targets import PROVIDERS, Effect
-from onnxfix.targets.quirk import FusionQuirk, quirks_of
 
 DOCS = Path(__file__).parent
 FIXTURES = DOCS.parent / "fixtures" / "passes"
@@ -149,7 +149,7 @@ def value_text(value):
 
 
 def faults_page():
-    quirks = sorted(quirks_of(*PROVIDERS.values()), key=lambda quirk: (operators_of(quirk), quirk.message))
+    quirks = sorted(quirks_of(*RUNTIMES.values()), key=lambda quirk: (operators_of(quirk), quirk.message))
     parts = [FAULTS]
     for effect, title in SECTIONS.items():
         if chosen := [quirk for quirk in quirks if quirk.effect == effect and not quirk.only_with]:
@@ -179,10 +179,10 @@ def operators_of(quirk):
 def where(quirk):
     """Such as `cpu, cuda to 1.20`. A provider that has another's kernels goes without saying."""
     ranges = {}
-    for provider in PROVIDERS.values():
-        listed = [release for release in provider.releases if (provider.name, release) in quirk.on]
+    for provider in RUNTIMES.values():
+        listed = [release for release in provider.versions if (provider.name, release) in quirk.on]
         if listed and (provider.kernels, listed[0]) not in quirk.on - {(provider.name, listed[0])}:
-            ranges.setdefault(span(listed, provider.releases), []).append(provider.name)
+            ranges.setdefault(span(listed, provider.versions), []).append(provider.name)
     return "; ".join(f"{', '.join(sorted(names))} {releases}".strip() for releases, names in ranges.items())
 
 

@@ -10,15 +10,16 @@ from typing import Any, Unpack
 import onnx
 import onnx_ir as ir
 
-from onnxfix import commands, files
+from onnxfix import files
+from onnxfix.driver import commands
+from onnxfix.driver.job import Job
 from onnxfix.errors import MismatchError
+from onnxfix.files.edit_detection import Snapshot
 from onnxfix.files.reading import is_graphsurgeon
-from onnxfix.files.snapshot import Snapshot
 from onnxfix.files.writing import in_memory
-from onnxfix.job import Job
 from onnxfix.options import CheckOptions, Options, PathLike, VerifyKeywords, split, verification_of
 from onnxfix.report.report import MISMATCH, Report
-from onnxfix.runtime.pool import Pool
+from onnxfix.runtimes.pool import Pool
 from onnxfix.verification.claims import Verification
 
 

@@ -66,3 +66,18 @@ def owning_up(debug: bool) -> Iterator[None]:
     finally:
         _logger.removeHandler(handler)
         _logger.setLevel(level)
+
+
+class Unavailable(OnnxfixError):
+    """A release or the null device cannot be set up on this machine."""
+
+
+class RunFailure(Exception):
+    """A call raised, or its process crashed, hung or outgrew its memory."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(" ".join(message.split()))
+
+
+class Hang(RunFailure):
+    """A call did not finish within its time limit."""

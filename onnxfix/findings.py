@@ -5,8 +5,10 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from onnxfix.targets import ORT, PROVIDERS, RELEASES, STANDARD, Effect, Problem, Runtime, Target, spans
-from onnxfix.targets.problems import worst_effects
+from onnxfix.legality import RUNTIMES, STANDARD, Effect, Problem, Release, Target, all_releases
+from onnxfix.legality.problems import worst_effects
+from onnxfix.legality.target import cpu_beside
+from onnxfix.runtimes.versions import spans
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ def group(occurrences: Iterable[Occurrence], target: Target, upgrade: str | None
             problem.effect.name.lower(),
             problem.error,
             tuple(filter(None, places[problem, fix, reason])),
-            tuple(map(str, sorted(problem.runtimes & target.runtimes))),
+            tuple(map(str, sorted(problem.releases & target.releases))),
             upgrade if problem.effect else None,
             target.is_blocked_by(problem),
             fix,
@@ -96,25 +98,26 @@ def group(occurrences: Iterable[Occurrence], target: Target, upgrade: str | None
     )
 
 
-def first_sound_release(problems: Iterable[Problem], target: Target) -> str | None:
-    """The release from which on a model with these problems needs no repair at all for the target's providers."""
-    providers = {provider.name for provider in target.providers}
-    troubled = [runtime for runtime in worst_effects(problems) if runtime.provider in providers]
-    if not troubled or not all(provider.is_in_ort for provider in target.providers):
+def first_sound_version(problems: Iterable[Problem], target: Target) -> str | None:
+    """The version from which on the model needs no repair at all, if the target's runtimes are of one product."""
+    names = {runtime.name for runtime in target.runtimes}
+    troubled = [release.version for release in worst_effects(problems) if release.runtime in names]
+    if not troubled or len({runtime.product for runtime in target.runtimes}) > 1:
         return None
-    return next((str(release) for release in RELEASES if release > max(r.release for r in troubled)), None)
+    versions = sorted({version for runtime in target.runtimes for version in runtime.versions})
+    return next((str(version) for version in versions if version > max(troubled)), None)
 
 
 def side_effects(before: Iterable[Problem], after: Collection[Problem], target: Target) -> Iterator[str]:
-    """How a repair makes the model worse for providers outside the target, in the releases that the target names."""
-    was, named = worst_effects(before), {runtime.release for runtime in target.runtimes & ORT} or {RELEASES[-1]}
-    watched = {r for r in ORT if r.release in named and PROVIDERS[r.provider].is_portable} | {STANDARD}
-    worse: dict[tuple[Effect, str], set[Runtime]] = defaultdict(set)
+    """How a repair makes the model worse for the standard, and for the portable runtimes beside the target."""
+    was, versions = worst_effects(before), {cpu_beside(release).version for release in target.releases}
+    watched = {r for r in all_releases() if r.version in versions and RUNTIMES[r.runtime].is_portable} | {STANDARD}
+    worse: dict[tuple[Effect, str], set[Release]] = defaultdict(set)
     for problem in sorted(after, key=lambda problem: (-problem.effect, problem.message)):
-        for runtime in problem.runtimes & watched - target.runtimes:
-            if problem.effect > was.get(runtime, Effect.HINT):
-                was[runtime] = problem.effect
-                worse[problem.effect, problem.message].add(runtime)
+        for release in problem.releases & watched - target.releases:
+            if problem.effect > was.get(release, Effect.HINT):
+                was[release] = problem.effect
+                worse[problem.effect, problem.message].add(release)
     for (_, message), where in worse.items():
         names = " and ".join(spans(where))
         yield f"The result is worse than the original for {names}: {message}. Add that target if you need it."
@@ -129,13 +132,13 @@ class Status:
 
 
 def statuses(occurrences: Iterable[Occurrence], target: Target) -> dict[str, Status]:
-    worst: dict[Runtime, Effect] = dict.fromkeys(sorted(target.runtimes), Effect.HINT)
-    stranded: Counter[Runtime] = Counter()
+    worst: dict[Release, Effect] = dict.fromkeys(sorted(target.releases), Effect.HINT)
+    stranded: Counter[Release] = Counter()
     for problem, count in Counter(occurrence.problem for occurrence in occurrences).items():
-        for runtime in problem.runtimes & target.runtimes:
-            worst[runtime] = max(worst[runtime], problem.effect)
-            stranded[runtime] += count * (problem.effect == Effect.STRANDED)
+        for release in problem.releases & target.releases:
+            worst[release] = max(worst[release], problem.effect)
+            stranded[release] += count * (problem.effect == Effect.STRANDED)
     return {
-        str(runtime): Status(effect.name.lower() if effect else "ok", stranded[runtime] * (effect == Effect.STRANDED))
-        for runtime, effect in worst.items()
+        str(release): Status(effect.name.lower() if effect else "ok", stranded[release] * (effect == Effect.STRANDED))
+        for release, effect in worst.items()
     }

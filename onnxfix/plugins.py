@@ -11,7 +11,7 @@ from onnxfix.options import RepairOptions, names_in, plugin_modules
 from onnxfix.passes import built_in
 from onnxfix.rewrite import ModelPass, Pass
 from onnxfix.rewrite.catalog import Catalog
-from onnxfix.rewrite.foreign import as_passes, is_rule
+from onnxfix.rewrite.onnxscript_rules import as_passes, is_rule
 
 
 def catalog_for(options: RepairOptions) -> Catalog:

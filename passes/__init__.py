@@ -7,7 +7,7 @@ from functools import cache
 
 from onnxfix.rewrite import Pass, Stage, Staged, Step
 from onnxfix.rewrite.catalog import Catalog
-from onnxfix.rewrite.steps import Steps
+from onnxfix.rewrite.opset_steps import Steps
 
 STAGES = {
     Stage.STRUCTURE: """
@@ -81,6 +81,16 @@ STAGES = {
     """,
 }
 
+# Of two passes that cure a node equally well, the one that is tried first is kept. These come before their peers.
+PREFERRED = """
+    add-input-zero-point change-element-type clip-by-extremes fill-empty-batch crop-conv-transpose einsum-by-matmul
+    explicit-conv-pads extreme-by-comparison gather-elements-by-position gather-nd-by-position integer-sign-by-sub
+    work-along-another-axis list-empty-parts reduce-nothing remainder-by-division size-by-shape slice-before-expand
+    slice-by-gather no-sensible-rewrite round-sampling-grid scatter-logical-extreme compute-in-float64
+    conv-transpose-by-conv ungroup-conv use-positive-axis log-sum-exp-by-shift sum-by-accumulation
+    flatten-norm-weights join-in-pairs narrow-int64 broadcast-beforehand sort-squeezed-axes stop-transposes
+"""
+
 
 @cache
 def built_in() -> Catalog:
@@ -88,7 +98,10 @@ def built_in() -> Catalog:
     staged = {member.name: member for member in members if isinstance(member, Staged)}
     stages = {stage: tuple(map(staged.pop, names.split())) for stage, names in STAGES.items()}
     assert not staged, f"STAGES lacks {', '.join(staged)}"
-    node_passes = tuple(member for member in members if isinstance(member, Pass))
+    rank = {name: index for index, name in enumerate(PREFERRED.split())}
+    found = [member for member in members if isinstance(member, Pass)]
+    assert rank.keys() <= {one.name for one in found}, "PREFERRED names a pass that does not exist"
+    node_passes = tuple(sorted(found, key=lambda one: rank.get(one.name, len(rank))))
     return Catalog(node_passes, stages, Steps(member for member in members if isinstance(member, Step)))
 
 

@@ -6,8 +6,13 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from onnxfix.cli import main
-from onnxfix.runtime import OrtProcess, RunFailure, Unavailable, install_release, null_device, on_null_device
-from onnxfix.targets.providers.webgpu import adapters
+from onnxfix.options import NAMED, VerifyOptions
+from onnxfix.runtimes import RunFailure, Unavailable
+from onnxfix.runtimes.ort.cuda import null_device
+from onnxfix.runtimes.ort.process import OrtProcess
+from onnxfix.runtimes.ort.webgpu import adapters
+from onnxfix.runtimes.ort.wheels import install_release, on_null_device
+from onnxfix.runtimes.pool import Pool
 from tests.helpers import FIXTURES, NEWEST
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
@@ -53,6 +58,13 @@ def release():
     yield runner
     for started in runners.values():
         started.close()
+
+
+@pytest.fixture(scope="session")
+def pool():
+    """Starts a runner as the command line would: `RUNTIMES["cpu"].start(pool, "1.17.1")`."""
+    with Pool(VerifyOptions(prove=NAMED)) as started:
+        yield started
 
 
 @pytest.fixture(scope="session")

@@ -9,10 +9,10 @@ import onnx
 import onnxruntime as ort
 
 import onnxfix
-from onnxfix.targets import RELEASES, table
+from onnxfix.runtimes.ort.tables import VERSIONS, table
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
-OLD, NEWEST = "1.17.1", table(RELEASES[-1]).version  # the two real releases that tests install
+OLD, NEWEST = "1.17.1", table(VERSIONS[-1]).version  # the two real releases that tests install
 
 
 def parse(graph, opset=17, ir_version=8, **domains):

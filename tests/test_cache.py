@@ -18,8 +18,12 @@ from filelock import FileLock
 
 import onnxfix
 from onnxfix.options import Notice
-from onnxfix.runtime import Child, Unavailable, cache, environments, integrity, null_device, tools
-from onnxfix.runtime.package_index import users_index
+from onnxfix.runtimes import Unavailable
+from onnxfix.runtimes.child import Child
+from onnxfix.runtimes.install import cache, integrity, tools
+from onnxfix.runtimes.install.package_index import users_index
+from onnxfix.runtimes.ort import wheels
+from onnxfix.runtimes.ort.cuda import null_device
 from tests.helpers import dense, saved
 
 VERSION = "1.17.3"
@@ -68,7 +72,7 @@ def stalled(home, monkeypatch):
 
 def install(**options):
     said = []
-    environments.install_release(VERSION, said.append, gpu=False, **options)
+    wheels.install_release(VERSION, said.append, gpu=False, **options)
     return said
 
 
@@ -150,7 +154,7 @@ DAMAGE = {
 def test_a_damaged_environment_is_absent_until_it_is_rebuilt(damage, home):
     install()
     DAMAGE[damage](home)
-    assert environments.cached_release(VERSION, gpu=False) is None
+    assert wheels.cached_release(VERSION, gpu=False) is None
     assert len(install()) == 1
     assert held(home) == ["numpy-1.26.4", f"onnxruntime-{VERSION}"] and VERSION in _package(home).read_text()
 
@@ -160,7 +164,7 @@ def test_an_environment_from_an_earlier_onnxfix_is_checked_once_and_used(home, m
     (home / "ready").write_text("")
     assert install() == []
     monkeypatch.setattr(integrity, "execute", lambda *_, **__: pytest.fail("it was imported again"))
-    assert environments.cached_release(VERSION, gpu=False)
+    assert wheels.cached_release(VERSION, gpu=False)
 
 
 def test_a_damaged_null_device_is_not_sound(tmp_path):
@@ -220,7 +224,7 @@ def test_the_command_lists_and_clears_only_what_onnxfix_made(cli, home):
         other.parent.mkdir()
         other.write_text("mine")
     with pytest.raises(Unavailable, match="not made by onnxfix"):
-        environments.install_release("1.18.0", gpu=False)
+        wheels.install_release("1.18.0", gpu=False)
     code, out, _ = cli("cache")
     assert code == 0 and home.name in out and "kB" in out and str(home.parent) in out and "1.18.0" not in out
     with FileLock(f"{home}.lock"):

@@ -4,11 +4,11 @@ import onnx
 import pytest
 
 import onnxfix
-from onnxfix.runtime.runner import outputs_of
-from onnxfix.targets.example import Example
-from onnxfix.targets.providers.cuda.quirks import packed_projections, quantized, transformers
-from onnxfix.targets.providers.cuda_graph import quirks as captures
-from onnxfix.targets.providers.webgpu.adapters import WEBGPU
+from onnxfix.legality.example import Example
+from onnxfix.runtimes.ort.cuda.quirks import packed_projections, quantized, transformers
+from onnxfix.runtimes.ort.cuda_graph import quirks as captures
+from onnxfix.runtimes.ort.webgpu.adapters import WEBGPU
+from onnxfix.runtimes.runner import outputs_of
 from tests.helpers import assert_same, ops, repaired, run, saved
 
 

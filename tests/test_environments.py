@@ -8,7 +8,8 @@ import numpy as np
 import onnx
 
 import onnxfix
-from onnxfix.graph import Builder, schemas
+from onnxfix import schemas
+from onnxfix.graph import Builder
 from tests.helpers import parse, saved
 
 NEXT = onnx.defs.onnx_opset_version() + 1

@@ -5,8 +5,9 @@ import pytest
 
 import onnxfix
 from onnxfix import files
-from onnxfix.runtime import OrtProcess, environments
-from onnxfix.targets import legality
+from onnxfix.legality import check
+from onnxfix.runtimes.install import environments
+from onnxfix.runtimes.ort.process import OrtProcess
 from onnxfix.verification.inputs.generator import ROUNDS, Generator
 from onnxfix.verification.model_under_test import ModelUnderTest
 from tests.helpers import NEWEST, OLD, parse, saved, with_weights
@@ -117,7 +118,7 @@ def test_a_repair_that_would_break_the_cpu_beside_the_target_is_not_made():
 
 
 def test_an_experiment_that_cannot_be_compared_is_not_kept(monkeypatch):
-    monkeypatch.setattr(legality, "quirks_by_op", lambda _: {})
+    monkeypatch.setattr(check, "quirks_by_op", lambda _: {})
     text = "g (float[2, 6, 3, 3] x) => (float[2, 6, 3, 3] y) { a = LRN<size = 2>(x) y = %s(a) }"
     assert onnxfix.repair(parse(text % "Tanh"), CPU).ok
     unknown = onnxfix.repair(parse(text % "com.microsoft.Gelu", com_microsoft=1), CPU)
@@ -140,7 +141,7 @@ def test_a_named_target_is_tried_at_its_oldest_release(release, cli, tmp_path):
 
 def test_a_capture_that_cannot_be_replayed_is_seen(release, monkeypatch):
     release(OLD)
-    monkeypatch.setattr(legality, "quirks_by_op", lambda _: {})
+    monkeypatch.setattr(check, "quirks_by_op", lambda _: {})
     text = "g (float[5, n] x, int64[2, 1] at) => (shape, y) { shape = Shape(x) y = %s(x, at) }"
     reports = (onnxfix.check(parse(text % op, 13), "cuda-graph@1.17", prove=True) for op in ("Gather", "GatherND"))
     assert [[(finding.where, finding.error[:30]) for finding in report.remaining] for report in reports] == [

@@ -8,9 +8,10 @@ import pytest
 
 import onnxfix
 from benchmarks import rediscovery
-from onnxfix import experiments
-from onnxfix.runtime import RunFailure, Unavailable, environments
-from onnxfix.targets.quirk import quirks_of
+from onnxfix.driver import experiments
+from onnxfix.legality.quirk import quirks_of
+from onnxfix.runtimes import RunFailure, Unavailable
+from onnxfix.runtimes.install import environments
 from tests.helpers import FIXTURES, NEWEST, OLD, assert_same, ops, parse, random_feeds, run, saved, with_weights
 
 SHIELDED = FIXTURES / "passes" / "shield-pad-from-pooling" / "negative-maximum.onnxtxt"

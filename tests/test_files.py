@@ -22,7 +22,7 @@ from onnx import helper, numpy_helper
 import onnxfix
 from onnxfix.files import writing
 from onnxfix.files.tensors import DataFile
-from onnxfix.runtime import RunFailure
+from onnxfix.runtimes import RunFailure
 from tests.helpers import OLD, assert_same, dense, parse, random_feeds, repaired, run, saved, snapshot
 
 FEEDS = random_feeds(dense())

@@ -10,12 +10,13 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import onnxfix
+from onnxfix.legality import STANDARD, Target
+from onnxfix.legality.kinds import OBSERVED
 from onnxfix.passes import built_in
 from onnxfix.rewrite import Cleanup
-from onnxfix.runtime import OrtProcess, RunFailure, outputs_of
-from onnxfix.targets import STANDARD, Target
-from onnxfix.targets.observed import OBSERVED
-from onnxfix.targets.providers.webgpu.adapters import WEBGPU
+from onnxfix.runtimes import RunFailure, outputs_of
+from onnxfix.runtimes.ort.process import OrtProcess
+from onnxfix.runtimes.ort.webgpu.adapters import WEBGPU
 from tests.helpers import FIXTURES, NEWEST, OLD, assert_same, random_feeds, run, saved
 
 PATHS = sorted(path for path in (FIXTURES / "passes").glob("*/*.onnxtxt") if ".reference" not in path.suffixes)
@@ -86,7 +87,7 @@ def test_repair(path):
     assert fixture.repair(model).model == model
     if "interface" not in fixture.settings:
         assert interface(model) == interface(fixture.model)
-    if onnxfix.check(model, target="onnx").ok or STANDARD in Target.parse(fixture.target).runtimes:
+    if onnxfix.check(model, target="onnx").ok or STANDARD in Target.parse(fixture.target).releases:
         onnx.checker.check_model(model, full_check=True)
     feeds = random_feeds(model, **fixture.literal("inputs"))
     assert_same(run(model, feeds), fixture.expected(feeds), fixture.tolerance)

@@ -3,7 +3,7 @@
 import pytest
 
 import onnxfix
-from onnxfix.runtime import RunFailure
+from onnxfix.runtimes import RunFailure
 from tests.helpers import FIXTURES, NEWEST, OLD, assert_same, load_case
 
 BOTH = (OLD, NEWEST)

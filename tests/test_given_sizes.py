@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import onnxfix
-from onnxfix.targets.example import Example
+from onnxfix.legality.example import Example
 from tests.helpers import NEWEST, assert_same, ops, run
 
 BATCH_NORM = Example(14, "(float[n, 2] x) => (y) <float[2] p> { y = BatchNormalization(x, p, p, p, p) }", p=[1, 2])

@@ -4,8 +4,8 @@ import onnx
 import pytest
 
 import onnxfix
-from onnxfix.targets.example import Example
-from onnxfix.targets.providers.cuda.quirks import normalization, resizing
+from onnxfix.legality.example import Example
+from onnxfix.runtimes.ort.cuda.quirks import normalization, resizing
 from tests.helpers import NEWEST, OLD, assert_same, ops, run
 
 ANTIALIAS = '(float[1, 3, 4, 4] x) => (y) { y = Resize<mode = "linear", antialias = 1>(x, "", by) }'

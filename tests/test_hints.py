@@ -4,7 +4,7 @@ import onnx
 import pytest
 
 import onnxfix
-from onnxfix.targets.example import Example
+from onnxfix.legality.example import Example
 
 RESIDUAL_NORM = """
 <ir_version: 8, opset_import: ["": 17]>

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import onnxfix
-from onnxfix.runtime import RunFailure
+from onnxfix.runtimes import RunFailure
 from tests.helpers import NEWEST, OLD, assert_same, dense, random_feeds, run, saved, snapshot
 
 

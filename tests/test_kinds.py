@@ -9,12 +9,12 @@ import onnx
 import pytest
 
 import onnxfix
-from onnxfix.kinds import KINDS, recognise
+from onnxfix.explain.kinds import KINDS, recognise
+from onnxfix.explain.messages import EXPLANATIONS, diagnose
+from onnxfix.legality import RUNTIMES
+from onnxfix.legality.quirk import quirks_of
 from onnxfix.passes import built_in
-from onnxfix.runtime import RunFailure
-from onnxfix.symptoms import EXPLANATIONS, diagnose
-from onnxfix.targets import PROVIDERS
-from onnxfix.targets.quirk import quirks_of
+from onnxfix.runtimes import RunFailure
 from tests.helpers import FIXTURES, NEWEST, OLD, parse, random_feeds, saved
 
 # Fixtures that both releases refuse, and what the message should be recognised as.
@@ -125,7 +125,7 @@ def test_the_command_has_the_option_that_the_repair_needs(message, option):
 
 
 def test_what_a_quirk_prints_is_recognised():
-    for quirk in (quirk for quirk in quirks_of(*PROVIDERS.values()) if quirk.error):
+    for quirk in (quirk for quirk in quirks_of(*RUNTIMES.values()) if quirk.error):
         assert KINDS[recognise(f"Status Message: {quirk.error}.")].command == KINDS[quirk.kind].command, quirk.error
 
 
@@ -135,7 +135,7 @@ def test_other_text_is_not_recognised():
 
 def test_every_kind_in_the_source_has_an_entry():
     root = Path(__file__).parent.parent
-    used = {quirk.kind for quirk in quirks_of(*PROVIDERS.values())}
+    used = {quirk.kind for quirk in quirks_of(*RUNTIMES.values())}
     for path in (*root.glob("onnxfix/**/*.py"), *root.glob("passes/**/*.py")):
         for call in ast.walk(ast.parse(path.read_text())):
             if isinstance(call, ast.Call) and getattr(call.func, "id", "") == "Problem" and call.args:

@@ -5,8 +5,8 @@ import contextlib
 import pytest
 
 import onnxfix
-from onnxfix.runtime import RunFailure, outputs_of
-from onnxfix.targets.example import Example
+from onnxfix.legality.example import Example
+from onnxfix.runtimes import RunFailure, outputs_of
 from tests.helpers import NEWEST, OLD, saved
 
 BATCH_NORM = "(float[{}] x) => (y) <float[2] p> {{ y = BatchNormalization(x, p, p, p, p) }}"

@@ -11,7 +11,8 @@ from typer.testing import CliRunner
 import onnxfix
 from onnxfix.cli.app import app
 from onnxfix.report import as_html
-from onnxfix.runtime import Backend, RunFailure
+from onnxfix.runtimes import RunFailure
+from onnxfix.runtimes.ort.process import Backend
 from tests.helpers import FIXTURES, NEWEST, OLD, assert_same, ops, parse, random_feeds, repaired, run, saved
 
 CAPTURED = Backend("cuda", (("enable_cuda_graph", "1"),))

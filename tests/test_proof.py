@@ -9,12 +9,14 @@ import onnx
 import pytest
 
 import onnxfix
-from onnxfix import commands
+from onnxfix.driver import commands
+from onnxfix.legality import check
 from onnxfix.options import RepairOptions, VerifyOptions
-from onnxfix.runtime import Environment, OrtProcess, Placement, RunFailure, Unavailable, null_device, outputs_of
-from onnxfix.runtime.pool import Pool
-from onnxfix.targets import legality
-from onnxfix.targets.providers.cuda import devices
+from onnxfix.runtimes import Placement, RunFailure, Unavailable, outputs_of
+from onnxfix.runtimes.install.environments import Environment
+from onnxfix.runtimes.ort.cuda import devices, null_device
+from onnxfix.runtimes.ort.process import OrtProcess
+from onnxfix.runtimes.pool import Pool
 from tests.helpers import FIXTURES, NEWEST, OLD, assert_same, load_case, ops, parse, saved
 
 CASES = FIXTURES / "cases"
@@ -48,7 +50,7 @@ def test_check_shows_what_the_real_release_does(release, cli):
 
 def test_the_release_overrules_the_tables(release, monkeypatch):
     release(OLD)
-    monkeypatch.setattr(legality, "table_problems", lambda *_: [])
+    monkeypatch.setattr(check, "table_problems", lambda *_: [])
     assert not onnxfix.repair(SCATTER, target="cuda@1.17", prove=False).changed
     result = onnxfix.repair(SCATTER, target="cuda@1.17", prove=True, device="cpu")
     assert (

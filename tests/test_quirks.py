@@ -10,17 +10,17 @@ import pytest
 from onnxfix import api
 from onnxfix.graph import stored_tensor
 from onnxfix.graph.folded import folded_constant
-from onnxfix.recheck.__main__ import main, recheck
-from onnxfix.recheck.bench import Bench
+from onnxfix.legality import RUNTIMES, Effect
+from onnxfix.legality.example import Example
+from onnxfix.legality.quirk import Quirk, quirks_of
+from onnxfix.recheck.__main__ import main, recheck, start_oracle
 from onnxfix.recheck.trial import Trial, Verdict, listed_for_example
 from onnxfix.recheck.variations import typed
-from onnxfix.targets import ORT, PROVIDERS, Effect, runtimes
-from onnxfix.targets.example import Example
-from onnxfix.targets.ort.quirks import simplifications
-from onnxfix.targets.quirk import Quirk, quirks_of
+from onnxfix.runtimes.ort.quirks import simplifications
+from onnxfix.runtimes.ort.releases import ORT, releases
 from tests.helpers import NEWEST, OLD
 
-CPU, CUDA = PROVIDERS["cpu"], PROVIDERS["cuda"]
+CPU, CUDA = RUNTIMES["cpu"], RUNTIMES["cuda"]
 EVEN_LRN = next(quirk for quirk in quirks_of(CPU) if quirk.message == "LRN takes only an odd size")
 NEGATION = "(float[2] x) => (y) { y = Neg(x) }"
 
@@ -30,7 +30,7 @@ def each(quirks):
 
 
 def test_every_quirk_has_an_example_that_sets_it_off():
-    assert not [quirk.message for quirk in quirks_of(*PROVIDERS.values()) if not listed_for_example(quirk)]
+    assert not [quirk.message for quirk in quirks_of(*RUNTIMES.values()) if not listed_for_example(quirk)]
 
 
 def test_an_example_fills_in_what_it_leaves_out():
@@ -51,29 +51,39 @@ def test_a_fault_of_unusual_values_is_no_finding():
 
 
 @pytest.mark.parametrize("version", [OLD, NEWEST])
-def test_the_release_agrees_with_the_quirks(version, release):
-    with Bench(release(version)) as bench, Bench(release(NEWEST)) as newest:
-        outcomes = list(recheck(quirks_of(CPU, CUDA), bench, newest))
-    assert not [(provider.name, quirk.message, outcome) for quirk, provider, outcome in outcomes if outcome.disagrees]
+def test_the_release_agrees_with_the_quirks(version, release, pool):
+    release(version)
+    outcomes = [
+        (runtime.name, quirk.message, outcome)
+        for runtime in (CPU, CUDA)
+        for quirk, outcome in recheck(
+            quirks_of(CPU, CUDA), runtime.at(version), runtime.start(pool, version), start_oracle(pool)
+        )
+    ]
+    assert not [found for found in outcomes if found[-1].disagrees]
     assert sum(outcome.verdict in (Verdict.CURED, Verdict.THERE) for *_, outcome in outcomes) > 50
     assert sum(outcome.verdict == Verdict.VARIED for *_, outcome in outcomes) > 300
 
 
-def verdict(quirk, runner, provider=CPU):
-    with Bench(runner) as bench:
-        return Trial(quirk, quirk.example, bench).outcome(bench, provider).verdict
+@pytest.fixture
+def verdict(release, pool):
+    def in_the_newest(quirk, runtime=CPU):
+        runner = runtime.start(pool, release(NEWEST).version)
+        return Trial(quirk, quirk.example, start_oracle(pool)).outcome(runner.release, runner).verdict
+
+    return in_the_newest
 
 
-def test_a_fault_that_is_gone_disagrees(release):
+def test_a_fault_that_is_gone_disagrees(verdict):
     invented = Quirk("Neg", "Neg fails", Effect.FAILS, ORT, example=Example(13, NEGATION))
-    assert verdict(invented, release(NEWEST)) == Verdict.GONE
-    assert verdict(replace(invented, on=runtimes("cuda")), release(NEWEST), CUDA) == Verdict.GONE
+    assert verdict(invented) == Verdict.GONE
+    assert verdict(replace(invented, on=releases("cuda")), CUDA) == Verdict.GONE
 
 
-def test_a_fault_beyond_its_range_disagrees(release):
-    invented = Quirk("Neg", "Neg errs", Effect.WRONG, runtimes(last="1.20"), example=Example(13, NEGATION, x=1, y=1))
-    assert verdict(invented, release(NEWEST)) == Verdict.UNLISTED
-    assert verdict(invented, release(NEWEST), CUDA) == Verdict.NEEDS_GPU
+def test_a_fault_beyond_its_range_disagrees(verdict):
+    invented = Quirk("Neg", "Neg errs", Effect.WRONG, releases(last="1.20"), example=Example(13, NEGATION, x=1, y=1))
+    assert verdict(invented) == Verdict.UNLISTED
+    assert verdict(invented, CUDA) == Verdict.NEEDS_GPU
 
 
 def test_a_quirk_that_knows_one_spelling_disagrees(release, monkeypatch, capsys):
@@ -137,11 +147,11 @@ def test_a_repair_that_does_not_cure_fails_the_command(release, monkeypatch, cap
     assert f"cpu@{NEWEST}: {EVEN_LRN.message}: the repair does not cure it" in capsys.readouterr().out
 
 
-@each([quirk for quirk in quirks_of(CUDA) if any(runtime.provider == CUDA.name for runtime in quirk.on)])
-def test_a_gpu_agrees_with_the_quirk(quirk, gpu):
-    with Bench(gpu) as bench:
-        assert bench.has_device(CUDA)
-        outcome = Trial(quirk, quirk.example, bench).outcome(bench, CUDA)
+@each([quirk for quirk in quirks_of(CUDA) if any(runtime.runtime == CUDA.name for runtime in quirk.on)])
+def test_a_gpu_agrees_with_the_quirk(quirk, gpu, pool):
+    runner = CUDA.start(pool, None)
+    assert runner.computes
+    outcome = Trial(quirk, quirk.example, CPU.start(pool, None).unoptimized()).outcome(runner.release, runner)
     assert not outcome.disagrees, f"{outcome.verdict.value}: {outcome.detail}"
     if outcome.verdict in (Verdict.HIDDEN, Verdict.NO_ORACLE):
         pytest.skip(outcome.verdict.value)

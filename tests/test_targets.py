@@ -3,17 +3,20 @@ import json
 import pytest
 
 import onnxfix
-from onnxfix.tables import DATA, Kernel
-from onnxfix.targets import RELEASES, Release, Target, generate, ort, runtimes, spans, table
+from onnxfix.legality import Target
+from onnxfix.runtimes import ort
+from onnxfix.runtimes.ort.releases import releases
+from onnxfix.runtimes.ort.tables import DATA, VERSIONS, Kernel, generate, table
+from onnxfix.runtimes.versions import Version, spans
 from tests.helpers import NEWEST, OLD, parse
 
 
 def names(text):
-    return spans(Target.parse(text).runtimes)
+    return spans(Target.parse(text).releases)
 
 
 def test_each_minor_release_has_a_table():
-    assert [release.minor for release in RELEASES] == list(range(16, RELEASES[-1].minor + 1))
+    assert [release.minor for release in VERSIONS] == list(range(16, VERSIONS[-1].minor + 1))
 
 
 @pytest.mark.parametrize(
@@ -21,9 +24,9 @@ def test_each_minor_release_has_a_table():
     [
         ("cuda@1.17", ["cuda 1.17"]),
         (" CPU@1.17.3", ["cpu 1.17"]),
-        ("cuda@1.30+", [f"cuda 1.30-{RELEASES[-1]}"]),
+        ("cuda@1.30+", [f"cuda 1.30-{VERSIONS[-1]}"]),
         (["cpu@1.16", "cpu@1.17,cpu@1.20", "onnx@17"], ["cpu 1.16-1.17", "cpu 1.20", "onnx"]),
-        ("portable", [f"cpu 1.16-{RELEASES[-1]}", f"cuda 1.16-{RELEASES[-1]}"]),
+        ("portable", [f"cpu 1.16-{VERSIONS[-1]}", f"cuda 1.16-{VERSIONS[-1]}"]),
     ],
 )
 def test_targets_name_runtimes(text, expected):
@@ -36,7 +39,7 @@ def test_bad_targets_are_refused(text):
         Target.parse(text)
 
 
-@pytest.mark.parametrize(("installed", "judged"), [("1.20.2", "1.20"), (None, RELEASES[-1]), ("1.99.0", RELEASES[-1])])
+@pytest.mark.parametrize(("installed", "judged"), [("1.20.2", "1.20"), (None, VERSIONS[-1]), ("1.99.0", VERSIONS[-1])])
 def test_a_bare_provider_means_the_installed_release(monkeypatch, installed, judged):
     monkeypatch.setattr(ort, "installed_version", lambda: installed)
     assert names("cuda") == [f"cuda {judged}"]
@@ -67,14 +70,14 @@ def test_a_node_that_is_folded_at_load_is_not_stranded():
 
 
 def test_runtimes_select_by_provider_and_range():
-    assert spans(runtimes("cuda", first="1.18", last="1.20")) == ["cuda 1.18-1.20", "cuda-graph 1.18-1.20"]
+    assert spans(releases("cuda", first="1.18", last="1.20")) == ["cuda 1.18-1.20", "cuda-graph 1.18-1.20"]
 
 
 @pytest.mark.parametrize("version", [OLD, NEWEST])
 def test_the_shipped_table_is_what_the_release_says(release, version):
-    shipped = (DATA / f"{Release.parse(version)}.json").read_text()
+    shipped = (DATA / f"{Version.parse(version)}.json").read_text()
     fresh = json.loads(generate.render(generate.read_table(release(version))))
-    assert table(Release.parse(version)).version == version
+    assert table(Version.parse(version)).version == version
     # The CPU's kernel list depends on the processor.
     assert [fresh[key] for key in ("ir", "opsets")] == [json.loads(shipped)[key] for key in ("ir", "opsets")]
     assert [fresh[key].keys() for key in ("cuda", "schemas")] == [

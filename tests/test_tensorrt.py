@@ -9,14 +9,15 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import onnxfix
-from onnxfix.runtime import RunFailure, environments
-from onnxfix.targets import PROVIDERS, Effect, legality
-from onnxfix.targets.providers.tensorrt import engines, installation, table
-from onnxfix.targets.quirk import Basis, quirks_of
+from onnxfix.legality import RUNTIMES, Effect, check
+from onnxfix.legality.quirk import Basis, quirks_of
+from onnxfix.runtimes import RunFailure
+from onnxfix.runtimes.install import environments
+from onnxfix.runtimes.tensorrt import engines, installation, table
 from tests.helpers import FIXTURES, ops, parse, random_feeds, saved
 from tests.test_fixtures import REPAIRED, Fixture, each
 
-QUIRKS = quirks_of(PROVIDERS["tensorrt"])
+QUIRKS = quirks_of(RUNTIMES["tensorrt"])
 LAYERS = ("Conv", "Gemm", "MatMul")
 NEGATION = "g (float[n, 4] x) => (float[n, 4] y) { y = Neg(x) }"
 ANTIALIAS = """g (float[1, 1, 8, 8] x) => (float[1, 1, 4, 4] y) <int64[4] sizes = {1, 1, 4, 4}> {
@@ -175,8 +176,8 @@ def test_a_failure_for_a_range_of_sizes_names_the_option_that_helps(builder):
 
 @pytest.mark.parametrize(("text", "op"), [(ANTIALIAS, "Resize"), (ATTENTION, "Attention")], ids=["parser", "builder"])
 def test_a_failure_that_the_tables_miss_is_found_and_cured(text, op, builder, monkeypatch):
-    monkeypatch.setattr(legality, "table_problems", lambda *_: [])
-    monkeypatch.setattr(legality, "quirks_by_op", lambda *_: {})
+    monkeypatch.setattr(check, "table_problems", lambda *_: [])
+    monkeypatch.setattr(check, "quirks_by_op", lambda *_: {})
     result = onnxfix.repair(parse(text, 23, 11), target="tensorrt", prove=True)
     assert result.ok and built(result) == [True] and op not in ops(result.model)
     assert result.fixed[0].message == f"TensorRT for RTX {table.version()} fails on {op}"

@@ -10,8 +10,10 @@ from onnx import numpy_helper
 
 import onnxfix
 from benchmarks import mutations
-from onnxfix.runtime import Environment, OrtProcess, RunFailure
-from onnxfix.targets.ort import installations, optimizers
+from onnxfix.runtimes import RunFailure
+from onnxfix.runtimes.install.environments import Environment
+from onnxfix.runtimes.ort import installations, optimizers
+from onnxfix.runtimes.ort.process import OrtProcess
 from onnxfix.verification.compare.arrays import difference
 from onnxfix.verification.reference.choice import References
 from tests.helpers import FIXTURES, parse, random_feeds, saved, with_weights

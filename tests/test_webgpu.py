@@ -10,18 +10,18 @@ import pytest
 import onnxfix
 from onnxfix.graph.inference import infer_graph
 from onnxfix.graph.spans import span
-from onnxfix.passes.kernels import buffers
-from onnxfix.recheck.bench import Bench
+from onnxfix.legality import RUNTIMES
+from onnxfix.passes.limits import buffers
+from onnxfix.recheck.__main__ import quirks_to_try, start_oracle
 from onnxfix.recheck.trial import Trial
-from onnxfix.runtime import outputs_of
-from onnxfix.tables import DATA, Release
-from onnxfix.targets import PROVIDERS
-from onnxfix.targets.providers.webgpu import adapters, generate
-from onnxfix.targets.providers.webgpu.quirks import limits
-from onnxfix.targets.quirk import quirks_of
+from onnxfix.runtimes import outputs_of
+from onnxfix.runtimes.ort.tables import DATA
+from onnxfix.runtimes.ort.webgpu import adapters, generate
+from onnxfix.runtimes.ort.webgpu.quirks import limits
+from onnxfix.runtimes.versions import Version
 from tests.helpers import FIXTURES, NEWEST, assert_same, ops, parse, random_feeds, run, saved
 
-WEBGPU = PROVIDERS["webgpu"]
+WEBGPU = RUNTIMES["webgpu"]
 SIGN = "g (float[n, 4] x) => (float[n, 4] y) { r = Neg(x) y = Sign(r) }"
 
 
@@ -32,16 +32,14 @@ def repaired(model, **options):
 def test_the_table_is_the_plugins(webgpu):
     try:
         read = generate.read_table(webgpu)
-    except onnxfix.runtime.RunFailure as failure:
+    except onnxfix.runtimes.RunFailure as failure:
         pytest.skip(f"only a 64-bit Linux shows the pinned slots: {failure}")
-    assert json.loads(json.dumps(read)) == json.loads((DATA / "webgpu" / f"{Release.parse(NEWEST)}.json").read_text())
+    assert json.loads(json.dumps(read)) == json.loads((DATA / "webgpu" / f"{Version.parse(NEWEST)}.json").read_text())
 
 
-def test_the_plugin_agrees_with_its_quirks(webgpu):
-    own = [quirk for quirk in quirks_of(WEBGPU) if {runtime.provider for runtime in quirk.on} == {WEBGPU.name}]
-    with Bench(webgpu) as bench:
-        assert bench.has_device(WEBGPU)
-        outcomes = {quirk.message: Trial(quirk, quirk.example, bench).outcome(bench, WEBGPU) for quirk in own}
+def test_the_plugin_agrees_with_its_quirks(webgpu, pool):
+    own, runner, oracle = quirks_to_try(WEBGPU), WEBGPU.start(pool, NEWEST), start_oracle(pool)
+    outcomes = {quirk.message: Trial(quirk, quirk.example, oracle).outcome(runner.release, runner) for quirk in own}
     assert own and not {message: outcome for message, outcome in outcomes.items() if outcome.disagrees}
 
 

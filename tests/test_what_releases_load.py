@@ -2,7 +2,7 @@ import onnx
 import pytest
 
 import onnxfix
-from onnxfix.runtime import RunFailure
+from onnxfix.runtimes import RunFailure
 from tests.helpers import NEWEST, OLD, parse
 
 

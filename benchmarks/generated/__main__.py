@@ -22,8 +22,9 @@ import onnx
 
 from benchmarks.generated import generate
 from benchmarks.generated.judge import DISPUTED, FLAWS, Judge
-from onnxfix.runtime import OrtProcess, install_release, on_null_device
-from onnxfix.targets.providers.webgpu import adapters
+from onnxfix.runtimes.ort.process import OrtProcess
+from onnxfix.runtimes.ort.webgpu import adapters
+from onnxfix.runtimes.ort.wheels import install_release, on_null_device
 
 TARGETS = ["cpu@1.17.1", "cuda@1.17.1", "cuda@1.23.2", "cpu@1.32.0", "cuda@1.32.0"]
 NEWEST = "1.32.0"

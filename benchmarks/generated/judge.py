@@ -9,8 +9,9 @@ import numpy as np
 import onnx
 
 import onnxfix
-from onnxfix.runtime import HOST, RunFailure, outputs_of
-from onnxfix.targets.providers.webgpu.adapters import WEBGPU
+from onnxfix.runtimes import RunFailure, outputs_of
+from onnxfix.runtimes.ort.process import HOST
+from onnxfix.runtimes.ort.webgpu.adapters import WEBGPU
 
 TOLERANCE, FLOAT16_TOLERANCE = 2e-4, 2e-2  # shares of the largest expected value, or of 1
 # In the order in which they are looked for.
@@ -26,8 +27,8 @@ class Judge:
     """`runner` has the target's release, and `newest` the release that has to agree with onnx.reference."""
 
     def __init__(self, target, runner, newest, folder: Path):
-        self.provider, version = target.split("@")
-        self.targets = [target] if self.provider == WEBGPU.name else [target, f"cpu@{version}"]  # for the numbers
+        self.runtime, version = target.split("@")
+        self.targets = [target] if self.runtime == WEBGPU.name else [target, f"cpu@{version}"]  # for the numbers
         self._runner, self._newest, self._folder = runner, newest, folder
 
     def verdict(self, case):
@@ -61,11 +62,11 @@ class Judge:
 
     def _fault(self, case, path):
         try:
-            if self.provider == "cuda" and (fault := self._fault_on_cuda(case, path)):
+            if self.runtime == "cuda" and (fault := self._fault_on_cuda(case, path)):
                 return fault
-            if self.provider == WEBGPU.name and self._runner.place(path, WEBGPU).read_backs:
+            if self.runtime == WEBGPU.name and self._runner.place(path, WEBGPU).read_backs:
                 return "reads back"
-            backend = WEBGPU if self.provider == WEBGPU.name else HOST
+            backend = WEBGPU if self.runtime == WEBGPU.name else HOST
             return _difference(case, outputs_of(self._runner.run(path, [case.feed], backend)[0]))
         except RunFailure as failure:
             return re.sub(r"Non-zero status code returned while running | Name:'.*?' Status Message", "", str(failure))

@@ -21,7 +21,7 @@ from onnxfix.errors import OnnxfixError
 from onnxfix.options import DEFAULT_TIME_LIMIT, CheckOptions, PathLike, split, verification_of
 from onnxfix.report import Report
 from onnxfix.report.report import BAD_INPUT, MISMATCH
-from onnxfix.runtime import cache
+from onnxfix.runtimes.install import cache
 
 _SCRATCH = f"{folders.STAGING_PREFIX}scratch"
 
@@ -57,8 +57,8 @@ def repair_many(
         raise OnnxfixError(f"{in_dir} is not a folder. For one model, use `onnxfix repair`")
     _refuse_overlap(source, out)
     if checks and not scheduler and (checks.python or checks.needs_gpu):
-        from onnxfix.runtime.pool import Pool
-        from onnxfix.targets import Target
+        from onnxfix.legality import Target
+        from onnxfix.runtimes.pool import Pool
         from onnxfix.verification.lineup import Lineup
 
         with Pool(replace(checks, progress=given.progress)) as pool:  # again, one message

@@ -14,10 +14,10 @@ from onnxfix._version import __version__
 from onnxfix.batch.task import Outcome, Task
 from onnxfix.errors import OnnxfixError
 from onnxfix.folders import STAGING_PREFIX, STATE_FOLDER, walk
+from onnxfix.legality import Target
 from onnxfix.options import RepairOptions, VerifyOptions, plugin_modules
 from onnxfix.report import as_json
-from onnxfix.targets import Target
-from onnxfix.targets.ort import installed_version
+from onnxfix.runtimes.registry import reference_runtime
 
 FORMAT_VERSION = 1
 
@@ -34,7 +34,7 @@ def stamp(path: Path) -> list[int] | None:
 
 def settings_digest(options: RepairOptions, checks: VerifyOptions | None) -> str:
     """Changes whenever the same model could come out differently."""
-    plain = dataclasses.replace(options, target=sorted(map(str, Target.parse(options.target).runtimes)), passes=())
+    plain = dataclasses.replace(options, target=sorted(map(str, Target.parse(options.target).releases)), passes=())
     settings = [__version__, Target.parse(options.target).names, plain, _content(options.passes)]
     if plugin_modules(options):
         from onnxfix.plugins import plugged_in  # imports onnx, which most runs do not need here
@@ -42,7 +42,7 @@ def settings_digest(options: RepairOptions, checks: VerifyOptions | None) -> str
         settings.append(_content(plugged_in(options)))
     if checks:
         bare = dataclasses.replace(checks, inputs=None, reference=None, progress=print)
-        settings += [installed_version(), bare, _content(checks.inputs), _content(checks.reference)]
+        settings += [reference_runtime().installed_version(), bare, _content(checks.inputs), _content(checks.reference)]
     return hashlib.sha256(repr(settings).encode()).hexdigest()
 
 

@@ -8,7 +8,8 @@ import cloudpickle
 
 from onnxfix.options import RepairOptions, VerifyOptions
 from onnxfix.report import Report
-from onnxfix.runtime import Child, RunFailure
+from onnxfix.runtimes import RunFailure
+from onnxfix.runtimes.child import Child
 
 _BASE_MEMORY = 400 << 20
 _COPIES_WHILE_VERIFYING = 3  # the file's bytes, a session's weights, and their packed form

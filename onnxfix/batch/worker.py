@@ -11,23 +11,23 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from onnxfix.batch.task import Outcome, Task
-    from onnxfix.runtime.pool import Pool
+    from onnxfix.runtimes.pool import Pool
 
 
 @cache
 def _pool() -> "Pool":
     """Its processes stay up between models, and exit with this process."""
-    from onnxfix.runtime.pool import Pool
+    from onnxfix.runtimes.pool import Pool
 
     return Pool()
 
 
 def handle(pickled: bytes, import_path: list[str]) -> "Outcome":
     sys.path[:] = import_path  # first, so that onnxfix and a user's passes are found as the parent found them
-    from onnxfix import commands
     from onnxfix.batch.task import Outcome
+    from onnxfix.driver import commands
+    from onnxfix.driver.job import Job
     from onnxfix.errors import OnnxfixError
-    from onnxfix.job import Job
 
     task: Task = pickle.loads(pickled)
     tempfile.tempdir = str(task.scratch) if task.scratch else None
@@ -42,4 +42,4 @@ def handle(pickled: bytes, import_path: list[str]) -> "Outcome":
 
 
 if __name__ == "__main__":
-    runpy.run_path(str(Path(__file__).parent.parent / "runtime" / "channel.py"))["serve"](handle)
+    runpy.run_path(str(Path(__file__).parent.parent / "runtimes" / "channel.py"))["serve"](handle)

@@ -16,10 +16,10 @@ from onnxfix._version import __version__
 from onnxfix.cli import flags, output
 from onnxfix.cli.flags import Device, Format, as_keywords
 from onnxfix.errors import OnnxfixError
+from onnxfix.legality import Target
 from onnxfix.options import DEFAULT_TIME_LIMIT, DEFAULT_TIMEOUT, split, verification_of
 from onnxfix.report import wording
 from onnxfix.report.report import BAD_INPUT, Report
-from onnxfix.targets import Target
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -74,9 +74,9 @@ def repair(
 ) -> None:
     """Repair a model, verify the result, and write it."""
     keywords = as_keywords(locals(), "model", "out", "verify")
-    from onnxfix import commands
-    from onnxfix.job import Job
-    from onnxfix.runtime.pool import Pool
+    from onnxfix.driver import commands
+    from onnxfix.driver.job import Job
+    from onnxfix.runtimes.pool import Pool
 
     with output.spinner() as progress, Pool() as pool:
         options, pool.options = split(keywords | {"progress": progress})
@@ -107,10 +107,10 @@ def check(
 ) -> None:
     """Say what keeps models from meeting the target. Changes nothing, and needs no ONNX Runtime."""
     keywords = as_keywords(locals(), "models")
-    from onnxfix import commands
-    from onnxfix.job import Job
+    from onnxfix.driver import commands
+    from onnxfix.driver.job import Job
     from onnxfix.plugins import catalog_for
-    from onnxfix.runtime.pool import Pool
+    from onnxfix.runtimes.pool import Pool
 
     paths, reports = list(_expand(models)), []
     with output.spinner() as progress, Pool() as pool:
@@ -159,8 +159,8 @@ def verify(
 ) -> None:
     """Run two models on the same inputs, and compare their outputs."""
     keywords = as_keywords(locals(), "original", "repaired")
-    from onnxfix import commands
-    from onnxfix.runtime.pool import Pool
+    from onnxfix.driver import commands
+    from onnxfix.runtimes.pool import Pool
 
     with output.spinner() as progress, Pool() as pool:
         options, pool.options = split(keywords | {"progress": progress})

@@ -9,17 +9,10 @@ from rich.table import Table
 from rich.text import Text
 
 from onnxfix.errors import OnnxfixError
+from onnxfix.explain.messages import EXPLANATIONS, diagnose
+from onnxfix.legality import RUNTIMES
 from onnxfix.report.report import MET, PROBLEMS_REMAIN
-from onnxfix.symptoms import EXPLANATIONS, diagnose
-from onnxfix.targets import PROVIDERS, RELEASES, table
-from onnxfix.targets.ort import installed_version
-
-_TARGETS = {
-    **{provider.example: provider.meaning for provider in PROVIDERS.values()},
-    "cuda@1.17+": "That release and every later one.",
-    "cuda, cpu": "The installed release, else the newest known.",
-    "portable": f"The default: cpu and cuda from {RELEASES[0]} on, as far as the model allows.",
-}
+from onnxfix.runtimes.registry import reference_runtime
 
 
 def explain(query: str) -> int:
@@ -49,17 +42,23 @@ def explain(query: str) -> int:
 
 
 def targets() -> None:
-    _print_table(("target", "meaning"), list(_TARGETS.items()))
+    reference = reference_runtime()
+    portable = " and ".join(runtime.name for runtime in RUNTIMES.values() if runtime.is_portable)
+    rows = [
+        *((runtime.example, runtime.meaning) for runtime in RUNTIMES.values()),
+        ("cuda@1.17+", "That release and every later one."),
+        ("cuda, cpu", "The installed release, else the newest known."),
+        ("portable", f"The default: {portable} from {reference.versions[0]} on, as far as the model allows."),
+    ]
+    _print_table(("target", "meaning"), rows)
     print()
-    tables = [table(release) for release in RELEASES]
-    _print_table(
-        ("release", "newest opset", "newest IR"), [(t.version, t.newest_opsets[""], t.newest_ir) for t in tables]
-    )
-    print(f"\nInstalled: {installed_version() or 'none'}")
+    known = [(reference.exact(v), reference.newest_opset("", v), reference.newest_ir(v)) for v in reference.versions]
+    _print_table(("release", "newest opset", "newest IR"), known)
+    print(f"\nInstalled: {reference.installed_version() or 'none'}")
 
 
 def cache(clear: bool) -> None:
-    from onnxfix.runtime import cache
+    from onnxfix.runtimes.install import cache
 
     rows, total, obstacles = [], 0, []
     for entry in cache.entries():

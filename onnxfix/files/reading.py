@@ -15,10 +15,10 @@ from google.protobuf.message import DecodeError
 
 from onnxfix import hub
 from onnxfix.errors import OnnxfixError
-from onnxfix.files import bridge, protos, sniffing, soundness, wire
-from onnxfix.files.locations import DataFinder
+from onnxfix.files import file_types, input_checks, ir_conversion, protos, wire
+from onnxfix.files.external_data import DataFinder
 from onnxfix.files.tensors import DataFile, FileTensor
-from onnxfix.graph import marks
+from onnxfix.graph import meta_keys
 
 ModelLike = str | os.PathLike[str] | onnx.ModelProto | ir.Model | Any  # Any: onnx_graphsurgeon.Graph has no types
 
@@ -34,18 +34,18 @@ class Source:
 
     name: str
     skeleton: bytes  # the model, with a stub for each tensor in `held`
-    held: Callable[[], bridge.Tensors]
+    held: Callable[[], ir_conversion.Tensors]
     file: DataFile | None = None
     format: str = BINARY
     data_files: dict[str, DataFile] = field(default_factory=dict)
-    faults: list[marks.FileFault] = field(default_factory=list)
+    faults: list[meta_keys.FileFault] = field(default_factory=list)
 
     def load(self) -> ir.Model:
         try:
-            model = bridge.to_ir(onnx.ModelProto.FromString(self.skeleton), self.held())
+            model = ir_conversion.to_ir(onnx.ModelProto.FromString(self.skeleton), self.held())
         except OnnxfixError as error:
             raise OnnxfixError(f"{self.name}: {error}") from error
-        model.meta[marks.FILE_FAULTS] = self.faults
+        model.meta[meta_keys.FILE_FAULTS] = self.faults
         return model
 
     def is_at(self, path: Path) -> bool:
@@ -73,10 +73,10 @@ def read(model: ModelLike, data_root: str | os.PathLike[str] | None = None) -> S
         model = hub.fetch_model(str(model), data_locations)
     if isinstance(model, str | os.PathLike):
         return _read_file(Path(model), root)
-    held: bridge.Tensors = []
+    held: ir_conversion.Tensors = []
     finder = DataFinder(None, root)
     if isinstance(model, ir.Model):
-        proto, held = bridge.to_proto(
+        proto, held = ir_conversion.to_proto(
             model, lambda t: isinstance(t, ir.ExternalTensor) or t.nbytes > LEFT_ON_DISK_BYTES
         )
         held = finder.adopt(held)
@@ -111,7 +111,7 @@ def _export(graph: Any) -> onnx.ModelProto:
 
 
 def data_locations(path: Path) -> set[str]:
-    if sniffing.what_it_is(path) or format_of(path) != BINARY:
+    if file_types.what_it_is(path) or format_of(path) != BINARY:
         return set()
     tensors = protos.tensors(protos.scopes(_parse_binary(path, DataFile.at(path))))
     return {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
@@ -124,7 +124,7 @@ def _read_file(path: Path, data_root: Path | None) -> Source:
         file = DataFile.at(path)
         if not path.is_file():
             raise OnnxfixError(f"{path} is not a regular file. Save the model to a file first")
-        if verdict := sniffing.what_it_is(path):
+        if verdict := file_types.what_it_is(path):
             raise OnnxfixError(f"{path} {verdict}")
         form = format_of(path)
         proto = _parse_binary(path, file) if form == BINARY else _parse_text(path, form)
@@ -148,7 +148,7 @@ def _parse_binary(path: Path, file: DataFile) -> onnx.ModelProto:
         if "nested" in str(error) or "depth" in str(error).lower():
             raise OnnxfixError(f"{path} nests its subgraphs deeper than protobuf allows (about 30 levels)") from error
         raise OnnxfixError(f"{path} is not an ONNX model, or is damaged. Export or download it again") from error
-    if not soundness.has_valid_text(serialized):
+    if not input_checks.has_valid_text(serialized):
         raise OnnxfixError(f"{path} holds names that are not UTF-8, so it is damaged. Export or download it again")
     return proto
 
@@ -172,7 +172,7 @@ def without_weights(buffer: wire.Buffer) -> bytes:
         tensor = onnx.TensorProto.FromString(b"".join(buffer[p.start : p.end] for p in parts if p not in raw))
         if tensor.data_location != onnx.TensorProto.EXTERNAL:
             offset = raw[-1].payload or 0  # of repeated fields, protobuf keeps the last
-            bridge.point_to(tensor, location=_IN_MODEL_FILE, offset=offset, length=raw[-1].end - offset)
+            ir_conversion.point_to(tensor, location=_IN_MODEL_FILE, offset=offset, length=raw[-1].end - offset)
         return [tensor.SerializeToString()]
 
     pieces = wire.edit_tensors(buffer, lambda start, end: end - start > LEFT_ON_DISK_BYTES, leave_on_disk)
@@ -195,7 +195,7 @@ def _parse_text(path: Path, form: str) -> onnx.ModelProto:
 def _source(
     name: str,
     proto: onnx.ModelProto,
-    held: bridge.Tensors,
+    held: ir_conversion.Tensors,
     finder: DataFinder,
     file: DataFile | None = None,
     form: str = BINARY,
@@ -203,22 +203,24 @@ def _source(
     if not (proto.graph.node or proto.graph.output):
         raise OnnxfixError(f"{name} holds no graph, so it is not an ONNX model, or is truncated. Export it again")
     try:
-        soundness.check_size(proto)
+        input_checks.check_size(proto)
         _stub_weights(proto, held, finder, file)
     except OnnxfixError as error:
         raise OnnxfixError(f"{name}: {error}") from error
     faults = sorted(finder.faults)
     if file and form == BINARY and file.size > PROTOBUF_LIMIT:
-        faults.append(marks.FileFault("the file is larger than protobuf's limit of 2 GiB", ""))
+        faults.append(meta_keys.FileFault("the file is larger than protobuf's limit of 2 GiB", ""))
     return Source(name, proto.SerializeToString(), lambda: [_view(t) for t in held], file, form, finder.files, faults)
 
 
-def _stub_weights(proto: onnx.ModelProto, held: bridge.Tensors, finder: DataFinder, file: DataFile | None) -> None:
+def _stub_weights(
+    proto: onnx.ModelProto, held: ir_conversion.Tensors, finder: DataFinder, file: DataFile | None
+) -> None:
     scopes, already_held = protos.scopes(proto), len(held)
-    soundness.check_attributes(scopes)
+    input_checks.check_attributes(scopes)
     training = [graph for info in proto.training_info for graph in (info.initialization, info.algorithm)]
     for tensor in (*protos.sparse_parts(scopes), *protos.tensors(list(training))):
-        soundness.check_tensor(tensor)
+        input_checks.check_tensor(tensor)
         if tensor.data_location == onnx.TensorProto.EXTERNAL:  # these never become IR tensors, so they move inline
             tensor.raw_data = finder.tensor(tensor).tobytes()
             tensor.ClearField("data_location")
@@ -226,19 +228,19 @@ def _stub_weights(proto: onnx.ModelProto, held: bridge.Tensors, finder: DataFind
     for tensor in protos.tensors(scopes):
         entries = {entry.key: entry.value for entry in tensor.external_data}
         if file and entries.get("location") == _IN_MODEL_FILE:
-            soundness.check_tensor(tensor, int(entries["length"]))
+            input_checks.check_tensor(tensor, int(entries["length"]))
             shape, dtype = ir.Shape(tensor.dims), ir.DataType(tensor.data_type)
-            bridge.make_stub(tensor, FileTensor(file, int(entries["offset"]), dtype, shape), held)
-        elif not (already_held and entries.get("location") == bridge.STUB):
-            soundness.check_tensor(tensor)
+            ir_conversion.make_stub(tensor, FileTensor(file, int(entries["offset"]), dtype, shape), held)
+        elif not (already_held and entries.get("location") == ir_conversion.STUB):
+            input_checks.check_tensor(tensor)
             if tensor.data_location == onnx.TensorProto.EXTERNAL:
-                bridge.make_stub(tensor, finder.tensor(tensor), held)
+                ir_conversion.make_stub(tensor, finder.tensor(tensor), held)
             elif tensor.ByteSize() > LEFT_ON_DISK_BYTES and tensor.data_type != onnx.TensorProto.STRING:
                 whole = onnx.TensorProto()
                 whole.CopyFrom(tensor)
                 for data in ("float_data", "int32_data", "int64_data", "double_data", "uint64_data"):
                     tensor.ClearField(data)
-                bridge.make_stub(tensor, ir.serde.TensorProtoTensor(whole), held)
+                ir_conversion.make_stub(tensor, ir.serde.TensorProtoTensor(whole), held)
 
 
 def _view(tensor: ir.TensorProtocol) -> ir.TensorProtocol:

@@ -17,7 +17,7 @@ import onnx
 import onnx_ir as ir
 
 from onnxfix.errors import OnnxfixError
-from onnxfix.files import bridge, protos, wire
+from onnxfix.files import ir_conversion, protos, wire
 from onnxfix.files.reading import BINARY, PROTOBUF_LIMIT, Source, format_of
 from onnxfix.folders import STAGING_PREFIX, folder_beside
 
@@ -86,7 +86,7 @@ def write_temporary(model: ir.Model, path: Path) -> Path:
 
 def in_memory(model: ir.Model) -> onnx.ModelProto:
     """The model with all its weights."""
-    return bridge.to_proto(model, lambda tensor: False)[0]
+    return ir_conversion.to_proto(model, lambda tensor: False)[0]
 
 
 @contextlib.contextmanager
@@ -146,9 +146,9 @@ def _copy(source: Source, staged: Staged) -> bool:
 
 
 def _write(model: ir.Model, staged: Staged, *, external: bool, durable: bool = True) -> None:
-    proto, held = bridge.to_proto(model, lambda tensor: tensor.nbytes >= _INLINE_BYTES)
+    proto, held = ir_conversion.to_proto(model, lambda tensor: tensor.nbytes >= _INLINE_BYTES)
     tensors = protos.tensors(protos.scopes(proto)) if held else ()
-    stubs = [(tensor, held[index]) for tensor in tensors if (index := bridge.stub_index(tensor)) is not None]
+    stubs = [(tensor, held[index]) for tensor in tensors if (index := ir_conversion.stub_index(tensor)) is not None]
     if stubs and (external or proto.ByteSize() + wire.size(held) + _HEADROOM > PROTOBUF_LIMIT):
         _write_data_file(stubs, staged, durable)
         stubs = []
@@ -179,7 +179,7 @@ def _beyond_the_text_syntax(model: onnx.ModelProto) -> str | None:
     return "doc strings or metadata in a graph" if any(p.doc_string or p.metadata_props for p in parts) else None
 
 
-def with_weights(serialized: bytes, marker: bytes, tensors: bridge.Tensors) -> list[wire.Piece]:
+def with_weights(serialized: bytes, marker: bytes, tensors: ir_conversion.Tensors) -> list[wire.Piece]:
     """The serialized model, with each `raw_data` of `marker` and an index replaced by that tensor."""
 
     def fill(start: int, end: int) -> list[wire.Piece]:
@@ -214,4 +214,4 @@ def _write_data_file(stubs: list[tuple[onnx.TensorProto, ir.TensorProtocol]], st
     location = next(name for name in names if _is_free_for(scratch, staged.destination.parent / name))
     scratch.replace(scratch.with_name(location))
     for (stub, tensor), offset in zip(stubs, offsets, strict=True):
-        bridge.point_to(stub, location=location, offset=offset, length=tensor.nbytes)
+        ir_conversion.point_to(stub, location=location, offset=offset, length=tensor.nbytes)

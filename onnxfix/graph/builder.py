@@ -10,11 +10,13 @@ import onnx_ir as ir
 
 from onnxfix.errors import Unsupported
 from onnxfix.graph.inference import infer_node
-from onnxfix.graph.marks import REPLACES
-from onnxfix.graph.nodes import all_nodes, attributes, op_name, release, wants
-from onnxfix.graph.schemas import standard_schema
+from onnxfix.graph.limits import Limit
+from onnxfix.graph.meta_keys import REPLACES
+from onnxfix.graph.nodes import all_nodes, attributes, detach, op_name, wants
 from onnxfix.graph.values import Array, constant, contents, shared_shape, stored_tensor
-from onnxfix.tables import Schema, newest_schema
+from onnxfix.graph.vendor_schemas import newest_schema
+from onnxfix.schemas import standard_schema
+from onnxfix.signatures import Schema
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,8 +53,8 @@ class Builder:
     None is left out.
     """
 
-    def __init__(self, opset: int) -> None:
-        self.opset = opset
+    def __init__(self, opset: int, limits: Mapping[Limit, int] | None = None) -> None:
+        self.opset, self._limits = opset, limits or {}
         self._nodes: list[ir.Node] = []
         self._shapes: dict[ir.Value, ir.Value] = {}
         self._loss: str | None = None
@@ -128,6 +130,10 @@ class Builder:
         if value not in self._shapes:
             self._shapes[value] = self.Shape(value)
         return self._shapes[value]
+
+    def limit(self, what: Limit) -> int:
+        """The most that the target takes, as the node's own problem gives it."""
+        return self._limits.get(what, what.value)
 
     def lossy(self, why: str) -> None:
         """Mark this rewrite as changing the numbers beyond rounding, so that it needs `--allow-lossy`."""
@@ -236,5 +242,5 @@ def _needed(nodes: list[ir.Node], outputs: list[ir.Value | None]) -> list[ir.Nod
             kept.append(node)
             needed.update(value for inner in all_nodes([node]) for value in inner.inputs)
         else:
-            release([node])
+            detach([node])
     return kept[::-1]

@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from onnxfix.graph.builder import Builder
 from onnxfix.graph.folded import absorbed_input, idle_input, upstream
-from onnxfix.graph.marks import REPLACES
+from onnxfix.graph.meta_keys import REPLACES
 from onnxfix.graph.nodes import consumers, op_name
 from onnxfix.graph.values import rank
 

@@ -9,23 +9,23 @@ from functools import cached_property
 import onnx_ir as ir
 
 from onnxfix.graph.builder import Draft
-from onnxfix.graph.doubts import UNCONFIRMED
 from onnxfix.graph.inference import declare, declared
-from onnxfix.graph.marks import FROZEN_INPUT, PINNED_NAMES, REPLACES
+from onnxfix.graph.meta_keys import FROZEN_INPUT, PINNED_NAMES, REPLACES
 from onnxfix.graph.nodes import (
     ORIGIN,
     SMALL,
     Origin,
     all_nodes,
     all_values,
+    detach,
     is_used,
     label,
     op_name,
     origin,
-    release,
     subgraphs,
 )
 from onnxfix.graph.snapshot import Snapshot
+from onnxfix.graph.unreliable_sizes import UNCONFIRMED
 
 FIRST_IR_WITH_PLAIN_INITIALIZERS = 4
 _QUANTIZATION_ANNOTATION = "quant_parameter_tensor_names"  # where onnx-ir keeps it
@@ -149,7 +149,7 @@ class Editor:
                 assert node.graph is not None
                 self._abandoned |= dict.fromkeys(value for inner in all_nodes([node]) for value in inner.inputs)
                 leaving[node.graph].add(node)
-                release([node])
+                detach([node])
                 self.changed = True
 
     @contextlib.contextmanager

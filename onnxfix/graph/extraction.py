@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import onnx_ir as ir
 
 from onnxfix.graph.inference import Declaration, declare
-from onnxfix.graph.nodes import all_nodes, release
+from onnxfix.graph.nodes import all_nodes, detach
 
 InputName = Callable[[ir.Value], str | None]  # for a value that the piece is to get as an input; else None
 
@@ -35,7 +35,7 @@ def extract(model: ir.Model, outputs: Sequence[ir.Value], input_name: InputName 
     graph.outputs.extend(outputs)
     read = dict.fromkeys(value for node in graph if node in kept for value in reads(node) if value.producer())
     names = {value: name for value in read if (name := input_name(value))}
-    release(dropped := [node for node in graph if node not in kept])
+    detach(dropped := [node for node in graph if node not in kept])
     graph.remove(dropped)
     inputs = [value for value in graph.inputs if value.uses() or value.is_graph_output()]
     for value, name in names.items():

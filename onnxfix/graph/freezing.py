@@ -6,9 +6,9 @@ import onnx_ir as ir
 
 from onnxfix.errors import OnnxfixError
 from onnxfix.graph.editor import Editor
-from onnxfix.graph.folding import fold_sizes
 from onnxfix.graph.inference import Declaration, declare, declared, infer_graph, inference_error
 from onnxfix.graph.nodes import all_nodes, all_values, label, op_name
+from onnxfix.graph.size_folding import fold_sizes
 from onnxfix.graph.values import Dim, dims, spelled
 
 Shapes = Mapping[str, int | Sequence[int]]  # by an input's name or a dimension's

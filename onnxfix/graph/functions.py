@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 import onnx
 import onnx_ir as ir
 
+from onnxfix import schemas
 from onnxfix.errors import DamagedFunction, Unsupported
-from onnxfix.graph import schemas
-from onnxfix.graph.annotations import anonymous_proto
 from onnxfix.graph.builder import Builder
 from onnxfix.graph.inference import set_declarations_aside
 from onnxfix.graph.nodes import all_nodes, all_values, inputs, op_name, subgraphs
+from onnxfix.graph.onnx_inference import anonymous_proto
 
 
 def instantiate(

@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnxfix.graph import arithmetic, contrib, doubts, ranks, size_names
-from onnxfix.graph.annotations import UNKNOWN, Annotation, ask_onnx, tensor_of
-from onnxfix.graph.marks import MODEL_INPUT
+from onnxfix.graph import arithmetic, contrib, ranks, size_names, unreliable_sizes
+from onnxfix.graph.meta_keys import MODEL_INPUT
 from onnxfix.graph.nodes import all_nodes, all_values, attribute, op_name, subgraphs
-from onnxfix.graph.schemas import onnx_schema
+from onnxfix.graph.onnx_inference import UNKNOWN, Annotation, ask_onnx, tensor_of
 from onnxfix.graph.values import (
     CONTENTS,
     Dim,
@@ -21,6 +20,7 @@ from onnxfix.graph.values import (
     shared_shape,
     stored_tensor,
 )
+from onnxfix.schemas import onnx_schema
 
 DECLARED = "onnxfix.declared"
 _ERROR = "onnxfix.inference_error"
@@ -133,7 +133,7 @@ class _Walk:
 
     def node(self, node: ir.Node) -> None:
         annotations = self._outputs(node)
-        if doubts.concern(node):
+        if unreliable_sizes.concern(node):
             annotations = _with_doubts(node, annotations)
         for position, value in enumerate(node.outputs):
             self._annotate(value, annotations[position] if position < len(annotations) else UNKNOWN)
@@ -155,7 +155,7 @@ class _Walk:
         annotations, error = ask_onnx(schema, node)
         if error or _ERROR in node.meta.data:
             node.meta[_ERROR] = error
-        if annotations and doubts.unbinds(node) and any(node.inputs[1:]):
+        if annotations and unreliable_sizes.unbinds(node) and any(node.inputs[1:]):
             return [_without_axis(annotations[0], attribute(node, "axis", 0))]
         if annotations and self.evaluates and (computed := arithmetic.computed_dims(node)) is not None:
             return [Annotation(annotations[0].type, computed)]
@@ -170,7 +170,9 @@ class _Walk:
         if declaration := declared(value):
             kind = kind or declaration.type
             if declaration.shape is not None:
-                shape = self._fill(shape, shape_dims(declaration.shape), may_borrow=not doubts.is_doubted(value))
+                shape = self._fill(
+                    shape, shape_dims(declaration.shape), may_borrow=not unreliable_sizes.is_doubted(value)
+                )
         value.type, value.shape = kind, None if shape is None else shared_shape(shape)
 
     def _fill(self, inferred: tuple[Dim, ...] | None, stated: tuple[Dim, ...], *, may_borrow: bool) -> tuple[Dim, ...]:
@@ -207,7 +209,7 @@ class _Walk:
     def _loop(self, body: ir.Graph, carried: list[Annotation]) -> list[Annotation]:
         counters = [Annotation(ir.TensorType(dtype), None) for dtype in (ir.DataType.INT64, ir.DataType.BOOL)]
         for value in body.inputs[2:]:  # it may grow from one iteration to the next
-            value.meta[doubts.UNSTEADY] = True
+            value.meta[unreliable_sizes.UNSTEADY] = True
         self.loop_depth += 1
         if self.loop_depth > _DEEPEST_REFINED_LOOP:
             carried = [Annotation(annotation.type, None) for annotation in carried]
@@ -232,22 +234,22 @@ class _Walk:
 def _with_doubts(node: ir.Node, annotations: Sequence[Annotation]) -> list[Annotation]:
     """Without the sizes that are disputed. Marks the outputs whose sizes cannot be trusted."""
     first = annotations[0].dims if annotations and not node.domain else None
-    disputed = doubts.disputed_axes(node, first) if first else []
-    is_unsteady = bool(disputed) or doubts.is_sized_by_data(node)
-    is_misinferred = bool(disputed) or (is_unsteady and doubts.reads(node, doubts.MISINFERRED))
+    disputed = unreliable_sizes.disputed_axes(node, first) if first else []
+    is_unsteady = bool(disputed) or unreliable_sizes.is_sized_by_data(node)
+    is_misinferred = bool(disputed) or (is_unsteady and unreliable_sizes.reads(node, unreliable_sizes.MISINFERRED))
     left = []
     for position, value in enumerate(node.outputs):
         kind, shape = annotations[position] if position < len(annotations) else UNKNOWN
         if disputed and shape:
             shape = tuple(None if axis in disputed else size for axis, size in enumerate(shape))
         if is_unsteady:
-            value.meta[doubts.UNSTEADY] = True
+            value.meta[unreliable_sizes.UNSTEADY] = True
         # Once all its sizes are known again, as behind a Reshape or a global pool, the doubt has ended.
         is_open = not all(isinstance(size, int) for size in (shape if shape is not None else [None]))
         if is_misinferred and is_open:
-            value.meta[doubts.MISINFERRED] = True
-        if is_unsteady and is_open and doubts.is_selected(node):
-            value.meta[doubts.SELECTED] = True
+            value.meta[unreliable_sizes.MISINFERRED] = True
+        if is_unsteady and is_open and unreliable_sizes.is_selected(node):
+            value.meta[unreliable_sizes.SELECTED] = True
         left.append(Annotation(kind, shape))
     return left
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from onnxfix import schemas
 from onnxfix.errors import DamagedFunction
-from onnxfix.graph import schemas
 from onnxfix.graph.builder import Builder
 from onnxfix.graph.editor import Editor
 from onnxfix.graph.functions import instantiate
@@ -17,9 +17,9 @@ from onnxfix.graph.nodes import (
     all_values,
     attribute_key,
     consumers,
+    detach,
     is_used,
     op_name,
-    release,
     subgraphs,
 )
 
@@ -89,7 +89,7 @@ class InlinedFunctions:
         record = _Call(call, list(nodes), outputs)
         for node in list(self._outermost_calls(nodes)):
             inner = self._inline(node)
-            release([node])
+            detach([node])
             if node in record.body:
                 at = record.body.index(node)
                 record.body[at : at + 1] = inner.body
@@ -103,7 +103,7 @@ class InlinedFunctions:
             if self._is_intact(call):
                 self._outline(call)
             else:
-                release([call.node])
+                detach([call.node])
         self._editor.changed = changed
         called = self._reachable(model.graph)
         inlined = {identifier for call in self._calls for identifier in self._reachable([call.node])}
@@ -155,7 +155,7 @@ class InlinedFunctions:
             else:
                 self._editor.redirect(inlined, output)
         graph.remove(call.body)
-        release(call.body)
+        detach(call.body)
         old.resize_inputs(0)
 
 

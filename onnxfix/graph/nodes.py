@@ -137,7 +137,7 @@ def all_values(graph: ir.Graph) -> Iterator[ir.Value]:
             yield from node.outputs
 
 
-def release(nodes: Iterable[ir.Node]) -> None:
+def detach(nodes: Iterable[ir.Node]) -> None:
     """Make nodes that are not in the model let go of their inputs."""
     for node in all_nodes(nodes):
         for position in range(len(node.inputs)):

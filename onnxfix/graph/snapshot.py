@@ -4,7 +4,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxfix.graph.nodes import all_graphs, all_nodes, all_values, release
+from onnxfix.graph.nodes import all_graphs, all_nodes, all_values, detach
 
 _NODE_FIELDS = ("name", "domain", "op_type", "version")
 _VALUE_FIELDS = ("name", "type", "shape", "const_value")
@@ -22,7 +22,7 @@ class Snapshot:
         self._fields += [_fields(value, _VALUE_FIELDS) for value in all_values(model.graph)]
 
     def restore(self) -> None:
-        release(self._model.graph)
+        detach(self._model.graph)
         for graph in dict.fromkeys([*all_graphs(self._model.graph), *self._graphs]):
             graph.outputs.clear()
             graph.inputs.clear()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnxfix.graph.marks import REPLACES
+from onnxfix.graph.meta_keys import REPLACES
 from onnxfix.graph.nodes import ASK_FOR_SIZES, attribute, op_name
 from onnxfix.graph.terms import Term
 from onnxfix.graph.values import constant, dim, dims, stored_tensor

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from onnxfix.errors import Unsupported
-from onnxfix.graph.marks import FROZEN_INPUT
+from onnxfix.graph.meta_keys import FROZEN_INPUT
 from onnxfix.graph.nodes import SMALL
 
 Array = NDArray[Any]

@@ -1,1 +1,1 @@
-"""Holds each quirk to a real release: `python -m onnxfix.recheck VERSION... [--only WORD]`."""
+"""Tries each quirk's example in a real release: `python -m onnxfix.recheck RELEASE... [--only WORD]`."""

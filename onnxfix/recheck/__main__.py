@@ -1,89 +1,117 @@
 """Rechecks the quirks in real releases, prints what disagrees, and exits with 1 if anything does."""
 
 import argparse
+import contextlib
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from onnxfix.errors import OnnxfixError
-from onnxfix.recheck.bench import Bench
+from onnxfix.legality import RUNTIMES, Effect, Release, Target
+from onnxfix.legality.kinds import OPTIMIZER_BUG
+from onnxfix.legality.quirk import Quirk, quirks_of
+from onnxfix.options import NAMED, VerifyOptions
 from onnxfix.recheck.trial import Outcome, Trial, Verdict, listed_for_example
-from onnxfix.runtime import OrtProcess, install_release
-from onnxfix.targets import PROVIDERS, RELEASES, Effect, Provider, Release, Target, table
-from onnxfix.targets.quirk import OPTIMIZER_BUG, Quirk, quirks_of
+from onnxfix.runtimes import Runner, Runtime, Unavailable
+from onnxfix.runtimes.pool import Pool
+from onnxfix.runtimes.registry import reference_runtime
+from onnxfix.runtimes.versions import Version
 
 _SHOWN = (Verdict.CURED, Verdict.THERE, Verdict.UNREPAIRED)
 
 
 def recheck(
-    quirks: Sequence[Quirk], bench: Bench, newest: Bench, *, is_thorough: bool = False
-) -> Iterator[tuple[Quirk, Provider, Outcome]]:
-    """Each quirk on the providers that it names, and on the portable ones, where it might have gone unnoticed.
+    quirks: Sequence[Quirk], release: Release, runner: Runner | None, oracle: Runner | None, *, thorough: bool = False
+) -> Iterator[tuple[Quirk, Outcome]]:
+    """Where a fault of the optimizer shows, its example is also varied.
 
-    Where a fault of the optimizer shows, its example is also varied. With `is_thorough`, so are those of kernels, and
-    every variation that shows the fault is repaired.
+    With `thorough`, so are the examples of kernel faults, and every variation that shows the fault is repaired.
     """
     for quirk in quirks:
-        trial = Trial(quirk, quirk.example, newest) if quirk.example and listed_for_example(quirk) else None
-        named = {runtime.provider for runtime in quirk.on}
-        for provider in PROVIDERS.values():
-            has_own_kernels = provider.is_in_ort and provider.kernels == provider.name
-            # A plugin is presumed to share the others' faults, which costs a rewrite at worst.
-            is_named = named == {provider.name} if provider.plugin else provider.name in named
-            is_known = provider.releases[0] <= Release.parse(bench.runner.version)
-            if has_own_kernels and is_known and (provider.is_portable or is_named):
-                outcome = trial.outcome(bench, provider) if trial else Outcome(Verdict.NOT_SET_OFF)
-                yield quirk, provider, outcome
-                if trial and outcome.verdict in _SHOWN and _is_varied(quirk, is_thorough):
-                    yield from ((quirk, provider, one) for one in trial.varied(bench, provider, repairs=is_thorough))
+        if not (quirk.example and listed_for_example(quirk)):
+            yield quirk, Outcome(Verdict.NOT_SET_OFF)
+            continue
+        trial = Trial(quirk, quirk.example, oracle)
+        outcome = trial.outcome(release, runner)
+        yield quirk, outcome
+        is_fault = quirk.effect >= Effect.WRONG and not quirk.only_with
+        if outcome.verdict in _SHOWN and is_fault and (thorough or quirk.kind == OPTIMIZER_BUG):
+            yield from ((quirk, varied) for varied in trial.varied(release, runner, repairs=thorough))
 
 
-def _is_varied(quirk: Quirk, is_thorough: bool) -> bool:
-    is_fault = quirk.effect >= Effect.WRONG and not quirk.only_with
-    return is_fault and (is_thorough or quirk.kind == OPTIMIZER_BUG)
+def quirks_to_try(runtime: Runtime) -> list[Quirk]:
+    """A portable runtime is also tried on the quirks of its siblings, where a fault might have gone unnoticed."""
+    if runtime.is_portable:
+        return quirks_of(*(other for other in RUNTIMES.values() if other.product == runtime.product))
+    # The quirks that it is only presumed to share cost a rewrite at worst.
+    named = ((quirk, {release.runtime for release in quirk.on}) for quirk in quirks_of(runtime))
+    return [quirk for quirk, on in named if runtime.name in on and not any(RUNTIMES[name].is_portable for name in on)]
+
+
+def start_oracle(pool: Pool) -> Runner | None:
+    """The newest release of the reference runtime, unoptimized, if this machine can run it."""
+    reference = reference_runtime()
+    with contextlib.suppress(Unavailable):
+        runner = reference.start(pool, reference.exact(reference.versions[-1]))
+        return runner and runner.unoptimized()
+    return None
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m onnxfix.recheck", description=__doc__)
-    parser.add_argument("versions", nargs="+", metavar="VERSION", help="a release of ONNX Runtime, such as 1.17.1")
+    parser.add_argument("releases", nargs="+", metavar="RELEASE", help="a target, or ONNX Runtime's version: 1.17.1")
     parser.add_argument("--only", default="", metavar="WORD", help="only the quirks whose operators or message have it")
     parser.add_argument("--thorough", action="store_true", help="vary every example, and repair each variation")
     parser.add_argument("--verbose", action="store_true", help="print what agrees too")
     given = parser.parse_args(arguments)
-    known = quirks_of(*(provider for provider in PROVIDERS.values() if provider.is_in_ort))
-    quirks = [quirk for quirk in known if given.only.lower() in f"{quirk.ops} {quirk.message}".lower()]
-    if not quirks:
-        parser.error(f"no quirk has the word {given.only!r}")
     try:
-        versions = [_exact(version) for version in given.versions]
-        with _runner(table(RELEASES[-1]).version) as runner, Bench(runner) as newest:
-            return int(sum(_report(quirks, version, newest, given) for version in versions) > 0)
+        chosen = [
+            (RUNTIMES[name], version, quirks)
+            for name, version in Target.parse([name for text in given.releases for name in _names(text)]).range_ends
+            if (quirks := [quirk for quirk in quirks_to_try(RUNTIMES[name]) if _has_word(quirk, given.only)])
+        ]
+        if not chosen:
+            parser.error(f"no quirk there has the word {given.only!r}" if given.only else "there is no quirk to try")
+        with Pool(VerifyOptions(prove=NAMED, progress=lambda step: print(step, file=sys.stderr))) as pool:
+            return int(sum(_report(*choice, pool, given) for choice in chosen) > 0)
     except OnnxfixError as error:
         parser.error(str(error))
 
 
-def _exact(version: str) -> str:
-    (_, exact), *_ = Target.parse(f"cpu@{version}").proofs
-    return exact
+def _names(text: str) -> list[str]:
+    """A bare version stands for the reference runtime, and each sibling that has kernels of its own by then."""
+    if not text.removeprefix("v")[:1].isdigit():
+        return [text]
+    reference = reference_runtime()
+    return [
+        f"{runtime.name}@{text}"
+        for runtime in RUNTIMES.values()
+        if runtime.product == reference.product and runtime.kernels == runtime.name
+        if runtime is reference or runtime.versions[0] <= Version.parse(text)
+    ]
 
 
-def _runner(version: str) -> OrtProcess:
-    return OrtProcess(install_release(version, lambda step: print(step, file=sys.stderr)))
+def _has_word(quirk: Quirk, word: str) -> bool:
+    return word.lower() in f"{quirk.ops} {quirk.message}".lower()
 
 
-def _report(quirks: Sequence[Quirk], version: str, newest: Bench, given: argparse.Namespace) -> int:
+def _report(runtime: Runtime, version: str, quirks: Sequence[Quirk], pool: Pool, given: argparse.Namespace) -> int:
     """Prints a release's outcomes, and returns how many disagree."""
-    counts: dict[Provider, Counter[str]] = {}
+    name, runner = f"{runtime.name}@{version}", None
+    try:
+        runner = runtime.start(pool, version)
+    except Unavailable as obstacle:
+        if not runtime.fallback:  # a machine may lack a device, but nothing excuses the rest
+            raise OnnxfixError(f"cannot try {name}: {obstacle}") from obstacle
+        print(f"cannot try {name}: {obstacle}", file=sys.stderr)
+    counts: Counter[Verdict] = Counter()
     disagreements = 0
-    with _runner(version) as runner, Bench(runner) as bench:
-        for quirk, provider, outcome in recheck(quirks, bench, newest, is_thorough=given.thorough):
-            counts.setdefault(provider, Counter())[outcome.verdict.value] += 1
-            disagreements += outcome.disagrees
-            if outcome.disagrees or given.verbose:
-                found = filter(None, (quirk.message, outcome.verdict.value, outcome.detail))
-                print(f"{provider.name}@{version}", *found, sep=": ", flush=True)
-    for provider, count in counts.items():
-        print(f"{provider.name}@{version}", *(f"{n:5} {verdict}" for verdict, n in count.most_common()), sep="\n")
+    for quirk, outcome in recheck(quirks, runtime.at(version), runner, start_oracle(pool), thorough=given.thorough):
+        counts[outcome.verdict] += 1
+        disagreements += outcome.disagrees
+        if outcome.disagrees or given.verbose:
+            print(name, *filter(None, (quirk.message, outcome.verdict.value, outcome.detail)), sep=": ", flush=True)
+    print(name, *(f"{count:5} {verdict.value}" for verdict, count in counts.most_common()), sep="\n")
     return disagreements
 
 

@@ -10,12 +10,14 @@ import numpy as np
 
 from onnxfix import api
 from onnxfix.graph import all_nodes, op_name
-from onnxfix.recheck.bench import Bench, Sighting, by_the_standard
+from onnxfix.legality import RUNTIMES, Effect, Release, Target
+from onnxfix.legality.check import survey
+from onnxfix.legality.example import Example
+from onnxfix.legality.kinds import OPTIMIZER_BUG
+from onnxfix.legality.quirk import Basis, Quirk
+from onnxfix.recheck.observation import Observation, by_the_standard, observe
 from onnxfix.recheck.variations import Variation, typed, variations
-from onnxfix.targets import PROVIDERS, Effect, Provider, Runtime, Target
-from onnxfix.targets.example import Example
-from onnxfix.targets.legality import survey
-from onnxfix.targets.quirk import OPTIMIZER_BUG, Basis, Quirk
+from onnxfix.runtimes import Runner
 from onnxfix.verification.compare.arrays import difference
 from onnxfix.verification.compare.tolerance import precision
 
@@ -52,10 +54,10 @@ class Outcome(NamedTuple):
 
 
 class Trial:
-    """One quirk's example. `newest` is the newest release, whose plain kernels say what its own operators mean."""
+    """One quirk's example. The `oracle` says what the operators mean that are not in the standard."""
 
-    def __init__(self, quirk: Quirk, example: Example | Variation, newest: Bench) -> None:
-        self.quirk, self._newest = quirk, newest
+    def __init__(self, quirk: Quirk, example: Example | Variation, oracle: Runner | None) -> None:
+        self.quirk, self._oracle = quirk, oracle
         if isinstance(example, Variation):
             self._model, self._feeds, self._stated = example.model, example.feeds, None
         else:
@@ -63,96 +65,93 @@ class Trial:
         self._typed, self._is_variation = typed(self._model), isinstance(example, Variation)
 
     @cached_property
-    def _listed(self) -> frozenset[Runtime]:
+    def _listed(self) -> frozenset[Release]:
         return listed_for_example(self.quirk)
 
     @cached_property
     def _variations(self) -> list[tuple[str, "Trial"]]:
-        return [(one.name, Trial(self.quirk, one, self._newest)) for one in variations(self._model, self._feeds)]
+        return [(one.name, Trial(self.quirk, one, self._oracle)) for one in variations(self._model, self._feeds)]
 
-    def varied(self, bench: Bench, provider: Provider, *, repairs: bool) -> Iterator[Outcome]:
+    def varied(self, release: Release, runner: Runner | None, *, repairs: bool) -> Iterator[Outcome]:
         """An outcome for each variation. Without `repairs`, only those that the tables pass are run."""
         for name, trial in self._variations:
-            outcome = trial.outcome_as_variation(bench, provider, repairs=repairs)
+            outcome = trial.outcome_as_variation(release, runner, repairs=repairs)
             yield outcome._replace(detail=f"{name}: {outcome.detail}" if outcome.detail else name)
 
-    def outcome_as_variation(self, bench: Bench, provider: Provider, *, repairs: bool) -> Outcome:
+    def outcome_as_variation(self, release: Release, runner: Runner | None, *, repairs: bool) -> Outcome:
         """A variation need not have the fault. If it has, the tables have to find it, and the repair to cure it."""
-        name = f"{provider.name}@{bench.runner.version}"
-        target = Target.parse(name)
-        is_found = any(target.strict & p.runtimes and p.effect >= Effect.WRONG for _, p in survey(self._typed, target))
+        target = Target.parse(str(release))
+        is_found = any(target.strict & p.releases and p.effect >= Effect.WRONG for _, p in survey(self._typed, target))
         if is_found and not repairs:
             return Outcome(Verdict.VARIED)
-        seen = bench.sight(self._model, self._feeds, provider)
+        seen = observe(runner, self._model, self._feeds)
         if not (symptom := seen.failure or self._mismatch(seen)):
             return Outcome(Verdict.VARIED)
         if not is_found:
             return Outcome(Verdict.MISSED, symptom)
-        return self._relapse(bench, provider, name) or Outcome(Verdict.VARIED)
+        return self._relapse(release, runner) or Outcome(Verdict.VARIED)
 
-    def outcome(self, bench: Bench, provider: Provider) -> Outcome:
-        target = f"{provider.name}@{bench.runner.version}"
-        (runtime,) = Target.parse(target).strict
-        is_listed = runtime in self._listed
+    def outcome(self, release: Release, runner: Runner | None) -> Outcome:
+        is_listed = release in self._listed
         if self.quirk.basis == Basis.SPECIFICATION:
             return Outcome(Verdict.LIMIT)
-        if self._is_hidden(runtime, provider):
+        if self._is_hidden(release):
             return Outcome(Verdict.HIDDEN)
-        seen = bench.sight(self._model, self._feeds, provider)
+        seen = observe(runner, self._model, self._feeds)
         symptom = _stranding(seen) if self.quirk.effect == Effect.STRANDED else seen.failure or self._mismatch(seen)
         if not symptom and (doubt := self._doubt(seen, is_listed)):
-            relapse = self._relapse(bench, provider, target) if is_listed else None
+            relapse = self._relapse(release, runner) if is_listed else None
             return relapse if relapse and relapse.disagrees else Outcome(doubt)
         if not is_listed:
             return Outcome(Verdict.UNLISTED, symptom) if symptom else Outcome(Verdict.ABSENT)
         if not symptom:
             return Outcome(Verdict.GONE)
-        cured = Verdict.CURED if bench.has_device(provider) else Verdict.THERE
-        return self._relapse(bench, provider, target) or Outcome(cured)
+        cured = Verdict.CURED if runner and runner.computes else Verdict.THERE
+        return self._relapse(release, runner) or Outcome(cured)
 
-    def _is_hidden(self, runtime: Runtime, provider: Provider) -> bool:
+    def _is_hidden(self, release: Release) -> bool:
         """Another problem may be what shows, and a stranded node runs another provider's kernel."""
-        found = (problem for _, problem in survey(self._typed, Target.parse(str(runtime))))
-        own = self.quirk.message if runtime in self.quirk.on else None  # a namesake may take over in other releases
-        others = {problem.effect for problem in found if runtime in problem.runtimes and problem.message != own}
+        found = (problem for _, problem in survey(self._typed, Target.parse(str(release))))
+        own = self.quirk.message if release in self.quirk.on else None  # a namesake may take over in other releases
+        others = {problem.effect for problem in found if release in problem.releases and problem.message != own}
         if others & {Effect.FAILS, Effect.STRANDED}:
             return True
         if self.quirk.effect == Effect.STRANDED:
-            return provider.fallback is None
-        return Effect.WRONG in others and runtime not in self._listed
+            return RUNTIMES[release.runtime].fallback is None
+        return Effect.WRONG in others and release not in self._listed
 
-    def _doubt(self, seen: Sighting, is_listed: bool) -> Verdict | None:
+    def _doubt(self, seen: Observation, is_listed: bool) -> Verdict | None:
         """Why a trial that showed nothing does not prove the fault absent."""
         if self.quirk.effect == Effect.STRANDED:
             return Verdict.NEEDS_GPU if seen.is_stranded is None else None
         if seen.outputs is not None:
-            return None if self._oracles else Verdict.NO_ORACLE
+            return None if self._expected else Verdict.NO_ORACLE
         is_the_hosts_refusal = self.quirk.effect == Effect.FAILS and self.quirk.basis == Basis.MEASURED
         # A kernel may misread what only the CPU's code checks for, and refuses.
-        follows_the_cpu = any(not PROVIDERS[runtime.provider].fallback for runtime in self.quirk.on)
+        follows_the_cpu = any(not RUNTIMES[release.runtime].fallback for release in self.quirk.on)
         is_settled = is_the_hosts_refusal and seen.shapes is not None and not (follows_the_cpu and is_listed)
         return None if is_settled else Verdict.NEEDS_GPU
 
-    def _relapse(self, bench: Bench, provider: Provider, target: str) -> Outcome | None:
+    def _relapse(self, release: Release, runner: Runner | None) -> Outcome | None:
         """What is amiss after the repair."""
-        result = api.repair(self._model, target=target, verify=False)
+        result = api.repair(self._model, target=str(release), verify=False)
         is_no_finding = self.quirk.only_with or self.quirk.effect == Effect.HINT
         if not result.ok or (is_no_finding and not result.changed):
             return Outcome(Verdict.UNREPAIRED)
-        seen = bench.sight(result.model, self._feeds, provider)
+        seen = observe(runner, result.model, self._feeds)
         if self._is_variation:  # a size that is computed at run time has to be read back, whatever the repair
             seen = replace(seen, is_stranded=None)
         return Outcome(Verdict.UNCURED, symptom) if (symptom := self.symptom(seen)) else None
 
-    def symptom(self, seen: Sighting) -> str | None:
+    def symptom(self, seen: Observation) -> str | None:
         return seen.failure or _stranding(seen) or self._mismatch(seen)
 
-    def _mismatch(self, seen: Sighting) -> str | None:
-        """How the outputs differ from the first oracle's, if they agree with none."""
-        found = [self._difference(seen, expected) for expected in self._oracles]
+    def _mismatch(self, seen: Observation) -> str | None:
+        """How the outputs differ from the first expected ones, if they agree with none."""
+        found = [self._difference(seen, expected) for expected in self._expected]
         return found[0] if found and all(found) else None
 
-    def _difference(self, seen: Sighting, expected: list[Any]) -> str | None:
+    def _difference(self, seen: Observation, expected: list[Any]) -> str | None:
         shapes = [list(np.shape(output)) for output in expected]
         if seen.shapes is not None and seen.shapes != shapes:
             return f"the shapes are {seen.shapes}, not {shapes}"
@@ -164,23 +163,22 @@ class Trial:
         return f"an output {found.detail or f'is off by {found.absolute:.3g}'}"
 
     @cached_property
-    def _oracles(self) -> list[list[Any]]:
-        """ONNX's evaluator has faults of its own, so the newest kernels count too, unless they are listed as faulty."""
+    def _expected(self) -> list[list[Any]]:
+        """ONNX's evaluator has faults of its own, so the oracle counts too, unless it is listed as faulty."""
         if self._stated:
             return [self._stated]
         found = [by_the_standard(self._model, self._feeds)]
-        (newest,) = Target.parse(f"cpu@{self._newest.runner.version}").strict
-        if self.quirk.kind == OPTIMIZER_BUG or newest not in self.quirk.on:
-            found.append(self._newest.unoptimized(self._model, self._feeds))
+        if self._oracle and (self.quirk.kind == OPTIMIZER_BUG or self._oracle.release not in self.quirk.on):
+            found.append(observe(self._oracle, self._model, self._feeds).outputs)
         return [outputs for outputs in found if outputs is not None]
 
 
-def listed_for_example(quirk: Quirk) -> frozenset[Runtime]:
-    """The runtimes in which the quirk says that its own example has the fault."""
+def listed_for_example(quirk: Quirk) -> frozenset[Release]:
+    """The releases in which the quirk says that its own example has the fault."""
     nodes = all_nodes(typed(quirk.example.model()).graph) if quirk.example else ()
     found = (quirk.problem(node) for node in nodes if op_name(node) in quirk.anchors)
-    return frozenset().union(*(problem.runtimes for problem in found if problem))
+    return frozenset().union(*(problem.releases for problem in found if problem))
 
 
-def _stranding(seen: Sighting) -> str | None:
+def _stranding(seen: Observation) -> str | None:
     return "a node is stranded" if seen.is_stranded else None

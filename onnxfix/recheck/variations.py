@@ -11,7 +11,7 @@ import onnx_ir as ir
 from onnxfix.graph import Builder, all_nodes, consumers, rank, type_name
 from onnxfix.graph.chains import barrier
 from onnxfix.graph.inference import infer_graph, set_declarations_aside
-from onnxfix.runtime.runner import Feed
+from onnxfix.runtimes.runner import Feed
 
 Spelling = Callable[[Builder, ir.Value], ir.Value | None]  # None where it does not apply
 

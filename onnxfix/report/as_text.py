@@ -67,7 +67,7 @@ def _matrix(report: Report, console: Console) -> None:
     while pending:  # as many columns at a time as the terminal holds
         lines, width = [Text.assemble((name.ljust(_LABEL_WIDTH), "dim")) for name in ("", *rows)], _LABEL_WIDTH
         while pending:
-            cells = [Text(pending[0].title, "bold"), *(_cell(row, pending[0].runtime) for row in rows.values())]
+            cells = [Text(pending[0].title, "bold"), *(_cell(row, pending[0].release) for row in rows.values())]
             needed = max(map(len, cells)) + 3
             if width > _LABEL_WIDTH and width + needed - 3 > console.width:
                 break
@@ -80,8 +80,8 @@ def _matrix(report: Report, console: Console) -> None:
             console.print(line, soft_wrap=True)
 
 
-def _cell(row: dict[str, Status], runtime: str) -> Text:
-    return Text(wording.status(row[runtime], runtime), _COLOURS[row[runtime].effect])
+def _cell(row: dict[str, Status], release: str) -> Text:
+    return Text(wording.status(row[release], release), _COLOURS[row[release].effect])
 
 
 def _lines(console: Console, lines: Iterable[tuple[str, str]]) -> None:

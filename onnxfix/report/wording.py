@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 from onnxfix import folders
 from onnxfix.findings import Finding, Status
+from onnxfix.legality import RUNTIMES, Release
 from onnxfix.report.report import Report
-from onnxfix.targets import PROVIDERS, Runtime, spans
+from onnxfix.runtimes.registry import reference_runtime
+from onnxfix.runtimes.versions import spans
 from onnxfix.verification.claims import TABLES_ALONE, DeviceProfile, Verification
 
 _PLACES_SHOWN = 3
@@ -47,15 +49,15 @@ def uncopied(reports: Sequence[Report]) -> str:
     return f"; {count(number, 'other file')} not copied" if number else ""
 
 
-def status(state: Status, runtime: str) -> str:
-    if state.effect == "stranded" and not PROVIDERS[Runtime.parse(runtime).provider].fallback:
+def status(state: Status, release: str) -> str:
+    if state.effect == "stranded" and not RUNTIMES[Release.parse(release).runtime].fallback:
         return count(state.stranded, "copy node")  # the only nodes that are out of place there
     return _EFFECTS.get(state.effect) or f"{count(state.stranded, 'node')} on the CPU"
 
 
-def releases(names: Iterable[str]) -> str:
+def versions(names: Iterable[str]) -> str:
     """`cuda@1.16` and `cuda@1.17` as `cuda 1.16-1.17`."""
-    return ", ".join(spans(map(Runtime.parse, names)))
+    return ", ".join(spans(map(Release.parse, names)))
 
 
 def places(finding: Finding) -> str:
@@ -68,9 +70,10 @@ def places(finding: Finding) -> str:
 
 def facts(finding: Finding, command: str) -> list[tuple[str, str]]:
     """The labelled lines under a finding's message."""
-    lines = [("where", places(finding)), ("affects", releases(finding.affects) if finding.effect != "hint" else "")]
-    is_ort = any(PROVIDERS[Runtime.parse(name).provider].is_in_ort for name in finding.affects) or not finding.affects
-    lines.append(("ORT says" if is_ort else "error", finding.error))
+    lines = [("where", places(finding)), ("affects", versions(finding.affects) if finding.effect != "hint" else "")]
+    affected = [RUNTIMES.get(Release.parse(name).runtime) for name in finding.affects]
+    runtimes = [runtime for runtime in affected if runtime] or [reference_runtime()]
+    lines.append((min(runtime.error_label for runtime in runtimes), finding.error))
     if finding.fix:
         loss = f" Lossy: {finding.fix.loss}." if finding.fix.lossy else ""
         passes = f" ({', '.join(finding.fix.passes)})" if finding.fix.passes else ""
@@ -79,7 +82,9 @@ def facts(finding: Finding, command: str) -> list[tuple[str, str]]:
         if op := finding.fix.unfused:
             lines.append(("price", f"{op} loses its fused kernel, so it is slower unless the runtime fuses it again"))
     lines.append(("why not", finding.reason or ""))
-    lines.append(("or", f"upgrade: ORT {finding.upgrade} and later need no repair" if finding.upgrade else ""))
+    lines.append(
+        ("or", f"upgrade: {runtimes[0].product} {finding.upgrade} and later need no repair" if finding.upgrade else "")
+    )
     return [(name, text) for name, text in lines if text]
 
 
@@ -98,7 +103,7 @@ def verification_lines(verification: Verification) -> list[tuple[str, str]]:
             lines.append(("reproducer", found.repro))
     for device in verification.devices:
         before = f"before: {_profile(device.before)}; " if device.before else ""
-        title = PROVIDERS[device.runtime].title if device.runtime in PROVIDERS else device.runtime
+        title = RUNTIMES[device.runtime].title if device.runtime in RUNTIMES else device.runtime
         lines.append((title, f"{before}after: {_profile(device.after)}"))
     return lines + [("note", note) for note in verification.notes]
 
@@ -118,18 +123,18 @@ def duration(milliseconds: float) -> str:
 
 class Column(NamedTuple):
     title: str
-    runtime: str  # stands for all in the column
+    release: str  # stands for all in the column
 
 
 def columns(reports: Sequence[Report]) -> list[Column]:
     """Neighbouring releases of one provider share a column if every model fares the same on them."""
-    runtimes = dict.fromkeys(runtime for report in reports for runtime in report.before)
+    releases = dict.fromkeys(release for report in reports for release in report.before)
 
-    def likeness(runtime: str) -> object:
-        return runtime.partition("@")[0], [(r.before.get(runtime), r.after.get(runtime)) for r in reports]
+    def likeness(release: str) -> object:
+        return release.partition("@")[0], [(r.before.get(release), r.after.get(release)) for r in reports]
 
-    groups = (list(group) for _, group in itertools.groupby(runtimes, likeness))
-    return [Column(releases(group), group[0]) for group in groups]
+    groups = (list(group) for _, group in itertools.groupby(releases, likeness))
+    return [Column(versions(group), group[0]) for group in groups]
 
 
 def closing(report: Report) -> str:

@@ -1,7 +1,8 @@
 """What passes are made of, and the machinery that applies them."""
 
 from onnxfix.errors import Unsupported
-from onnxfix.rewrite.rules import (
+from onnxfix.rewrite.opset_steps import Step
+from onnxfix.rewrite.pass_forms import (
     Cleanup,
     Context,
     Defect,
@@ -16,7 +17,6 @@ from onnxfix.rewrite.rules import (
     tidies,
     written_anew,
 )
-from onnxfix.rewrite.steps import Step
 
 __all__ = [
     "Cleanup",

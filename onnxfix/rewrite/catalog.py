@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from onnxfix.errors import OnnxfixError
-from onnxfix.rewrite.rules import ANY_OP, Context, Defect, ModelPass, Pass, Stage, Staged
-from onnxfix.rewrite.steps import Steps
+from onnxfix.rewrite.opset_steps import Steps
+from onnxfix.rewrite.pass_forms import ANY_OP, Context, Defect, ModelPass, Pass, Stage, Staged
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,23 @@
 """Finds the best way to write one node for a target at one opset. Rewrites chain; nothing touches the model."""
 
 import contextlib
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 
 import onnx_ir as ir
 
+from onnxfix import schemas
 from onnxfix.errors import Unsupported, internal, trace
-from onnxfix.graph import Builder, Draft, doubts, op_name, rank, schemas, stored_tensor, subgraphs, type_name, wants
-from onnxfix.graph.nodes import attribute_key, label, release
+from onnxfix.graph import Builder, Draft, op_name, rank, stored_tensor, subgraphs, type_name, unreliable_sizes, wants
+from onnxfix.graph.limits import Limit
+from onnxfix.graph.nodes import attribute_key, detach, label
 from onnxfix.graph.values import value_key
-from onnxfix.rewrite import price
+from onnxfix.legality import check, validity
+from onnxfix.legality.kinds import NO_KERNEL, OBSERVED
+from onnxfix.rewrite import cost
 from onnxfix.rewrite.catalog import Catalog
+from onnxfix.rewrite.cost import Cost
 from onnxfix.rewrite.outcome import Outcome
-from onnxfix.rewrite.rules import ANY_OP, Context, Pass
-from onnxfix.targets import legality, validity
-from onnxfix.targets.kernels import NO_KERNEL
-from onnxfix.targets.observed import OBSERVED
+from onnxfix.rewrite.pass_forms import ANY_OP, Context, Pass
 
 _LONGEST_CHAIN = 6
 _NO_OFFER = "no exact rewrite exists"
@@ -62,7 +64,7 @@ class Legalizer:
                 if not is_long_shot or refusal.__cause__:
                     reasons.append(str(refusal))
                 continue
-            if (self._cost(candidate), candidate.merely_delegates) < (self._cost(best), best.merely_delegates):
+            if (self.cost(candidate), candidate.merely_delegates) < (self.cost(best), best.merely_delegates):
                 best = candidate
             if self._will_do(best) and not best.merely_delegates:
                 break
@@ -72,14 +74,14 @@ class Legalizer:
             self._dead_ends[situation] = plain.refusal
         return best
 
-    def read_backs(self, outcome: Outcome) -> int:
+    def _read_backs(self, outcome: Outcome) -> int:
         if outcome.read_backs is None:
-            outcome.read_backs = price.read_backs((leaf.node for leaf in outcome.leaves), self._opset, self._target)
+            outcome.read_backs = cost.read_backs((leaf.node for leaf in outcome.leaves), self._opset, self._target)
         return outcome.read_backs
 
     def close(self) -> None:
         """Let go of every draft that was not committed."""
-        release(node for node in self._drafted if node.graph is None)
+        detach(node for node in self._drafted if node.graph is None)
         self._drafted.clear()
 
     def _passes_for(self, plain: Outcome) -> list[Pass]:
@@ -89,12 +91,18 @@ class Legalizer:
         others = passes if any(problem.is_observed for problem in problems) else []
         return [one for one in passes if one.only_for in kinds] + [one for one in others if one.only_for not in kinds]
 
-    def _cost(self, outcome: Outcome) -> tuple[int, ...]:
-        return *outcome.shortcomings, self.read_backs(outcome), outcome.loses_fusion
+    def cost(self, outcome: Outcome) -> Cost:
+        return Cost(
+            stuck=bool(outcome.stuck),
+            faults=sum(outcome.faults.values()),
+            lossy=bool(outcome.loss),
+            transfers=self._read_backs(outcome),
+            unfused=outcome.loses_fusion,
+        )
 
     def _will_do(self, outcome: Outcome) -> bool:
         """Whether the search can end. The passes that keep a kernel fused have had their turn before the others."""
-        return outcome.is_perfect and not self.read_backs(outcome)
+        return outcome.is_perfect and not self._read_backs(outcome)
 
     def _carried(self, node: ir.Node, trail: Trail) -> Outcome:
         """The node at the model's opset, by opset steps alone."""
@@ -108,10 +116,8 @@ class Legalizer:
         return Outcome(node, draft=draft, parts=parts)
 
     def _judged(self, node: ir.Node) -> Outcome:
-        found = [
-            problem.within(self._target.runtimes) for problem in legality.problems(node, self._opset, self._target)
-        ]
-        outcome = Outcome(node, [problem for problem in found if problem.runtimes and not problem.is_regional])
+        found = [problem.within(self._target.releases) for problem in check.problems(node, self._opset, self._target)]
+        outcome = Outcome(node, [problem for problem in found if problem.releases and not problem.is_regional])
         op, written_for = op_name(node), node.version or self._opset
         was_valid = node.graph is None or not validity.violation(node, written_for)
         if not node.domain and written_for != self._opset:
@@ -126,7 +132,7 @@ class Legalizer:
     def _is_flawed(self, node: ir.Node) -> bool:
         """Even a hint counts, and so does a quirk of the fallback: a model that runs there has to be right there."""
         outcome, hosts = self._judged(node), self._target.fallbacks
-        on_hosts = (p for p in legality.problems(node, self._opset, hosts) if hosts.minds(p) and p.kind != NO_KERNEL)
+        on_hosts = (p for p in check.problems(node, self._opset, hosts) if hosts.minds(p) and p.kind != NO_KERNEL)
         return bool(outcome.problems or outcome.misfit or any(on_hosts))
 
     def _rewritten(self, rewrite: Pass, node: ir.Node, trail: Trail, rival: Outcome) -> Outcome:
@@ -140,8 +146,8 @@ class Legalizer:
         if reason := validity.obstacle_to_passes(node):
             raise Unsupported(f"it {reason}")
         offers = []
-        for draft in self._drafts(rewrite, node):
-            if rewrite.keeps_fused and any(self._is_flawed(n) for n in draft.nodes if price.is_fused(n)):
+        for draft in self._drafts(rewrite, node, _limits(rival)):
+            if rewrite.keeps_fused and any(self._is_flawed(n) for n in draft.nodes if cost.is_fused(n)):
                 continue
             offer = Outcome(node, draft=draft, author=rewrite, parts=self._parts(draft, trail, rival))
             offers.append(offer)
@@ -149,7 +155,7 @@ class Legalizer:
                 break
         if not offers:
             raise Unsupported(_NO_OFFER)
-        return min(offers, key=lambda offer: (not offer.improves_on(rival), self._cost(offer)))
+        return min(offers, key=lambda offer: (not offer.improves_on(rival), self.cost(offer)))
 
     def _parts(self, draft: Draft, trail: Trail, rival: Outcome) -> list[Outcome]:
         """The outcomes of a draft's nodes, up to the one that makes it no better than `rival`: chains branch fast."""
@@ -160,8 +166,8 @@ class Legalizer:
                 break
         return parts
 
-    def _drafts(self, rewrite: Pass, node: ir.Node) -> Iterator[Draft]:
-        op = Builder(rewrite.opset or (self._opset if node.domain else node.version or self._opset))
+    def _drafts(self, rewrite: Pass, node: ir.Node, limits: Mapping[Limit, int]) -> Iterator[Draft]:
+        op = Builder(rewrite.opset or (self._opset if node.domain else node.version or self._opset), limits)
         try:
             for draft in self._offered(rewrite, op, node):
                 self._drafted += draft.nodes
@@ -170,7 +176,7 @@ class Legalizer:
                 if self._options.allow_lossy or not draft.loss:
                     yield draft
         finally:
-            release(op.take())
+            detach(op.take())
 
     def _offered(self, rewrite: Pass, op: Builder, node: ir.Node) -> Iterator[Draft]:
         with self._contained(rewrite.name):
@@ -203,6 +209,12 @@ class Legalizer:
         return draft
 
 
+def _limits(outcome: Outcome) -> dict[Limit, int]:
+    """Of each limit that the node exceeds, the lowest in any release."""
+    exceeded = (problem.limit for leaf in outcome.leaves for problem in leaf.problems if problem.limit)
+    return dict(sorted(exceeded, key=lambda limit: -limit[1]))
+
+
 def _situation(plain: Outcome, trail: Trail) -> Hashable:
     """What the search from a drafted node depends on. Chains of rewrites meet the same one thousands of times."""
     node, problems = plain.node, frozenset(problem for leaf in plain.leaves for problem in leaf.problems)
@@ -224,7 +236,7 @@ def _flaw(node: ir.Node, draft: Draft) -> str | None:
     """Why a draft cannot stand for a node, whatever the target."""
     if any(value in node.outputs for new in draft.nodes for value in new.inputs):
         return "reads the node's own output"
-    if any(doubts.asks_for_size(new, doubts.MISINFERRED) for new in draft.nodes):
+    if any(unreliable_sizes.asks_for_size(new, unreliable_sizes.MISINFERRED) for new in draft.nodes):
         return "needs a size that ONNX Runtime infers wrongly, behind a Resize, an STFT or a pool with ceil_mode"
     for old, new in zip(node.outputs, draft.outputs, strict=True):
         if new is not None and (was := type_name(old)) and type_name(new) not in (None, was):

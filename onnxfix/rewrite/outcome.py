@@ -7,10 +7,10 @@ from functools import cached_property
 import onnx_ir as ir
 
 from onnxfix.graph import Draft, Editor, op_name
-from onnxfix.rewrite import price
-from onnxfix.rewrite.rules import ANY_OP, Pass
-from onnxfix.targets import Effect, Problem, Runtime
-from onnxfix.targets.problems import worst_effects
+from onnxfix.legality import Effect, Problem, Release
+from onnxfix.legality.problems import worst_effects
+from onnxfix.rewrite import cost
+from onnxfix.rewrite.pass_forms import ANY_OP, Pass
 
 
 @dataclass
@@ -38,7 +38,7 @@ class Outcome:
         return [leaf for part in self.parts for leaf in (part.leaves if part.draft else (part,))]
 
     @cached_property
-    def faults(self) -> dict[Runtime, Effect]:
+    def faults(self) -> dict[Release, Effect]:
         """The worst effect that remains on each runtime."""
         return worst_effects(problem for leaf in self.leaves for problem in leaf.problems)
 
@@ -64,7 +64,7 @@ class Outcome:
 
     @cached_property
     def loses_fusion(self) -> bool:
-        return price.loses_fusion(self.node, (leaf.node for leaf in self.leaves))
+        return cost.loses_fusion(self.node, (leaf.node for leaf in self.leaves))
 
     @property
     def authors(self) -> list[Pass]:
@@ -83,16 +83,10 @@ class Outcome:
         is_general = [ANY_OP in part.author.ops for part in same if part.author]
         return any(is_general) and not is_general[0]
 
-    @property
-    def shortcomings(self) -> tuple[bool, int, bool]:
-        """The less the better, compared in this order."""
-        return bool(self.stuck), sum(self.faults.values()), bool(self.loss)
-
     def improves_on(self, other: "Outcome") -> bool:
         if self.stuck or other.stuck:
             return not self.stuck
-        harms = any(effect > other.faults.get(runtime, Effect.HINT) for runtime, effect in self.faults.items())
-        return not harms and self.faults != other.faults
+        return self.faults != other.faults and not cost.is_worse_anywhere(self.faults, other.faults)
 
     def commit(self, editor: Editor, opset: int) -> None:
         if self.draft is None:

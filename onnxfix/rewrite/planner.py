@@ -3,38 +3,22 @@
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnxfix.graph import Editor, all_nodes, op_name, schemas
-from onnxfix.graph.marks import PINNED_NAMES
+from onnxfix import schemas
+from onnxfix.graph import Editor, all_nodes, op_name
+from onnxfix.graph.meta_keys import PINNED_NAMES
+from onnxfix.legality import Effect, Problem, Release, check
+from onnxfix.legality.check import Located
+from onnxfix.legality.problems import worst_effects
 from onnxfix.rewrite.catalog import Catalog
+from onnxfix.rewrite.cost import Cost
 from onnxfix.rewrite.legalizer import Legalizer, kind_of
 from onnxfix.rewrite.outcome import Outcome
-from onnxfix.rewrite.rules import Context
-from onnxfix.targets import Effect, Problem, Runtime, legality
-from onnxfix.targets.legality import Located
-from onnxfix.targets.problems import worst_effects
+from onnxfix.rewrite.pass_forms import Context
 
 OLDEST_OPSET = 11
-
-
-class Cost(NamedTuple):
-    """Compared field by field. No field falls as nodes are added, so a candidate can be abandoned early."""
-
-    stuck: int = 0
-    unmet: int = 0  # effects, summed over the runtimes where they keep the target from being met
-    harmed: int = 0  # runtimes that end up worse than they began
-    unusable: int = 0  # runtimes where the model fails or is wrong
-    refusing: int = 0  # runtimes that refuse the opset itself, and so report no faults of nodes
-    overshoot: int = 0  # how far the opset has risen, if some refuse it
-    faults: int = 0
-    lossy: int = 0
-    read_backs: int = 0
-    unfused: int = 0
-    added: int = 0
-    distance: int = 0
 
 
 @dataclass
@@ -94,7 +78,7 @@ class Planner:
 
     def plan(self, opset: int) -> Plan:
         legalizer = self._legalizer(opset)
-        stamp = legality.opset_problem("", opset, self._target.max_opset)
+        stamp = check.opset_problem("", opset, self._target.max_opset)
         relabelled = self._relabelled(legalizer, opset)
         outcomes = list(legalizer.settle_all(node for node in self._model.graph if node not in relabelled))
         return Plan(opset, outcomes, legalizer, stamp, relabelled)
@@ -143,15 +127,15 @@ class Planner:
 
     def _costs(self, opset: int) -> Iterator[Cost]:
         """The running cost of an opset as each kind of node is added."""
-        target, worst = self._target, dict[Runtime, Effect]()
+        target, worst = self._target, dict[Release, Effect]()
         totals: Counter[str] = Counter(distance=abs(opset - self._start))
-        if problem := legality.opset_problem("", opset, target.max_opset):
-            worst = dict.fromkeys(problem.runtimes & target.runtimes, problem.effect)
+        if problem := check.opset_problem("", opset, target.max_opset):
+            worst = dict.fromkeys(problem.releases & target.releases, problem.effect)
             totals.update(refusing=len(worst), overshoot=bool(worst) * max(0, opset - self._start))
 
         def cost() -> Cost:
-            totals["unmet"] = sum(effect for runtime, effect in worst.items() if target.forbids(effect, runtime))
-            totals["harmed"] = sum(effect > self._health.get(runtime, 0) for runtime, effect in worst.items())
+            totals["unmet"] = sum(effect for release, effect in worst.items() if target.forbids(effect, release))
+            totals["harmed"] = sum(effect > self._health.get(release, 0) for release, effect in worst.items())
             totals["unusable"] = sum(effect >= Effect.WRONG for effect in worst.values())
             return Cost(**totals)
 
@@ -160,19 +144,13 @@ class Planner:
         for members in self._kinds:
             node, count = members[0], len(members)
             outcome = legalizer.settle(node)
-            read_backs = legalizer.read_backs(outcome) if outcome.draft else 0
+            is_free = outcome.is_perfect and not outcome.draft
+            own = None if is_free else legalizer.cost(outcome)._replace(added=outcome.growth)
             legalizer.close()
-            if outcome.draft or not outcome.is_perfect:
-                for runtime, effect in outcome.faults.items():
-                    worst[runtime] = max(effect, worst.get(runtime, effect))
-                totals.update(
-                    stuck=count * bool(outcome.stuck),
-                    faults=count * sum(outcome.faults.values()),
-                    lossy=count * bool(outcome.loss),
-                    read_backs=count * read_backs,
-                    unfused=count * outcome.loses_fusion,
-                    added=count * outcome.growth,
-                )
+            if own:
+                for release, effect in outcome.faults.items():
+                    worst[release] = max(effect, worst.get(release, effect))
+                totals.update({field: count * amount for field, amount in own._asdict().items()})
                 yield cost()
 
 

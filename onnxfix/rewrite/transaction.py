@@ -1,16 +1,15 @@
 """Edits to a region of the graph that are kept only if the whole graph is no worse off."""
 
-from collections import Counter
 from collections.abc import Callable
 from typing import TypeVar
 
 from onnxfix.graph import all_nodes, op_name
 from onnxfix.graph.inference import infer_graph, inference_error
+from onnxfix.legality import Effect, Problem, check
+from onnxfix.rewrite import cost
 from onnxfix.rewrite.catalog import Catalog
+from onnxfix.rewrite.pass_forms import Context
 from onnxfix.rewrite.planner import Planner
-from onnxfix.rewrite.rules import Context
-from onnxfix.targets import Effect, Problem, Runtime, legality
-from onnxfix.targets.problems import worst_effects
 
 _Argument = TypeVar("_Argument")
 
@@ -24,7 +23,7 @@ class Transaction:
         self._undo: Callable[[], None] | None = None
 
     def apply(self, cured: Problem, edit: Callable[[_Argument], object], argument: _Argument) -> None:
-        is_at_its_worst = cured.effect == Effect.FAILS and cured.runtimes >= self._context.target.runtimes
+        is_at_its_worst = cured.effect == Effect.FAILS and cured.releases >= self._context.target.releases
         if not (self._cured or self._undo or is_at_its_worst):
             self._undo = self._context.editor.checkpoint()
         edit(argument)
@@ -34,12 +33,13 @@ class Transaction:
         """Keep the edits, or undo them and say what harm they would have done."""
         if not self._cured:
             return None
+        target = self._context.target
         infer_graph(self._context.model.graph)
-        if self._undo is None or not self._harm(self._cured, after := self._outlook()):
+        if self._undo is None or not cost.harm(self._cured, after := self._outlook(), target):
             return None
         redo = self._context.editor.checkpoint()
         self._undo()
-        if not (harm := self._harm(self._cured + self._outlook(), after)):
+        if not (harm := cost.harm(self._cured + self._outlook(), after, target)):
             redo()
         return harm
 
@@ -47,25 +47,10 @@ class Transaction:
         """The problems that would remain."""
         model, target = self._context.model, self._context.target
         self._context.editor.tidy()
-        located = [(node, problem) for node, problem in legality.survey(model, target) if target.minds(problem)]
+        located = [(node, problem) for node, problem in check.survey(model, target) if target.minds(problem)]
         found = [problem for _, problem in located]
         if found and (plan := Planner(self._context, self._catalog, located).best()):
             found = plan.problems
             plan.legalizer.close()
         broken = (node for node in all_nodes(model.graph) if inference_error(node))
         return found + [Problem("damaged", f"{op_name(node)} cannot take its inputs") for node in broken]
-
-    def _harm(self, before: list[Problem], after: list[Problem]) -> str | None:
-        was = worst_effects(before)
-        stranded_before, stranded_after = _stranded(before), _stranded(after)
-        for problem in after:
-            for runtime in problem.runtimes & self._context.target.runtimes:
-                effect = was.get(runtime, Effect.HINT)
-                strands_more = problem.effect == Effect.STRANDED and stranded_after[runtime] > stranded_before[runtime]
-                if problem.effect > effect or (problem.effect == effect and strands_more):
-                    return problem.message
-        return None
-
-
-def _stranded(problems: list[Problem]) -> Counter[Runtime]:
-    return Counter(runtime for p in problems if p.effect == Effect.STRANDED for runtime in p.runtimes)

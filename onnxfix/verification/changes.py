@@ -6,7 +6,8 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxfix.graph import all_nodes, op_name, schemas
+from onnxfix import schemas
+from onnxfix.graph import all_nodes, op_name
 from onnxfix.graph.extraction import reads
 from onnxfix.graph.nodes import SMALL
 

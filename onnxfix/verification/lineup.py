@@ -6,15 +6,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 from onnxfix.errors import OnnxfixError
-from onnxfix.runtime import Runner, Unavailable
-from onnxfix.runtime.pool import Pool
-from onnxfix.targets import PROVIDERS, Provider, Target
-from onnxfix.targets.target import reference_provider
+from onnxfix.legality import RUNTIMES, Target
+from onnxfix.runtimes import Runner, Runtime, Unavailable
+from onnxfix.runtimes.pool import Pool
+from onnxfix.runtimes.registry import reference_runtime
 from onnxfix.verification import rules
 
 
 class Absence(NamedTuple):
-    provider: Provider
+    runtime: Runtime
     version: str | None  # None: whichever is installed
     reason: str
 
@@ -29,54 +29,55 @@ class Lineup:
         self.absences: list[Absence] = []
         self._check_options()
         # A device's wheel has the CPU provider too, so installing it first saves a download.
-        for provider, version in self.named:
-            self._add(provider, version)
-        for provider, version in self.named:
-            if provider.fallback:  # it runs the numbers where the device cannot
-                self._add(provider.fallback, version)
-        for provider in PROVIDERS.values():
-            is_wanted = provider in target.providers and not any(provider is other for other, _ in self.named)
-            if is_wanted or provider.is_reference or provider.name == pool.options.device:
-                self._add(provider, None)
-        self.runners.sort(key=lambda runner: not runner.provider.is_reference)
+        for runtime, version in self.named:
+            self._add(runtime, version)
+        for runtime, version in self.named:
+            if runtime.fallback:  # it runs the numbers where the device cannot
+                self._add(runtime.fallback, version)
+        for runtime in RUNTIMES.values():
+            is_wanted = runtime in target.runtimes and not any(runtime is other for other, _ in self.named)
+            if is_wanted or runtime.is_reference or runtime.name == pool.options.device:
+                self._add(runtime, None)
+        self.runners.sort(key=lambda runner: not runner.runtime.is_reference)
         self._check_device()
 
     @cached_property
     def installed_references(self) -> list[Runner]:
         """The newest first."""
-        found = (runner for runner in self.runners if runner.provider.is_reference)
-        return sorted(found, key=lambda runner: runner.runtime.release, reverse=True)
+        found = (runner for runner in self.runners if runner.runtime.is_reference)
+        return sorted(found, key=lambda runner: runner.release.version, reverse=True)
 
     def reference_runners(self) -> Iterator[Runner]:
         """If those at hand will not do, the newest and the oldest known release are fetched where that is allowed."""
         yield from self.installed_references
-        provider, seen = reference_provider(), {runner.runtime for runner in self.installed_references}
-        for version in provider.range_ends() if self._pool.options.prove and self.named else ():
+        runtime, seen = reference_runtime(), {runner.release for runner in self.installed_references}
+        ends = runtime.exact(runtime.versions[-1]), runtime.exact(runtime.versions[0])
+        for version in ends if self._pool.options.prove and self.named else ():
             with contextlib.suppress(OnnxfixError):
-                if provider.at(version) not in seen and (runner := provider.start(self._pool, version)):
-                    yield from [runner] * (runner.runtime not in seen)
+                if runtime.at(version) not in seen and (runner := runtime.start(self._pool, version)):
+                    yield from [runner] * (runner.release not in seen)
 
-    def _add(self, provider: Provider, version: str | None) -> None:
+    def _add(self, runtime: Runtime, version: str | None) -> None:
         try:
-            runner = provider.start(self._pool, version)
+            runner = runtime.start(self._pool, version)
         except Unavailable as obstacle:
-            if (absence := Absence(provider, version, str(obstacle))) not in self.absences:
+            if (absence := Absence(runtime, version, str(obstacle))) not in self.absences:
                 self.absences.append(absence)
             return
-        if runner and not any(other.provider is provider and str(other) == str(runner) for other in self.runners):
+        if runner and not any(other.runtime is runtime and str(other) == str(runner) for other in self.runners):
             self.runners.append(runner)
 
     def _check_options(self) -> None:
-        providers = (*self._target.providers, reference_provider())
-        if (python := self._pool.options.python) and not any(p.is_in_users_python(self._pool) for p in providers):
-            products = " or ".join(dict.fromkeys(provider.product for provider in providers))
+        runtimes = (*self._target.runtimes, reference_runtime())
+        if (python := self._pool.options.python) and not any(p.is_in_users_python(self._pool) for p in runtimes):
+            products = " or ".join(dict.fromkeys(runtime.product for runtime in runtimes))
             raise OnnxfixError(f"--python {python} cannot run {products}")
 
     def _check_device(self) -> None:
         if not self._pool.options.needs_gpu:
             return
-        device = PROVIDERS[self._pool.options.device]
-        runners = [runner for runner in self.runners if runner.provider.kernels == device.kernels]
+        device = RUNTIMES[self._pool.options.device]
+        runners = [runner for runner in self.runners if runner.runtime.kernels == device.kernels]
         if not any(runner.computes for runner in runners):
-            reason = next(absence.reason for absence in self.absences if absence.provider is device)
+            reason = next(absence.reason for absence in self.absences if absence.runtime is device)
             raise OnnxfixError(f"--device {device.name}: {reason}. Use a GPU with onnxruntime-gpu, or --device auto")

@@ -16,8 +16,8 @@ from onnxfix.graph import Editor, all_nodes, attribute, constant, dims, op_name,
 from onnxfix.graph.extraction import extract, reads
 from onnxfix.graph.inference import infer_graph, restore_declarations, set_declarations_aside
 from onnxfix.graph.inlining import InlinedFunctions
-from onnxfix.runtime import Runner, outputs_of
-from onnxfix.runtime.runner import Feed
+from onnxfix.runtimes import Runner, outputs_of
+from onnxfix.runtimes.runner import Feed
 from onnxfix.verification import narrow_types
 
 _RENAMED = "onnxfix.has_unnamed_nodes"

@@ -1,10 +1,10 @@
 """From what single runners showed to what that means for the target."""
 
-from onnxfix import kinds
+from onnxfix.explain import kinds
 from onnxfix.graph import op_name
-from onnxfix.targets import PROVIDERS, Effect, Problem, Runtime
-from onnxfix.targets.kernels import stranding_kind
-from onnxfix.targets.quirk import OPTIMIZER_BUG
+from onnxfix.legality import RUNTIMES, Effect, Problem, Release
+from onnxfix.legality.kernels import stranding_kind
+from onnxfix.legality.kinds import OPTIMIZER_BUG
 from onnxfix.verification import rules
 from onnxfix.verification.claims import TABLES_ALONE
 from onnxfix.verification.request import Observation
@@ -19,7 +19,7 @@ def observation_of(fault: Fault, trials: Trials) -> Observation:
     runner, location = fault.runner, fault.location
     nodes = dict.fromkeys(" then ".join(map(op_name, suspect)) for suspect in location.suspects)
     subject = ", ".join(list(nodes)[:3]) or ("every generated input" if fault.lacks_valid_input else "the model")
-    title = runner.provider.title
+    title = runner.runtime.title
     name = f"{runner.product} {runner.version}" + f" on {title}" * (title not in runner.product)
     if location.workaround:
         kind, message = OPTIMIZER_BUG, f"the optimizer of {name} breaks {subject}, which works with optimizations off"
@@ -32,21 +32,21 @@ def observation_of(fault: Fault, trials: Trials) -> Observation:
     return Observation(problem, location.suspects, location.workaround, advice=advice)
 
 
-def _affected(fault: Fault, trials: Trials) -> frozenset[Runtime]:
+def _affected(fault: Fault, trials: Trials) -> frozenset[Release]:
     runner, target = fault.runner, trials.target
     # A release that has shown a fault of its own is reported for that.
     others = (other.runner for other in trials.faults if other.effect >= Effect.WRONG)
-    settled = [*trials.passed, *(one for one in others if one.provider is runner.provider and one is not runner)]
-    affected = rules.affected_runtimes(target, runner, fault.effect, is_harm=fault.is_harm, settled=settled)
+    settled = [*trials.passed, *(one for one in others if one.runtime is runner.runtime and one is not runner)]
+    affected = rules.affected_releases(target, runner, fault.effect, is_harm=fault.is_harm, settled=settled)
     # A model that the reference runtime cannot even load, with no kernel missing, is at fault itself.
-    if runner.provider.is_reference and fault.is_at_load and not fault.location.workaround:
-        affected |= {runtime for runtime in target.runtimes if PROVIDERS[runtime.provider].product != runner.product}
+    if runner.runtime.is_reference and fault.is_at_load and not fault.location.workaround:
+        affected |= {release for release in target.releases if RUNTIMES[release.runtime].product != runner.product}
     return affected
 
 
 def _kind_of(fault: Fault) -> str:
     if fault.effect == Effect.STRANDED:
-        return stranding_kind(fault.runner.provider)
+        return stranding_kind(fault.runner.runtime)
     found = kinds.recognise(fault.error) if fault.effect == Effect.FAILS else None
     return found if found and found != OPTIMIZER_BUG else "quirk"
 
@@ -54,20 +54,16 @@ def _kind_of(fault: Fault) -> str:
 def worth(trials: Trials) -> str:
     """Where in the target the model was tried."""
     target = trials.target
-    inside = [runner for runner in trials.tried if runner.runtime in target.runtimes]
+    inside = [runner for runner in trials.tried if runner.release in target.releases]
     deeds: dict[str, list[str]] = {}
     for runner in inside:
         deed = _WORTH[runner.verb] if runner.verb != "built" or runner in trials.passed else "refused by"
-        deeds.setdefault(deed, []).append(f"{runner.provider.name}@{runner.version}")
+        deeds.setdefault(deed, []).append(f"{runner.runtime.name}@{runner.version}")
     parts = [f"{deed} {', '.join(dict.fromkeys(names))}" for deed, names in deeds.items()]
-    not_run = target.runtimes - {runner.runtime for runner in inside if runner.computes}
-    stood_in_for = {(PROVIDERS[runtime.provider].fallback, runtime.release) for runtime in not_run}
+    not_run = target.releases - {runner.release for runner in inside if runner.computes}
+    stood_in_for = {(RUNTIMES[release.runtime].fallback, release.version) for release in not_run}
     for runner in trials.passed:
-        if (
-            runner in trials.tried
-            and runner not in inside
-            and (runner.provider, runner.runtime.release) in stood_in_for
-        ):
-            parts.append(f"run on {runner.provider.title} of {runner}")
-    is_partial = target.runtimes - {runner.runtime for runner in inside}
+        if runner in trials.tried and runner not in inside and (runner.runtime, runner.release.version) in stood_in_for:
+            parts.append(f"run on {runner.runtime.title} of {runner}")
+    is_partial = target.releases - {runner.release for runner in inside}
     return "; ".join([*parts, f"otherwise {TABLES_ALONE}"] if is_partial else parts) if parts else TABLES_ALONE

@@ -8,8 +8,8 @@ import onnx_ir as ir
 
 from onnxfix import files
 from onnxfix.findings import Premise
+from onnxfix.legality import Problem, Release, Target
 from onnxfix.options import PathLike
-from onnxfix.targets import Problem, Runtime, Target
 from onnxfix.verification.claims import Verification
 
 
@@ -43,7 +43,7 @@ class Observation:
 class Evidence:
     verification: Verification
     observations: Sequence[Observation] = ()
-    failed_in: frozenset[Runtime] = frozenset()  # where the result was seen to fail or to be wrong
+    failed_in: frozenset[Release] = frozenset()  # where the result was seen to fail or to be wrong
     was_compared: bool = False  # the result's outputs matched a reference somewhere
     reproducer: Mapping[str, bytes] = field(default_factory=dict)  # by file name, if one was asked for
     has_faulty_reference: bool = False  # the reference is a release that is thought to miscompute the original

@@ -20,12 +20,12 @@ from typing import Any
 
 import numpy as np
 
+from onnxfix.legality import RUNTIMES, Effect, Problem, Release, Target
+from onnxfix.legality.problems import worst_effects
+from onnxfix.legality.target import cpu_beside
 from onnxfix.options import VerifyOptions
-from onnxfix.runtime import RunFailure, Runner
-from onnxfix.runtime.runner import Feed, Run
-from onnxfix.targets import PROVIDERS, Effect, Problem, Provider, Runtime, Target
-from onnxfix.targets.problems import worst_effects
-from onnxfix.targets.target import cpu_beside
+from onnxfix.runtimes import RunFailure, Runner, Runtime
+from onnxfix.runtimes.runner import Feed, Run
 from onnxfix.verification.compare.arrays import leaves
 from onnxfix.verification.model_under_test import ModelUnderTest
 from onnxfix.verification.reference.precise import PreciseRunner
@@ -36,31 +36,31 @@ from onnxfix.verification.request import Evidence
 
 def without_excuses(target: Target, evidence: Evidence) -> Target:
     """`portable` tolerates what the tables predict for an old release, but not a failure that was seen there."""
-    return replace(target, must_load=target.must_load | (evidence.failed_in & target.runtimes))
+    return replace(target, must_load=target.must_load | (evidence.failed_in & target.releases))
 
 
-def affected_runtimes(
+def affected_releases(
     target: Target, failed: Runner, effect: Effect, *, is_harm: bool, settled: Collection[Runner]
-) -> frozenset[Runtime]:
+) -> frozenset[Release]:
     """A failure holds where it was seen. It is presumed in other releases, and on a device whose fallback showed it.
 
     `settled` are the runners that have shown something else: a success, or a failure of their own.
     """
 
-    def is_affected(runtime: Runtime) -> bool:
-        provider = PROVIDERS[runtime.provider]
-        if runtime == failed.runtime or (is_harm and cpu_beside(runtime) == failed.runtime):  # see rule 5
+    def is_affected(release: Release) -> bool:
+        runtime = RUNTIMES[release.runtime]
+        if release == failed.release or (is_harm and cpu_beside(release) == failed.release):  # see rule 5
             return True
-        if failed.provider not in (provider, provider.fallback):
+        if failed.runtime not in (runtime, runtime.fallback):
             return False
-        same_release = [runner for runner in settled if runner.runtime.release == runtime.release]
+        same_release = [runner for runner in settled if runner.release.version == release.version]
         return not any(
-            runner.provider is failed.provider
-            or (runner.provider is provider and (runner.computes or effect == Effect.FAILS))
+            runner.runtime is failed.runtime
+            or (runner.runtime is runtime and (runner.computes or effect == Effect.FAILS))
             for runner in same_release
         )
 
-    return frozenset(filter(is_affected, target.runtimes))
+    return frozenset(filter(is_affected, target.releases))
 
 
 # 2. Only a valid input is evidence.
@@ -125,9 +125,9 @@ def is_finite(outputs: Iterable[Any]) -> bool:
 def guarding_the_cpu(target: Target, before: Iterable[Problem], after: Iterable[Problem]) -> Target:
     """The target, with each CPU beside it on which the tables say that the original works and the result does not."""
     was, now = worst_effects(before), worst_effects(after)
-    beside = {cpu_beside(runtime) for runtime in target.runtimes} - target.runtimes
+    beside = {cpu_beside(release) for release in target.releases} - target.releases
     harmed = {cpu for cpu in beside if was.get(cpu, Effect.HINT) < Effect.WRONG <= now.get(cpu, Effect.HINT)}
-    return replace(target, runtimes=target.runtimes | harmed, must_load=target.must_load | harmed)
+    return replace(target, releases=target.releases | harmed, must_load=target.must_load | harmed)
 
 
 def may_keep_experiment(evidence: Evidence) -> bool:
@@ -137,8 +137,8 @@ def may_keep_experiment(evidence: Evidence) -> bool:
 # 6. A named target is tried.
 
 
-def versions_to_try(target: Target, options: VerifyOptions) -> list[tuple[Provider, str]]:
+def versions_to_try(target: Target, options: VerifyOptions) -> list[tuple[Runtime, str]]:
     """Each named target, and a range at its oldest release. `--prove` adds a range's other end, and `portable`'s."""
     is_thorough = options.prove is True or options.python
-    chosen = target.proofs if is_thorough else [proof for proof in target.proofs if proof in target.named]
-    return [(PROVIDERS[name], version) for name, version in chosen]
+    chosen = [end for end in target.range_ends if is_thorough or end in target.named]
+    return [(RUNTIMES[name], version) for name, version in chosen]

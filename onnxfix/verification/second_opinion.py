@@ -7,9 +7,9 @@ from pathlib import Path
 import onnx_ir as ir
 
 from onnxfix.graph import op_name
-from onnxfix.runtime import RunFailure, Runner
-from onnxfix.runtime.runner import Feed, Run
-from onnxfix.targets import PROVIDERS, Effect, Problem
+from onnxfix.legality import RUNTIMES, Effect, Problem
+from onnxfix.runtimes import RunFailure, Runner
+from onnxfix.runtimes.runner import Feed, Run
 from onnxfix.verification import rules
 from onnxfix.verification.compare.comparer import Comparison
 from onnxfix.verification.locate.locator import Locator
@@ -65,8 +65,8 @@ def _differing_on(feed: int) -> Comparison:
 
 def _dispute(message: str, suspects: Sequence[tuple[ir.Node, ...]], trials: Trials) -> Observation:
     """It concerns the runtime that gave the reference, and those that were only compared with it or fall back on it."""
-    providers = {name: (provider, provider.fallback) for name, provider in PROVIDERS.items()}
-    affected = (r for r in trials.target.runtimes if any(one and one.is_reference for one in providers[r.provider]))
+    runtimes = {name: (runtime, runtime.fallback) for name, runtime in RUNTIMES.items()}
+    affected = (r for r in trials.target.releases if any(one and one.is_reference for one in runtimes[r.runtime]))
     problem = Problem("quirk", message, Effect.WRONG, frozenset(affected), is_observed=True)
     return Observation(problem, suspects, is_dispute=True)
 
@@ -87,7 +87,7 @@ class _SpelledOut(Runner):
     """A runtime's own operators have no reference implementation, but onnxfix has their decompositions."""
 
     def __init__(self, oracle: Runner, result: ModelUnderTest, repair: Repair) -> None:
-        super().__init__(oracle.provider, oracle.version)
+        super().__init__(oracle.runtime, oracle.version)
         self._oracle, self._result, self._repair = oracle, result, repair
 
     def run(self, model: Path, feeds: Sequence[Feed]) -> Sequence[Run]:

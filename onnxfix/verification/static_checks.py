@@ -8,11 +8,11 @@ import onnx_ir as ir
 
 from onnxfix.graph import dims, is_used, type_name
 from onnxfix.graph.editor import FIRST_IR_WITH_PLAIN_INITIALIZERS
-from onnxfix.runtime import Runner
-from onnxfix.runtime.runner import Feed
-from onnxfix.targets import PROVIDERS, Effect, Problem, legality
-from onnxfix.targets.problems import worst_effects
-from onnxfix.targets.quirk import OPTIMIZER_BUG
+from onnxfix.legality import RUNTIMES, Effect, Problem, check
+from onnxfix.legality.kinds import OPTIMIZER_BUG
+from onnxfix.legality.problems import worst_effects
+from onnxfix.runtimes import Runner
+from onnxfix.runtimes.runner import Feed
 from onnxfix.verification.model_under_test import ModelUnderTest
 from onnxfix.verification.narrow_types import is_narrow
 from onnxfix.verification.request import Observation, Request
@@ -44,12 +44,12 @@ def checker_objections(request: Request, result: ModelUnderTest) -> Iterator[Obs
     predicted = worst_effects(request.problems_after)
     # A checker may refuse data files that are links, which says nothing about the model.
     is_linked = any(data.is_linked for data in result.source.data_files.values())
-    for runtime in sorted(request.target.runtimes) if not request.target.custom_ops else ():
-        provider = PROVIDERS[runtime.provider]
-        is_asked = provider.checker and predicted.get(runtime) != Effect.FAILS
-        if is_asked and (said := provider.objection(result.copy if is_linked else result.file)):
-            message = f"{provider.checker} rejects the model"
-            yield Observation(Problem("invalid-node", message, Effect.FAILS, frozenset([runtime]), said))
+    for runtime in request.target.runtimes if not request.target.custom_ops else ():
+        releases = frozenset(
+            r for r in runtime.releases() & request.target.releases if predicted.get(r) != Effect.FAILS
+        )
+        if releases and (refusal := runtime.objection(result.copy if is_linked else result.file)):
+            yield Observation(Problem(refusal.kind, refusal.message, Effect.FAILS, releases, refusal.error))
 
 
 def quirks_at_given_sizes(
@@ -62,11 +62,11 @@ def quirks_at_given_sizes(
     declared = {value.name: dims(value) for value in result.model.graph.inputs}
     for shapes in (shapes for shapes in sizes if any(declared.get(name) != shape for name, shape in shapes)):
         model = result.at_sizes(dict(shapes), keep=True)
-        for node, problem in legality.survey(model, request.target):
+        for node, problem in check.survey(model, request.target):
             if node is None or problem.is_observed or problem.message in predicted or not _is_a_devices(problem):
                 continue
-            shown = {runner.runtime for runner in tried if runner.computes or problem.effect == Effect.FAILS}
-            if (rest := problem.within(request.target.runtimes - shown)).runtimes:
+            shown = {runner.release for runner in tried if runner.computes or problem.effect == Effect.FAILS}
+            if (rest := problem.within(request.target.releases - shown)).releases:
                 found = replace(rest, message=f"at the sizes of your inputs, {rest.message}", is_observed=True)
                 suspects.setdefault(found, {})[node.name] = (node,)
     return [Observation(problem, list(nodes.values()), _OTHER_SIZES) for problem, nodes in suspects.items()]
@@ -74,5 +74,5 @@ def quirks_at_given_sizes(
 
 def _is_a_devices(problem: Problem) -> bool:
     """The CPU has run these inputs, so a fault that it shares has had its chance to show."""
-    is_shared = any(PROVIDERS[runtime.provider].is_reference for runtime in problem.runtimes)
+    is_shared = any(RUNTIMES[release.runtime].is_reference for release in problem.releases)
     return problem.kind in ("quirk", OPTIMIZER_BUG) and problem.effect >= Effect.WRONG and not is_shared

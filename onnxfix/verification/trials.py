@@ -4,9 +4,9 @@ import contextlib
 import math
 from dataclasses import dataclass, field, replace
 
-from onnxfix.runtime import RunFailure, Runner, outputs_of
-from onnxfix.targets import Effect, Runtime, Target
-from onnxfix.targets.target import cpu_beside
+from onnxfix.legality import Effect, Release, Target
+from onnxfix.legality.target import cpu_beside
+from onnxfix.runtimes import RunFailure, Runner, outputs_of
 from onnxfix.verification import changes, rules
 from onnxfix.verification.claims import Claim, DeviceProfile, DeviceReport
 from onnxfix.verification.compare.comparer import Comparer, Comparison
@@ -40,7 +40,7 @@ class Trials:
     original: ModelUnderTest
     comparer: Comparer
     target: Target
-    predicted: dict[Runtime, Effect]  # the worst that the tables know of the result
+    predicted: dict[Release, Effect]  # the worst that the tables know of the result
     generator: Generator
     claims: list[Claim] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
@@ -75,13 +75,13 @@ class Trials:
         if seen.matches:
             self.rewrites = seen
             self.blind_spots += filter(None, [seen.blind_spot])
-        elif seen.ran or (self.reference.runner and self.predicted.get(oracle.runtime) != Effect.FAILS):
+        elif seen.ran or (self.reference.runner and self.predicted.get(oracle.release) != Effect.FAILS):
             self._failed(oracle, seen)
             self.mismatch = seen
 
     def run_in(self, runner: Runner) -> None:
         self.visited.append(runner)
-        if runner.provider.fallback and not self._place(runner):
+        if runner.runtime.fallback and not self._place(runner):
             return
         seen = self.comparer.run(runner)
         if seen.matches and not self.reference.feeds and runner.verb != "built":
@@ -102,16 +102,16 @@ class Trials:
         self._time(runner)
 
     def absent(self, absence: Absence) -> None:
-        provider, version, reason = absence
-        verb = "placed" if version and provider.fallback else provider.verb
-        where = f"{provider.title} ({provider.product} {version})" if version else provider.title
+        runtime, version, reason = absence
+        verb = "placed" if version and runtime.fallback else runtime.verb
+        where = f"{runtime.title} ({runtime.product} {version})" if version else runtime.title
         text = f"not {_UNTRIED[verb]} {where}: {reason}"
-        release = version or next((runner.version for runner in self.visited), "")
-        self.claims.append(Claim(f"{verb}-{provider.kernels}", release, None, text, provider=provider.name))
+        version = version or next((runner.version for runner in self.visited), "")
+        self.claims.append(Claim(f"{verb}-{runtime.kernels}", version, None, text, provider=runtime.name))
 
     def _place(self, runner: Runner) -> bool:
         """Create real sessions for both models, and see where their nodes go. False if the result does not load."""
-        title, where = runner.provider.title, str(runner) + ("" if runner.computes else ", nothing computed")
+        title, where = runner.runtime.title, str(runner) + ("" if runner.computes else ", nothing computed")
         try:
             placement = runner.place(self.result.named, self.result.model.graph)
         except RunFailure as failure:
@@ -124,11 +124,11 @@ class Trials:
             is_same = self.original is self.result
             earlier = placement if is_same else runner.place(self.original.named, self.original.model.graph)
             before = DeviceProfile(earlier.by_operator, earlier.copies)
-        self.devices[runner.provider.kernels] = DeviceReport(runner.provider.kernels, before, after)
+        self.devices[runner.runtime.kernels] = DeviceReport(runner.runtime.kernels, before, after)
         stranded = ", ".join(f"{count} {op}" for op, count in after.stranded.items())
         text = f"leaves {stranded} on the CPU ({where})" if stranded else f"placed on {title} ({where})"
         self._claim(runner, not stranded, text, "placed")
-        if stranded and not self.predicted.get(runner.runtime):
+        if stranded and not self.predicted.get(runner.release):
             location = stranded_nodes(placement, self.result.model.graph)
             self.faults.append(Fault(runner, Effect.STRANDED, f"leaves {stranded} on the CPU", location))
         return True
@@ -139,7 +139,7 @@ class Trials:
             Sampler(self.result, runner, self.generator).first_accepted()
         except NoInputs:
             self.passed.append(runner)
-            self._claim(runner, None, f"loads on {runner.provider.title} ({runner})")
+            self._claim(runner, None, f"loads on {runner.runtime.title} ({runner})")
         except RunFailure as failure:
             self._failed(runner, Comparison.failure(failure))
             if not self._is_predicted(runner):
@@ -150,9 +150,7 @@ class Trials:
     def _beyond_read_backs(self, runner: Runner) -> None:
         seen, location, untried = Locator(self.comparer, runner, self.reference.oracle, 0).beyond_read_backs()
         if seen.matches and untried >= len(self.result.model.graph):
-            self._claim(
-                runner, None, f"no dry run on {runner.provider.title} ({runner}): it reads back from the device"
-            )
+            self._claim(runner, None, f"no dry run on {runner.runtime.title} ({runner}): it reads back from the device")
         elif seen.matches:
             left = f", but for {untried} of {len(self.result.model.graph)} nodes" if untried else ""
             self._succeeded(runner, replace(seen, detail=f"in pieces between its read-backs{left}"))
@@ -163,12 +161,12 @@ class Trials:
 
     def _is_predicted(self, runner: Runner) -> bool:
         """The tables' own finding then explains the failure, and blocks the target if the runtime is in it."""
-        return self.predicted.get(runner.runtime, Effect.HINT) >= Effect.WRONG
+        return self.predicted.get(runner.release, Effect.HINT) >= Effect.WRONG
 
     def _investigate(self, runner: Runner, seen: Comparison) -> None:
         is_changed = self.original is not self.result and runner.computes
         was_right = self._original_is_right(runner) if is_changed else None
-        is_beside = runner.runtime in set(map(cpu_beside, self.target.runtimes)) - self.target.runtimes
+        is_beside = runner.release in set(map(cpu_beside, self.target.releases)) - self.target.releases
         if self._is_predicted(runner) and not (is_beside and was_right):
             return
         location = Locator(self.comparer, runner, self.reference.oracle, seen.feed).locate(seen)
@@ -189,7 +187,7 @@ class Trials:
         return None
 
     def _succeeded(self, runner: Runner, seen: Comparison) -> None:
-        title, reference = runner.provider.title, self.reference
+        title, reference = runner.runtime.title, self.reference
         remark = f"; {seen.detail}" if seen.detail else ""
         self.passed.append(runner)
         self.tried.append(runner)
@@ -208,16 +206,16 @@ class Trials:
         self.tried.append(runner)
         self.failed.append(runner)
         what = "outputs differ on" if seen.ran else _FAILURE[runner.verb]
-        is_aside = self._is_predicted(runner) and runner.runtime not in self.target.runtimes
+        is_aside = self._is_predicted(runner) and runner.release not in self.target.releases
         where = f"{runner}, which is not a target" if is_aside else runner
-        self._claim(runner, False, f"{what} {runner.provider.title} ({where}): {seen.detail}", seen=seen)
+        self._claim(runner, False, f"{what} {runner.runtime.title} ({where}): {seen.detail}", seen=seen)
 
     def _claim(
         self, runner: Runner, holds: bool | None, text: str, verb: str = "", seen: Comparison | None = None
     ) -> None:
-        kind = f"{verb or runner.verb}-{runner.provider.kernels}"
+        kind = f"{verb or runner.verb}-{runner.runtime.kernels}"
         error, tolerance = (seen.error if math.isfinite(seen.error) else None, seen.tolerance) if seen else (None, None)
-        claim = Claim(kind, runner.version, holds, text, runner.device, error, tolerance, runner.provider.name)
+        claim = Claim(kind, runner.version, holds, text, runner.device, error, tolerance, runner.runtime.name)
         self.claims.append(claim)
 
     def _time(self, runner: Runner) -> None:
@@ -227,6 +225,6 @@ class Trials:
                     return replace(profile, latency_ms=1000 * seconds)
             return profile
 
-        if (report := self.devices.get(runner.provider.kernels)) and self.reference.feeds:
+        if (report := self.devices.get(runner.runtime.kernels)) and self.reference.feeds:
             before = report.before and timed(self.original, report.before)
             self.devices[report.runtime] = replace(report, before=before, after=timed(self.result, report.after))

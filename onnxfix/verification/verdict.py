@@ -3,7 +3,7 @@
 import contextlib
 
 from onnxfix.graph import op_name, stored_tensor
-from onnxfix.runtime import RunFailure
+from onnxfix.runtimes import RunFailure
 from onnxfix.verification import changes
 from onnxfix.verification.claims import Verdict
 from onnxfix.verification.trials import Trials

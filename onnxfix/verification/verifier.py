@@ -9,10 +9,10 @@ from pathlib import Path
 from onnxfix import files
 from onnxfix.errors import DamagedFunction, OnnxfixError
 from onnxfix.graph import all_nodes, op_name
-from onnxfix.runtime import RunFailure
-from onnxfix.runtime.pool import Pool
-from onnxfix.targets import PROVIDERS, Effect, Problem
-from onnxfix.targets.problems import worst_effects
+from onnxfix.legality import RUNTIMES, Effect, Problem
+from onnxfix.legality.problems import worst_effects
+from onnxfix.runtimes import RunFailure
+from onnxfix.runtimes.pool import Pool
 from onnxfix.verification import observations, second_opinion, static_checks, verdict
 from onnxfix.verification.claims import Divergence, Verification
 from onnxfix.verification.compare.comparer import Comparer
@@ -64,7 +64,7 @@ class _Verifier:
         trials, lack = self._settle_reference()
         for runner in self.lineup.runners:
             if trials.mismatch is None and runner not in trials.visited:
-                self.options.progress(f"Trying the result on {runner.provider.title} ({runner})")
+                self.options.progress(f"Trying the result on {runner.runtime.title} ({runner})")
                 trials.run_in(runner)
         for absence in self._absences() if trials.mismatch is None else ():
             trials.absent(absence)
@@ -83,7 +83,7 @@ class _Verifier:
                     return (is_refuted and self._appeal(trials)) or trials, None
                 doubts.append(reference.doubt)
             reference = self.references.last_resort()
-            absent = (absence.reason for absence in self.lineup.absences if absence.provider.is_reference)
+            absent = (absence.reason for absence in self.lineup.absences if absence.runtime.is_reference)
             reasons = [*doubts[-1:], *self.references.obstacles]
             lack = f"{reasons[0]}. {_STAND_INS}" if reasons and self.lineup.installed_references else next(absent)
         except NoInputs as obstacle:
@@ -133,19 +133,19 @@ class _Verifier:
         """What was asked for and could not be tried, and why each device did not compute."""
         absences, runners = self.lineup.absences, self.lineup.runners
         yield from (absence for absence in absences if absence.version)
-        for provider in PROVIDERS.values():
-            own = [runner for runner in runners if runner.provider is provider]
+        for runtime in RUNTIMES.values():
+            own = [runner for runner in runners if runner.runtime is runtime]
             reasons = [runner.why_not_run for runner in own if runner.why_not_run]
-            reasons += [absence.reason for absence in absences if absence.provider is provider and not absence.version]
+            reasons += [absence.reason for absence in absences if absence.runtime is runtime and not absence.version]
             if reasons and all(runner.why_not_run for runner in own):
-                yield Absence(provider, None, reasons[0])
+                yield Absence(runtime, None, reasons[0])
 
     def _observations(self, trials: Trials, lack: str | None) -> tuple[list[Observation], bool]:
         """What keeps the target from being met, and whether a rewrite is to blame for it."""
         found, is_ours = [], False
         for fault in trials.faults:
             seen = observations.observation_of(fault, trials)
-            if seen.problem.runtimes:
+            if seen.problem.releases:
                 found.append(seen)
                 is_ours |= fault.is_ours
             else:
@@ -154,11 +154,11 @@ class _Verifier:
         references = self.references
         found += static_checks.quirks_at_given_sizes(self.request, self.result, references.given, trials.tried)
         if self._misses_expected(trials):
-            problem = Problem("quirk", verdict.MISSES_EXPECTED, Effect.WRONG, self.target.runtimes, is_observed=True)
+            problem = Problem("quirk", verdict.MISSES_EXPECTED, Effect.WRONG, self.target.releases, is_observed=True)
             found.append(Observation(problem, advice=_WRONG_EXPECTATIONS))
         elif not (found or lack or trials.mismatch or references.expected) and self.lineup.named:
             disputes = second_opinion.disputes(trials, references, self.request.in_standard_operators)
-            found += [dispute for dispute in disputes if dispute.problem.runtimes]
+            found += [dispute for dispute in disputes if dispute.problem.releases]
         return [*found, *static_checks.checker_objections(self.request, self.result)], is_ours
 
     def _misses_expected(self, trials: Trials) -> bool:
@@ -181,7 +181,7 @@ class _Verifier:
             reproducer = trials.comparer.rewrites.reproducer(culprit) if self.options.save_repro else {}
         elif self.options.save_repro and (make := next((f.location.reproducer for f in trials.faults), None)):
             reproducer = make()
-        named = (one for one in self.lineup.absences if (one.provider, one.version) in self.lineup.named)
+        named = (one for one in self.lineup.absences if (one.runtime, one.version) in self.lineup.named)
         verification = Verification(
             outcome,
             summary,
@@ -190,8 +190,8 @@ class _Verifier:
             tuple(trials.devices.values()),
             tuple(trials.notes),
             observations.worth(trials),
-            tuple(f"{absence.provider.name}@{absence.version}" for absence in named),
+            tuple(f"{absence.runtime.name}@{absence.version}" for absence in named),
         )
-        failed_in = frozenset(runner.runtime for runner in trials.failed)
+        failed_in = frozenset(runner.release for runner in trials.failed)
         is_faulty = bool(reference.runner and reference.doubt)
         return Evidence(verification, found, failed_in, trials.was_compared, reproducer, is_faulty)

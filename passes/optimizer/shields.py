@@ -7,9 +7,9 @@ import onnx_ir as ir
 
 from onnxfix.graph import Builder, Outputs
 from onnxfix.graph.chains import barrier
+from onnxfix.legality.kinds import OPTIMIZER_BUG
 from onnxfix.rewrite import rewrites
-from onnxfix.rewrite.rules import ANY_OP
-from onnxfix.targets.quirk import OPTIMIZER_BUG
+from onnxfix.rewrite.pass_forms import ANY_OP
 
 
 @rewrites("BatchNormalization", only_for=OPTIMIZER_BUG)

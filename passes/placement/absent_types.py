@@ -4,13 +4,13 @@ import onnx_ir as ir
 
 from onnxfix.graph import Builder, Editor, all_nodes, attribute, op_name
 from onnxfix.graph.chains import barrier
-from onnxfix.graph.nodes import release
+from onnxfix.graph.nodes import detach
 from onnxfix.graph.terms import Term, const, operands
-from onnxfix.passes.kernels.casts import would_saturate
-from onnxfix.passes.kernels.type_ranges import INTEGERS, ORDINARY, can_skip, fits
+from onnxfix.legality.data_flow import is_data
+from onnxfix.legality.placement import Layout
+from onnxfix.passes.precision.casts import would_saturate
+from onnxfix.passes.precision.type_ranges import INTEGERS, ORDINARY, can_skip, fits
 from onnxfix.rewrite import Unsupported, relocates
-from onnxfix.targets.providers.webgpu.residence import CAST_RESULTS, CAST_SOURCES, is_data
-from onnxfix.targets.traffic import Layout
 
 _T = ir.DataType
 _OPSET = 13
@@ -28,25 +28,25 @@ def bypass_absent_type(editor: Editor, layout: Layout) -> None:
     for cast in [node for node in suspects if op_name(node) == "Cast" and not layout.has_kernel(node)]:
         op, dtype = Builder(_OPSET), cast.outputs[0].dtype
         (x,) = operands(op, cast, 1)
-        if dtype in CAST_RESULTS and is_data(x.value) and _has_bypass(x):
+        if dtype and layout.can_cast(result=dtype) and is_data(x.value) and _has_bypass(x, layout):
             try:
-                editor.replace(cast, op.draft(cast, _directly(x, dtype).value))
+                editor.replace(cast, op.draft(cast, _directly(x, dtype, layout).value))
             except Unsupported:
-                release(op.take())
+                detach(op.take())
 
 
-def _has_bypass(x: Term) -> bool:
+def _has_bypass(x: Term, layout: Layout) -> bool:
     producer = x.value.producer()
-    is_absent = x.value.dtype in ORDINARY and x.dtype not in CAST_SOURCES
+    is_absent = x.value.dtype in ORDINARY and not layout.can_cast(x.dtype)
     if not is_absent or producer is None:
         return False
     return op_name(producer) == "Cast" or (op_name(producer) in _SEARCHES and x.value is producer.outputs[-1])
 
 
-def _directly(x: Term, dtype: ir.DataType) -> Term:
+def _directly(x: Term, dtype: ir.DataType, layout: Layout) -> Term:
     """`x.to(dtype)`, from what `x` was made of."""
     producer = x.value.producer()
-    if producer is None or not _has_bypass(x):
+    if producer is None or not _has_bypass(x, layout):
         return _cast(x, dtype)
     assert producer.inputs[0] is not None
     source = Term(x.op, producer.inputs[0])
@@ -55,9 +55,9 @@ def _directly(x: Term, dtype: ir.DataType) -> Term:
         return const(x.op, 0, _T.INT32).Range(length, 1).Gather(x).to(dtype)
     drops_no_more = {source.dtype, x.dtype, dtype} <= set(INTEGERS) and dtype.bitwidth <= x.dtype.bitwidth
     if drops_no_more or can_skip(producer, dtype) or fits(source.value, x.dtype):
-        return _directly(source, dtype)
+        return _directly(source, dtype, layout)
     if x.dtype in INTEGERS and x.dtype.bitwidth < 32:
-        whole = _directly(source, _T.INT32)  # a float that the type does not hold has no defined result
+        whole = _directly(source, _T.INT32, layout)  # a float that the type does not hold has no defined result
         return _cast(_wrapped(whole, x.dtype) if source.dtype in INTEGERS else whole, dtype)
     if x.dtype == _T.INT64 and source.dtype in (_T.FLOAT, _T.FLOAT16):
         if dtype == _T.UINT32:  # it holds more than int32, and a negative number has to wrap

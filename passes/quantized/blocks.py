@@ -20,12 +20,11 @@ from onnxfix.graph import (
     options,
 )
 from onnxfix.graph.values import Array
-from onnxfix.passes.quantized.linear import dequantized
+from onnxfix.legality.conditions.quantized import implies_zero_points, loses_zero_points
+from onnxfix.legality.kinds import PARTIAL_SUMS
+from onnxfix.passes.quantized.quantize_linear import dequantized
 from onnxfix.passes.quantized.scaling import FLOAT, derived, in_whole_bytes, need_stored, reshaped, unpacked
 from onnxfix.rewrite import Unsupported, rewrites
-from onnxfix.targets.providers.cpu.quirks.reordered_blocks import loses_zero_points
-from onnxfix.targets.providers.cuda.quirks.transformers import implies_zero_points
-from onnxfix.targets.quirk import PARTIAL_SUMS
 
 _UINT4, _UINT8 = ir.DataType.UINT4, ir.DataType.UINT8
 _QUANTIZES_ITS_INPUT = 4  # an accuracy_level

@@ -9,8 +9,8 @@ import onnx_ir as ir
 from onnxfix.graph import Builder, dims, need_dim, need_dtype, need_rank, rank, stored_tensor
 from onnxfix.graph.nodes import SMALL
 from onnxfix.graph.values import Array, contents
+from onnxfix.legality.conditions.operands import is_one_number
 from onnxfix.rewrite import Unsupported
-from onnxfix.targets.ort.quirks.operands import is_one_number
 
 FLOAT = ir.DataType.FLOAT
 BYTES = (ir.DataType.UINT8, ir.DataType.INT8)

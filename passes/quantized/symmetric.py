@@ -20,16 +20,17 @@ from onnxfix.graph import (
     rank,
     stored_tensor,
 )
-from onnxfix.graph.nodes import release
-from onnxfix.passes.kernels.type_ranges import KEEPS_EVERY_VALUE
-from onnxfix.passes.quantized.linear import dequantized, quantized
-from onnxfix.passes.quantized.offsets import around_zero, can_centre, move_offset_behind_layers
+from onnxfix.graph.nodes import detach
+from onnxfix.legality import check
+from onnxfix.legality.conditions.operands import is_one_number
+from onnxfix.legality.conditions.quantized import has_partial_block
+from onnxfix.legality.kinds import QUANTIZED_FORM
+from onnxfix.passes.precision.type_ranges import KEEPS_EVERY_VALUE
+from onnxfix.passes.quantized.quantize_linear import dequantized, quantized
 from onnxfix.passes.quantized.scaling import BYTES, FLOAT, derived
 from onnxfix.passes.quantized.signed_weights import as_constant, shifted_weight, signed_type, weight_and_offset
+from onnxfix.passes.quantized.zero_point_offsets import around_zero, can_centre, move_offset_behind_layers
 from onnxfix.rewrite import Context, Defect, repairs
-from onnxfix.targets import legality
-from onnxfix.targets.ort.quirks.operands import is_one_number
-from onnxfix.targets.providers.tensorrt.quirks.quantized import QUANTIZED_FORM, has_partial_block
 
 _IN_FLOATS = "Compute it in floats, with the same rounding. Its layer no longer runs in integers."
 _WITH_OFFSET = "Quantize to int8 around 0, with the same steps."
@@ -50,7 +51,7 @@ def symmetric_quantizers(context: Context) -> Iterator[Defect]:
     left, such as a zero point that is computed, is rounded by plain arithmetic, so its layer runs in floats.
     """
     # From the back, so that a DequantizeLinear still finds the QuantizeLinear before it. The weights go first.
-    found = reversed(list(legality.of_kind(QUANTIZED_FORM, context.model, context.target)))
+    found = reversed(list(check.of_kind(QUANTIZED_FORM, context.model, context.target)))
     for node, problem in sorted(found, key=lambda pair: stored_tensor(pair[0].inputs[0]) is None):
         if node.graph is None or _awaits_neighbours(node, context):
             continue
@@ -65,7 +66,7 @@ def symmetric_quantizers(context: Context) -> Iterator[Defect]:
 def _awaits_neighbours(node: ir.Node, context: Context) -> bool:
     """An integer layer that the target lacks is about to become a pair of quantizers for this one to meet."""
     others = consumers(node.outputs[0]) if node.op_type == "QuantizeLinear" else [inputs(node, 3)[0].producer()]
-    found = (legality.problems(other, other.version or 1, context.target) for other in others if other)
+    found = (check.problems(other, other.version or 1, context.target) for other in others if other)
     return any(context.target.minds(one) and not one.is_regional for problems in found for one in problems)
 
 
@@ -75,7 +76,7 @@ def _replace(editor: Editor, node: ir.Node, form: _Form) -> None:
         result = form.write(op, node)
         editor.replace(node, op.draft(node, result))
     finally:
-        release(op.take())
+        detach(op.take())
     if form.description == _WITH_OFFSET:
         move_offset_behind_layers(editor, result)
 

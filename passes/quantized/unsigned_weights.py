@@ -9,13 +9,14 @@ import onnx_ir as ir
 from onnxfix.graph import Builder, dims, label, stored_tensor
 from onnxfix.graph.chains import barrier
 from onnxfix.graph.editor import FIRST_IR_WITH_PLAIN_INITIALIZERS
-from onnxfix.graph.nodes import release
+from onnxfix.graph.nodes import detach
+from onnxfix.legality import Effect, Release, check
+from onnxfix.legality.conditions.operands import operand
+from onnxfix.legality.conditions.saturation import Signed, saturating_operands
+from onnxfix.legality.kinds import SATURATION
+from onnxfix.legality.problems import worst_effects
 from onnxfix.passes.quantized.scaling import as_unsigned
 from onnxfix.rewrite import Context, Defect, Unsupported, repairs
-from onnxfix.targets import Effect, Runtime, legality
-from onnxfix.targets.ort.quirks.operands import operand
-from onnxfix.targets.ort.quirks.saturation import SATURATION, Signed, saturating_operands
-from onnxfix.targets.problems import worst_effects
 
 _UNFUSED = "Put a copy behind the int8 weights, which another target needs. The CPU then runs the layer in floats."
 
@@ -29,9 +30,9 @@ def unsigned_weights(context: Context) -> Iterator[Defect]:
     weights stay, and a copy keeps the CPU from fusing their layer.
     """
     shifted: dict[ir.Value, ir.Value] = {}
-    for node, _ in legality.of_kind(SATURATION, context.model, context.target):
+    for node, _ in check.of_kind(SATURATION, context.model, context.target):
         # As it is placed: a GPU provider has the fault in the nodes that it leaves to the CPU.
-        found = legality.problems(node, context.editor.opset, context.target)
+        found = check.problems(node, context.editor.opset, context.target)
         for problem in (problem for problem in found if problem.kind == SATURATION):
             signed = saturating_operands(node)
             if signed[0].reader is not node and _is_needed_signed(context, signed[0]):
@@ -75,9 +76,9 @@ def _operands(op: Builder, signed: Signed) -> dict[int, ir.Value]:
 def _is_needed_signed(context: Context, signed: Signed) -> bool:
     """Whether a DequantizeLinear of uint8 would fare worse on one of the targets."""
 
-    def effects(nodes: list[ir.Node]) -> dict[Runtime, Effect]:
-        found = (problem for node in nodes for problem in legality.problems(node, op.opset, context.target))
-        return worst_effects(problem.within(context.target.runtimes) for problem in found)
+    def effects(nodes: list[ir.Node]) -> dict[Release, Effect]:
+        found = (problem for node in nodes for problem in check.problems(node, op.opset, context.target))
+        return worst_effects(problem.within(context.target.releases) for problem in found)
 
     op, node = Builder(context.editor.opset), signed.reader
     try:
@@ -86,8 +87,8 @@ def _is_needed_signed(context: Context, signed: Signed) -> bool:
         return True
     op.like(node, [codes, node.inputs[1], zero_point])
     before, after = effects([node]), effects(drafted := op.take())
-    release(drafted)
-    return any(effect > before.get(runtime, Effect.HINT) for runtime, effect in after.items())
+    detach(drafted)
+    return any(effect > before.get(release, Effect.HINT) for release, effect in after.items())
 
 
 def _unfuse(context: Context, layer: ir.Node) -> None:

@@ -8,12 +8,13 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, Editor, attribute, inputs, label, op_name, rank
-from onnxfix.graph.folding import inline_branch
 from onnxfix.graph.inference import infer_graph
+from onnxfix.graph.size_folding import inline_branch
 from onnxfix.graph.values import Array, small_constant
+from onnxfix.legality import check
+from onnxfix.legality.conditions.control_flow import runs_to_the_end
+from onnxfix.legality.kinds import UNEVEN_BRANCHES, UNSTATED_CONDITION
 from onnxfix.rewrite import Context, Defect, repairs
-from onnxfix.targets import legality
-from onnxfix.targets.providers.tensorrt.quirks.control_flow import UNEVEN_BRANCHES, UNSTATED_CONDITION, runs_to_the_end
 
 _THEN, _ELSE = "then_branch", "else_branch"
 _KEEPING = ("Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze")
@@ -26,7 +27,7 @@ def always_squeeze(context: Context) -> Iterator[Defect]:
     PyTorch exports `x.squeeze(axis)` so when the axis is dynamic, and TensorRT needs one rank from both branches. The
     model then refuses any other size than 1 there, so this needs `--allow-lossy`. An If on any other condition stays.
     """
-    for node, problem in legality.of_kind(UNEVEN_BRANCHES, context.model, context.target):
+    for node, problem in check.of_kind(UNEVEN_BRANCHES, context.model, context.target):
         if _is_optional_squeeze(node):
             yield Defect(
                 problem, label(node), partial(_squeeze, context.editor, node), loss="it takes a dynamic size for 1"
@@ -97,7 +98,7 @@ def state_loop_condition(context: Context) -> Iterator[Defect]:
 
     Without one, TensorRT does not define the condition that the body passes on.
     """
-    for node, problem in legality.of_kind(UNSTATED_CONDITION, context.model, context.target):
+    for node, problem in check.of_kind(UNSTATED_CONDITION, context.model, context.target):
         if runs_to_the_end(attribute(node, "body")):
             always = Builder(context.editor.opset).const(np.True_)
             yield Defect(problem, label(node), partial(context.editor.set_input, node, 1, always))

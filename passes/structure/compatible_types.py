@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.passes.kernels.type_ranges import FLOATS, INTEGERS, ORDINARY, holds
+from onnxfix.passes.precision.type_ranges import FLOATS, INTEGERS, ORDINARY, holds
 
 _T = ir.DataType
 

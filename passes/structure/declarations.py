@@ -5,13 +5,23 @@ from functools import partial
 
 import onnx_ir as ir
 
-from onnxfix.graph import all_graphs, all_nodes, consumers, dims, doubts, marks, origin, stored_tensor, type_name
+from onnxfix.graph import (
+    all_graphs,
+    all_nodes,
+    consumers,
+    dims,
+    meta_keys,
+    origin,
+    stored_tensor,
+    type_name,
+    unreliable_sizes,
+)
 from onnxfix.graph.inference import Declaration, borrows_sizes, declare, declared, infer_graph, trial_dims
 from onnxfix.graph.nodes import ASK_FOR_SIZES, all_values
 from onnxfix.graph.values import Dim, shape_dims
-from onnxfix.passes.kernels.type_ranges import ORDINARY
+from onnxfix.legality import STANDARD, Effect, Problem, Trait, all_releases, releases_with
+from onnxfix.passes.precision.type_ranges import ORDINARY
 from onnxfix.rewrite import Context, Defect, repairs, tidies, written_anew
-from onnxfix.targets import EVERYWHERE, ORT, STANDARD, Effect, Problem
 
 _LARGE_TRIAL = 352  # survives five halvings, and is no size that models are exported with
 _SMALL_TRIALS = (1, 2)
@@ -33,9 +43,9 @@ _SHAPE = Problem(
 )
 _OUTPUT_SHAPE = "an output is declared with a shape that it does not have"
 _HARMLESS = Problem("stale-shape", _OUTPUT_SHAPE, Effect.HINT, error="does not match actual shape")
-_REFUSED = Problem("stale-shape", _OUTPUT_SHAPE, runtimes=_STANDARD)
-_NEGATIVE = Problem("stale-shape", "a known size is declared as -1", runtimes=_STANDARD)
-_UNDECLARED = Problem("stale-shape", "an input or output is declared without its type or rank", runtimes=_STANDARD)
+_REFUSED = Problem("stale-shape", _OUTPUT_SHAPE, releases=_STANDARD)
+_NEGATIVE = Problem("stale-shape", "a known size is declared as -1", releases=_STANDARD)
+_UNDECLARED = Problem("stale-shape", "an input or output is declared without its type or rank", releases=_STANDARD)
 
 
 @repairs
@@ -54,7 +64,7 @@ def correct_declarations(context: Context) -> Iterator[Defect]:
     values = [value for value in all_values(graph) if declared(value) and value not in interface]
     for value in values:
         if _has_stale_type(value):
-            refusing = _STANDARD if _is_stored(value) and not value.is_graph_input() else EVERYWHERE
+            refusing = _STANDARD if _is_stored(value) and not value.is_graph_input() else all_releases()
             yield Defect(_TYPE.within(refusing), value.name or "", partial(_redeclare_type, value))
 
     stale = [value for value in (*values, *dict.fromkeys(graph.outputs)) if _has_stale_shape(value, trial)]
@@ -85,7 +95,7 @@ def drop_outer_declarations(context: Context) -> Iterator[Defect]:
 
     A conversion to float16 that does not descend into If and Loop bodies leaves these behind.
     """
-    if stated := context.model.meta.get(marks.OUTER_TYPES):
+    if stated := context.model.meta.get(meta_keys.OUTER_TYPES):
         actual = {value.name: value.dtype for value in all_values(context.model.graph)}
         for name, dtype in stated:
             if actual.get(name) not in (None, dtype):
@@ -108,7 +118,9 @@ def forget_example_sizes(context: Context) -> None:
         declaration, stated = declared(value), _declared_dims(value)
         if not (declaration and stated) or value in harmless:
             continue
-        is_doubted = doubts.UNCONFIRMED in value.meta or (doubts.UNSTEADY in value.meta and value not in outputs)
+        is_doubted = unreliable_sizes.UNCONFIRMED in value.meta or (
+            unreliable_sizes.UNSTEADY in value.meta and value not in outputs
+        )
         if not (is_doubted or _conflict(stated, dims(value), or_dynamic=True)):
             continue
         actual = dims(value) or (None,) * len(stated)
@@ -168,12 +180,12 @@ def _doubt_unconfirmed(graph: ir.Graph, large: _Shapes, refuted: _Shapes) -> Non
         return
     underived = (value for value, shape in large.items() if not _is_fixed(shape) and _is_fixed(_declared_dims(value)))
     outputs = set(graph.outputs)
-    inner = (value for value in doubts.sized_by_inputs(graph) if value not in outputs and declared(value))
+    inner = (value for value in unreliable_sizes.sized_by_inputs(graph) if value not in outputs and declared(value))
     # Once one size has proved stale, the file's other declarations are no evidence either.
     is_stale = any(not value.is_graph_output() for value in refuted)
     doubted = [*refuted, *inner, *(all_values(graph) if is_stale else underived)]
     for value in doubted:
-        value.meta[doubts.UNCONFIRMED] = True
+        value.meta[unreliable_sizes.UNCONFIRMED] = True
     if doubted:
         infer_graph(graph)
 
@@ -208,7 +220,7 @@ def _shape_problem(context: Context, value: ir.Value) -> Problem:
     if _is_stored(value):
         return _SHAPE.within(_STANDARD)
     if value.graph is not context.model.graph or not value.is_graph_output() or consumers(value):
-        return _SHAPE if is_contradicted else _SHAPE.within(ORT)
+        return _SHAPE if is_contradicted else _SHAPE.within(releases_with(Trait.TRUSTS_DECLARED_SHAPES))
     return _REFUSED if is_contradicted and context.target.minds(_REFUSED) else _HARMLESS
 
 

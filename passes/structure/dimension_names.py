@@ -10,14 +10,14 @@ import onnx_ir as ir
 
 from onnxfix.graph.inference import Declaration, declare, declared
 from onnxfix.graph.nodes import all_values
+from onnxfix.legality import Effect, Problem, Trait, releases_with
 from onnxfix.rewrite import Context, Defect, repairs
-from onnxfix.targets import Effect, Problem, runtimes
 
 _SHARED = Problem(
     "names",
     "TensorRT holds input sizes of one name equal, and these may differ",
     Effect.FAILS,
-    runtimes("tensorrt"),
+    releases_with(Trait.TIES_DIMENSION_NAMES),
 )
 _PLACEHOLDER = re.compile(r"[\W_]*(-1|any|dim|dyn|dynamic|none|null|undefined|unk|unknown|var|variable)?[\W_]*", re.I)
 

@@ -5,11 +5,12 @@ from functools import partial
 
 import onnx_ir as ir
 
-from onnxfix.graph import all_nodes, op_name, schemas
+from onnxfix import schemas
+from onnxfix.graph import all_nodes, op_name
 from onnxfix.graph.nodes import all_values
-from onnxfix.passes.structure.spelling import GUESSED_IMPORTS
+from onnxfix.legality import RUNTIMES, Effect, Problem, Release, all_releases, check
+from onnxfix.passes.structure.opset_mismatches import GUESSED_IMPORTS
 from onnxfix.rewrite import Context, Defect, repairs
-from onnxfix.targets import EVERYWHERE, PROVIDERS, Effect, Problem, Runtime, legality
 
 # The IR version that introduced each element type; every known release reads version 9.
 _TYPES_SINCE = {"INT4": 10, "UINT4": 10, "FLOAT4E2M1": 11, "FLOAT8E8M0": 12, "INT2": 13, "UINT2": 13}
@@ -28,16 +29,16 @@ def opset_imports(context: Context) -> Iterator[Defect]:
     nodes = [node for body in (model.graph, *model.functions.values()) for node in all_nodes(body)]
     used = {"", *(node.domain for node in nodes)}
     for domain, version in list(model.opset_imports.items()):
-        problem = legality.opset_problem(domain, version) if domain else None
+        problem = check.opset_problem(domain, version) if domain else None
         if problem and domain not in used:
             yield Defect(problem, mend=partial(_stamp, model, domain, None), description="Dropped the unused import.")
         elif problem:
             needed = max(schemas.since(op_name(node), version) or version for node in nodes if node.domain == domain)
-            left = legality.opset_problem(domain, needed)
-            stays = left.runtimes if left else frozenset()
+            left = check.opset_problem(domain, needed)
+            stays = left.releases if left else frozenset()
             description = f"Lowered the import to {needed}, which has the same operators."
             mend = partial(_stamp, model, domain, needed)
-            yield Defect(problem.within(problem.runtimes - stays), mend=mend, description=description)
+            yield Defect(problem.within(problem.releases - stays), mend=mend, description=description)
             if left:
                 yield Defect(left, reason=f"its operators need version {needed}")
     if context.editor.changed:
@@ -68,22 +69,22 @@ def ir_version(context: Context) -> Iterator[Defect]:
     if not context.target.minds(problem := _too_new(model.ir_version)):
         yield Defect(problem)
         return
-    readable = min(_newest_ir(runtime) for runtime in problem.runtimes & context.target.runtimes)
+    readable = min(_newest_ir(release) for release in problem.releases & context.target.releases)
     needed, feature = _needed(model)
     lowered = max(readable, min(needed, model.ir_version))
     left = _too_new(lowered)
     mend = partial(setattr, model, "ir_version", lowered)
-    cured = problem.within(problem.runtimes - left.runtimes)
+    cured = problem.within(problem.releases - left.releases)
     yield Defect(cured, mend=mend, description=f"Lowered the IR version to {lowered}.")
     yield Defect(left, reason=f"the model uses {feature}")
 
 
-def _newest_ir(runtime: Runtime) -> int:
-    return PROVIDERS[runtime.provider].newest_ir(runtime.release)
+def _newest_ir(release: Release) -> int:
+    return RUNTIMES[release.runtime].newest_ir(release.version)
 
 
 def _too_new(version: int) -> Problem:
-    refusing = frozenset(runtime for runtime in EVERYWHERE if version > _newest_ir(runtime))
+    refusing = frozenset(release for release in all_releases() if version > _newest_ir(release))
     error = f"Unsupported model IR version: {version}"
     return Problem("ir-version", f"IR version {version} is too new", Effect.FAILS, refusing, error)
 

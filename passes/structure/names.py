@@ -5,26 +5,48 @@ from functools import partial
 
 import onnx_ir as ir
 
-from onnxfix.graph import Editor, all_graphs, all_nodes, label, marks, op_name, subgraphs
+from onnxfix.graph import (
+    Editor,
+    all_graphs,
+    all_nodes,
+    label,
+    meta_keys,
+    op_name,
+    subgraphs,
+)
 from onnxfix.graph.nodes import model_graphs
+from onnxfix.legality import STANDARD, Effect, Problem, Trait, releases_with
 from onnxfix.passes.structure.scopes import Nested, nested_graphs, own_values
 from onnxfix.rewrite import Context, Defect, repairs, tidies, written_anew
-from onnxfix.targets import ORT, STANDARD, Effect, Problem
-from onnxfix.targets.providers.tensorrt.quirks.control_flow import SHARED_LAYER_NAME, namesakes
 
-_NODE = Problem("names", "two nodes have the same name", runtimes=ORT, error="two nodes with same node name")
+_LAYER = Problem(
+    "names",
+    "TensorRT needs the names of quantizers, Ifs and Loops to be unique across branches",
+    Effect.FAILS,
+    releases_with(Trait.NEEDS_UNIQUE_LAYER_NAMES),
+)
+_KEEP_THEIR_NAME = ("DequantizeLinear", "QuantizeLinear", "If", "Loop")
+_NODE = Problem(
+    "names",
+    "two nodes have the same name",
+    releases=releases_with(Trait.NEEDS_UNIQUE_NODE_NAMES),
+    error="two nodes with same node name",
+)
 _VALUE = Problem("names", "a value is defined twice", error="Duplicate definition of name")
 _REDEFINITIONS = {
     "value": _VALUE,
     "interface": _VALUE,
     "input": Problem("names", "an input is listed twice", error="Duplicate definition-site"),
-    "initializer": Problem("names", "two initializers have the same name", runtimes=frozenset([STANDARD])),
+    "initializer": Problem("names", "two initializers have the same name", releases=frozenset([STANDARD])),
 }
 _SHADOWING_VALUE = Problem(
     "names", "a subgraph redefines an outer name", error="Graph must be in single static assignment (SSA) form"
 )
 _SHADOWING_WEIGHT = Problem(
-    "names", "a subgraph's initializer hides an outer value that a sibling reads", Effect.WRONG, ORT
+    "names",
+    "a subgraph's initializer hides an outer value that a sibling reads",
+    Effect.WRONG,
+    releases_with(Trait.CONFUSES_SHADOWED_NAMES),
 )
 
 
@@ -35,8 +57,8 @@ def rename_duplicate_nodes(context: Context) -> Iterator[Defect]:
     `onnx.checker` accepts two nodes with one name in a graph, and ONNX Runtime does not. A Constant may share its
     name, since it becomes an initializer first. TensorRT wants some names to be unique across branches too.
     """
-    for node in namesakes(context.model.graph) if context.target.minds(SHARED_LAYER_NAME) else ():
-        yield Defect(SHARED_LAYER_NAME, label(node), partial(_rename, context.editor, node))
+    for node in _layers_of_one_name(context.model.graph) if context.target.minds(_LAYER) else ():
+        yield Defect(_LAYER, label(node), partial(_rename, context.editor, node))
     for graph in model_graphs(context.model):
         seen = set()
         for node in graph:
@@ -55,7 +77,7 @@ def rename_duplicate_values(context: Context) -> Iterator[Defect]:
     """
     # The names were separated when the file was read. What is left is to accept that, or to take it back.
     unaccepted: dict[str | None, str] = {}
-    for name, role, is_ambiguous, aliases in context.model.meta.get(marks.RENAMED, ()):
+    for name, role, is_ambiguous, aliases in context.model.meta.get(meta_keys.RENAMED, ()):
         accepted: list[str] = []
         if role == "interface":
             yield Defect(_VALUE, name, reason="the model's input and its output cannot both keep that name")
@@ -75,7 +97,7 @@ def drop_repeated_definitions(context: Context) -> Iterator[Defect]:
 
     Merging models leaves such functions. Where the two differ, the choice is a guess and needs `--allow-lossy`.
     """
-    for what, differs in context.model.meta.get(marks.REPETITIONS, ()):
+    for what, differs in context.model.meta.get(meta_keys.REPETITIONS, ()):
         loss = "the definitions differ, and the last one is taken" if differs else None
         yield Defect(Problem("names", f"{what} is defined twice"), mend=written_anew, loss=loss, is_forced=True)
 
@@ -146,3 +168,12 @@ def _unshadow(editor: Editor, inner: ir.Value, outer: ir.Value) -> None:
 def _is_read_within(nested: Nested, outer: ir.Value) -> bool:
     inside = {node for body in subgraphs(nested.owner) for node in all_nodes(body)}
     return not inside.isdisjoint(outer.consumers())
+
+
+def _layers_of_one_name(graph: ir.Graph) -> Iterator[ir.Node]:
+    """The parser makes most layers' names unique, but not these. A node without a name is called after its output."""
+    seen = set()
+    for node in all_nodes(graph):
+        if op_name(node) in _KEEP_THEIR_NAME and label(node) in seen:
+            yield node
+        seen.add(label(node))

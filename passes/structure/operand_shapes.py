@@ -6,13 +6,13 @@ from functools import partial
 
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Editor, all_nodes, constant, demands, dims, label, op_name, rank
+from onnxfix.graph import Builder, Editor, all_nodes, constant, dims, label, node_checks, op_name, rank
 from onnxfix.graph.inference import inference_error, rejected_at_load
 from onnxfix.graph.values import element_count, spelled
-from onnxfix.passes.structure.kernel_checks import QUANTIZERS, error_when_run
+from onnxfix.legality import STANDARD, Problem, validity
+from onnxfix.legality.conditions.operands import operand
+from onnxfix.passes.structure.operand_size_checks import QUANTIZERS, error_when_run
 from onnxfix.rewrite import Context, Defect, repairs
-from onnxfix.targets import STANDARD, Problem, validity
-from onnxfix.targets.ort.quirks.operands import operand
 
 # Input positions, by the rank that they need. The kernels that insist on a vector do so only when they run.
 _VECTORS = dict.fromkeys(
@@ -22,7 +22,7 @@ _VECTORS = dict.fromkeys(
 ) | {"ConstantOfShape": (0,), "Slice": (1, 2, 3, 4)}
 _SCALARS = {"Dropout": (1, 2), "Range": (0, 1, 2)}
 _FIRST_OPSET_WITH_AXIS = 13
-_REAL_SIGNAL = Problem("operand-rank", "STFT's signal lacks its last axis", runtimes=frozenset([STANDARD]))
+_REAL_SIGNAL = Problem("operand-rank", "STFT's signal lacks its last axis", releases=frozenset([STANDARD]))
 
 
 @repairs
@@ -98,9 +98,9 @@ def name_impossible_shapes(context: Context) -> Iterator[Defect]:
 
 
 def _damage(node: ir.Node, *, is_reached: bool) -> str | None:
-    if demands.malformation(node):  # which the legality check names
+    if node_checks.malformation(node):  # which the legality check names
         return None
-    flaw = demands.bad_attribute(node) or (demands.bad_rank(node) if is_reached else None)
+    flaw = node_checks.bad_attribute(node) or (node_checks.bad_rank(node) if is_reached else None)
     return flaw and f"it {flaw}"
 
 

@@ -9,15 +9,16 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Editor, constant, label, op_name, schemas, stored_tensor, subgraphs
+from onnxfix import schemas
+from onnxfix.graph import Builder, Editor, constant, label, op_name, stored_tensor, subgraphs
 from onnxfix.graph.inference import declared, infer_node
-from onnxfix.passes.kernels.type_ranges import FLOATS, HALVES, ORDINARY, holds
+from onnxfix.graph.vendor_schemas import newest_schema
+from onnxfix.legality import Problem, validity
+from onnxfix.passes.precision.type_ranges import FLOATS, HALVES, ORDINARY, holds
 from onnxfix.passes.structure.compatible_types import promoted, rounds_to, same_kind
-from onnxfix.passes.structure.results import branch_defects, output_defects
+from onnxfix.passes.structure.output_types import branch_defects, output_defects
 from onnxfix.rewrite import Context, Defect, repairs
-from onnxfix.tables import Schema, newest_schema
-from onnxfix.tables.schema import parameter_at
-from onnxfix.targets import Problem, validity
+from onnxfix.signatures import Schema, parameter_at
 
 _T = ir.DataType
 _STAND_INS = (_T.FLOAT, _T.INT32, _T.INT64, _T.DOUBLE, _T.BOOL)

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from onnxfix.graph import label, marks, op_name, stored_tensor
+from onnxfix.graph import label, meta_keys, op_name, stored_tensor
 from onnxfix.graph.nodes import SMALL
+from onnxfix.legality import STANDARD, Problem, all_releases, releases_with
 from onnxfix.rewrite import Context, Defect, repairs, written_anew
-from onnxfix.targets import EVERYWHERE, ORT, STANDARD, Problem, runtimes
 
 _EXTERNAL = Problem(
     "storage",
@@ -30,9 +30,11 @@ def rewrite_storage(context: Context) -> Iterator[Defect]:
     It fires when the weights are stored in a way that onnxfix can read and the target cannot. Writing them anew is the
     whole repair.
     """
-    for fault in context.model.meta.get(marks.FILE_FAULTS, ()):
-        tolerant = ORT - runtimes(first=fault.first, last=fault.last)
-        yield Defect(Problem("storage", fault.message, runtimes=EVERYWHERE - tolerant), fault.where, mend=written_anew)
+    for fault in context.model.meta.get(meta_keys.FILE_FAULTS, ()):
+        tolerant = releases_with(fault.tolerated_with) if fault.tolerated_with else frozenset()
+        yield Defect(
+            Problem("storage", fault.message, releases=all_releases() - tolerant), fault.where, mend=written_anew
+        )
 
 
 @repairs
@@ -41,8 +43,8 @@ def respell_for_checker(context: Context) -> Iterator[Defect]:
 
     ONNX Runtime also reads `ai.onnx` as a node's domain, and takes the last of two metadata entries with one key.
     """
-    for fault in context.model.meta.get(marks.MISSPELLINGS, ()):
-        yield Defect(Problem("storage", fault, runtimes=frozenset([STANDARD])), mend=written_anew)
+    for fault in context.model.meta.get(meta_keys.MISSPELLINGS, ()):
+        yield Defect(Problem("storage", fault, releases=frozenset([STANDARD])), mend=written_anew)
 
 
 @repairs
@@ -54,5 +56,7 @@ def inline_shape_tensors(context: Context) -> Iterator[Defect]:
     """
     for node in context.editor.nodes(*_SHAPE_INPUTS_FROM):
         tensors = map(stored_tensor, node.inputs[_SHAPE_INPUTS_FROM[op_name(node)] :])
-        if any(tensor is not None and tensor.size < SMALL and tensor.meta.get(marks.EXTERNAL) for tensor in tensors):
+        if any(
+            tensor is not None and tensor.size < SMALL and tensor.meta.get(meta_keys.EXTERNAL) for tensor in tensors
+        ):
             yield Defect(_EXTERNAL, label(node), mend=written_anew)  # the writer keeps these inline

@@ -8,15 +8,18 @@ import onnx_ir as ir
 
 from onnxfix.graph import Editor, all_nodes, is_used, label
 from onnxfix.graph.nodes import model_graphs
+from onnxfix.legality import STANDARD, Problem, Trait, all_releases, releases_with, validity
 from onnxfix.passes.structure.scopes import nested_graphs
 from onnxfix.rewrite import Context, Defect, repairs, written_anew
-from onnxfix.targets import EVERYWHERE, ORT, STANDARD, Problem, validity
 
 _OUTER_OUTPUT = Problem(
     "wiring", "a subgraph returns an outer value", error="is an outer scope value being returned directly"
 )
 _PASSED_THROUGH = Problem(
-    "wiring", "a function returns its input", runtimes=ORT, error="failed validating the check: !(it.GetName().empty())"
+    "wiring",
+    "a function returns its input",
+    releases=releases_with(Trait.CHECKS_CALLS),
+    error="failed validating the check: !(it.GetName().empty())",
 )
 _UNSORTED = Problem("wiring", "the nodes are not sorted", error="Nodes in a graph must be topologically sorted")
 _CYCLE = Problem("damaged", "the graph has a cycle", error="the graph is not acyclic")
@@ -29,7 +32,7 @@ _UNPRODUCED = Problem("damaged", "nothing produces an output", error="Graph outp
 _SURPLUS = Problem(
     "damaged",
     "a call has more inputs or outputs than its function",
-    runtimes=ORT,
+    releases=releases_with(Trait.CHECKS_CALLS),
     error="Number of actual parameters cannot exceed number of formal parameters",
 )
 _BROKEN_SPARE = Problem("wrong-opset", "a function that nothing calls is invalid", error="Invalid input count for op")
@@ -86,7 +89,7 @@ def sort_nodes(context: Context) -> Iterator[Defect]:
             yield Defect(_CYCLE, cycle[0], reason=f"{' -> '.join(path)} has no beginning")
             continue
         graph.extend(order)  # whether or not the target minds: every later pass relies on it
-        refusing = frozenset([STANDARD]) if graph is context.model.graph else EVERYWHERE
+        refusing = frozenset([STANDARD]) if graph is context.model.graph else all_releases()
         yield Defect(_UNSORTED.within(refusing), label(early), mend=written_anew)
 
 

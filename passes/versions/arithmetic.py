@@ -6,8 +6,8 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, Outputs, attribute, inputs, need_constant, need_dtype, need_rank, options, rank
-from onnxfix.passes.fusions.matmul import scaled_product
-from onnxfix.passes.versions.common import INT64, listed, without
+from onnxfix.passes.unfuse.matmul import scaled_product
+from onnxfix.passes.versions.shared_steps import INT64, listed, without
 from onnxfix.rewrite import Step, Unsupported
 
 _OLD_HAMMING = {"alpha": 25 / 46, "beta": 21 / 46}

@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, Outputs, attribute, attributes, dims, inputs, need_dtype, need_rank
-from onnxfix.passes.versions.common import INT64, folded
+from onnxfix.passes.versions.shared_steps import INT64, folded
 from onnxfix.rewrite import Step, Unsupported
 
 

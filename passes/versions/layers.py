@@ -15,7 +15,7 @@ from onnxfix.graph import (
     wants,
 )
 from onnxfix.graph.terms import Size, count_to, size
-from onnxfix.passes.versions.common import folded, listed, refuse
+from onnxfix.passes.versions.shared_steps import folded, listed, refuse
 from onnxfix.rewrite import Step, Unsupported
 
 

@@ -5,11 +5,12 @@ from functools import partial
 
 import onnx_ir as ir
 
-from onnxfix.graph import all_nodes, label, schemas
+from onnxfix import schemas
+from onnxfix.graph import all_nodes, label
 from onnxfix.graph.inlining import FUNCTION_OPSET
+from onnxfix.graph.vendor_schemas import newest_schema
+from onnxfix.legality import RUNTIMES, Problem, all_releases, validity
 from onnxfix.rewrite import Context, Defect, repairs
-from onnxfix.tables import newest_schema
-from onnxfix.targets import ORT, Problem, table, validity
 
 _OVERLOADS_SINCE = 10
 
@@ -46,9 +47,9 @@ def rename_overloads(context: Context) -> Iterator[Defect]:
     Overloads came with IR version 10. A release from before it takes them all for one function.
     """
     model = context.model
-    unaware = frozenset(runtime for runtime in ORT if table(runtime.release).newest_ir < _OVERLOADS_SINCE)
+    unaware = frozenset(r for r in all_releases() if RUNTIMES[r.runtime].newest_ir(r.version) < _OVERLOADS_SINCE)
     if overloaded := [function for function in model.functions.values() if function.overload]:
-        problem = Problem("ir-version", "local functions are overloaded", runtimes=unaware)
+        problem = Problem("ir-version", "local functions are overloaded", releases=unaware)
         yield Defect(problem, overloaded[0].name, partial(_rename, model, overloaded))
 
 

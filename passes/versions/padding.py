@@ -7,7 +7,7 @@ import onnx_ir as ir
 from onnxfix.graph import Builder, Outputs, attribute, dims, inputs, need_rank
 from onnxfix.graph.terms import size
 from onnxfix.graph.windows import window_axes
-from onnxfix.passes.versions.common import counted_from_front, folded, listed, one_hot, without
+from onnxfix.passes.versions.shared_steps import counted_from_front, folded, listed, one_hot, without
 from onnxfix.rewrite import Step, Unsupported
 
 

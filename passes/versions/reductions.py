@@ -4,8 +4,8 @@ import onnx_ir as ir
 
 from onnxfix.graph import Builder, Outputs, attribute, dims, inputs, need_rank, rank
 from onnxfix.graph.terms import TO_THE_END, Term, front_axis, size
-from onnxfix.passes.kernels.selection import note_nan_order
-from onnxfix.passes.versions.common import attribute_to_input, axis_flags, listed, without
+from onnxfix.passes.operators.selection import note_nan_order
+from onnxfix.passes.versions.shared_steps import attribute_to_input, axis_flags, listed, without
 from onnxfix.rewrite import Step
 
 

@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from onnxfix.graph import Builder, Outputs, attribute, dims, inputs, need_constant, need_dim, need_rank, rank
 from onnxfix.graph.values import Array
-from onnxfix.passes.versions.common import counted_from_front, folded, is_absent, listed, without
+from onnxfix.passes.versions.shared_steps import counted_from_front, folded, is_absent, listed, without
 from onnxfix.rewrite import Step, Unsupported
 
 _NOTHING = np.zeros(0, np.float32)

@@ -15,7 +15,7 @@ from onnxfix.graph import (
 )
 from onnxfix.graph.terms import TO_THE_END, Term, const, size
 from onnxfix.graph.values import contents
-from onnxfix.passes.versions.common import INT64, attribute_to_input, axis_flags, folded, listed, without
+from onnxfix.passes.versions.shared_steps import INT64, attribute_to_input, axis_flags, folded, listed, without
 from onnxfix.rewrite import Step, Unsupported
 
 

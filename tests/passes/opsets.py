@@ -5,12 +5,12 @@ import onnx_ir as ir
 
 from onnxfix.graph import Editor, all_nodes
 from onnxfix.graph.inference import infer_graph, restore_declarations, set_declarations_aside
+from onnxfix.legality import Target
 from onnxfix.options import RepairOptions
 from onnxfix.passes import built_in
 from onnxfix.rewrite import Context
 from onnxfix.rewrite.catalog import Catalog
 from onnxfix.rewrite.planner import Planner
-from onnxfix.targets import Target
 
 
 def _planner_for(proto):

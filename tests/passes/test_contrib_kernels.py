@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from onnxfix.runtime import outputs_of
-from onnxfix.targets.providers.webgpu.adapters import WEBGPU
+from onnxfix.runtimes import outputs_of
+from onnxfix.runtimes.ort.webgpu.adapters import WEBGPU
 from tests.helpers import NEWEST, OLD, assert_same, ops, parse, random_feeds, repaired, run, saved
 
 LOWEST = np.finfo(np.float32).min

@@ -11,7 +11,7 @@ from ml_dtypes import bfloat16
 from onnx.reference import ReferenceEvaluator
 
 import onnxfix
-from onnxfix.passes.kernels.type_ranges import FLOATS, INTEGERS, holds
+from onnxfix.passes.precision.type_ranges import FLOATS, INTEGERS, holds
 from tests.helpers import OLD, assert_same, ops, parse, random_feeds, refusal, repaired, run
 from tests.passes.single_nodes import single_node, with_outputs_like
 

@@ -10,7 +10,7 @@ from onnx.reference import ReferenceEvaluator
 import onnxfix
 from onnxfix.graph import dims
 from onnxfix.graph.inference import infer_graph
-from onnxfix.runtime import RunFailure
+from onnxfix.runtimes import RunFailure
 from tests.helpers import NEWEST, OLD, assert_same, ops, refusal, repaired, run
 from tests.passes.fused_cases import STANDARD, WITH_CPU_KERNELS, Case, decomposed, floats, grouped, ints, weight
 

@@ -4,7 +4,7 @@ import onnx
 import pytest
 
 import onnxfix
-from onnxfix.targets.example import Example
+from onnxfix.legality.example import Example
 
 NORM = """m = ReduceMean<axes = [-1]>(x) c = Sub(x, m) p = Pow(c, two) v = ReduceMean<axes = [-1]>(p)
     e = Add(v, epsilon) s = Sqrt(e) u = Div(c, s) y = Mul(u, gain)"""

@@ -8,9 +8,9 @@ import onnx_ir as ir
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from onnxfix.graph import schemas
+from onnxfix import schemas
 from onnxfix.passes import built_in
-from onnxfix.targets import RELEASES, table
+from onnxfix.runtimes.ort.tables import VERSIONS, table
 from tests.helpers import assert_same, ops, opset, parse, random_feeds, run
 from tests.passes.opsets import moved, obstacle
 
@@ -37,7 +37,7 @@ def by_reference(model, feeds):
 
 def test_every_operator_version_has_a_step():
     """The table of a new release fails this until someone has read what the versions of its opsets mean."""
-    steps, newest = built_in().steps, table(RELEASES[-1]).newest_opsets[""]
+    steps, newest = built_in().steps, table(VERSIONS[-1]).newest_opsets[""]
     versions = [(op, version) for op in STANDARD_OPS for version in schemas.versions(op)[1:] if version <= newest]
     assert [pair for pair in versions if not steps.covers(*pair)] == []
 

@@ -4,14 +4,15 @@ from dataclasses import replace
 
 import pytest
 
+from onnxfix.driver.job import Job
 from onnxfix.files.writing import in_memory
 from onnxfix.graph import op_name
-from onnxfix.job import Job
+from onnxfix.legality import Problem, Target
+from onnxfix.legality.example import Example
+from onnxfix.legality.kinds import OBSERVED
+from onnxfix.legality.observed import Observed
 from onnxfix.options import RepairOptions
 from onnxfix.passes import built_in
-from onnxfix.targets import Problem, Target
-from onnxfix.targets.example import Example
-from onnxfix.targets.observed import OBSERVED, Observed
 from onnxfix.verification.model_under_test import ModelUnderTest
 from tests.helpers import NEWEST, assert_same, run
 

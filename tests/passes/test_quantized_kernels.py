@@ -7,7 +7,7 @@ from ml_dtypes import bfloat16, int2, int4, uint4
 from onnx.reference import ReferenceEvaluator
 
 import onnxfix
-from onnxfix.runtime import RunFailure
+from onnxfix.runtimes import RunFailure
 from tests.helpers import NEWEST, OLD, ops, run
 from tests.passes.single_nodes import (
     assert_rewritten,

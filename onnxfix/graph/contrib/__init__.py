@@ -9,11 +9,11 @@ import onnx_ir as ir
 
 from onnxfix.graph.contrib import fused, quantized
 from onnxfix.graph.contrib.rules import Dims
-from onnxfix.graph.demands import damage
+from onnxfix.graph.node_checks import damage
 from onnxfix.graph.nodes import op_name
 from onnxfix.graph.values import type_name
-from onnxfix.tables import newest_schema
-from onnxfix.tables.schema import parameter_at
+from onnxfix.graph.vendor_schemas import newest_schema
+from onnxfix.signatures import parameter_at
 
 _SHAPE_RULES = fused.SHAPE_RULES | quantized.SHAPE_RULES
 

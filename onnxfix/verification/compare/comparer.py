@@ -12,8 +12,8 @@ import onnx_ir as ir
 
 from onnxfix.graph.extraction import needed_nodes
 from onnxfix.options import VerifyOptions
-from onnxfix.runtime import RunFailure, Runner
-from onnxfix.runtime.runner import Run
+from onnxfix.runtimes import RunFailure, Runner
+from onnxfix.runtimes.runner import Run
 from onnxfix.verification import rules
 from onnxfix.verification.compare import noise
 from onnxfix.verification.compare.arrays import Difference, difference, leaves, scale_of, shape_difference

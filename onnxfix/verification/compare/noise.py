@@ -10,7 +10,7 @@ import onnx_ir as ir
 from onnxfix.graph import all_graphs
 from onnxfix.graph.nodes import SMALL
 from onnxfix.graph.values import Array
-from onnxfix.runtime import RunFailure
+from onnxfix.runtimes import RunFailure
 from onnxfix.verification.compare.arrays import difference, jitter
 from onnxfix.verification.reference.outputs import Reference
 

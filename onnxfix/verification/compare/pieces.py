@@ -13,8 +13,8 @@ import onnx_ir as ir
 
 from onnxfix.graph import is_used, stored_tensor
 from onnxfix.graph.extraction import extract, needed_nodes
-from onnxfix.runtime import Runner, outputs_of
-from onnxfix.runtime.runner import Feed
+from onnxfix.runtimes import Runner, outputs_of
+from onnxfix.runtimes.runner import Feed
 from onnxfix.verification import changes
 from onnxfix.verification.compare import noise
 from onnxfix.verification.compare.arrays import difference, jitter

@@ -14,7 +14,7 @@ from onnxfix.errors import OnnxfixError
 from onnxfix.graph import all_nodes, dims
 from onnxfix.graph.freezing import Shapes, frozen_inputs
 from onnxfix.graph.values import Array, Dim
-from onnxfix.runtime.runner import Feed
+from onnxfix.runtimes.runner import Feed
 from onnxfix.verification.inputs import sizes
 from onnxfix.verification.inputs.roles import Role, role_of
 from onnxfix.verification.model_under_test import ModelUnderTest

@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 
 from onnxfix.errors import OnnxfixError
 from onnxfix.options import Inputs
-from onnxfix.runtime.runner import Feed
+from onnxfix.runtimes.runner import Feed
 from onnxfix.verification.narrow_types import is_narrow
 
 

@@ -28,13 +28,17 @@ def least_lengths(graph: ir.Graph, names: Sequence[str], inferred: Inference) ->
     def fits(lengths: Mapping[str, int]) -> bool:
         return _misfits(inferred(lengths)) <= hopeless
 
+    def fit_at(size: int) -> bool:
+        return fits(dict.fromkeys(names, size))
+
     upper = 1
-    while not fits(dict.fromkeys(names, upper)):
+    while not fit_at(upper):
         upper *= 2
-    size = bisect.bisect(range(upper), False, lo=upper // 2 + 1, key=lambda size: fits(dict.fromkeys(names, size)))
+    size = bisect.bisect(range(upper), False, lo=upper // 2 + 1, key=fit_at)
     least = dict.fromkeys(names, size)
     for name in names if len(names) > 1 else ():
-        if fits(others := {other: size for other in least if other != name}):
+        others = {other: size for other in least if other != name}
+        if fits(others):
             least = others
     return least
 

@@ -12,8 +12,8 @@ import onnx_ir as ir
 from onnxfix.graph import Builder, Editor, all_nodes, op_name, rank, stored_tensor, subgraphs, type_name
 from onnxfix.graph.chains import ELIMINATED, barrier, producers
 from onnxfix.graph.nodes import attribute_key
-from onnxfix.runtime import Placement, RunFailure, Runner, outputs_of
-from onnxfix.runtime.runner import WHOLE_MODEL, Feed
+from onnxfix.runtimes import Placement, RunFailure, Runner, outputs_of
+from onnxfix.runtimes.runner import WHOLE_MODEL, Feed
 from onnxfix.verification.compare.arrays import shape_difference
 from onnxfix.verification.compare.comparer import Comparer, Comparison
 from onnxfix.verification.compare.tolerance import leeway_of

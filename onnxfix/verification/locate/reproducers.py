@@ -14,7 +14,7 @@ import onnx_ir as ir
 from onnxfix.errors import OnnxfixError
 from onnxfix.files.writing import in_memory
 from onnxfix.graph.inference import restore_declarations
-from onnxfix.runtime.runner import Feed
+from onnxfix.runtimes.runner import Feed
 
 
 def files(models: Mapping[str, ir.Model], feed: Feed) -> dict[str, bytes]:

@@ -11,11 +11,11 @@ import onnx_ir as ir
 
 from onnxfix.graph import all_nodes
 from onnxfix.graph.extraction import needed_nodes
-from onnxfix.runtime import RunFailure, Runner, outputs_of
-from onnxfix.runtime.pool import Pool
-from onnxfix.runtime.runner import Feed
-from onnxfix.targets import Effect, legality
-from onnxfix.targets.problems import worst_effects
+from onnxfix.legality import Effect, check
+from onnxfix.legality.problems import worst_effects
+from onnxfix.runtimes import RunFailure, Runner, outputs_of
+from onnxfix.runtimes.pool import Pool
+from onnxfix.runtimes.runner import Feed
 from onnxfix.verification import changes, rules
 from onnxfix.verification.compare.tolerance import Tolerance, leeway_of, precision
 from onnxfix.verification.inputs import given
@@ -85,7 +85,7 @@ class References:
     def last_resort(self) -> Reference:
         """With nothing to compare with, the result still has to run, and alike in every runtime."""
         for runner in self._lineup.installed_references if self._result is not self._original else ():
-            is_sound = worst_effects(self._request.problems_after).get(runner.runtime, Effect.HINT) < Effect.WRONG
+            is_sound = worst_effects(self._request.problems_after).get(runner.release, Effect.HINT) < Effect.WRONG
             if is_sound and (found := self._sampled(self._result, self.oracle(runner), None)):
                 return replace(found, runner=runner)
         return Reference(self.given, [], len(self.given), len(self.given))
@@ -107,8 +107,8 @@ class References:
     def miscomputed_tensors(self, runner: Runner) -> set[str | None] | None:
         """Those that a known fault of the runner reaches before a tensor that both models have. None if that is any."""
         model = self._original.model
-        found = legality.survey(model, self._request.target, also=[runner.provider])
-        faulty = {node for node, p in found if p.effect == Effect.WRONG and runner.runtime in p.runtimes}
+        found = check.survey(model, self._request.target, also=[runner.runtime])
+        faulty = {node for node, p in found if p.effect == Effect.WRONG and runner.release in p.releases}
         shared = {value.name for node in self._result.model.graph for value in node.outputs}
         starts = [node for node in model.graph if not faulty.isdisjoint(all_nodes([node]))]
         reached = changes.downstream(model.graph, starts, lambda value: value.name in shared)
@@ -119,7 +119,7 @@ class References:
             if not (premise.probe and self._holds(premise.probe, runner)):
                 self.obstacles.append(f"the original is no reference: {premise.text}")
                 return None
-        found = self._sampled(self._model, self.oracle(runner), f"{runner.provider.title} in {runner}")
+        found = self._sampled(self._model, self.oracle(runner), f"{runner.runtime.title} in {runner}")
         stand_in = None if self._model is self._original else "the --reference model"
         return found and replace(found, runner=runner, stand_in=stand_in)
 
@@ -153,6 +153,6 @@ class References:
         """A known fault by which this runtime may compute the original wrongly."""
         for problem in sorted(self._request.problems_before, key=lambda problem: problem.message):
             is_wrong = problem.effect == Effect.WRONG and problem.kind in _WRONG_UNOPTIMIZED
-            if is_wrong and runner.runtime in problem.runtimes and self._model is self._original:
+            if is_wrong and runner.release in problem.releases and self._model is self._original:
                 return f"{runner} gets it wrong ({problem.message})"
         return None

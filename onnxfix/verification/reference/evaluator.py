@@ -7,12 +7,14 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
-from onnxfix.graph import all_nodes, attribute, op_name, schemas, wants
+from onnxfix import schemas
+from onnxfix.graph import all_nodes, attribute, op_name, wants
 from onnxfix.graph.nodes import all_values
-from onnxfix.runtime import Child, Runner
-from onnxfix.runtime.pool import Pool
-from onnxfix.runtime.runner import Feed, Run, with_failures
-from onnxfix.targets import PROVIDERS, STANDARD
+from onnxfix.legality import RUNTIMES, STANDARD
+from onnxfix.runtimes import Runner
+from onnxfix.runtimes.child import Child
+from onnxfix.runtimes.pool import Pool
+from onnxfix.runtimes.runner import Feed, Run, with_failures
 from onnxfix.verification.model_under_test import ModelUnderTest
 
 NAME = "ONNX's reference implementation"
@@ -21,7 +23,7 @@ _MOST_NODES, _MOST_BYTES, _MOST_SECONDS = 300, 32 << 20, 30  # it is written in 
 
 class Evaluator(Runner):
     def __init__(self, pool: Pool) -> None:
-        super().__init__(PROVIDERS[STANDARD.provider], onnx.__version__)
+        super().__init__(RUNTIMES[STANDARD.runtime], onnx.__version__)
         script = Path(__file__).with_name("evaluator_worker.py")
         self._child = pool.once(NAME, lambda: Child(NAME, Path(sys.executable), script, {}, _MOST_SECONDS, None))
         self._timeout = min(_MOST_SECONDS, pool.options.timeout)

@@ -4,7 +4,7 @@ from typing import Any
 
 import onnx.reference
 
-from onnxfix.runtime import channel
+from onnxfix.runtimes import channel
 
 
 def evaluate(model: str, feeds: list[dict[str, Any]]) -> list[Any]:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from onnxfix.runtime import RunFailure, Runner, outputs_of
-from onnxfix.runtime.child import Hang
-from onnxfix.runtime.runner import Feed
+from onnxfix.errors import Hang
+from onnxfix.runtimes import RunFailure, Runner, outputs_of
+from onnxfix.runtimes.runner import Feed
 from onnxfix.verification import rules
 from onnxfix.verification.compare.arrays import Profile, difference, is_informative, leaves, profile_of
 from onnxfix.verification.inputs import extremes

@@ -11,9 +11,9 @@ from onnxfix import files
 from onnxfix.graph import Builder, Editor, all_graphs, all_nodes, op_name
 from onnxfix.graph.inference import Declaration, declare, declared
 from onnxfix.graph.nodes import all_values
-from onnxfix.runtime import Runner
-from onnxfix.runtime.runner import Feed, Run
-from onnxfix.targets.ort.quirks.saturation import INTEGER_KERNELS, Signed, saturating_operands
+from onnxfix.legality.conditions.saturation import INTEGER_KERNELS, Signed, saturating_operands
+from onnxfix.runtimes import Runner
+from onnxfix.runtimes.runner import Feed, Run
 from onnxfix.verification.model_under_test import ModelUnderTest
 
 _HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
@@ -25,7 +25,7 @@ class PreciseRunner(Runner):
 
     def __init__(self, inner: Runner, scratch: Path, models: Sequence[ModelUnderTest]) -> None:
         """It is given these models and pieces of them, so it makes no copies unless one of these needs it."""
-        super().__init__(inner.provider, inner.version, inner.device)
+        super().__init__(inner.runtime, inner.version, inner.device)
         self._inner, self._scratch = inner, scratch
         self._needs_copies = any(_is_imprecise(model.model.graph) for model in models)
 

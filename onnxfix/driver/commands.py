@@ -1,0 +1,170 @@
+"""Repair, check and verify one model: what the API, the command line and batch workers share.
+
+Verification runs in a `Pool` of processes, which also holds its options. Without one, a repair is not verified.
+"""
+
+import contextlib
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import onnx_ir as ir
+
+from onnxfix import files, findings
+from onnxfix.driver.experiments import Attempt, experiment
+from onnxfix.driver.job import Job
+from onnxfix.errors import owning_up
+from onnxfix.findings import Occurrence
+from onnxfix.legality import STANDARD
+from onnxfix.options import PathLike, RepairOptions, VerifyOptions
+from onnxfix.report.report import MISMATCH, Report
+from onnxfix.runtimes.pool import Pool
+from onnxfix.verification import verifier
+from onnxfix.verification.claims import Verification
+from onnxfix.verification.locate import reproducers
+from onnxfix.verification.request import Evidence, Request
+
+
+def repair_in_memory(job: Job, pool: Pool | None) -> tuple[Job, Report]:
+    """Also returns the job that the report is about, which is another if a trial has led to a further repair."""
+    if pool is None:
+        return job, _repair_report(Attempt(job, _UNTRIED), None)
+
+    def attempt(job: Job) -> Attempt:
+        with tempfile.TemporaryDirectory(prefix="onnxfix-") as folder:
+            path = files.write_temporary(job.repaired, Path(folder) / "model.onnx") if job.repaired else None
+            return Attempt(job, _verified(job, path, pool))
+
+    best = experiment(job, attempt)
+    return best.job, _repair_report(best, pool)
+
+
+def repair_to_file(job: Job, out: PathLike, pool: Pool | None) -> tuple[Report, list[Path]]:
+    """Write aside, verify those very files, then rename. Also returns the files written."""
+    path = files.destination(out, job.source)
+
+    def attempt(job: Job) -> Attempt:
+        with contextlib.ExitStack() as stack:
+            stays = job.repaired is None and job.source.is_at(path)
+            staged = None if stays else stack.enter_context(files.stage(job.source, job.repaired, path))
+            written = staged.path if staged and job.repaired else None
+            evidence = _verified(job, written, pool) if pool else _UNTRIED
+            return Attempt(job, evidence, staged.publish if staged else None, stack.pop_all())
+
+    best = experiment(job, attempt)
+    with best.files:
+        report = _repair_report(best, pool)
+        if report.exit_code == MISMATCH or best.publish is None:
+            return report, []
+        return replace(report, output=str(path)), best.publish()
+
+
+def check(job: Job, pool: Pool) -> Report:
+    """The model as it is, with the fixes that a repair would make."""
+    log, target, checks = job.log, job.target, pool.options
+    verification, surprises = None, list[Occurrence]()
+    if checks.prove is True or checks.python:
+        request = replace(_request(job, job.source), problems_after=log.problems_before, is_lossy=False)
+        attempt = Attempt(job, _evidence(request, job.options, pool))
+        verification, surprises = _concluded(attempt.evidence, checks), list(attempt.occurrences)
+        target = attempt.target
+    return Report(
+        command="check",
+        source=job.source.name,
+        target=target.names,
+        remaining=findings.group([*log.fixed, *log.remaining, *surprises], target, _upgrade(job, surprises)),
+        before=findings.statuses([*log.before, *surprises], target),
+        after=findings.statuses([*log.remaining, *surprises], target),
+        copies_before=log.copies_before,
+        copies_after=log.copies_after,
+        verification=verification,
+        notes=target.notes,
+    )
+
+
+def verify(original: files.ModelLike, repaired: files.ModelLike, options: RepairOptions, pool: Pool) -> Report:
+    before, after = (Job.run(model, options) for model in (original, repaired))
+    # This command reports only what runs show, so the tables excuse nothing within the target.
+    outside = {problem for problem in after.log.problems_before if not after.target.minds(problem)}
+    request = replace(_request(before, after.source), problems_after=outside, authors={}, is_lossy=options.allow_lossy)
+    attempt = Attempt(after, _evidence(request, options, pool))
+    return Report(
+        command="verify",
+        source=after.source.name,
+        target=after.target.names,
+        remaining=findings.group(attempt.occurrences, attempt.target),
+        verification=_concluded(attempt.evidence, pool.options),
+        verification_required=pool.options.require_verified,
+        notes=after.target.notes,
+    )
+
+
+_UNTRIED = Evidence(Verification("unverified", ""))
+
+
+def _request(job: Job, result: files.Source) -> Request:
+    log = job.log
+    return Request(
+        original=job.source,
+        result=result,
+        target=job.target,
+        problems_before=log.problems_before,
+        problems_after=log.problems_after,
+        authors=log.authors,
+        premises=log.premises,
+        is_lossy=any(occurrence.fix and occurrence.fix.lossy for occurrence in log.fixed),
+        frozen_shapes=job.options.freeze_shapes,
+        data_root=job.options.data_root,
+        in_standard_operators=_in_standard_operators,
+    )
+
+
+def _in_standard_operators(model: Path) -> ir.Model | None:
+    return Job.run(model, RepairOptions(target=str(STANDARD))).repaired
+
+
+def _verified(job: Job, written: Path | None, pool: Pool) -> Evidence:
+    return _evidence(_request(job, files.read(written) if written else job.source), job.options, pool)
+
+
+def _evidence(request: Request, options: RepairOptions, pool: Pool) -> Evidence:
+    with owning_up(options.debug):
+        return verifier.verify(request, pool)
+
+
+def _concluded(evidence: Evidence, checks: VerifyOptions) -> Verification:
+    """Only the attempt that is reported leaves its reproducer behind."""
+    verification = evidence.verification
+    if not (checks.save_repro and evidence.reproducer):
+        return verification
+    folder = str(reproducers.save(evidence.reproducer, Path(checks.save_repro)))
+    if verification.divergence:
+        return replace(verification, divergence=replace(verification.divergence, repro=folder))
+    return replace(verification, notes=(*verification.notes, f"The reproducer is in {folder}."))
+
+
+def _repair_report(attempt: Attempt, pool: Pool | None) -> Report:
+    job, log, target, surprises = attempt.job, attempt.job.log, attempt.target, list(attempt.occurrences)
+    remaining, upgrade = [*log.remaining, *surprises], _upgrade(job, surprises)
+    return Report(
+        command="repair",
+        source=job.source.name,
+        target=target.names,
+        changed=log.changed,
+        fixed=findings.group(log.fixed, target, upgrade),
+        remaining=findings.group(remaining, target, upgrade),
+        before=findings.statuses(log.before if log.changed else remaining, target),
+        after=findings.statuses(remaining, target),
+        copies_before=log.copies_before,
+        copies_after=log.copies_after,
+        verification=_concluded(attempt.evidence, pool.options) if pool else None,
+        verification_required=bool(pool and pool.options.require_verified),
+        notes=(*target.notes, *findings.side_effects(log.problems_before, log.problems_after, target)),
+    )
+
+
+def _upgrade(job: Job, surprises: Sequence[Occurrence]) -> str | None:
+    """Nothing is promised for other releases once one has shown what the tables did not know."""
+    is_unforeseen = surprises or job.target.observed
+    return None if is_unforeseen else findings.first_sound_version(job.log.problems_before, job.target)

@@ -1,0 +1,168 @@
+"""Repair by experiment: what a trial shows becomes illegal, and the planner tries what else it has."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+import onnx_ir as ir
+
+from onnxfix.driver.job import Job
+from onnxfix.errors import owning_up, trace
+from onnxfix.findings import Occurrence
+from onnxfix.legality import Target
+from onnxfix.legality.observed import Observed
+from onnxfix.options import names_in
+from onnxfix.verification import rules
+from onnxfix.verification.request import Evidence, Observation
+
+MOST_TRIALS = 16
+MOST_SECONDS = 600  # after which no further trial begins
+_UNLOCATED = "only the run in the real release showed this"
+_UNSETTLED = "nothing at hand tells which is right; pass --inputs with the expected outputs"
+
+_Place = tuple[str, tuple[str, ...]]  # a node of the original, and the operators that failed in its place
+
+
+@dataclass
+class Attempt:
+    job: Job
+    evidence: Evidence
+    publish: Callable[[], list[Path]] | None = None
+    files: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)  # holds what was written aside
+    dead_ends: dict[_Place, str] = field(default_factory=dict)  # why no other form was left to try
+    is_upheld: bool = False  # in a dispute, another form of the node has agreed with the runtime
+
+    @cached_property
+    def suspects(self) -> dict[_Place, Observed]:
+        pairs = ((seen, nodes) for seen in self.evidence.observations for nodes in seen.suspects)
+        return {self._place(nodes): Observed.of(seen.problem, nodes) for seen, nodes in pairs}
+
+    @property
+    def target(self) -> Target:
+        return rules.without_excuses(self.job.target, self.evidence)
+
+    def places_of(self, observations: Iterable[Observation]) -> list[_Place]:
+        return [self._place(nodes) for seen in observations for nodes in seen.suspects]
+
+    @property
+    def occurrences(self) -> Iterator[Occurrence]:
+        """What remains of the evidence, for the report."""
+        for seen in self.evidence.observations:
+            if seen.is_dispute and self.is_upheld:
+                continue
+            places = self.places_of([seen])
+            yield from (Occurrence(seen.problem, place[0], reason=self._reason(seen, place)) for place in places)
+            if not seen.suspects:
+                yield Occurrence(seen.problem, "", reason=self._reason(seen, None))
+
+    def _place(self, nodes: tuple[ir.Node, ...]) -> _Place:
+        name = next((value.name for value in nodes[-1].outputs if value.name), "")
+        return self.job.log.labels.get(name, name), tuple(node.op_type for node in nodes)
+
+    def _reason(self, seen: Observation, place: _Place | None) -> str:
+        if seen.is_dispute or seen.advice:
+            return seen.advice or _UNSETTLED
+        parts = [self.dead_ends.get(place, _UNLOCATED) if place else _UNLOCATED]
+        parts += [f"to avoid it, {seen.workaround}"] if seen.workaround else []
+        parts += ["--save-repro DIR writes a reproducer"] if place and not seen.workaround else []
+        return "; ".join(parts)
+
+
+def experiment(job: Job, attempt: Callable[[Job], Attempt]) -> Attempt:
+    """The attempt that has cured the most. The files of the others are gone."""
+    with owning_up(job.options.debug):
+        return _best_attempt(job, attempt)
+
+
+def _best_attempt(job: Job, attempt: Callable[[Job], Attempt]) -> Attempt:
+    best = latest = attempt(job)
+    illegal: dict[_Place, Observed] = {}
+    dead_ends: dict[_Place, str] = {}
+    deadline = time.monotonic() + MOST_SECONDS
+    try:
+        for trials in range(1, MOST_TRIALS + 1):
+            fresh = {place: seen for place, seen in latest.suspects.items() if place not in dead_ends}
+            if trials == MOST_TRIALS or time.monotonic() > deadline:
+                dead_ends |= dict.fromkeys([*fresh, *illegal], f"onnxfix gave up after {trials} trials")
+                break
+            for place, seen in fresh.items():
+                trace(f"trial {trials}: {seen.problem.message}, at {place[0]}")
+                known = illegal.get(place)
+                illegal[place] = known.widened(seen) if known else seen.among(list(illegal.values()))
+                if illegal[place] == known:
+                    dead_ends[place] = "no other form of it helps"
+            culprit = _wrong_pass(latest) if trials > 1 else None
+            if culprit:
+                trace(f"trial {trials}: {culprit} changes the outputs")
+                job = replace(job, options=replace(job.options, skip=[*names_in(job.options.skip), culprit]))
+            again = _without(job, illegal, dead_ends)
+            if again is None or (fresh.keys() <= dead_ends.keys() and not culprit):
+                break
+            earlier, latest = latest, attempt(again)
+            best.is_upheld |= latest.evidence.has_faulty_reference and _is_clean(latest)
+            loser, best = (best, latest) if _cures(latest, best) else (None, best)
+            for spent in (earlier, loser):
+                if spent and spent is not best:
+                    spent.files.close()
+    except BaseException:
+        best.files.close()
+        raise
+    finally:
+        if latest is not best:
+            latest.files.close()
+    best.dead_ends = dict.fromkeys(best.suspects, "the other forms of it that onnxfix tried did not help") | dead_ends
+    return best
+
+
+def _without(job: Job, illegal: dict[_Place, Observed], dead_ends: dict[_Place, str]) -> Job | None:
+    """The repair that avoids these faults. Those that no repair avoids become dead ends."""
+    while faults := {place: seen for place, seen in illegal.items() if place not in dead_ends}:
+        again = Job.run(job.source, job.options, replace(job.target, observed=tuple(set(faults.values()))))
+        left = {o.problem.message: o.reason or "" for o in again.log.remaining if o.problem.is_observed}
+        stuck = {place: left[seen.problem.message] for place, seen in faults.items() if seen.problem.message in left}
+        if not stuck:
+            again.log.fixed += _cures_within_rewrites(again.log.fixed, faults)
+            return again
+        where = {o.where for o in again.log.remaining if o.problem.is_observed}
+        dead_ends |= {place: reason for place, reason in stuck.items() if place[0] in where} or stuck
+    return None
+
+
+def _cures_within_rewrites(fixed: list[Occurrence], faults: dict[_Place, Observed]) -> list[Occurrence]:
+    """A fault that only a rewrite's own nodes had is in no survey of the original, yet it chose the fix."""
+    listed, fixes = {(o.problem.message, o.where) for o in fixed}, {o.where: o.fix for o in fixed}
+    return [
+        Occurrence(seen.problem, where, fixes[where])
+        for (where, _), seen in faults.items()
+        if where in fixes and (seen.problem.message, where) not in listed
+    ]
+
+
+def _wrong_pass(attempt: Attempt) -> str | None:
+    """A pass that was tried outside the cases that it was written for may be wrong there."""
+    divergence = attempt.evidence.verification.divergence
+    tried = {name for o in attempt.job.log.fixed if o.problem.is_observed and o.fix for name in o.fix.passes}
+    return divergence.author if divergence and divergence.author in tried else None
+
+
+def _is_clean(attempt: Attempt) -> bool:
+    """Whether its outputs matched wherever they were compared."""
+    return rules.may_keep_experiment(attempt.evidence) and not attempt.evidence.observations
+
+
+def _cures(latest: Attempt, best: Attempt) -> bool:
+    """Whether some node that went wrong no longer does, with nothing given up for that."""
+    if not rules.may_keep_experiment(latest.evidence):
+        return False
+    if any(seen.is_dispute for seen in best.evidence.observations):
+        return _is_clean(latest) and not latest.evidence.has_faulty_reference
+    firm = [seen for seen in latest.evidence.observations if not seen.is_dispute]
+    is_unlocated = any(not seen.suspects for seen in firm)
+    blocked = [
+        {o.problem for o in a.job.log.remaining if a.job.target.is_blocked_by(o.problem)} for a in (latest, best)
+    ]
+    is_cured = bool({label for label, _ in best.suspects} - {label for label, _ in latest.places_of(firm)})
+    return is_cured and not is_unlocated and len(blocked[0]) <= len(blocked[1])

@@ -1,0 +1,71 @@
+"""Reads a model and repairs it in memory: what `repair`, `check` and `batch` share."""
+
+import contextlib
+import gc
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import onnx
+import onnx_ir as ir
+
+from onnxfix import files, schemas
+from onnxfix.driver import pipeline
+from onnxfix.errors import OnnxfixError, owning_up
+from onnxfix.files.ir_conversion import quiet
+from onnxfix.graph import Editor
+from onnxfix.legality import RUNTIMES, Target
+from onnxfix.options import RepairOptions, names_in
+from onnxfix.plugins import catalog_for
+from onnxfix.rewrite import Context
+from onnxfix.verification.rules import guarding_the_cpu
+
+
+@dataclass(frozen=True)
+class Job:
+    source: files.Source
+    target: Target
+    log: pipeline.Log
+    repaired: ir.Model | None  # None if nothing changed
+    options: RepairOptions
+
+    @classmethod
+    def run(cls, model: files.ModelLike | files.Source, options: RepairOptions, target: Target | None = None) -> "Job":
+        target, catalog = target or target_of(options), catalog_for(options)
+        with owning_up(options.debug), _without_garbage_collection(), quiet():
+            source = model if isinstance(model, files.Source) else files.read(model, options.data_root)
+            working = source.load()
+            _require_opset(working.opset_imports.get("", 1), source.name)
+            log = pipeline.run(Context(Editor(working), target, options), catalog)
+        if (guarded := guarding_the_cpu(target, log.problems_before, log.problems_after)) != target:
+            return cls.run(source, options, guarded)
+        return cls(source, target, log, working if log.changed else None, options)
+
+
+def target_of(options: RepairOptions) -> Target:
+    return Target.parse(options.target, names_in(options.custom_ops))
+
+
+@contextlib.contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """The collector would walk a growing graph again and again, which makes the time superlinear in its size."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if not gc.get_freeze_count():  # this makes the graph old at once, without a walk for each generation
+            gc.freeze()
+            gc.unfreeze()
+        if was_enabled:
+            gc.enable()
+
+
+def _require_opset(opset: int, model: str) -> None:
+    """An older onnx would read the nodes as older versions. An opset that no release knows is a finding instead."""
+    newest = max(runtime.newest_opset("", runtime.versions[-1]) or 0 for runtime in RUNTIMES.values())
+    if schemas.NEWEST_OPSET < opset <= newest:
+        raise OnnxfixError(
+            f"{model} imports opset {opset}, but the installed onnx {onnx.__version__} knows none beyond "
+            f"{schemas.NEWEST_OPSET}. Run `pip install --upgrade onnx`, or give onnxfix an environment of its own with "
+            "`uv tool install` or `pipx install`"
+        )

@@ -1,0 +1,1 @@
+"""What a runtime's error message means."""

@@ -1,0 +1,12 @@
+"""The limits that a target can have, and that a rewrite then has to stay within."""
+
+import enum
+
+
+class Limit(enum.Enum):
+    """A problem carries the target's own number. The value here is assumed where a run failed without giving one."""
+
+    AXES = 8  # of a tensor
+    OPERANDS = 7  # the inputs of a Concat, or the outputs of a Split
+    STEPS = 65535  # of a recurrent layer
+    TENSOR_BYTES = 2**28

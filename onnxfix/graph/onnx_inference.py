@@ -1,0 +1,108 @@
+"""What onnx's own inference says about the outputs of one node."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import onnx
+import onnx_ir as ir
+
+from onnxfix.graph import contrib
+from onnxfix.graph.nodes import attribute, attribute_key, op_name
+from onnxfix.graph.values import Dim, dims, telling_contents, type_name, value_key
+from onnxfix.schemas import OpSchema
+
+_CACHE_LIMIT = 50_000
+_MAY_EMPTY_AN_AXIS = frozenset(
+    "CenterCropPad ConstantOfShape Expand OneHot Pad Reshape Resize Shape Slice Split Tile TopK".split()
+)
+
+
+class Annotation(NamedTuple):
+    type: ir.TypeProtocol | None
+    dims: tuple[Dim, ...] | None
+
+    @classmethod
+    def of(cls, value: ir.Value | None) -> "Annotation":
+        return UNKNOWN if value is None else cls(value.type, dims(value))
+
+
+UNKNOWN = Annotation(None, None)
+_answers: dict[Hashable, tuple[list[Annotation], str | None]] = {}
+
+
+def ask_onnx(schema: OpSchema, node: ir.Node) -> tuple[list[Annotation], str | None]:
+    """Networks repeat their layers, so most questions have been asked before."""
+    present = tuple([value.name != "" for value in node.outputs])
+    key = schema, attribute_key(node), tuple([value_key(value, node) for value in node.inputs]), present
+    if (answer := _answers.get(key)) is None:
+        if len(_answers) > _CACHE_LIMIT:
+            _answers.clear()
+        answer = _answers[key] = _infer(schema, node)
+    return answer
+
+
+def anonymous_proto(node: ir.Node) -> tuple[onnx.NodeProto, dict[str, onnx.TypeProto]]:
+    """The node with its values named by position, and the types of its inputs."""
+    proto = onnx.NodeProto(op_type=node.op_type, domain=node.domain)
+    proto.input.extend("" if value is None else f"in{position}" for position, value in enumerate(node.inputs))
+    proto.output.extend("" if value.name == "" else f"out{position}" for position, value in enumerate(node.outputs))
+    for found in node.attributes.values():
+        ir.serde.serialize_attribute_into(proto.attribute.add(), found)
+    types = {}
+    for name, value in zip(proto.input, node.inputs, strict=True):
+        if value is not None:
+            types[name] = onnx.TypeProto()
+            if value.type is not None:
+                ir.serde.serialize_type_into(types[name], value.type)
+            if (shape := dims(value)) is not None and isinstance(value.type, ir.TensorType):
+                ir.serde.serialize_shape_into(types[name], ir.Shape(shape))
+    return proto, types
+
+
+def _infer(schema: OpSchema, node: ir.Node) -> tuple[list[Annotation], str | None]:
+    if schema.deprecated:  # onnx refuses to infer these; whether they are legal is for the target to say
+        keeps_shape = node.op_type in ("GroupNormalization", "Scatter") and len(node.outputs) == 1 and node.inputs
+        return [Annotation.of(node.inputs[0])] if keeps_shape else _types_alone(node), None
+    if any(value is not None and type_name(value) is None for value in node.inputs):
+        return _types_alone(node), None
+    proto, types = anonymous_proto(node)
+    for axes in proto.attribute if node.op_type == "Squeeze" else ():
+        axes.ints.sort()  # before opset 11, onnx overlooks an axis that is out of order
+    data = {
+        name: onnx.numpy_helper.from_array(known)
+        for name, value in zip(proto.input, node.inputs, strict=True)
+        if (known := telling_contents(value, node)) is not None and known.dtype != object
+    }
+    imports = [onnx.helper.make_opsetid(schema.domain, schema.since_version)]
+    try:
+        answers = onnx.shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=imports)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, RuntimeError) as error:
+        return _types_alone(node), str(error)
+    annotations = []
+    for name, fallback in zip(proto.output, _types_alone(node), strict=True):
+        try:
+            value = ir.serde.deserialize_value_info_proto(onnx.ValueInfoProto(type=answers.get(name)), None)
+        except ir.serde.SerdeError:  # onnx-ir has no map types
+            value = None
+        annotations.append(Annotation.of(value) if value is not None and value.type else fallback)
+    return [_without_false_zeros(annotation, node) for annotation in annotations], None
+
+
+def _without_false_zeros(annotation: Annotation, node: ir.Node) -> Annotation:
+    """Some of onnx's rules compute with a dynamic size as if it were 0, such as Attention's."""
+    sizes = {size for value in node.inputs for size in dims(value) or ()}
+    is_static = all(isinstance(size, int) for size in sizes)
+    if not annotation.dims or is_static or 0 in sizes or node.op_type in _MAY_EMPTY_AN_AXIS:
+        return annotation
+    return annotation._replace(dims=tuple(size or None for size in annotation.dims))
+
+
+def _types_alone(node: ir.Node) -> list[Annotation]:
+    types = contrib.output_types(node) or [None] * len(node.outputs)
+    if op_name(node) == "Cast" and isinstance(to := attribute(node, "to"), int) and to in list(ir.DataType):
+        types = [ir.DataType(to)] * len(node.outputs)
+    return [Annotation(tensor_of(dtype), None) for dtype in types]
+
+
+def tensor_of(dtype: ir.DataType | None) -> ir.TensorType | None:
+    return ir.TensorType(dtype) if dtype else None

@@ -1,0 +1,1 @@
+"""Installs runtimes into environments of their own, in the cache."""

@@ -1,0 +1,107 @@
+"""The cache's folders. Each is made under a lock, and is complete once it holds a file named `ready`."""
+
+import contextlib
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import platformdirs
+from filelock import FileLock, Timeout
+
+from onnxfix.errors import Unavailable
+from onnxfix.runtimes.install.tools import Deadline
+
+READY = "ready"
+_NAME = re.compile(r"(\w+-[\d.]+-)?onnxruntime(-gpu)?-\d[\w.+]*|\w+-rtx-[\d.]+|null-device-[0-9a-f]{16}")
+
+
+def folder() -> Path:
+    if chosen := os.environ.get("ONNXFIX_CACHE"):
+        return Path(chosen).absolute()
+    return platformdirs.user_cache_path("onnxfix", appauthor=False)
+
+
+def entries() -> list[Path]:
+    """The folders that onnxfix made. `ONNXFIX_CACHE` may name a place that holds other things too."""
+    return sorted(path for path in folder().glob("*") if _NAME.fullmatch(path.name) and _is_ours(path))
+
+
+def is_complete(entry: Path) -> bool:
+    return os.path.isfile(entry / READY)  # noqa: PTH113, since this is also false where it may not be read
+
+
+def size(entry: Path) -> int:
+    total = 0
+    for parent, _, names in os.walk(entry):
+        for name in names:
+            with contextlib.suppress(OSError):
+                total += Path(parent, name).lstat().st_size
+    return total
+
+
+def provide(entry: Path, is_sound: Callable[[], bool], build: Callable[[], None], deadline: Deadline) -> None:
+    """Run `build` unless this or another process has left a sound entry. A build that stops leaves nothing."""
+    if is_sound():
+        return
+    try:
+        if entry.exists() and not _is_ours(entry) and any(entry.iterdir()):
+            raise Unavailable(f"{entry} was not made by onnxfix; move it, or set ONNXFIX_CACHE")
+        entry.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(_lock(entry), timeout=deadline.left):
+            if is_sound():
+                return
+            _delete(entry)
+            try:
+                build()
+            except BaseException:
+                shutil.rmtree(entry, ignore_errors=True)
+                raise
+    except Timeout as error:
+        raise Unavailable(f"another onnxfix was still writing {entry} after {deadline.seconds:g} s") from error
+    except OSError as error:
+        raise Unavailable(f"cannot write to {entry} ({error.strerror or error}); set ONNXFIX_CACHE") from error
+
+
+def remove(entry: Path) -> None:
+    with _unless_busy(entry):
+        _delete(entry)
+
+
+def remove_unfinished() -> None:
+    """A process that is killed outright cannot remove what it was making."""
+    for entry in entries():
+        if not is_complete(entry):
+            with contextlib.suppress(Unavailable), _unless_busy(entry):
+                if not is_complete(entry):  # it may have been finished in the meantime
+                    _delete(entry)
+
+
+@contextlib.contextmanager
+def _unless_busy(entry: Path) -> Iterator[None]:
+    try:
+        with FileLock(_lock(entry), timeout=0):
+            yield
+            with contextlib.suppress(OSError):  # Windows removes it on release
+                _lock(entry).unlink()
+    except Timeout as error:
+        raise Unavailable(f"another onnxfix is writing {entry}") from error
+    except OSError as error:
+        raise Unavailable(f"cannot remove {entry}: {error.strerror or error}") from error
+
+
+def _lock(entry: Path) -> Path:
+    return entry.with_name(f"{entry.name}.lock")
+
+
+def _is_ours(entry: Path) -> bool:
+    return entry.is_dir() and (is_complete(entry) or _lock(entry).is_file())
+
+
+def _delete(entry: Path) -> None:
+    if entry.is_symlink():
+        entry.unlink()
+    elif entry.exists():
+        (entry / READY).unlink(missing_ok=True)  # first, so that an interruption leaves nothing that seems complete
+        shutil.rmtree(entry)

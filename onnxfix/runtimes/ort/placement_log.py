@@ -1,0 +1,55 @@
+"""Reads where a session put its nodes out of ONNX Runtime's log."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from onnxfix.runtimes.runner import WHOLE_MODEL
+
+_HOST = "CPUExecutionProvider"
+_FUSED_FROM_GATHERS = ("Split", "Squeeze")  # after placement, so the log does not list them as chosen
+_NEVER_SHAPE_ARITHMETIC = re.compile("Attention|Conv|Gemm|MatMul|Normalization|Pool|Resize|Softmax")
+
+Placed = tuple[str, str]  # a node's operator and name
+
+
+@dataclass(frozen=True)
+class LoggedPlacement:
+    """The log tells nodes apart only by name, so they should have names of their own."""
+
+    refused: tuple[Placed, ...] = ()  # on the CPU, for want of a kernel, or though they plainly work on data
+    chosen: tuple[Placed, ...] = ()  # on the CPU, since ONNX Runtime takes them for shape arithmetic
+    copies: int = 0
+    read_backs: tuple[Placed, ...] = ()  # the copies to the host, each with the name of its value
+
+    @property
+    def stranded(self) -> dict[str, int]:
+        return dict(Counter(op for op, _ in self.refused))
+
+
+def read_placement(log: Sequence[str]) -> LoggedPlacement:
+    text = "\n".join(log)
+    preferred = set(re.findall(r"Force fallback to CPU execution for node:? (.*?) because", text))
+    no_kernel = re.findall(r"kernel not found in registries for Op type: (\w+) node name: ?([^\n\x1b]*)", text)
+    placed: list[tuple[str | None, Placed]] = []
+    provider = None
+    for line in (line for line in log if "VerifyEachNodeIsAssignedToAnEp" in line):
+        if whole := re.search(rf"All nodes placed on \[{_HOST}\]\. Number of nodes: (\d+)", line):
+            return LoggedPlacement(tuple(dict.fromkeys(no_kernel)) or ((WHOLE_MODEL, ""),) * int(whole[1]))
+        if heading := re.search(r"Node\(s\) placed on \[(\w+)\]", line):
+            provider = heading[1]
+        elif provider and (node := re.search(r"\]\s+(\w+) \((.*)\)", line)):
+            placed.append((provider, (node[1], node[2])))
+
+    def is_chosen(node: Placed) -> bool:
+        if node in no_kernel or _NEVER_SHAPE_ARITHMETIC.search(node[0]):
+            return False
+        return node[1] in preferred or node[0] in _FUSED_FROM_GATHERS
+
+    on_host = [node for provider, node in placed if provider == _HOST]
+    # 1.16 does not log the copies as it adds them.
+    copies = max(text.count("Add Memcpy"), sum(op.startswith("Memcpy") for _, (op, _) in placed))
+    refused, chosen = tuple(n for n in on_host if not is_chosen(n)), tuple(filter(is_chosen, on_host))
+    read_backs = re.findall(r"Add (MemcpyToHost) \w+ (.*) for \w+ExecutionProvider", text)
+    return LoggedPlacement(refused, chosen, copies, tuple(read_backs))

@@ -1,0 +1,150 @@
+"""One ONNX Runtime installation, behind a worker process."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from onnxfix.errors import Hang, RunFailure
+from onnxfix.runtimes.child import RuntimeProcess
+from onnxfix.runtimes.install.environments import Environment
+from onnxfix.runtimes.ort.placement_log import LoggedPlacement, read_placement
+from onnxfix.runtimes.runner import Feed
+
+# What ONNX Runtime puts before the cause: a status code, the file's name, and a place in its source with a signature.
+_BOILERPLATE = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:"
+    r"|\S+\.(cc|cpp|h):\d+ [\w:<>,*& ]*::[\w~]+(<\w+>)?\([^()]*\)( const)?( \[with [^]]*\])? "
+)
+NULL_DEVICE_VARIABLE = "ONNXFIX_NULL_DEVICE"  # the worker finds the folder of its libraries there
+Shapes = list[list[int]]
+_MOST_HANGS = 2  # after these, the other feeds would only keep the user waiting
+
+
+class Backend(NamedTuple):
+    """How a session gets its execution provider. Where a method takes one, its name will do."""
+
+    name: str
+    settings: tuple[tuple[str, str], ...] = ()
+    plugin: str | None = None  # the Python module that brings the provider
+    replays: bool = False  # whether a run is captured, then replayed
+
+
+HOST = Backend("cpu")
+
+
+class OrtProcess(RuntimeProcess):
+    def __init__(
+        self,
+        environment: Environment | None = None,
+        *,
+        timeout: float = 300,
+        memory: int | None = None,
+        tf32: bool = False,
+    ) -> None:
+        self.environment = environment or Environment()
+        # This turns TF32 off in cuBLAS and cuDNN; the provider's own option is newer than 1.17.
+        variables = ({} if tf32 else {"NVIDIA_TF32_OVERRIDE": "0"}) | self.environment.variables
+        worker = Path(__file__).with_name("worker.py")
+        super().__init__("ONNX Runtime", self.environment.python, worker, variables, timeout, memory)
+
+    @property
+    def is_on_null_device(self) -> bool:
+        return NULL_DEVICE_VARIABLE in self.environment.variables
+
+    def call(self, name: str, **arguments: object) -> Any:
+        try:
+            return super().call(name, **arguments)
+        except RunFailure as failure:
+            raise type(failure)(_BOILERPLATE.sub("", str(failure))) from None
+
+    def is_built_with(self, provider: str) -> bool:
+        return f"{provider.upper()}ExecutionProvider" in self._description["providers"]
+
+    def gpu_name(self) -> str:
+        return str(self.call("gpu_name"))
+
+    def registry(self) -> dict[str, Any]:
+        return dict(self.call("registry"))
+
+    def place(
+        self,
+        model: Path,
+        backend: Backend | str,
+        *,
+        level: str = "all",
+        disabled: Sequence[str] = (),
+        save_as: Path | None = None,
+    ) -> LoggedPlacement:
+        """Create a session without running it. `save_as` receives the model as the optimizer left it."""
+        setup = _setup(model, backend, level, disabled)
+        log = self.call("placement_log", setup=setup, save_as=save_as and str(save_as))
+        return LoggedPlacement() if setup["name"] == HOST.name else read_placement(log)
+
+    def run(
+        self,
+        model: Path,
+        feeds: Sequence[Feed],
+        backend: Backend | str = HOST,
+        *,
+        level: str = "all",
+        disabled: Sequence[str] = (),
+    ) -> list[list[Any] | RunFailure]:
+        """The outputs for each feed, or why that feed failed. Raises if the session cannot be created."""
+        setup = self._on_real_device(_setup(model, backend, level, disabled))
+        return self._on_each("replay" if setup["replays"] else "run", setup, feeds)
+
+    def dry_run(
+        self,
+        model: Path,
+        feeds: Sequence[Feed],
+        backend: Backend | str = "cuda",
+        *,
+        level: str = "all",
+        disabled: Sequence[str] = (),
+    ) -> list[Shapes | RunFailure | None]:
+        """Take the provider's host code through every node on the null device, where no kernel runs.
+
+        For each feed: the shapes of the outputs, the refusal, or None if a read-back made the run show nothing.
+        """
+        return self._on_each("dry_run", _setup(model, backend, level, disabled), feeds)
+
+    def dry_capture(self, model: Path, feed: Feed, backend: Backend, *, level: str = "all") -> int:
+        """Capture a run on the null device. Counts the waits, read-backs and uploads that a replay cannot repeat."""
+        return int(self.call("dry_capture", setup=_setup(model, backend, level), feed=dict(feed)))
+
+    def executed(self, model: Path, feeds: Sequence[Feed]) -> set[str]:
+        """The names of the nodes that run for any of the feeds, at any depth."""
+        return set(self.call("executed", setup=_setup(model, HOST, "none"), feeds=list(map(dict, feeds))))
+
+    def latency(self, model: Path, feed: Feed, backend: Backend | str = HOST) -> float:
+        """Seconds a run."""
+        return float(self.call("latency", setup=self._on_real_device(_setup(model, backend, "all")), feed=dict(feed)))
+
+    def _on_each(self, call: str, setup: dict[str, Any], feeds: Sequence[Feed]) -> list[Any]:
+        """One call a feed, so that a feed that kills the process costs only its own result."""
+        results: list[Any] = []
+        hangs: list[RunFailure] = []
+        self.call("open_session", setup=setup)
+        for feed in feeds:
+            if len(hangs) == _MOST_HANGS:
+                results.append(hangs[-1])
+                continue
+            try:
+                results.append(self.call(call, setup=setup, feed=dict(feed)))
+            except RunFailure as failure:
+                results.append(failure)
+                hangs += [failure] * isinstance(failure, Hang)
+        if self.is_running:
+            self.call("close_session")
+        return results
+
+    def _on_real_device(self, setup: dict[str, Any]) -> dict[str, Any]:
+        if setup["name"] != HOST.name and self.is_on_null_device:
+            raise ValueError("the null device computes nothing")
+        return setup
+
+
+def _setup(model: Path, backend: Backend | str, level: str, disabled: Sequence[str] = ()) -> dict[str, Any]:
+    chosen = Backend(backend) if isinstance(backend, str) else backend
+    return chosen._asdict() | {"model": str(model), "level": level, "disabled": tuple(disabled)}

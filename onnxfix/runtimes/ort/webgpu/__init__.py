@@ -1,0 +1,43 @@
+"""ONNX Runtime's WebGPU provider, which is also the one in onnxruntime-web, at its default options."""
+
+from typing import TYPE_CHECKING
+
+from onnxfix.runtimes.ort import cpu
+from onnxfix.runtimes.ort.provider import OrtProvider
+from onnxfix.runtimes.ort.tables import versions_with
+from onnxfix.runtimes.runtime import Traffic, TrafficRules
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from onnxfix.runtimes import Runner
+    from onnxfix.runtimes.pool import Pool
+
+
+class WebGpu(OrtProvider):
+    name = "webgpu"
+    title = "WebGPU"
+    example = "webgpu"
+    meaning = "Its WebGPU provider, as in a browser: it is right, and nothing is read back from the GPU in mid-graph."
+    plugin = "onnxruntime_ep_webgpu"
+    versions = versions_with(name)
+    fallback = cpu.RUNTIME
+    traffic = TrafficRules(forbidden=Traffic.READ_BACK, expected=Traffic.UPLOAD)
+    # It is asked twice, before and after its layout is changed. The second time it takes what it had spared.
+    spares_sizes = False
+
+    def installed_version(self) -> None:
+        """A browser has its own, so a bare target means the newest version that is known."""
+
+    def may_leave(self, node: "ir.Node") -> bool:
+        from onnxfix.runtimes.ort.webgpu import host_nodes
+
+        return host_nodes.may_stay_on_host(node)
+
+    def start(self, pool: "Pool", version: str | None) -> "Runner":
+        from onnxfix.runtimes.ort.webgpu import adapters
+
+        return adapters.start(self, pool, version)
+
+
+RUNTIME = WebGpu()

@@ -1,0 +1,94 @@
+"""The interface through which onnxfix runs a model. Each runtime implements it once."""
+
+import abc
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+
+from onnxfix.errors import RunFailure
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from onnxfix.legality import Release
+    from onnxfix.runtimes import Runtime
+
+Feed = Mapping[str, Any]
+Run = list[Any] | RunFailure | None  # the outputs, the failure, or None if the run showed nothing
+Verb = Literal["matched", "dry-run", "built"]
+WHOLE_MODEL = "all nodes"  # in place of an operator, when the runtime does not say which nodes it left
+
+_Result = TypeVar("_Result")
+
+
+class Placement(NamedTuple):
+    """What a runtime left to its fallback."""
+
+    stranded: Sequence[tuple[str, str]] = ()  # the operator and the name of each node that should not be there
+    copies: int = 0  # between host and device
+
+    @property
+    def by_operator(self) -> dict[str, int]:
+        return dict(Counter(op for op, _ in self.stranded))
+
+
+class Runner(abc.ABC):
+    """One installed version of a runtime, on one device. Only `run` has to be written."""
+
+    verb: Verb = "matched"  # what a success shows. Unless it is "matched", only the outputs' shapes are real.
+    why_not_run: str | None = None  # why this runner stands in for one that computes
+
+    def __init__(self, runtime: "Runtime", version: str, device: str | None = None) -> None:
+        self.runtime, self.version, self.device = runtime, version, device
+
+    @abc.abstractmethod
+    def run(self, model: Path, feeds: Sequence[Feed]) -> Sequence[Run]:
+        """Load the model with default settings, and run it on each feed. Raises `RunFailure` if it does not load."""
+
+    def place(self, model: Path, graph: "ir.Graph") -> Placement:
+        """For a runtime with a fallback: where the nodes go. `graph` is the same model, with its types inferred."""
+        return Placement()
+
+    def unoptimized(self) -> "Runner":
+        """The same runner with its graph optimizer off."""
+        return self
+
+    def workaround(self, works: Callable[["Runner"], bool]) -> str | None:
+        """For a model that works only unoptimized: the smallest change of settings under which it `works`."""
+        return None
+
+    def executed(self, model: Path, feeds: Sequence[Feed]) -> set[str] | None:
+        """The names of the nodes that run for any of the feeds, if the runtime can tell."""
+        return None
+
+    def latency(self, model: Path, feed: Feed) -> float | None:
+        """Seconds a run, where that says something about the user's deployment."""
+        return None
+
+    @property
+    def product(self) -> str:
+        return self.runtime.product
+
+    @property
+    def release(self) -> "Release":
+        """The known release that stands for this version."""
+        return self.runtime.at(self.version)
+
+    @property
+    def computes(self) -> bool:
+        return self.verb == "matched"
+
+    def __str__(self) -> str:
+        return ", ".join(filter(None, [f"{self.product} {self.version}", self.device]))
+
+
+def outputs_of(run: _Result | RunFailure) -> _Result:
+    if isinstance(run, RunFailure):
+        raise run
+    return run
+
+
+def with_failures(results: Sequence[Any]) -> list[Any]:
+    """A worker process sends a failed run as its message."""
+    return [RunFailure(result) if isinstance(result, str) else result for result in results]

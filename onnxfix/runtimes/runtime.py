@@ -1,0 +1,238 @@
+"""What the core knows about a runtime: what is legal in it, and how to get a `Runner` for it.
+
+Listing the targets imports every runtime, so a runtime's module imports onnx only inside its methods.
+"""
+
+import abc
+import enum
+import importlib.util
+import pkgutil
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from onnxfix.errors import OnnxfixError
+from onnxfix.runtimes.traits import Trait
+from onnxfix.runtimes.versions import NEWEST, UNVERSIONED, Release, Version
+from onnxfix.signatures import Schema, Signature
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from onnxfix.explain.kinds import Kind
+    from onnxfix.legality.check import Located
+    from onnxfix.legality.placement import Layout
+    from onnxfix.legality.quirk import Quirk
+    from onnxfix.runtimes.pool import Pool
+    from onnxfix.runtimes.runner import Runner, Verb
+
+_NUMBERS = re.compile(r"[0-9]{1,9}(\.[0-9]{1,9})*")
+
+
+class Choice(NamedTuple):
+    """What the name of a target asks of a runtime."""
+
+    versions: tuple[Version, ...]
+    to_try: tuple[str, ...] = ()  # exact versions: the oldest, and the newest if it is a range
+    max_opset: int | None = None
+    notes: tuple[str, ...] = ()
+
+
+class Refusal(NamedTuple):
+    kind: str
+    message: str
+    error: str = ""  # what the runtime itself says
+
+
+class Traffic(enum.Flag):
+    """What involves the host in the middle of a run."""
+
+    NONE = 0
+    UPLOAD = enum.auto()
+    READ_BACK = enum.auto()
+    CONTROL_FLOW = enum.auto()
+
+
+class TrafficRules(NamedTuple):
+    forbidden: Traffic = Traffic.NONE  # any other is only a hint
+    expected: Traffic = Traffic.NONE  # this is not even a hint
+    refusal: str = ""  # what a session says to forbidden traffic, if it refuses that
+    copy_advice: str | None = None  # what the report says of a copy that is tolerated
+
+
+class Runtime(abc.ABC):
+    """A subclass needs a name and `has_kernel`. With `start`, models are tried in it too.
+
+    The defaults describe a runtime that loads standard ONNX as it is, and has nothing to fall back on.
+    """
+
+    name: str  # as a target
+    title: str  # in a sentence
+    example: str  # of the target, for `onnxfix targets`
+    meaning: str  # of the target, likewise
+    versions: tuple[Version, ...] = (UNVERSIONED,)  # those that `has_kernel` knows, the oldest first
+    fallback: "Runtime | None" = None  # runs the nodes that this one has no kernel for. It has the same versions.
+    verb: "Verb" = "matched"  # the most that trying a model in it can show
+    is_portable = False  # whether it is part of the default target
+    is_reference = False  # whether its unoptimized outputs are what the other runtimes are held to
+
+    # What is legal.
+
+    @abc.abstractmethod
+    def has_kernel(self, signature: Signature, version: Version) -> bool:
+        """Whether it runs a node that fits its schema."""
+
+    def quirks(self) -> "Iterable[Quirk]":
+        """The exceptions to `has_kernel`. By default, the `QUIRKS` in a module or package `quirks` beside the class."""
+        return quirks_in(f"{type(self).__module__}.quirks")
+
+    def traits(self, version: Version) -> Collection[Trait]:
+        return ()
+
+    def schema(self, op: str, opset: int, version: Version) -> Schema | None:
+        from onnxfix import schemas
+
+        return schemas.standard_schema(op, opset)
+
+    def own_schema(self, op: str, opset: int) -> Schema | None:
+        """The newest definition of an operator that it has beyond the standard."""
+        return None
+
+    def newest_opset(self, domain: str, version: Version) -> int | None:
+        from onnxfix import schemas
+
+        return None if domain else schemas.NEWEST_OPSET
+
+    def newest_ir(self, version: Version) -> int:
+        from onnxfix import schemas
+
+        return schemas.NEWEST_IR
+
+    def holds_type(self, name: str) -> bool:
+        """Whether it loads a model that has an input or a weight of this type, even one that no node reads."""
+        return True
+
+    # How to run a model.
+
+    def start(self, pool: "Pool", version: str | None) -> "Runner | None":
+        """A runner for this version, or for whichever is installed. None if nothing runs models.
+
+        Raises `Unavailable` with the reason where this machine cannot run it. The pool keeps its processes, and
+        installs it if the options allow that.
+        """
+        return None
+
+    def installed_version(self) -> str | None:
+        """The version beside onnxfix, if that is known without starting it. A bare target then means this one."""
+        return None
+
+    def is_in_users_python(self, pool: "Pool") -> bool:
+        """Whether `--python` holds this runtime."""
+        return False
+
+    def objection(self, model: Path) -> Refusal | None:
+        """Why the runtime's own checker rejects the file, if it has one and it does."""
+        return None
+
+    # What it does to a graph while it loads it.
+
+    def folds(self, signature: Signature, version: Version) -> bool:
+        """Whether it computes such a node once, at load, if the inputs are constants."""
+        return False
+
+    def inlines(self, op: str, opset: int, version: Version) -> bool:
+        """Whether it runs an operator's function body where it has no kernel."""
+        return False
+
+    # Where the nodes go, for a runtime that has a fallback.
+
+    traffic = TrafficRules()
+
+    def may_leave(self, node: "ir.Node") -> bool:
+        """Whether a node that it has no kernel for does no harm on the fallback."""
+        return False
+
+    def host_inputs(self, signature: Signature, version: Version) -> Sequence[int]:
+        """The inputs that the node's kernel reads in the host's memory."""
+        return ()
+
+    def layouts(self, model: "ir.Model", releases: frozenset[Release], found: "Iterable[Located]") -> "list[Layout]":
+        """Its predicted placement and copies in these releases, where any of the work involves the host."""
+        return []
+
+    # Its own words.
+
+    error_label = "error"  # a report puts this before the runtime's message
+
+    @property
+    def product(self) -> str:
+        """What a version number is the version of."""
+        return self.title
+
+    @property
+    def kernels(self) -> str:
+        """The name of the runtime whose kernels this one has."""
+        return self.name
+
+    def unknown_operator(self, signature: Signature, version: Version) -> Refusal | None:
+        """What to say of an operator that has no schema. None if the runtime does not mind."""
+        return Refusal("not-standard", f"{signature.op} is not a standard operator")
+
+    def no_kernel(self, subject: str, op_type: str, since: int) -> tuple[str, str]:
+        """The message for a node that nothing can run, and the runtime's own error."""
+        return f"{self.title} does not take {subject}", ""
+
+    def fallback_notice(self, signature: Signature) -> str:
+        """What it logs when it leaves a node to its fallback."""
+        return ""
+
+    def opset_error(self, opset: int) -> str:
+        return ""
+
+    def messages(self) -> "Mapping[str, Kind]":
+        """For `onnxfix explain`: what its error messages mean, beyond those that its quirks name."""
+        return {}
+
+    # Its versions.
+
+    def choose(self, asked: str | None, onward: bool) -> Choice:
+        """Read what follows the `@` of a target, and whether a `+` follows that."""
+        oldest, newest = self.versions[0], self.versions[-1]
+        if newest == UNVERSIONED:
+            if asked:
+                raise OnnxfixError(f"the target {self.name} takes no version")
+            return Choice(self.versions)
+        if asked and not _NUMBERS.fullmatch(asked):
+            raise OnnxfixError(f"the target {self.name} takes a version such as {oldest}, not {asked}")
+        text = asked or self.installed_version() or str(newest)
+        if (version := Version.parse(text)) < oldest:
+            raise OnnxfixError(f"target {self.name}: {self.product} {text} is older than {oldest}, the oldest known")
+        known = self.at(text).version
+        notes = () if known == version else (f"{self.product} {text} is newer than the tables; judged as {known}.",)
+        later = tuple(other for other in self.versions if other > known) if onward else ()
+        first = text if text.count(".") > 1 else self.exact(version)
+        return Choice((known, *later), (first, self.exact(newest)) if later else (first,), notes=notes)
+
+    def exact(self, version: Version) -> str:
+        """The patch release that is tried for a version."""
+        return str(version)
+
+    def at(self, text: str) -> Release:
+        """The known release that stands for any version."""
+        older = (known for known in self.versions if known <= Version.parse(text))
+        return Release(self.name, max(older, default=self.versions[0]))
+
+    def releases(self, first: str = "0", last: str | None = None) -> frozenset[Release]:
+        low, high = Version.parse(first), Version.parse(last) if last else NEWEST
+        return frozenset(Release(self.name, version) for version in self.versions if low <= version <= high)
+
+
+def quirks_in(name: str) -> "Iterator[Quirk]":
+    """The `QUIRKS` of a module, or of each module in a package."""
+    parent = importlib.import_module(name.rpartition(".")[0])
+    if hasattr(parent, "__path__") and importlib.util.find_spec(name):
+        home = importlib.import_module(name)
+        inner = [found.name for found in pkgutil.iter_modules(getattr(home, "__path__", []), f"{name}.")]
+        for module in (home, *map(importlib.import_module, inner)):
+            yield from getattr(module, "QUIRKS", ())

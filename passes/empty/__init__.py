@@ -1,0 +1,1 @@
+"""Tensors without elements, which many kernels get wrong."""

@@ -1,0 +1,52 @@
+"""The same operator on tensors whose axes are arranged in another way."""
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from onnxfix.graph import Builder, Outputs, attribute, need_constant, need_rank, wants
+from onnxfix.graph.terms import Term, check_axis, operands
+from onnxfix.legality.kinds import OBSERVED
+from onnxfix.rewrite import rewrites
+
+_LAST_BY_DEFAULT = ("Hardmax", "LogSoftmax", "LpNormalization", "Softmax", "TopK")
+_WITH_ONE_TENSOR = (*_LAST_BY_DEFAULT, "ArgMax", "ArgMin", "CumSum", "Split")
+_UNIT_WINDOW = {"dilations": 1, "kernel_shape": 1, "output_padding": 0, "output_shape": 1, "strides": 1}
+
+
+@rewrites(*_WITH_ONE_TENSOR, "Concat", "GatherElements", "ScatterElements", opset=18, only_for=OBSERVED)
+def work_along_another_axis(op: Builder, node: ir.Node) -> Iterator[Outputs]:
+    """Transpose the axis that the operator works along to the end, or to the front.
+
+    Kernels treat the innermost axis apart from the others.
+    """
+    rank = need_rank(node.inputs[0])
+    if node.op_type == "CumSum":
+        axis = check_axis(need_constant(node.inputs[1], "axis").item(), rank)
+    else:
+        axis = check_axis(attribute(node, "axis", -1 if node.op_type in _LAST_BY_DEFAULT else 0), rank)
+    count = 1 if node.op_type in _WITH_ONE_TENSOR else len(node.inputs)
+    for other in sorted({0, rank - 1} - {axis}, reverse=True):
+        swap = [{axis: other, other: axis}.get(position, position) for position in range(rank)]
+        swapped = [op.Transpose(x, perm=swap) for x in node.inputs[:count]]
+        if node.op_type == "CumSum":
+            results = op.like(node, [*swapped, op.const(other)])
+        else:
+            results = op.like(node, [*swapped, *node.inputs[count:]], axis=other, keepdims=None)
+        restored = [op.Transpose(y, perm=swap) for y in results]
+        yield restored if attribute(node, "keepdims", 1) else op.Squeeze(restored[0], [axis])
+
+
+@rewrites("AveragePool", "Conv", "ConvInteger", "ConvTranspose", "LpPool", "MaxPool", opset=18, only_for=OBSERVED)
+def add_spatial_axis(op: Builder, node: ir.Node) -> Iterator[Outputs]:
+    """Slide the window over one more axis, of size 1.
+
+    Kernels have separate code for one, two and three spatial axes.
+    """
+    x, *others = operands(op, node, len(node.inputs))
+    if x.rank in (3, 4) and not wants(node, 1):
+        lists = {name: [unit, *given] for name, unit in _UNIT_WINDOW.items() if (given := attribute(node, name))}
+        if pads := attribute(node, "pads"):
+            lists["pads"] = [0, *pads[: len(pads) // 2], 0, *pads[len(pads) // 2 :]]
+        lifted: list[Term] = [term.Unsqueeze([2]) for term in (x, *others[:1])]
+        yield [op.Squeeze(op.like(node, [*lifted, *others[1:]], **lists)[0], [2]), *[None] * len(node.outputs[1:])]

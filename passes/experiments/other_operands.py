@@ -1,0 +1,52 @@
+"""The same operator, spelled so that a kernel takes another path."""
+
+import functools
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from onnxfix.graph import Builder, Outputs, attribute, dims, need_rank
+from onnxfix.graph.terms import Term, check_axis, operands
+from onnxfix.legality.conditions.axes import BROADCASTING
+from onnxfix.legality.kinds import OBSERVED
+from onnxfix.rewrite import rewrites
+
+# Their `axis` is one of the first input's.
+_ALONG_AN_AXIS = """Compress Concat DequantizeLinear Gather GatherElements Hardmax LayerNormalization LogSoftmax
+    LpNormalization QuantizeLinear RMSNormalization ScatterElements Softmax Split TopK""".split()
+
+
+@rewrites(*_ALONG_AN_AXIS, only_for=OBSERVED)
+def use_positive_axis(op: Builder, node: ir.Node) -> Iterator[Outputs]:
+    """Count the axis from the front.
+
+    Negative axes came late, and not every path of a kernel converts them.
+    """
+    if (axis := attribute(node, "axis", 0)) < 0:
+        yield op.like(node, axis=check_axis(axis, need_rank(node.inputs[0])))
+
+
+@rewrites("Concat", "Max", "Min", "Sum", only_for=OBSERVED)
+def join_in_pairs(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
+    """Take the operands two at a time.
+
+    Kernels have separate code for more than two, and some have a limit on their number.
+    """
+    values = list(filter(None, node.inputs))
+    if len(values) > 2:
+        while len(values) > 1:
+            pairs = (values[at : at + 2] for at in range(0, len(values), 2))
+            values = [op.like(node, pair)[0] if len(pair) > 1 else pair[0] for pair in pairs]
+        yield values[0]
+
+
+@rewrites(*BROADCASTING, only_for=OBSERVED)
+def broadcast_beforehand(op: Builder, node: ir.Node) -> Iterator[Outputs]:
+    """Expand the operands to the size of the result.
+
+    Kernels have a path of their own for each pattern of broadcasting, and the plainest is for none.
+    """
+    terms: list[Term] = operands(op, node, len(node.inputs))
+    if len({dims(term.value) for term in terms}) > 1 and not attribute(node, "broadcast"):
+        full = functools.reduce(lambda grown, other: grown.Expand(other.shape), terms)
+        yield op.like(node, [full, *(term.Expand(full.shape) for term in terms[1:])])

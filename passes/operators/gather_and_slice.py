@@ -1,0 +1,107 @@
+"""Operators that pick elements, in terms of Gather, which has kernels for the most types."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfix.graph import Builder, Outputs, attribute, dim, inputs, need_constant, need_dim, need_dtype, options
+from onnxfix.graph.terms import Size, Term, check_axis, count_to, operands
+from onnxfix.legality.conditions.slices import may_step_back_from_within
+from onnxfix.legality.kinds import READ_BACK
+from onnxfix.rewrite import Unsupported, rewrites
+
+
+@rewrites("Slice", opset=13)
+def slice_by_gather(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
+    """Slice the positions along each axis, and gather the elements from those.
+
+    WebGPU slices only floats, which do not hold every int32, and starts each negative step at the end of the axis.
+    """
+    x, starts, ends, axes, steps = operands(op, node, 5)
+    if x.dtype in (ir.DataType.INT32, ir.DataType.UINT32) or may_step_back_from_within(node):
+        named = range(need_dim(starts.value, 0, "starts")) if axes is None else need_constant(axes.value, "axes")
+        for position, axis in enumerate(map(int, named)):
+            start, end, step = (1 if term is None else term.element(position) for term in (starts, ends, steps))
+            x = x.Gather(count_to(op, x.size(axis)).Slice([start], [end], [0], [step]), axis=axis)
+        yield x.value
+
+
+@rewrites("GatherElements", opset=13)
+def gather_elements_by_position(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
+    """Write GatherElements as a Gather from the flattened tensor.
+
+    WebGPU has GatherElements only for floats, which do not hold every int32.
+    """
+    x, indices = operands(op, node, 2)
+    if x.dtype in (ir.DataType.INT32, ir.DataType.UINT32):
+        axis, sizes = check_axis(options(node, axis=0).axis, x.rank), x.sizes
+        index: Term = indices.to(ir.DataType.INT32)
+        offset: Size = 0
+        for other, size in enumerate(sizes):
+            offset = offset * size + (0 if other == axis else count_to(op, indices.size(other)).along(other, x.rank))
+        index = (index < 0).Where(index + index.like(sizes[axis]), index)
+        yield x.Reshape([-1]).Gather(index * index.like(math.prod(sizes[axis + 1 :])) + index.like(offset)).value
+
+
+@rewrites("GatherND", opset=13)
+def gather_nd_by_position(op: Builder, node: ir.Node) -> ir.Value:
+    """Write GatherND as a Gather from the tensor with its indexed axes merged.
+
+    CUDA's GatherND uploads its strides in each run, from memory that is gone when a CUDA graph is replayed.
+    """
+    x, indices = operands(op, node, 2)
+    batch, sizes = options(node, batch_dims=0).batch_dims, x.sizes
+    end = batch + need_dim(indices.value, -1, "indices")
+    if not batch < end <= x.rank:
+        raise Unsupported("its indices name no axis, or more than the tensor has")
+    position: Term | None = None
+    for axis, size in enumerate(sizes[:end]):
+        if axis < batch:
+            index = count_to(op, size).along(axis, indices.rank - 1)
+        else:
+            index = indices.Gather(np.int64(axis - batch), axis=-1)
+            index = (index < 0).Where(index + size, index) if axis else index  # Gather counts back on the first
+        position = index if position is None else position * size + index
+    rows: Term = x.shaped([math.prod(sizes[:end]), *sizes[end:]])
+    return rows.Gather(position).value
+
+
+@rewrites("ArgMax", "ArgMin", "Cast", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", only_for=READ_BACK)
+def stop_transposes(op: Builder, node: ir.Node) -> Outputs:
+    """Copy its operands with a Gather, which the optimizer moves no Transpose past.
+
+    WebGPU convolves with the channels last, and transposes back as late as it can. Behind a mask or a map of classes
+    that Transpose has no kernel, so the result would be read back.
+    """
+
+    def copied(x: Term) -> Term:
+        if x.value.producer() is None or x.rank < 2:
+            return x
+        axis = next((axis for axis in range(x.rank) if isinstance(dim(x.value, axis), int)), 0)
+        return x.Gather(count_to(op, x.size(axis)), axis=axis)
+
+    return op.like(node, list(map(copied, operands(op, node, len(node.inputs)))))
+
+
+@rewrites("Slice", opset=13)
+def state_sliced_axes(op: Builder, node: ir.Node) -> Iterator[Outputs]:
+    """Name the axes of a Slice, which are the leading ones.
+
+    TensorRT takes a Slice without axes to cut them all.
+    """
+    x, starts, ends, axes, steps = inputs(node, 5)
+    if axes is None:
+        leading = op.const(np.arange(need_dim(starts, 0, "starts")), need_dtype(starts))
+        yield op.Slice(x, starts, ends, leading, steps)
+
+
+@rewrites("Squeeze")
+def sort_squeezed_axes(op: Builder, node: ir.Node) -> Iterator[Outputs]:
+    """List the axes of a Squeeze in ascending order.
+
+    Before opset 11, shape inference overlooks an axis that is out of order, and the optimizer believes it.
+    """
+    if (axes := attribute(node, "axes", [])) != sorted(axes):
+        yield op.like(node, axes=sorted(axes))

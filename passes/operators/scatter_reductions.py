@@ -1,0 +1,72 @@
+"""A scatter with a reduction, in rounds of plain scatters that write no row twice."""
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfix.graph import Builder, attribute
+from onnxfix.graph.inference import Declaration, declare
+from onnxfix.graph.terms import Term, const, count_to, operands
+from onnxfix.graph.values import Array
+from onnxfix.legality.kinds import NEEDS_PLUGIN
+from onnxfix.passes.operators.scatter import REDUCTIONS, Rows, as_rows
+from onnxfix.rewrite import Unsupported, rewrites
+
+_MOST_UNROLLED = 8  # rounds
+_INT64, _BOOL = ir.DataType.INT64, ir.DataType.BOOL
+_LOGICAL = {"add": "Or", "max": "Or", "mul": "And", "min": "And"}
+
+
+@rewrites("ScatterND", "ScatterElements", opset=18, only_for=NEEDS_PLUGIN)
+def scatter_in_rounds(op: Builder, node: ir.Node) -> ir.Value:
+    """Apply the updates in rounds of Gather, arithmetic and a plain ScatterND, with one update for each place a round.
+
+    TensorRT's scatters have no reduction. Constant indices are sorted into rounds beforehand. Otherwise a Loop runs
+    as many rounds as the most frequent index occurs, each over all the data.
+    """
+    data, _, _ = operands(op, node, 3)
+    reduction = attribute(node, "reduction", "none")
+    if (combine := (_LOGICAL if data.dtype == _BOOL else REDUCTIONS).get(reduction)) is None:
+        raise Unsupported(f"its reduction {reduction!r} is unknown")
+    rows = as_rows(op, node)
+    turns = _turns(rows.targets) if isinstance(rows.targets, np.ndarray) else None
+    if turns is None or turns.max(initial=0) >= _MOST_UNROLLED:
+        return _in_a_loop(rows, combine).shaped(data.sizes).value
+    result = rows.data
+    for turn in np.unique(turns):
+        due = np.flatnonzero(turns == turn).astype(np.int64)
+        result = _applied(result, const(op, rows.targets[due]), rows.updates.Gather(due), combine)
+    return result.shaped(data.sizes).value
+
+
+def _turns(targets: Array) -> Array:
+    """For each update, how many earlier ones have its target."""
+    order = np.argsort(targets, kind="stable")
+    turns = np.empty_like(order)
+    turns[order] = np.arange(order.size) - np.searchsorted(targets[order], targets[order])
+    return turns
+
+
+def _applied(data: Term, targets: Term, updates: Term, combine: str) -> Term:
+    return data.ScatterND(targets.Unsqueeze([1]), data.emit(combine, data.Gather(targets), updates))
+
+
+def _in_a_loop(rows: Rows, combine: str) -> Term:
+    """Of the updates that write their number to one place, one finds it there afterwards, and that one has its turn."""
+    op, count, width = rows.data.op, rows.updates.size(0), rows.data.size(1)
+    spare = const(op, rows.data.size(0))  # a further row, for the updates whose turn it is not
+    start = rows.data.Concat(rows.data.like(0).Expand([1, width]), axis=0), const(op, rows.targets)
+    numbers, nobody = count_to(op, count), const(op, -1).Expand([rows.data.size(0) + 1])
+
+    body = Builder(op.opset)
+    scalars = [ir.Value(type=ir.TensorType(dtype), shape=ir.Shape([])) for dtype in (_INT64, _BOOL)]
+    for value in scalars:
+        declare(value, Declaration(value.type, value.shape))
+    data, waiting = (Term(body, ir.Value(type=term.value.type, shape=term.value.shape)) for term in start)
+    has_turn = Term(body, nobody.value).ScatterND(waiting.Unsqueeze([1]), numbers).Gather(waiting).Equal(numbers)
+    updated = _applied(data, has_turn.Where(waiting, spare), rows.updates, combine)
+    still_waiting = has_turn.Where(spare, waiting)
+    goes_on = (still_waiting < spare).to(ir.DataType.FLOAT).ReduceMax(keepdims=0) > 0
+    results = [term.value for term in (goes_on, updated, still_waiting)]
+    graph = ir.Graph([*scalars, data.value, waiting.value], results, nodes=body.take(), name="round")
+    final = op.emit("Loop", [const(op, count), np.array(True), *start], {"body": graph}, outputs=2)[0]
+    return Term(op, final).part(0, rows.data.size(0), axis=0)

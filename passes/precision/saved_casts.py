@@ -1,0 +1,99 @@
+"""The float32 detours that the CPU provider builds into a float16 model, and saves with it."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfix import schemas
+from onnxfix.graph import Builder, Draft, Editor, all_nodes, op_name, origin, stored_tensor, subgraphs
+from onnxfix.graph.nodes import detach
+from onnxfix.graph.vendor_schemas import newest_schema
+from onnxfix.legality import Effect, Problem, Release, Target, Trait, check, releases_with, validity
+from onnxfix.passes.quantized.scaling import derived
+from onnxfix.rewrite import Context, Defect, repairs
+from onnxfix.signatures import parameter_at
+
+_HALF, _FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
+# How ONNX Runtime names the float32 twin of a float16 value: in 1.16, since then, and for a weight that it widened.
+_TWIN_PREFIXES = ("InsertedCast_", "InsertedPrecisionFreeCast_", "FusedBack_")
+
+_PROBLEM = Problem(
+    "saved-optimized",
+    "this float16 model was saved on the CPU, and computes in float32 since",
+    Effect.HINT,
+    releases_with(Trait.PREFERS_FLOAT16),
+)
+
+
+@repairs
+def restore_float16(context: Context) -> Iterator[Defect]:
+    """Compute in float16 again, as the model did before ONNX Runtime saved it.
+
+    The CPU provider runs float16 operators in float32, between Casts named `InsertedPrecisionFreeCast`, and a saved
+    model keeps them. It still runs everywhere, only slower than it could on a GPU, so this is a hint and changes the
+    model only with `--allow-lossy`. What the author kept in float32 stays in float32.
+    """
+    if not context.target.minds(_PROBLEM):
+        return
+    widened = [node for node in all_nodes(context.model.graph) if _was_float16(node)]
+    if restorable := [node for node in widened if _runs_as_well_in_float16(node, context.editor.opset, context.target)]:
+        mend = partial(_restore, context.editor, restorable)
+        yield Defect(_PROBLEM, mend=mend, loss="it rounds to float16 again after every operator")
+
+
+def _is_twin(value: ir.Value | None) -> bool:
+    return value is not None and value.dtype == _FLOAT and (value.name or "").startswith(_TWIN_PREFIXES)
+
+
+def _was_float16(node: ir.Node) -> bool:
+    if not node.outputs or not _is_twin(node.outputs[0]) or origin(node) or subgraphs(node):
+        return False
+    return op_name(node) != "Cast" and any(map(_is_twin, node.inputs)) and not validity.malformation(node)
+
+
+def _runs_as_well_in_float16(node: ir.Node, opset: int, target: Target) -> bool:
+    def troubled(candidate: ir.Node) -> set[Release]:
+        return {release for problem in check.problems(candidate, opset, target) for release in problem.releases}
+
+    draft = _in_float16(node, opset, {})
+    narrow = [new for new in draft.nodes if new.op_type == node.op_type and new.outputs[0].dtype == _HALF]
+    is_fine = bool(narrow) and troubled(narrow[0]) & target.releases <= troubled(node)
+    detach(draft.nodes)
+    return is_fine
+
+
+def _restore(editor: Editor, nodes: list[ir.Node]) -> None:
+    weights: dict[object, dict[ir.Value, ir.Value]] = {}
+    for node in nodes:
+        editor.replace(node, _in_float16(node, editor.opset, weights.setdefault(node.graph, {})))
+
+
+def _in_float16(node: ir.Node, opset: int, weights: dict[ir.Value, ir.Value]) -> Draft:
+    """The node in float16, with Casts to float32 after it; tidying removes those that no reader needs."""
+    op = Builder(opset)
+
+    def narrowed(value: ir.Value) -> ir.Value:
+        if (tensor := stored_tensor(value)) is not None:
+            return weights.setdefault(value, derived(op, tensor, _HALF, tensor.shape.numpy(), np.asarray))
+        source = value.producer()
+        if source and op_name(source) == "Cast" and source.inputs[0] and source.inputs[0].dtype == _HALF:
+            return source.inputs[0]
+        return op.Cast(value, to=_HALF)
+
+    tied = _tied_to_output(node, opset)
+    operands = [
+        narrowed(value) if value and value.dtype == _FLOAT and (_is_twin(value) or position in tied) else value
+        for position, value in enumerate(node.inputs)
+    ]
+    results = zip(op.like(node, operands), node.outputs, strict=True)
+    return op.draft(node, [op.cast(new, old.dtype) if old.dtype and old.name else new for new, old in results])
+
+
+def _tied_to_output(node: ir.Node, opset: int) -> list[int]:
+    """The positions of the inputs that must have the first output's type."""
+    schema = schemas.standard_schema(op_name(node), opset) or newest_schema(op_name(node), node.version or 1)
+    if schema is None:
+        return []
+    return [at for at in range(len(node.inputs)) if parameter_at(schema.inputs, at).type == schema.outputs[0].type]

@@ -1,0 +1,72 @@
+"""Operators that no release runs, and that have a twin in the standard."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+
+import onnx_ir as ir
+
+from onnxfix.graph import Builder, Editor, all_nodes, label, op_name
+from onnxfix.graph.inference import infer_node
+from onnxfix.graph.nodes import detach
+from onnxfix.legality import Problem
+from onnxfix.passes.structure import caffe2_fills, openmmlab
+from onnxfix.rewrite import Context, Defect, repairs
+
+_Twin = tuple[Callable[[Builder, ir.Node], ir.Value], int]  # what writes it, and for which opset
+
+_OPENMMLAB: dict[str, _Twin] = {
+    "GatherTopk": (openmmlab.gather_topk, 18),
+    "grid_sampler": (openmmlab.grid_sample, 16),
+    "Mark": (openmmlab.mark, 13),
+    "MMCVDeformConv2d": (openmmlab.deform_conv, 19),
+    "MMCVModulatedDeformConv2d": (openmmlab.deform_conv, 19),
+    "MMCVMultiScaleDeformableAttention": (openmmlab.deformable_attention, 18),
+    "MMCVRoiAlign": (openmmlab.roi_align, 16),
+    "TRTInstanceNormalization": (openmmlab.instance_norm, 13),
+}
+_VENDORS = {f"{domain}::{name}": twin for domain in ("mmcv", "mmdeploy") for name, twin in _OPENMMLAB.items()}
+_FILLS: dict[str, _Twin] = {
+    "ConstantFill": (caffe2_fills.constant_fill, 9),
+    "GivenTensorFill": (caffe2_fills.given_tensor_fill, 9),
+}
+
+
+@repairs
+def standardize_vendor_operators(context: Context) -> Iterator[Defect]:
+    """Use the standard operators that compute the same.
+
+    mmcv and mmdeploy export `grid_sampler`, `GatherTopk`, `Mark`, `MMCVRoiAlign`, `MMCVDeformConv2d`,
+    `MMCVModulatedDeformConv2d`, `MMCVMultiScaleDeformableAttention` and `TRTInstanceNormalization`, which load only
+    with their library.
+    """
+    for node, mend in _replaceable(context.editor, _VENDORS):
+        error = f"{node.domain}:{node.op_type}(-1) is not a registered function/op"
+        problem = Problem("unknown-operator", f"{op_name(node)} needs its vendor's library", error=error)
+        yield Defect(problem, label(node), mend)
+
+
+@repairs
+def standardize_fills(context: Context) -> Iterator[Defect]:
+    """Use ConstantOfShape, or a constant.
+
+    PyTorch before 1.1 and Caffe2 export `ConstantFill` and `GivenTensorFill`, which ONNX has dropped.
+    """
+    for node, mend in _replaceable(context.editor, _FILLS):
+        yield Defect(Problem("unknown-operator", f"{node.op_type} has been dropped from ONNX"), label(node), mend)
+
+
+def _replaceable(editor: Editor, twins: Mapping[str, _Twin]) -> Iterator[tuple[ir.Node, Callable[[], None]]]:
+    if editor.nodes(*twins):
+        for node in list(all_nodes(editor.model.graph)):
+            infer_node(node)  # nothing is known behind such an operator until it is replaced
+            if twin := twins.get(op_name(node)):
+                yield node, partial(_replace, editor, node, twin)
+
+
+def _replace(editor: Editor, node: ir.Node, twin: _Twin) -> None:
+    write, opset = twin
+    op = Builder(opset)
+    try:
+        editor.replace(node, op.draft(node, write(op, node)))
+    finally:
+        detach(op.take())
