@@ -9,9 +9,9 @@ import onnx
 import pytest
 
 import onnxfix
-from onnxfix.explain.kinds import KINDS, recognise
-from onnxfix.explain.messages import EXPLANATIONS, diagnose
+from onnxfix.explain import diagnose, explanations, kind_of_problem
 from onnxfix.legality import RUNTIMES
+from onnxfix.legality.kinds import KINDS
 from onnxfix.legality.quirk import quirks_of
 from onnxfix.passes import built_in
 from onnxfix.runtimes import RunFailure
@@ -78,7 +78,7 @@ def test_a_real_message_is_recognised_as_what_check_finds(name, version, release
     message = complaint(release(version), tmp_path / "m.onnx", random_feeds(model))
     kind = (BROKEN | BROKEN_IN_OLD)[name]
 
-    assert recognise(message) == kind, message
+    assert kind_of_problem(message) == kind, message
     wrapped = textwrap.fill(message, 60, break_long_words=False, break_on_hyphens=False)
     assert diagnose(message) == diagnose(wrapped) == AMBIGUOUS.get(name, kind), message
     if name != "strip-device-copies/at-the-edges":
@@ -97,7 +97,7 @@ def test_a_recorded_message_is_explained(expected, message, cli):
 
 
 def test_every_symptom_has_a_message():
-    assert EXPLANATIONS.keys() - KINDS.keys() <= {name for name, _ in MESSAGES} | set(AMBIGUOUS.values())
+    assert explanations().keys() - KINDS.keys() <= {name for name, _ in MESSAGES} | set(AMBIGUOUS.values())
 
 
 @pytest.mark.parametrize("feeds", [{"x": np.zeros(3, "f4")}, {"x": np.zeros((2, 1), "f4")}, {"x": np.zeros(2)}])
@@ -109,7 +109,7 @@ def test_a_wrong_feed_is_not_blamed_on_the_model(feeds, version, release, tmp_pa
 
 def test_a_file_that_is_no_model(release, tmp_path):
     (tmp_path / "m.onnx").write_text("version https://git-lfs.github.com/spec/v1")
-    assert recognise(complaint(release(NEWEST), tmp_path / "m.onnx", {})) == "unreadable"
+    assert kind_of_problem(complaint(release(NEWEST), tmp_path / "m.onnx", {})) == "unreadable"
 
 
 @pytest.mark.parametrize(
@@ -121,12 +121,14 @@ def test_a_file_that_is_no_model(release, tmp_path):
     ],
 )
 def test_the_command_has_the_option_that_the_repair_needs(message, option):
-    assert option in KINDS[recognise(message)].command
+    assert option in KINDS[kind_of_problem(message)].command
 
 
 def test_what_a_quirk_prints_is_recognised():
     for quirk in (quirk for quirk in quirks_of(*RUNTIMES.values()) if quirk.error):
-        assert KINDS[recognise(f"Status Message: {quirk.error}.")].command == KINDS[quirk.kind].command, quirk.error
+        assert KINDS[kind_of_problem(f"Status Message: {quirk.error}.")].command == KINDS[quirk.kind].command, (
+            quirk.error
+        )
 
 
 def test_other_text_is_not_recognised():

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from onnxfix.errors import OnnxfixError
-from onnxfix.explain.messages import EXPLANATIONS, diagnose
+from onnxfix.explain import diagnose, explanations
 from onnxfix.legality import RUNTIMES
 from onnxfix.report.report import MET, PROBLEMS_REMAIN
 from onnxfix.runtimes.registry import reference_runtime
@@ -17,8 +17,9 @@ from onnxfix.runtimes.registry import reference_runtime
 
 def explain(query: str) -> int:
     """Returns the exit code."""
-    if name := query if query in EXPLANATIONS else diagnose(query):
-        kind = EXPLANATIONS[name]
+    known = explanations()
+    if name := query if query in known else diagnose(query):
+        kind = known[name]
         print(f"{name}: {kind.explanation}\n")
         print(f"  {kind.command}" if kind.command else "onnxfix cannot repair this.")
         return MET

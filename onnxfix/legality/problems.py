@@ -27,7 +27,7 @@ class Effect(enum.IntEnum):
 class Problem:
     """One cause. Nodes with equal problems are reported together, so the message names no single node."""
 
-    kind: str  # a key of `onnxfix.explain.kinds.KINDS`
+    kind: str  # a key of `onnxfix.legality.kinds.KINDS`
     message: str
     effect: Effect = Effect.FAILS
     releases: frozenset[Release] = field(default_factory=all_releases)

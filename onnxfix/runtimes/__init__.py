@@ -6,8 +6,19 @@
 
 from onnxfix.errors import RunFailure, Unavailable
 from onnxfix.runtimes.runner import Placement, Runner, outputs_of
-from onnxfix.runtimes.runtime import Runtime
+from onnxfix.runtimes.runtime import Message, Runtime
 from onnxfix.runtimes.traits import Trait
 from onnxfix.runtimes.versions import Release, Version
 
-__all__ = ["Placement", "Release", "RunFailure", "Runner", "Runtime", "Trait", "Unavailable", "Version", "outputs_of"]
+__all__ = [
+    "Message",
+    "Placement",
+    "Release",
+    "RunFailure",
+    "Runner",
+    "Runtime",
+    "Trait",
+    "Unavailable",
+    "Version",
+    "outputs_of",
+]

@@ -8,7 +8,7 @@ import enum
 import importlib.util
 import pkgutil
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -20,8 +20,8 @@ from onnxfix.signatures import Schema, Signature
 if TYPE_CHECKING:
     import onnx_ir as ir
 
-    from onnxfix.explain.kinds import Kind
     from onnxfix.legality.check import Located
+    from onnxfix.legality.kinds import Kind
     from onnxfix.legality.placement import Layout
     from onnxfix.legality.quirk import Quirk
     from onnxfix.runtimes.pool import Pool
@@ -43,6 +43,15 @@ class Refusal(NamedTuple):
     kind: str
     message: str
     error: str = ""  # what the runtime itself says
+
+
+class Message(NamedTuple):
+    """An error message that `onnxfix explain` should know."""
+
+    name: str  # of the kind of problem that it proves, unless it has a meaning of its own
+    signs: Sequence[str]  # regular expressions, of which one has to be found
+    meaning: "Kind | None" = None
+    is_last_resort: bool = False  # whether it counts only if no kind of problem fits
 
 
 class Traffic(enum.Flag):
@@ -190,9 +199,9 @@ class Runtime(abc.ABC):
     def opset_error(self, opset: int) -> str:
         return ""
 
-    def messages(self) -> "Mapping[str, Kind]":
+    def messages(self) -> Sequence[Message]:
         """For `onnxfix explain`: what its error messages mean, beyond those that its quirks name."""
-        return {}
+        return ()
 
     # Its versions.
 

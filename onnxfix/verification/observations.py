@@ -1,6 +1,6 @@
 """From what single runners showed to what that means for the target."""
 
-from onnxfix.explain import kinds
+from onnxfix.explain import kind_of_problem
 from onnxfix.graph import op_name
 from onnxfix.legality import RUNTIMES, Effect, Problem, Release
 from onnxfix.legality.kernels import stranding_kind
@@ -47,7 +47,7 @@ def _affected(fault: Fault, trials: Trials) -> frozenset[Release]:
 def _kind_of(fault: Fault) -> str:
     if fault.effect == Effect.STRANDED:
         return stranding_kind(fault.runner.runtime)
-    found = kinds.recognise(fault.error) if fault.effect == Effect.FAILS else None
+    found = kind_of_problem(fault.error) if fault.effect == Effect.FAILS else None
     return found if found and found != OPTIMIZER_BUG else "quirk"
 
 

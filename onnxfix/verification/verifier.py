@@ -66,7 +66,7 @@ class _Verifier:
             if trials.mismatch is None and runner not in trials.visited:
                 self.options.progress(f"Trying the result on {runner.runtime.title} ({runner})")
                 trials.run_in(runner)
-        for absence in self._absences() if trials.mismatch is None else ():
+        for absence in self._absences(trials) if trials.mismatch is None else ():
             trials.absent(absence)
         return self._evidence(trials, lack)
 
@@ -129,9 +129,9 @@ class _Verifier:
                     return True
         return False
 
-    def _absences(self) -> Iterator[Absence]:
+    def _absences(self, trials: Trials) -> Iterator[Absence]:
         """What was asked for and could not be tried, and why each device did not compute."""
-        absences, runners = self.lineup.absences, self.lineup.runners
+        absences, runners = self.lineup.absences, [*self.lineup.runners, *trials.visited]
         yield from (absence for absence in absences if absence.version)
         for runtime in RUNTIMES.values():
             own = [runner for runner in runners if runner.runtime is runtime]

@@ -1,10 +1,10 @@
 """NVIDIA's TensorRT: the whole model parses, and builds into one engine."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
 from onnxfix.runtimes import Trait
-from onnxfix.runtimes.runtime import Choice, Runtime
+from onnxfix.runtimes.runtime import Choice, Message, Runtime
 from onnxfix.runtimes.tensorrt import table
 from onnxfix.runtimes.versions import Version
 from onnxfix.signatures import Signature
@@ -28,6 +28,11 @@ class TensorRt(Runtime):
 
     def holds_type(self, name: str) -> bool:
         return name in table.interface_types()
+
+    def messages(self) -> Sequence[Message]:
+        from onnxfix.runtimes.tensorrt.messages import MESSAGES
+
+        return MESSAGES
 
     def choose(self, asked: str | None, onward: bool) -> Choice:
         note = f"The tables for TensorRT are those of TensorRT for RTX {table.version()}."

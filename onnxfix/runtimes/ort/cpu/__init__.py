@@ -1,8 +1,10 @@
 """ONNX Runtime's CPU provider."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from onnxfix.runtimes.ort.provider import OrtProvider
+from onnxfix.runtimes.runtime import Message
 from onnxfix.runtimes.versions import Version
 from onnxfix.signatures import Signature
 
@@ -23,6 +25,12 @@ class Cpu(OrtProvider):
         from onnxfix.runtimes.ort.runners import OrtRunner
 
         return OrtRunner(self, installations.find(pool, version))
+
+    def messages(self) -> Sequence[Message]:
+        """Those of every provider, since the order among them matters."""
+        from onnxfix.runtimes.ort import ambiguous_messages, messages
+
+        return [*messages.MESSAGES, *ambiguous_messages.MESSAGES]
 
     def has_kernel(self, signature: Signature, version: Version) -> bool:
         """A float16 node that has no kernel runs in float32. ONNX Runtime goes by its inputs alone."""

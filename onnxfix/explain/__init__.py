@@ -1,1 +1,0 @@
-"""What a runtime's error message means."""
