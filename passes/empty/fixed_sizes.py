@@ -1,4 +1,4 @@
-"""Operators on a tensor whose fixed shape has a 0 in it. Their results need no kernel of theirs."""
+"""Rewrites for nodes that read or produce a tensor whose shape is known to contain a 0."""
 
 from collections.abc import Iterator
 
@@ -23,12 +23,12 @@ def constant_for_empty_result(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     """
     wanted = [value if wants(node, position) else None for position, value in enumerate(node.outputs)]
     if any(wanted) and all(value is None or is_empty(value) for value in wanted):
-        op.opset = 18  # the node is not read, so it takes no opset steps
+        op.opset = 18  # the node is dropped, so it needs no opset conversion
         yield [value and _empty(op, need_dtype(value), _sizes_of(op, node, value)) for value in wanted]
 
 
 def _sizes_of(op: Builder, node: ir.Node, result: ir.Value) -> list[Size]:
-    """A dynamic size is read from an input that has it too."""
+    """The sizes of `result`. A dynamic size is read from an input that has the same named size."""
 
     def read(wanted: Dim) -> Size:
         for x in filter(None, node.inputs):
@@ -87,7 +87,7 @@ def compress_by_gather(op: Builder, node: ir.Node) -> ir.Value:
 
 @rewrites("Split", opset=18)
 def list_empty_parts(op: Builder, node: ir.Node) -> Iterator[Outputs]:
-    """Spell out the sizes of Split's parts, of which the last are empty.
+    """List the sizes of Split's parts, the last of which are empty.
 
     The kernels refuse a `num_outputs` that is larger than the axis.
     """
@@ -101,8 +101,7 @@ def list_empty_parts(op: Builder, node: ir.Node) -> Iterator[Outputs]:
 def slice_before_expand(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     """Empty an axis with a Slice, where Expand would take it from size 1 to size 0.
 
-    ONNX Runtime's optimizer takes such an Expand for one that changes nothing and removes it, so the tensor keeps its
-    element.
+    ONNX Runtime's optimizer mistakes such an Expand for a no-op and removes it, so the axis keeps size 1.
     """
     if axes := emptied_axes(node):
         x, shape = operands(op, node, 2)

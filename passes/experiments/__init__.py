@@ -1,1 +1,5 @@
-"""Other ways to say the same, for a node that has failed in a trial and that no table knows anything against."""
+"""Equivalent forms of a node that failed when the model was run, although no known fault explains the failure.
+
+Each form is likely to take another code path in the kernel, and only another run can show whether that helps. So every
+pass here has `only_for=OBSERVED`.
+"""

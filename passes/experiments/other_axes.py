@@ -1,4 +1,4 @@
-"""The same operator on tensors whose axes are arranged in another way."""
+"""Rewrites that run the same operator on transposed tensors, or on tensors with an extra axis."""
 
 from collections.abc import Iterator
 
@@ -18,7 +18,7 @@ _UNIT_WINDOW = {"dilations": 1, "kernel_shape": 1, "output_padding": 0, "output_
 def work_along_another_axis(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     """Transpose the axis that the operator works along to the end, or to the front.
 
-    Kernels treat the innermost axis apart from the others.
+    Kernels have separate code for the innermost axis.
     """
     rank = need_rank(node.inputs[0])
     if node.op_type == "CumSum":
@@ -45,8 +45,11 @@ def add_spatial_axis(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     """
     x, *others = operands(op, node, len(node.inputs))
     if x.rank in (3, 4) and not wants(node, 1):
-        lists = {name: [unit, *given] for name, unit in _UNIT_WINDOW.items() if (given := attribute(node, name))}
+        extended = {name: [unit, *given] for name, unit in _UNIT_WINDOW.items() if (given := attribute(node, name))}
         if pads := attribute(node, "pads"):
-            lists["pads"] = [0, *pads[: len(pads) // 2], 0, *pads[len(pads) // 2 :]]
-        lifted: list[Term] = [term.Unsqueeze([2]) for term in (x, *others[:1])]
-        yield [op.Squeeze(op.like(node, [*lifted, *others[1:]], **lists)[0], [2]), *[None] * len(node.outputs[1:])]
+            extended["pads"] = [0, *pads[: len(pads) // 2], 0, *pads[len(pads) // 2 :]]
+        unsqueezed: list[Term] = [term.Unsqueeze([2]) for term in (x, *others[:1])]
+        yield [
+            op.Squeeze(op.like(node, [*unsqueezed, *others[1:]], **extended)[0], [2]),
+            *[None] * len(node.outputs[1:]),
+        ]

@@ -1,4 +1,4 @@
-"""The same operator, spelled so that a kernel takes another path."""
+"""Rewrites that give the same operator a positive axis, fewer operands, or operands that need no broadcasting."""
 
 import functools
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from onnxfix.legality.conditions.axes import BROADCASTING
 from onnxfix.legality.kinds import OBSERVED
 from onnxfix.rewrite import rewrites
 
-# Their `axis` is one of the first input's.
+# The `axis` attribute of these operators refers to their first input.
 _ALONG_AN_AXIS = """Compress Concat DequantizeLinear Gather GatherElements Hardmax LayerNormalization LogSoftmax
     LpNormalization QuantizeLinear RMSNormalization ScatterElements Softmax Split TopK""".split()
 
@@ -20,7 +20,7 @@ _ALONG_AN_AXIS = """Compress Concat DequantizeLinear Gather GatherElements Hardm
 def use_positive_axis(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     """Count the axis from the front.
 
-    Negative axes came late, and not every path of a kernel converts them.
+    ONNX added negative axes late, and not every code path of a kernel converts them.
     """
     if (axis := attribute(node, "axis", 0)) < 0:
         yield op.like(node, axis=check_axis(axis, need_rank(node.inputs[0])))
@@ -44,7 +44,7 @@ def join_in_pairs(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
 def broadcast_beforehand(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     """Expand the operands to the size of the result.
 
-    Kernels have a path of their own for each pattern of broadcasting, and the plainest is for none.
+    Kernels have separate code for each pattern of broadcasting, and the code for equal shapes is the simplest.
     """
     terms: list[Term] = operands(op, node, len(node.inputs))
     if len({dims(term.value) for term in terms}) > 1 and not attribute(node, "broadcast"):

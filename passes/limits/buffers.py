@@ -1,4 +1,4 @@
-"""Nodes that need more buffers, or larger ones, than the target has."""
+"""Rewrites for nodes that need more buffers, or larger ones, than the target allows."""
 
 import math
 import operator
@@ -15,18 +15,18 @@ from onnxfix.legality.kinds import ADAPTER_LIMIT
 from onnxfix.passes.quantized.scaling import derived
 from onnxfix.rewrite import Unsupported, rewrites
 
-_VECTOR = 4  # the fast shaders read this many elements at once
+_VECTOR_WIDTH = 4  # vectorized shaders read this many elements at once
 
 
-def _groups(count: int, widest: int) -> list[slice]:
-    """Few enough for one node. Each may be too long in its turn."""
-    length = max(widest, math.ceil(count / widest))
+def _groups(count: int, most_operands: int) -> list[slice]:
+    """Divide `count` operands into at most `most_operands` groups. A group may have to be divided again."""
+    length = max(most_operands, math.ceil(count / most_operands))
     return [slice(start, start + length) for start in range(0, count, length)]
 
 
 def _joined(op: Builder, parts: Sequence[ir.Value | None], axis: int) -> ir.Value:
-    if len(parts) > (widest := op.limit(Limit.OPERANDS)):
-        parts = [_joined(op, parts[group], axis) for group in _groups(len(parts), widest)]
+    if len(parts) > (most_operands := op.limit(Limit.OPERANDS)):
+        parts = [_joined(op, parts[group], axis) for group in _groups(len(parts), most_operands)]
     return op.Concat(*parts, axis=axis) if len(parts) > 1 else op.Identity(parts[0])
 
 
@@ -34,16 +34,18 @@ def _joined(op: Builder, parts: Sequence[ir.Value | None], axis: int) -> ir.Valu
 def concat_in_groups(op: Builder, node: ir.Node) -> ir.Value:
     """Join the tensors a few at a time, and then the groups.
 
-    A WebGPU shader is sure of only eight storage buffers, and the result takes one.
+    It fires where the target limits a node's inputs. WebGPU guarantees a shader only eight storage buffers, and the
+    result takes one.
     """
     return _joined(op, node.inputs, attribute(node, "axis"))
 
 
 @rewrites("Split", opset=18, only_for=ADAPTER_LIMIT)
 def split_in_groups(op: Builder, node: ir.Node) -> Outputs:
-    """Split the tensor into a few groups, and then each of those.
+    """Split the tensor into a few groups, and then split each group.
 
-    A WebGPU shader is sure of only eight storage buffers, and the input takes one.
+    It fires where the target limits a node's outputs. WebGPU guarantees a shader only eight storage buffers, and the
+    input takes one.
     """
     x, given = operands(op, node, 2)
     axis, count = attribute(node, "axis", 0), len(node.outputs)
@@ -54,9 +56,9 @@ def split_in_groups(op: Builder, node: ir.Node) -> Outputs:
         lengths = [given.element(position) for position in range(count)]
 
     def parts(whole: ir.Value, sizes: list[int | Term]) -> Sequence[ir.Value]:
-        if len(sizes) <= (widest := op.limit(Limit.OPERANDS)):
+        if len(sizes) <= (most_operands := op.limit(Limit.OPERANDS)):
             return op.emit("Split", [whole, sizes], {"axis": axis}, outputs=len(sizes)) if sizes[1:] else [whole]
-        groups = [sizes[group] for group in _groups(len(sizes), widest)]
+        groups = [sizes[group] for group in _groups(len(sizes), most_operands)]
         pairs = zip(parts(whole, [sum(group) for group in groups]), groups, strict=True)
         return [value for piece, group in pairs for value in parts(piece, group)]
 
@@ -78,8 +80,9 @@ def split_large_weight(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     if tensor is None or len(tensor.shape) != 2 or attribute(node, "axis", 0) not in (0, -2):
         raise Unsupported("the large operand is not a stored matrix that is read by its rows")
     rows, columns = need_dim(weight, 0), need_dim(weight, 1)
-    count = math.ceil(2 * least_bytes(weight) / largest)  # half a buffer is what one binding is sure to hold
-    width = math.ceil(columns / count / _VECTOR) * _VECTOR
+    # WebGPU guarantees a binding only half the size of the largest buffer.
+    count = math.ceil(2 * least_bytes(weight) / largest)
+    width = math.ceil(columns / count / _VECTOR_WIDTH) * _VECTOR_WIDTH
     results = []
     for start in range(0, columns, width):
         cut, given = np.s_[:, start : start + width], list(node.inputs)

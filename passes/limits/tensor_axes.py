@@ -1,4 +1,7 @@
-"""Operators on tensors with more axes than a kernel takes. Reshape takes any number, and moves no data."""
+"""Rewrites for tensors with more axes than a kernel supports.
+
+They merge axes with Reshape, which takes any rank and moves no data.
+"""
 
 import itertools
 import math
@@ -18,16 +21,16 @@ from onnxfix.rewrite import Unsupported, rewrites
 Step = Callable[[Term], Term]
 
 
-def _around(x: Term, sizes: Sequence[Size], axis: int) -> Term:
-    """As `[all before, the axis, all after]`."""
+def _as_three_axes(x: Term, sizes: Sequence[Size], axis: int) -> Term:
+    """Reshape to `[product of the earlier sizes, size of the axis, product of the later sizes]`."""
     return x.shaped([math.prod(sizes[:axis]), sizes[axis], math.prod(sizes[axis + 1 :])])
 
 
 def _axis_by_axis(x: Term, sizes: Sequence[Size], steps: Mapping[int, Step]) -> ir.Value:
-    """Each step sees its axis as the second of three, and may change its size."""
+    """Apply each step to a 3-D view that has the step's axis in the middle. A step may resize that axis."""
     sizes = list(sizes)
     for axis, step in steps.items():
-        x = step(_around(x, sizes, axis))
+        x = step(_as_three_axes(x, sizes, axis))
         sizes[axis] = x.size(1)
     return x.shaped(sizes).value
 
@@ -48,8 +51,8 @@ def _padded_to(sizes: Sequence[Size], rank: int) -> list[Size]:
 def merge_broadcast_axes(op: Builder, node: ir.Node) -> ir.Value:
     """Merge the neighbouring axes along which the operands broadcast alike.
 
-    It fires beyond eight axes, which is all that CUDA's kernels can index. If too many remain, the operands are
-    expanded to the result's size.
+    It fires beyond the target's limit on axes, such as the eight that CUDA's kernels can index. If too many remain, the
+    operands are expanded to the result's size.
     """
     terms: list[Term] = operands(op, node, len(node.inputs))
     rank = max(term.rank for term in terms)
@@ -77,42 +80,44 @@ def _broadcast_size(size: Size, *others: Size) -> Size:
 
 @rewrites("Expand", "Pad", "Slice", "Tile", opset=18, only_for=TOO_MANY_AXES)
 def resize_axis_by_axis(op: Builder, node: ir.Node) -> ir.Value:
-    """Change one axis at a time, with those before it and those behind it merged.
+    """Change one axis at a time, with the axes before it merged and the axes after it merged.
 
-    It fires beyond eight axes, which is all that CUDA's kernels can index.
+    It fires beyond the target's limit on axes, such as the eight that CUDA's kernels can index.
     """
     x, first, *others = operands(op, node, 5)
     sizes = _padded_to(x.sizes, need_dim(first.value, 0, "shape")) if node.op_type == "Expand" else x.sizes
     steps: dict[int, Step] = {}
 
-    def plan(axis: int, *arguments: object) -> None:
+    def add_step(axis: int, *arguments: object) -> None:
         steps[axis] = lambda view: view.emit(node.op_type, view, *arguments, mode=attribute(node, "mode"))
 
     if node.op_type == "Slice":
         starts, (ends, axes, strides) = _elements(first), others
         chosen = range(len(starts)) if axes is None else _axes(x, axes)
         for at, axis in enumerate(chosen):
-            plan(axis, [starts[at]], [ends.element(at)], [1], [1 if strides is None else strides.element(at)])
+            add_step(axis, [starts[at]], [ends.element(at)], [1], [1 if strides is None else strides.element(at)])
     elif node.op_type == "Pad":
         for axis, (begin, end) in enumerate(pad_amounts(x, first, others[1])):
             if (begin, end) != (0, 0):
-                plan(axis, [0, begin, 0, 0, end, 0], others[0])
+                add_step(axis, [0, begin, 0, 0, end, 0], others[0])
     else:
         for axis, count in enumerate(_padded_to(_elements(first), len(sizes))):
             if count != 1 and (node.op_type == "Tile" or count != sizes[axis]):
-                plan(axis, [1, count, 1])
+                add_step(axis, [1, count, 1])
     return _axis_by_axis(x, sizes, steps)
 
 
 @rewrites("ArgMax", "ArgMin", "TopK", only_for=TOO_MANY_AXES)
 def search_between_merged_axes(op: Builder, node: ir.Node) -> Outputs:
-    """Merge the axes before the one that is searched, and those behind it.
+    """Merge the axes before the searched axis, and the axes after it.
 
-    It fires beyond eight axes, which is all that CUDA's kernels and cuDNN take.
+    It fires beyond the target's limit on axes, such as the eight that CUDA's kernels and cuDNN take.
     """
     x, *_ = operands(op, node, len(node.inputs))
     axis, sizes = check_axis(attribute(node, "axis", -1 if node.op_type == "TopK" else 0), x.rank), x.sizes
-    found = [Term(op, y) for y in op.like(node, [_around(x, sizes, axis), *node.inputs[1:]], axis=1, keepdims=None)]
+    found = [
+        Term(op, y) for y in op.like(node, [_as_three_axes(x, sizes, axis), *node.inputs[1:]], axis=1, keepdims=None)
+    ]
     sizes[axis : axis + 1] = [found[0].size(1)] * attribute(node, "keepdims", 1)
     return [y.shaped(sizes).value for y in found]
 
@@ -121,7 +126,7 @@ def search_between_merged_axes(op: Builder, node: ir.Node) -> Outputs:
 def reduce_merged_axes(op: Builder, node: ir.Node) -> ir.Value:
     """Bring the reduced axes together, and reduce them as one.
 
-    It fires beyond eight axes, which is all that cuDNN takes.
+    It fires beyond the target's limit on axes, such as the eight that cuDNN takes.
     """
     x, axes = operands(op, node, 2)
     given, sizes = options(node, keepdims=1, noop_with_empty_axes=0), x.sizes
@@ -141,7 +146,7 @@ def reduce_merged_axes(op: Builder, node: ir.Node) -> ir.Value:
 def transpose_in_steps(op: Builder, node: ir.Node) -> ir.Value:
     """Move the first axes into place one by one, and then the others at once.
 
-    It fires where more than eight groups of axes move apart, which is all that CUDA's kernel can index.
+    It fires where more groups of axes move separately than the target allows. CUDA's kernel can index eight.
     """
     (x,) = operands(op, node, 1)
     sizes, order = x.sizes, list(range(x.rank))
@@ -166,22 +171,22 @@ def transpose_in_steps(op: Builder, node: ir.Node) -> ir.Value:
 def gather_between_merged_axes(op: Builder, node: ir.Node) -> ir.Value:
     """Cut the data to the size of the indices, and merge the axes on each side of the gathered one.
 
-    It fires where more than eight axes cannot be merged as they are, which is all that CUDA's kernel can index.
+    It fires where the kernel cannot merge the axes down to the target's limit. CUDA's kernel can index eight.
     """
     x, indices = operands(op, node, 2)
     axis, sizes = check_axis(attribute(node, "axis", 0), x.rank), indices.sizes
     pairs = enumerate(zip(dims(x.value) or (), dims(indices.value) or (), strict=True))
     cut = [other for other, pair in pairs if other != axis and not same_size(*pair)]
     part = x.Slice([0] * len(cut), [sizes[other] for other in cut], cut) if cut else x
-    data = _around(part, [*sizes[:axis], x.size(axis), *sizes[axis + 1 :]], axis)
-    return data.GatherElements(_around(indices, sizes, axis), axis=1).shaped(sizes).value
+    data = _as_three_axes(part, [*sizes[:axis], x.size(axis), *sizes[axis + 1 :]], axis)
+    return data.GatherElements(_as_three_axes(indices, sizes, axis), axis=1).shaped(sizes).value
 
 
 @rewrites("Einsum", only_for=TOO_MANY_AXES)
 def merge_ellipsis(op: Builder, node: ir.Node) -> ir.Value:
     """Merge the leading axes that an Einsum of one operand writes as `...`.
 
-    It fires for a diagonal beyond eight axes, which is all that CUDA's kernel can index.
+    It fires for a diagonal beyond the target's limit on axes, such as the eight that CUDA's kernel can index.
     """
     (x,) = operands(op, node, 1)
     before, arrow, after = attribute(node, "equation").replace(" ", "").partition("->")
@@ -196,7 +201,7 @@ def merge_ellipsis(op: Builder, node: ir.Node) -> ir.Value:
 def find_nonzero_in_one_axis(op: Builder, node: ir.Node) -> ir.Value:
     """Search the flattened tensor, and split each position into its coordinates.
 
-    It fires beyond eight axes, which is all that CUDA's kernel can index.
+    It fires beyond the target's limit on axes, such as the eight that CUDA's kernel can index.
     """
     (x,) = operands(op, node, 1)
     sizes = x.sizes
@@ -212,10 +217,12 @@ def find_nonzero_in_one_axis(op: Builder, node: ir.Node) -> ir.Value:
 def merge_spatial_axes(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     """Treat the spatial axes as one column of an image.
 
-    It fires where a kernel takes no other number of them. These operators do not care how the positions are arranged.
+    It fires where a kernel takes only two spatial axes. These operators do not depend on how the positions are
+    arranged.
     """
     x, *_ = operands(op, node, len(node.inputs))
-    fitting = (2, 3, 4) if node.op_type == "BatchNormalization" else (2, 4)  # its kernel makes that column itself
+    # BatchNormalization's kernel adds the fourth axis to a 3-D input itself.
+    fitting = (2, 3, 4) if node.op_type == "BatchNormalization" else (2, 4)
     if x.rank not in fitting and attribute(node, "spatial", 1):
         sizes = x.sizes
         y, *statistics = op.like(node, [x.shaped([*sizes[:2], math.prod(sizes[2:]), 1]), *node.inputs[1:]])

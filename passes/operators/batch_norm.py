@@ -1,4 +1,4 @@
-"""BatchNormalization and InstanceNormalization."""
+"""Rewrites for BatchNormalization and InstanceNormalization."""
 
 import math
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ def batch_statistics_by_mean(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     variance = (centred * centred).ReduceMean(axes)
     gain, shift = (term.to(wide.dtype).along(1, x.rank) for term in (scale, bias))
     y = centred / (variance + given.epsilon).Sqrt() * gain + shift
-    if 0 in x.sizes:  # the statistics of nothing, where ReduceMean gives 0
+    if 0 in x.sizes:  # an empty batch has NaN statistics, but ReduceMean gives 0
         mean = variance = wide.like(math.nan)
     updated = [
         (old.to(wide.dtype) * given.momentum + new.Reshape([-1]) * (1 - given.momentum)).to(old.dtype).value
@@ -60,4 +60,4 @@ def normalize_single_pixel(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     """
     if has_one_pixel(node):
         x, _, bias = operands(op, node, 3)
-        yield (x - x + bias.along(1, x.rank)).value  # a NaN stays one
+        yield (x - x + bias.along(1, x.rank)).value  # x - x propagates NaN

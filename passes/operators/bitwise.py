@@ -1,4 +1,4 @@
-"""Bitwise operators as integer arithmetic. A Cast to a narrower integer type drops the high bits."""
+"""Bitwise operators as integer arithmetic. The rewrites rely on a narrowing Cast to drop the high bits."""
 
 from collections.abc import Iterator
 
@@ -36,7 +36,7 @@ def bitwise_by_arithmetic(op: Builder, node: ir.Node) -> ir.Value:
 
 
 def _modulus_of(mask: Term, dtype: ir.DataType) -> Term | None:
-    """2^k for a constant mask of the lowest k bits."""
+    """2^k if the mask is a constant with exactly its lowest k bits set, and otherwise None."""
     known = constant(mask.value)
     if known is None or not all(0 <= bits < dtype.max and bits & (bits + 1) == 0 for bits in map(int, known.flat)):
         return None
@@ -79,9 +79,9 @@ def shift_by_arithmetic(op: Builder, node: ir.Node) -> ir.Value:
         raise Unsupported(f"its direction {direction!r} is unknown")
     divisor = const(op, _POWERS[np.minimum(np.arange(65), 62)]).Gather(amount)
     shifted = (bits - bits % divisor) // divisor
-    if x.dtype.bitwidth == 64:  # 2^63 is no int64
+    if x.dtype.bitwidth == 64:  # the divisor 2^63 does not fit int64
         shifted = (amount > 62).Where(0 - (bits < 0).to(_INT64), shifted)
-    if x.dtype == _UINT64:  # a value that looks negative is 2^64 too small
+    if x.dtype == _UINT64:  # a uint64 with its top bit set reads as 2^64 less in int64
         shifted = (bits < 0).Where(shifted + const(op, _POWERS[::-1]).Gather(amount), shifted)
     return shifted.to(x.dtype).value
 

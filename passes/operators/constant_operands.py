@@ -1,4 +1,4 @@
-"""Operands that a target wants to find stored in the model."""
+"""Rewrites for operands and shapes that the target needs to know when it loads the model."""
 
 from collections.abc import Iterator
 
@@ -16,9 +16,9 @@ from onnxfix.rewrite.pass_forms import ANY_OP
 
 @rewrites(ANY_OP, only_for=NEEDS_CONSTANT)
 def store_known_operands(op: Builder, node: ir.Node) -> Outputs:
-    """Store the operands that follow from constants and fixed shapes.
+    """Replace the operands that follow from constants and fixed shapes by initializers.
 
-    Exporters compute axes and sizes with Shape, Gather and arithmetic, where TensorRT wants an initializer.
+    Exporters compute axes and sizes with Shape, Gather and arithmetic, where TensorRT needs an initializer.
     """
 
     def stored(value: ir.Value | None) -> ir.Value | None:
@@ -55,7 +55,8 @@ def state_squeezed_axes(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
 def nonzero_at_known_positions(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     """Work out the NonZero of a constant, and write that of a vector of ones as a Range.
 
-    Before opset 11, PyTorch exported `arange` as the NonZero of a ConstantOfShape. TensorRT has it only as a plugin.
+    Before opset 11, PyTorch exported `arange` as the NonZero of a ConstantOfShape. TensorRT has NonZero only as a
+    plugin.
     """
     (x,) = operands(op, node, 1)
     source = x.value.producer()

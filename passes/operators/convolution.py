@@ -1,4 +1,4 @@
-"""Convolutions whose padding or sampling a kernel refuses, and Col2Im."""
+"""Rewrites for Conv, ConvTranspose, DeformConv and Col2Im. A tap is one position of the kernel."""
 
 import math
 import operator
@@ -28,8 +28,8 @@ from onnxfix.rewrite import Unsupported, rewrites
 def explicit_conv_pads(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     """Spell out the padding that Conv's `auto_pad` stands for, as a Pad if it depends on the input's size.
 
-    ONNX Runtime refuses SAME padding together with dilations, but takes the same amounts when they are stated. With
-    a stride beyond the kernel its padding is negative, which cuDNN refuses; a Pad then crops as the CPU does.
+    ONNX Runtime refuses SAME padding together with dilations, but takes the same amounts as explicit `pads`. With a
+    stride larger than the kernel the padding is negative, which cuDNN refuses; a Pad then crops as the CPU does.
     """
     if "auto_pad" not in node.attributes:
         return
@@ -47,7 +47,10 @@ def explicit_conv_pads(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
 
 
 def _signed_pads(axis: WindowAxis, size: Size) -> tuple[Size, Size]:
-    """As the newest release splits them. Older ones skip one more element at every other size."""
+    """SAME padding that may be negative, split between the two ends as the newest ONNX Runtime does.
+
+    For every other input size, older releases skip one more element.
+    """
     total = axis.same_total(size)
     is_negative = int(total < 0) if isinstance(total, int) else (total < 0).to(ir.DataType.INT64)
     doubled = total + is_negative + int(axis.auto_pad == "SAME_LOWER")
@@ -77,6 +80,7 @@ def crop_conv_transpose(op: Builder, node: ir.Node) -> ir.Value:
 
 
 def cropping(axis: WindowAxis, output_padding: int, wanted: int | None) -> tuple[int, int]:
+    """How much ConvTranspose cuts from each end of an axis. `wanted` is the axis's entry in `output_shape`."""
     if wanted is None:
         return axis.split(output_padding + axis.extent - axis.stride) if axis.is_same else axis.pads
     if axis.size is None:
@@ -135,14 +139,14 @@ def col2im_by_gather(op: Builder, node: ir.Node) -> ir.Value:
     y = y.Reshape([0, *(size * number for size, number in zip(kernel, blocks, strict=True))])
     for axis in range(count):
         positions = count_to(op, image[axis]).Unsqueeze([1]) + given.pads[axis]
-        at = _covering(positions, blocks[axis], extents[axis], given.strides[axis], given.dilations[axis])
+        at = _covering_indices(positions, blocks[axis], extents[axis], given.strides[axis], given.dilations[axis])
         with_zero = y.Pad([int(position == count + axis + 2) for position in range(2 * count + 2)])
         y = with_zero.Gather(at, axis=axis + 1).ReduceSum([axis + 2], keepdims=0)
     return y.shaped([x.size(0), x.size(1) // math.prod(kernel), *image]).value
 
 
-def _covering(positions: Term, blocks: Size, extent: Size, stride: int, dilation: int) -> Term:
-    """For each position, `tap * blocks + block` of all that land on it; the list is filled up with -1."""
+def _covering_indices(positions: Term, blocks: Size, extent: Size, stride: int, dilation: int) -> Term:
+    """For each position, the index `tap * blocks + block` of every element that is added to it, padded with -1."""
     block = positions // stride - count_to(positions.op, (extent + stride - 1) // stride)
     offset = positions - block * stride
     lands = (block > -1) & (block < blocks) & (offset < extent) & (offset % dilation).Equal(0)
@@ -168,7 +172,7 @@ def ungroup_conv(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
 def conv_transpose_by_conv(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     """Put zeros between the input's elements, and convolve that with the mirrored filters.
 
-    WebGPU's ConvTranspose has one or two spatial axes, and its Conv three.
+    WebGPU's ConvTranspose takes only one or two spatial axes, whereas its Conv also takes three.
     """
     x, w, bias = operands(op, node, 3)
     if w.rank != 5:
@@ -178,24 +182,25 @@ def conv_transpose_by_conv(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     axes, groups = need_window(node), attribute(node, "group", 1)
     sizes, strides = x.sizes, [axis.stride for axis in axes]
     if max(strides) > 1:
-        apart = x.shaped([sizes[0] * sizes[1], *(size for length in sizes[2:] for size in (length, 1))])
-        apart = apart.Pad([0] * 8 + [amount for stride in strides for amount in (0, stride - 1)])
-        x = apart.shaped([*sizes[:2], *map(operator.mul, sizes[2:], strides)])
+        spaced = x.shaped([sizes[0] * sizes[1], *(size for length in sizes[2:] for size in (length, 1))])
+        spaced = spaced.Pad([0] * 8 + [amount for stride in strides for amount in (0, stride - 1)])
+        x = spaced.shaped([*sizes[:2], *map(operator.mul, sizes[2:], strides)])
     extra = attribute(node, "output_padding") or [0, 0, 0]
     before = [axis.extent - 1 - axis.pads[0] for axis in axes]
     behind = [axis.extent - axis.stride - axis.pads[1] + more for axis, more in zip(axes, extra, strict=True)]
     channels, filters, *taps = w.sizes
     mirrored = w.shaped([groups, channels // groups, filters, math.prod(taps)]).Slice([-1], [-TO_THE_END], [3], [-1])
     swapped = mirrored.Transpose(perm=[0, 2, 1, 3]).shaped([groups * filters, channels // groups, *taps])
-    framed = x.Pad([0, 0, *before, 0, 0, *behind], -0.0)  # not 0.0, which would be folded into the Conv
-    yield op.Conv(framed, swapped, bias, dilations=[axis.dilation for axis in axes], group=groups)
+    # The optimizer would fold a Pad with a positive 0.0 into the Conv.
+    padded_input = x.Pad([0, 0, *before, 0, 0, *behind], -0.0)
+    yield op.Conv(padded_input, swapped, bias, dilations=[axis.dilation for axis in axes], group=groups)
 
 
 @rewrites("Conv", "com.microsoft::FusedConv", opset=13, only_for=CONV_CHANNELS)
 def pad_conv_channels(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     """Pad the input's and the weight's channels with zeros, to a multiple of four.
 
-    WebGPU's Conv reads the wrong channels if they are a multiple of three, as the 129 of a spectrogram are.
+    WebGPU's Conv reads the wrong channels if their number is a multiple of three, such as a spectrogram's 129.
     """
     x, w, *_ = operands(op, node, 4)
     if (channels := need_dim(w.value, 1, "weight")) % 4 and attribute(node, "group", 1) == 1:

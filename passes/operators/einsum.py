@@ -1,4 +1,4 @@
-"""Einsum as the operators that it abbreviates."""
+"""Rewrites for Einsum: as Transpose, ReduceSum and MatMul, or with lowercase labels."""
 
 import math
 import string
@@ -17,7 +17,7 @@ from onnxfix.rewrite.pass_forms import goes_first
 
 class _Factor(NamedTuple):
     x: Term
-    labels: list[str]  # of its axes
+    labels: list[str]  # one for each axis of x
 
     def ordered(self, labels: Sequence[str]) -> Term:
         order = [self.labels.index(label) for label in labels]
@@ -28,8 +28,7 @@ class _Factor(NamedTuple):
 def einsum_by_matmul(op: Builder, node: ir.Node) -> ir.Value:
     """Write Einsum as Transpose, ReduceSum and MatMul, from left to right.
 
-    Its kernels plan such steps themselves, with limits on the number of labels and gaps around diagonals and
-    broadcasting.
+    Einsum kernels limit the number of labels, and do not handle all diagonals and all broadcasting.
     """
     terms, (subscripts, wanted) = operands(op, node, len(node.inputs)), equation(node)
     if len(terms) > 1 and terms[0].value.dtype not in (ir.DataType.FLOAT, ir.DataType.FLOAT16):
@@ -70,7 +69,8 @@ def _contracted(left: _Factor, right: _Factor, kept: Collection[str]) -> _Factor
     batch, inner = [label for label in shared if label in kept], [label for label in shared if label not in kept]
     rows, columns = ([label for label in side.labels if label not in shared] for side in (left, right))
     a, b = left.ordered(batch + rows + inner), right.ordered(batch + columns + inner)
-    if inner and (ends := a.sizes[-len(inner) :]) != (others := b.sizes[-len(inner) :]):  # MatMul would not broadcast
+    # MatMul does not broadcast its inner axis.
+    if inner and (ends := a.sizes[-len(inner) :]) != (others := b.sizes[-len(inner) :]):
         a, b = a.Expand(others), b.Expand(ends)
 
     def matrices(x: Term, outer: int) -> Term:
@@ -89,7 +89,8 @@ def _contracted(left: _Factor, right: _Factor, kept: Collection[str]) -> _Factor
 def lowercase_einsum(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     """Name Einsum's axes with lowercase letters.
 
-    TensorRT reads no others. The new letters keep the order of the old, which an implicit result goes by.
+    TensorRT accepts no uppercase letters. The new letters sort as the old ones did, since that order decides the axes
+    of an implicit output.
     """
     equation = attribute(node, "equation")
     letters = "".join(sorted(set(filter(str.isalpha, equation))))

@@ -1,4 +1,4 @@
-"""Elementwise operators that a comparison or a sum can stand in for."""
+"""IsNaN, IsInf and Sign as comparisons, and Mean as a sum."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Gelu, Log1p and Expm1."""
+"""Rewrites for Gelu, Log1p, Expm1 and ReduceLogSumExp."""
 
 import math
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ def decompose_gelu(op: Builder, node: ir.Node) -> ir.Value:
     It fires for a target that is older than opset 20, which brought Gelu, or that has no kernel for the type.
     """
     (given,) = inputs(node, 1)
-    # In float16, the kernel that it is fused into would leave out the last element.
+    # With an odd number of float16 elements, the fused kernel would skip the last one.
     is_widened = need_dtype(given) == ir.DataType.BFLOAT16 or has_odd_count_of_halves(node)
     x = op.cast(given, ir.DataType.FLOAT) if is_widened else given
     match options(node, approximate="none").approximate:
@@ -61,16 +61,16 @@ def expm1_by_exp(op: Builder, node: ir.Node) -> ir.Value:
 
 
 def _corrected(op: Builder, x: ir.Value, naive: ir.Value, slope: ir.Value, excess: ir.Value) -> ir.Value:
-    """Kahan's way: `f(x) / x` varies slowly near 0, so its value at a rounded `x` is good enough."""
+    """Kahan's correction: `f(x) / x` varies slowly near 0, so its value at a rounded `x` is accurate enough."""
     near_zero = op.Where(op.Equal(excess, 0.0), x, op.Mul(x, slope))
     return op.Where(op.Less(op.Abs(x), 0.5), near_zero, naive)
 
 
 @rewrites("ReduceLogSumExp", opset=18)
 def log_sum_exp_by_shift(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
-    """Take the maximum out before the exponentials are summed.
+    """Subtract the maximum before the exponentials are summed, and add it back afterwards.
 
-    WebGPU's kernel sums them as they are, so a logit of 89 gives infinity.
+    WebGPU's kernel does not subtract it, so a logit of 89 overflows to infinity.
     """
     x, axes = operands(op, node, 2)
     given = options(node, keepdims=1, noop_with_empty_axes=0)

@@ -27,7 +27,7 @@ def dft_by_matmul(op: Builder, node: ir.Node) -> ir.Value:
     else:
         length = need_constant(dft_length.value, "length").item()
     order = [*(other for other in range(x.rank - 1) if other != axis), axis, x.rank - 1]
-    signal = _fitted(x.widened(), axis, length // 2 + 1 if to_real else length)
+    signal = _padded_or_cropped(x.widened(), axis, length // 2 + 1 if to_real else length)
     y = _transform(
         _transposed(signal, order), length, need_dim(x.value, -1), inverse=given.inverse, onesided=given.onesided
     )
@@ -62,14 +62,14 @@ def _transposed(x: Term, order: list[int]) -> Term:
     return x if order == sorted(order) else x.Transpose(perm=order)
 
 
-def _fitted(x: Term, axis: int, count: int) -> Term:
-    """Cut or filled up with zeros to that size."""
+def _padded_or_cropped(x: Term, axis: int, count: int) -> Term:
+    """Crop the axis, or pad it with zeros, to `count` elements."""
     missing = count - x.size(axis)
     return x if missing == 0 else x.Pad([missing if i == x.rank + axis else 0 for i in range(2 * x.rank)])
 
 
 def _transform(x: Term, length: int, parts: int, *, inverse: bool, onesided: bool) -> Term:
-    """Along the last axis but one; the last holds `parts` numbers: the real part, and perhaps the imaginary one."""
+    """Transform the second-last axis. The last axis has size `parts`: 1 for real numbers, and 2 for complex ones."""
     if parts not in (1, 2) or (onesided and parts != 1 + inverse):
         raise Unsupported("its last axis does not fit the kind of transform")
     matrix = _matrix(length, parts, inverse=inverse, onesided=onesided)
@@ -80,16 +80,16 @@ def _transform(x: Term, length: int, parts: int, *, inverse: bool, onesided: boo
 
 
 def _matrix(length: int, parts: int, *, inverse: bool, onesided: bool) -> Array:
-    """Indexed by sample, its part, bin, and its part."""
+    """The transform's matrix, indexed by `[sample, real or imaginary part, bin, real or imaginary part]`."""
     half, to_real = length // 2 + 1, inverse and onesided
     samples, bins = half if to_real else length, half if onesided and not inverse else length
     output_parts = 1 if to_real else 2
     if not 0 < samples * parts * bins * output_parts <= _LARGEST_MATRIX:
         raise Unsupported(f"a transform of length {length} would need too large a matrix")
     angles = (2 if inverse else -2) * np.pi * np.arange(length) / length
-    turned = np.stack([np.cos(angles), np.sin(angles), -np.sin(angles), np.cos(angles)], axis=1).reshape(-1, 2, 2)
-    turned = turned[:, :parts, :output_parts] / (length if inverse else 1)
-    matrix: Array = turned[np.outer(np.arange(samples), np.arange(bins)) % length].transpose(0, 2, 1, 3)
-    if to_real:  # the bins that were left out mirror these
+    rotations = np.stack([np.cos(angles), np.sin(angles), -np.sin(angles), np.cos(angles)], axis=1).reshape(-1, 2, 2)
+    rotations = rotations[:, :parts, :output_parts] / (length if inverse else 1)
+    matrix: Array = rotations[np.outer(np.arange(samples), np.arange(bins)) % length].transpose(0, 2, 1, 3)
+    if to_real:  # these bins also stand for their conjugates, which a one-sided input leaves out
         matrix[1 : (length + 1) // 2] *= 2
     return matrix

@@ -1,4 +1,7 @@
-"""Operators that pick elements, in terms of Gather, which has kernels for the most types."""
+"""Rewrites for Slice, GatherElements, GatherND and Squeeze, and a copy that stops the optimizer moving a Transpose.
+
+Most of them use Gather, which has kernels for the most types.
+"""
 
 import math
 from collections.abc import Iterator
@@ -15,7 +18,7 @@ from onnxfix.rewrite import Unsupported, rewrites
 
 @rewrites("Slice", opset=13)
 def slice_by_gather(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
-    """Slice the positions along each axis, and gather the elements from those.
+    """Slice the list of positions along each axis, and gather the elements at those positions.
 
     WebGPU slices only floats, which do not hold every int32, and starts each negative step at the end of the axis.
     """
@@ -49,7 +52,7 @@ def gather_elements_by_position(op: Builder, node: ir.Node) -> Iterator[ir.Value
 def gather_nd_by_position(op: Builder, node: ir.Node) -> ir.Value:
     """Write GatherND as a Gather from the tensor with its indexed axes merged.
 
-    CUDA's GatherND uploads its strides in each run, from memory that is gone when a CUDA graph is replayed.
+    CUDA's GatherND uploads its strides in each run, from memory that has been freed when a CUDA graph is replayed.
     """
     x, indices = operands(op, node, 2)
     batch, sizes = options(node, batch_dims=0).batch_dims, x.sizes
@@ -62,7 +65,8 @@ def gather_nd_by_position(op: Builder, node: ir.Node) -> ir.Value:
             index = count_to(op, size).along(axis, indices.rank - 1)
         else:
             index = indices.Gather(np.int64(axis - batch), axis=-1)
-            index = (index < 0).Where(index + size, index) if axis else index  # Gather counts back on the first
+            # Gather itself handles a negative index on the first axis.
+            index = (index < 0).Where(index + size, index) if axis else index
         position = index if position is None else position * size + index
     rows: Term = x.shaped([math.prod(sizes[:end]), *sizes[end:]])
     return rows.Gather(position).value
@@ -70,10 +74,10 @@ def gather_nd_by_position(op: Builder, node: ir.Node) -> ir.Value:
 
 @rewrites("ArgMax", "ArgMin", "Cast", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", only_for=READ_BACK)
 def stop_transposes(op: Builder, node: ir.Node) -> Outputs:
-    """Copy its operands with a Gather, which the optimizer moves no Transpose past.
+    """Copy the node's operands with a Gather, which the optimizer cannot move a Transpose across.
 
-    WebGPU convolves with the channels last, and transposes back as late as it can. Behind a mask or a map of classes
-    that Transpose has no kernel, so the result would be read back.
+    WebGPU convolves with the channels last, and transposes back as late as it can. It has no Transpose for the type of
+    a mask or of class indices, so such a result would be read back.
     """
 
     def copied(x: Term) -> Term:
@@ -89,7 +93,7 @@ def stop_transposes(op: Builder, node: ir.Node) -> Outputs:
 def state_sliced_axes(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     """Name the axes of a Slice, which are the leading ones.
 
-    TensorRT takes a Slice without axes to cut them all.
+    TensorRT assumes that a Slice without `axes` has bounds for every axis.
     """
     x, starts, ends, axes, steps = inputs(node, 5)
     if axes is None:
@@ -101,7 +105,7 @@ def state_sliced_axes(op: Builder, node: ir.Node) -> Iterator[Outputs]:
 def sort_squeezed_axes(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     """List the axes of a Squeeze in ascending order.
 
-    Before opset 11, shape inference overlooks an axis that is out of order, and the optimizer believes it.
+    Before opset 11, shape inference overlooks an axis that is out of order, and the optimizer uses the wrong shape.
     """
     if (axes := attribute(node, "axes", [])) != sorted(axes):
         yield op.like(node, axes=sorted(axes))

@@ -1,4 +1,4 @@
-"""GridSample."""
+"""Rewrites for GridSample: as ONNX Runtime's contrib operator, in another type, or as Gathers."""
 
 import functools
 import itertools
@@ -47,9 +47,9 @@ class _Tap(NamedTuple):
 
 @rewrites("GridSample")
 def sample_integers_as_floats(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
-    """Pick the nearest integers as floats, and cast them back.
+    """Cast the integers to floats for nearest-neighbour sampling, and cast the result back.
 
-    It fires because no provider has a kernel for integers. Those of 32 bits and more need `--allow-lossy`.
+    It fires because no ONNX Runtime provider has a kernel for integers. Types of 32 bits and more need `--allow-lossy`.
     """
     x, grid = operands(op, node, 2)
     if x.dtype.is_integer() and attribute(node, "mode") == "nearest":
@@ -101,7 +101,8 @@ def _taps(coordinate: Term, size: Size, given: SimpleNamespace) -> list[_Tap]:
     margin = 0 if given.align_corners else 0.5
     if given.padding_mode == "reflection":
         position = _reflected(position, last, margin)
-    elif given.padding_mode == "border":  # every tap is on the border from here on, and the Cast cannot overflow
+    # Beyond these bounds every tap reads the border anyway, and clamping keeps the Cast from overflowing.
+    elif given.padding_mode == "border":
         position = position.Max(-2).Min(last + 2)
 
     def tap(at: Term, weight: Term | None) -> _Tap:
@@ -118,7 +119,7 @@ def _taps(coordinate: Term, size: Size, given: SimpleNamespace) -> list[_Tap]:
 
 
 def _reflected(position: Term, last: Term, margin: float) -> Term:
-    """Folded back into [-margin, last + margin]."""
+    """Reflect the position into [-margin, last + margin]."""
     span = last + 2 * margin
     period = (2 * span).Max(1)  # a single pixel has no span when the corners are aligned
     distance = (position + margin).Abs()

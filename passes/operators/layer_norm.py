@@ -1,4 +1,7 @@
-"""Normalizations, in the forms that are accurate and that ONNX Runtime fuses again."""
+"""Decompositions of LayerNormalization, RMSNormalization, GroupNormalization and MeanVarianceNormalization.
+
+They are numerically stable, and use the patterns that ONNX Runtime fuses again where that fusion is safe.
+"""
 
 import math
 from collections.abc import Iterator
@@ -82,7 +85,7 @@ def decompose_mean_variance_norm(op: Builder, node: ir.Node) -> ir.Value:
 
     Before opset 29, ONNX's own function body subtracts two squares, which loses the variance when the mean is large.
     """
-    op.opset = 18  # every version means the same, so the node takes no opset steps
+    op.opset = 18  # all versions behave alike, so the node needs no opset conversion
     x, given = Term(op, *inputs(node, 1)), options(node, axes=[0, 2, 3], epsilon=1e-9)
     wide, axes = x.widened(), list(given.axes) or None
     centred = wide - wide.ReduceMean(axes)
@@ -92,7 +95,7 @@ def decompose_mean_variance_norm(op: Builder, node: ir.Node) -> ir.Value:
 
 
 def _square(op: Builder, x: ir.Value, *weights: ir.Value | None) -> ir.Value:
-    """ONNX Runtime fuses the form with Pow and leaves the one with Mul alone.
+    """Square with Pow, which ONNX Runtime fuses into a normalization, or with Mul, which it does not.
 
     Some releases fuse too eagerly: they lose a float64 epsilon, and fail on a weight that has to be broadcast.
     """
@@ -106,5 +109,5 @@ def trailing_axes(x: ir.Value, first: int) -> list[int]:
 
 
 def working_type(x: ir.Value) -> ir.DataType:
-    """Statistics need float32 at least: squares overflow float16."""
+    """The type to compute in: float32 at least, because squares overflow float16."""
     return ir.DataType.DOUBLE if need_dtype(x) == ir.DataType.DOUBLE else ir.DataType.FLOAT

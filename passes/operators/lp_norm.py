@@ -1,4 +1,4 @@
-"""GlobalLpPool and LpNormalization."""
+"""GlobalLpPool and LpNormalization as sums of powers."""
 
 import onnx_ir as ir
 
@@ -25,7 +25,7 @@ def _norm(x: Term, axes: list[int], p: int) -> Term:
 def global_lp_pool_by_sum(op: Builder, node: ir.Node) -> ir.Value:
     """Write GlobalLpPool as the root of a sum of powers.
 
-    CUDA has no kernel for it, so the whole feature map would be copied to the CPU.
+    CUDA has no GlobalLpPool, so the whole feature map would be copied to the CPU.
     """
     (x,) = operands(op, node, 1)
     if x.rank < 3:

@@ -1,4 +1,4 @@
-"""LRN."""
+"""Local response normalization (LRN) as a sum of slices."""
 
 import onnx_ir as ir
 

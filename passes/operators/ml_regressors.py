@@ -1,4 +1,4 @@
-"""The regressors of `ai.onnx.ml`."""
+"""A rewrite for the regressors of `ai.onnx.ml` whose `post_transform` the kernel ignores."""
 
 from collections.abc import Iterator
 
@@ -18,7 +18,7 @@ from onnxfix.rewrite import rewrites
 def separate_logistic_transform(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     """Apply the regressor's logistic `post_transform` with a Sigmoid.
 
-    ONNX Runtime returns the raw score if there is only one target.
+    ONNX Runtime returns the raw score if the regressor predicts only one value.
     """
     if attribute(node, "post_transform") in ("LOGISTIC", 2):
         (score,) = op.like(node, post_transform=None)

@@ -1,4 +1,4 @@
-"""Forms that stay right on NaN and on integers beyond 2^53."""
+"""Rewrites of Max, Min, Mod and ReduceSum that stay right for NaN and for integers beyond 2^53."""
 
 from collections.abc import Iterator
 
@@ -28,8 +28,8 @@ def extreme_by_comparison(op: Builder, node: ir.Node) -> ir.Value:
 def remainder_by_division(op: Builder, node: ir.Node) -> ir.Value:
     """Write Mod with Div, Mul and Sub. For floats this needs `--allow-lossy`.
 
-    WebGPU has no Mod. For the remainder that has the dividend's sign, the CPU's kernel computes in float64, which
-    loses the low bits of a large id or hash.
+    WebGPU has no Mod. With `fmod=1`, the CPU kernel computes in float64, which loses the low bits of a large id or
+    hash.
     """
     a, b = operands(op, node, 2)
     dtype = a.dtype
@@ -50,9 +50,9 @@ def remainder_by_division(op: Builder, node: ir.Node) -> ir.Value:
 
 @rewrites("ReduceSum", opset=18)
 def sum_by_accumulation(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
-    """Take a sum of int64 from the end of a CumSum.
+    """Compute a ReduceSum of int64 as the last element of a CumSum.
 
-    ReduceSum adds them as floats in some releases, and CumSum in none.
+    In some releases ReduceSum adds integers as floats. CumSum never does.
     """
     x, axes = operands(op, node, 2)
     given = options(node, keepdims=1, noop_with_empty_axes=0)

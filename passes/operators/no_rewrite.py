@@ -39,9 +39,8 @@ _REASONS = {name: reason for names, reason in _GROUPS.items() for name in names.
 
 @rewrites(*_REASONS)
 def no_sensible_rewrite(op: Builder, node: ir.Node) -> Outputs:
-    """Leave the node as it is, and say why nothing can stand in for it.
+    """Leave the node as it is, and say why no other operators can replace it.
 
-    It fires on operators that no others can do the work of, such as those for text, so that the finding says what to do
-    instead.
+    It fires on operators that have no equivalent, such as those for text, so that the finding says what to do instead.
     """
     raise Unsupported(_REASONS[op_name(node)])

@@ -1,4 +1,4 @@
-"""Pad, in the modes and with the amounts that a kernel refuses."""
+"""A rewrite for Pad with a mode or with amounts that a kernel refuses."""
 
 from collections.abc import Iterator
 
@@ -31,15 +31,18 @@ def pad_by_gather(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
             size = x.size(axis)
             positions = count_to(op, begin + size + end) - begin
             if mode == "constant":
-                y = y.Concat(_slab(y, axis, fill), axis=axis)
+                y = y.Concat(_fill_slice(y, axis, fill), axis=axis)
                 y = y.Gather(((positions < 0) | (positions > size - 1)).Where(size, positions), axis=axis)
-            else:  # a negative amount crops first, and the mode sees what is left
+            else:  # a negative amount crops first, and the mode applies to the cropped axis
                 first = at_least(0 - begin, 0)
-                y = y.Gather(_source(mode, positions - first, size - first - at_least(0 - end, 0)) + first, axis=axis)
+                y = y.Gather(
+                    _source_positions(mode, positions - first, size - first - at_least(0 - end, 0)) + first, axis=axis
+                )
     yield y.value
 
 
 def pad_amounts(x: Term, pads: Term, axes: Term | None) -> list[tuple[Size, Size]]:
+    """The padding before and after each axis of `x`, including the axes that `axes` leaves out."""
     count = x.rank if axes is None else need_dim(axes.value, 0, "axes")
     given = [(pads.element(position), pads.element(count + position)) for position in range(count)]
     if axes is None:
@@ -55,14 +58,14 @@ def pad_amounts(x: Term, pads: Term, axes: Term | None) -> list[tuple[Size, Size
     return [(begins.element(axis), ends.element(axis)) for axis in range(x.rank)]
 
 
-def _slab(x: Term, axis: int, fill: Term | None) -> Term:
+def _fill_slice(x: Term, axis: int, fill: Term | None) -> Term:
     if fill is None and x.dtype == ir.DataType.STRING:
         raise Unsupported("strings have no zero to fill in")
     scalar = const(x.op, 0, x.dtype) if fill is None else fill
     return scalar.Expand([1 if other == axis else size for other, size in enumerate(x.sizes)])
 
 
-def _source(mode: str, positions: Term, size: Size) -> Term:
+def _source_positions(mode: str, positions: Term, size: Size) -> Term:
     if mode == "edge":
         return clamped(positions, size - 1)
     if mode == "wrap":

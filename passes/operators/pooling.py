@@ -1,4 +1,7 @@
-"""Pooling with explicit padding and no `ceil_mode`, on which all releases and providers agree."""
+"""Rewrites for MaxPool, AveragePool, LpPool and MaxUnpool. A tap is one position of the window.
+
+Most replace `auto_pad` and `ceil_mode` by explicit padding, on which all runtimes and releases agree.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -26,7 +29,7 @@ from onnxfix.rewrite.pass_forms import goes_first
 
 
 def _read_pool(op: Builder, node: ir.Node) -> tuple[Term, list[WindowAxis]]:
-    """In any version, without opset steps: opset 22 only puts into words what `ceil_mode` was always meant to do."""
+    """The input and the window. No opset conversion is needed: opset 22 only clarified what `ceil_mode` means."""
     op.opset = 22
     return operands(op, node, 1)[0], need_window(node)
 
@@ -35,8 +38,8 @@ def _read_pool(op: Builder, node: ir.Node) -> tuple[Term, list[WindowAxis]]:
 def explicit_max_pool(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     """Spell out the padding that MaxPool's `auto_pad` or `ceil_mode` stands for, if need be as a Pad.
 
-    ONNX Runtime works out these paddings wrongly in several cases, such as SAME with dilations, and refuses one as
-    large as the kernel. Stated amounts leave it nothing to work out.
+    ONNX Runtime computes these paddings wrongly in several cases, such as SAME with dilations, and refuses padding as
+    large as the kernel. Explicit amounts avoid that computation.
     """
     x, axes = _read_pool(op, node)
     pads = floor_pads(stated_pads(x, axes), axes)
@@ -44,7 +47,8 @@ def explicit_max_pool(op: Builder, node: ir.Node) -> Iterator[Outputs]:
         yield op.like(node, pads=flat(pads), auto_pad=None, ceil_mode=None)
     if wants(node, 1):
         raise Unsupported("padding its input would shift the indices that it returns")
-    pads = floor_pads(stated_pads(x, axes), axes)  # anew: a form shares no nodes with another
+    # The pads are built again, because two alternatives must not share nodes.
+    pads = floor_pads(stated_pads(x, axes), axes)
     floats = x if x.dtype.is_floating_point() else x.widened()
     window = {name: attribute(node, name) for name in ("kernel_shape", "strides", "dilations")}
     yield padded(floats, pads, -math.inf).MaxPool(**window).to(x.dtype).value
@@ -54,7 +58,7 @@ def explicit_max_pool(op: Builder, node: ir.Node) -> Iterator[Outputs]:
 def max_pool_by_comparison(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     """Find the maximum of each window and its index with a Gather and a comparison for each tap of each axis.
 
-    With indices or dilations, CUDA's kernel rounds the maximum so far to float32, and picks the wrong one of close
+    With indices or dilations, CUDA's kernel rounds the running maximum to float32, and so picks wrongly among close
     float64 values. WebGPU's kernel returns no indices.
     """
     if not (compares_doubles_as_floats(node) or wants(node, 1)):
@@ -92,13 +96,13 @@ def explicit_average_pool(op: Builder, node: ir.Node) -> ir.Value:
     pads = floor_pads(stated, axes)
     y = window_means(x.widened(), pads, axes)
     if not attribute(node, "count_include_pad"):
-        y = _over_counted_taps(y, x, pads, [(0, 0)] * len(axes), axes)
+        y = _with_corrected_divisor(y, x, pads, [(0, 0)] * len(axes), axes)
     elif all(axis.dilation == 1 for axis in axes):
-        y = _over_counted_taps(y, x, pads, stated, axes)
+        y = _with_corrected_divisor(y, x, pads, stated, axes)
     return y.to(x.dtype).value
 
 
-def _over_counted_taps(means: Term, x: Term, pads: Pads, counted: Pads, axes: Sequence[WindowAxis]) -> Term:
+def _with_corrected_divisor(means: Term, x: Term, pads: Pads, counted: Pads, axes: Sequence[WindowAxis]) -> Term:
     """Rescale means over the whole kernel to means over the input and the `counted` padding."""
     for position, (axis, used, (before, behind)) in enumerate(zip(axes, pads, counted, strict=True), start=2):
         if used != (before, behind):

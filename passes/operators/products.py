@@ -1,4 +1,4 @@
-"""ReduceProd, CumProd, Gemm and GroupedMatMul."""
+"""Rewrites for ReduceProd, CumProd, Gemm and GroupedMatMul, and for operators that refuse a vector."""
 
 import functools
 from collections.abc import Iterator
@@ -57,27 +57,30 @@ def cumprod_by_scan(op: Builder, node: ir.Node) -> ir.Value:
 
     def multiplied(x: Term) -> Term:
         if known is not None:
-            return Term(op, _products(op, x.value, known.item() % need_rank(given), wanted.exclusive, wanted.reverse))
-        around = x.Reshape(_around(op, x.value, axis))
-        return Term(op, _products(op, around.value, 1, wanted.exclusive, wanted.reverse)).Reshape(x.shape)
+            return Term(
+                op, _scan_products(op, x.value, known.item() % need_rank(given), wanted.exclusive, wanted.reverse)
+            )
+        around = x.Reshape(_three_axis_shape(op, x.value, axis))
+        return Term(op, _scan_products(op, around.value, 1, wanted.exclusive, wanted.reverse)).Reshape(x.shape)
 
-    # A Scan of empty slices kills the process.
+    # A Scan over empty slices crashes the process.
     return Term(op, given).to(dtype).never_empty(multiplied).to(need_dtype(given)).value
 
 
-def _around(op: Builder, x: ir.Value, axis: ir.Value) -> ir.Value:
+def _three_axis_shape(op: Builder, x: ir.Value, axis: ir.Value) -> ir.Value:
     """The shape `[all before, the axis, all after]` for an axis that is known only at run time."""
     count = need_rank(x)
-    sides = np.sign(np.arange(count) - np.arange(count)[:, None]) + 1  # of each axis, for each choice of `axis`
-    # As the length of a Range, an input's value reaches the host without a copy.
+    # sides[axis, other] is 0, 1 or 2 as `other` is before, at or after `axis`.
+    sides = np.sign(np.arange(count) - np.arange(count)[:, None]) + 1
+    # Reading the axis as the length of a Range brings it to the host without a copy from the device.
     behind = size(op, op.Range(axis if rank(axis) == 0 else op.Reshape(axis, []), count, 1), 0)
     belongs = op.Gather(np.eye(3, dtype=np.int64)[sides], op.Sub(op.const(count), behind))
     factors = op.Add(op.Mul(belongs, op.Unsqueeze(op.Sub(op.Shape(x), 1), [1])), 1)
     return functools.reduce(op.Mul, (op.Gather(factors, position) for position in range(count)))
 
 
-def _products(op: Builder, x: ir.Value, axis: int, exclusive: int, reverse: int) -> ir.Value:
-    """A slice of ones goes first: it is the first exclusive product, and it keeps the Scan from being empty."""
+def _scan_products(op: Builder, x: ir.Value, axis: int, exclusive: int, reverse: int) -> ir.Value:
+    """Scan with a slice of ones first, which is the first exclusive product and keeps the Scan from being empty."""
     is_other = [int(position != axis) for position in range(need_rank(x))]
     shape = op.Add(op.Mul(op.Shape(x), is_other), [1 - flag for flag in is_other])
     ones = op.Expand(op.const(1, x.dtype), folded(op, shape))
@@ -125,7 +128,7 @@ def grouped_matmul_by_sorting(op: Builder, node: ir.Node) -> ir.Value:
 def gemm_by_matmul(op: Builder, node: ir.Node) -> ir.Value:
     """Write Gemm as MatMul and Add.
 
-    It fires for integers, which no provider's Gemm takes, and for an empty inner axis in old releases.
+    It fires for integers, which no ONNX Runtime provider's Gemm takes, and for an empty inner axis in old releases.
     """
     a, b, c = operands(op, node, 3)
     given = options(node, alpha=1.0, beta=1.0, transA=0, transB=0)
@@ -140,7 +143,7 @@ def gemm_by_matmul(op: Builder, node: ir.Node) -> ir.Value:
 def vector_as_row(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     """Treat the vector as a matrix of one row.
 
-    TensorRT's layers for these need two axes at least.
+    TensorRT's layers for these operators need at least two axes.
     """
     x, w = inputs(node, 2)
     if rank(x) == 1 and w is None:

@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM."""
+"""Rewrites for RNN, GRU and LSTM that keep a recurrent operator. `recurrent_unrolling` writes out the steps."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -21,7 +21,7 @@ _ACTIVATION_SETTINGS = ("activations", "activation_alpha", "activation_beta")
 def sequence_first_recurrence(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     """Run a recurrent layer with `layout=0`, between Transposes, and with its `hidden_size` stated.
 
-    No provider takes `layout=1` or infers the hidden size, although the standard allows both.
+    No ONNX Runtime provider takes `layout=1` or infers the hidden size, although the standard allows both.
     """
     hidden_size = attribute(node, "hidden_size") or need_dim(node.inputs[2], -1, "recurrence weights")
     if not attribute(node, "layout"):
@@ -42,7 +42,8 @@ def sequence_first_recurrence(op: Builder, node: ir.Node) -> Iterator[Outputs]:
 def pack_weights_at_run_time(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     """Pass the weights through a Concat with the bias, so that the kernel reads all of them in every run.
 
-    CUDA's kernel packs constant weights once, at load, and never looks at a bias that is known only later.
+    CUDA's kernel packs constant weights once, when the session is created, and then ignores a bias that is known only
+    at run time.
     """
     if has_only_a_late_bias(node):
         x, weights, recurrence, bias, *others = operands(op, node, len(node.inputs))
@@ -55,7 +56,7 @@ def pack_weights_at_run_time(op: Builder, node: ir.Node) -> Iterator[Outputs]:
 def recur_in_pieces(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     """Run a long sequence in pieces that the target takes, each of which starts from the state of the one before.
 
-    cuDNN refuses more than 65,535 steps. It fires only where the length is fixed.
+    It fires where the length is fixed and beyond the target's limit. cuDNN refuses more than 65,535 steps.
     """
     steps = dim(node.inputs[0], 0)
     if attribute(node, "layout") or not isinstance(steps, int) or steps <= op.limit(Limit.STEPS):

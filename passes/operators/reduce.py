@@ -1,4 +1,4 @@
-"""Operators that meet nothing: a reduction over no axis, or a tensor without elements."""
+"""Rewrites for reductions over no axis, over axes of size 1, or of an empty tensor."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -12,7 +12,7 @@ from onnxfix.legality.conditions.operands import fixed, reduced_axes
 from onnxfix.legality.conditions.reductions import reduces_single_elements
 from onnxfix.rewrite import rewrites
 
-# For each reduction: what it makes of a single element, and of none.
+# For each reduction: its result for a single element, and its result for no elements.
 _REDUCTIONS: dict[str, tuple[Callable[[Term], Term], float]] = {
     "ReduceSum": (lambda x: x, 0),
     "ReduceMean": (lambda x: x, 0),  # undefined for none; ONNX Runtime gives 0
@@ -31,16 +31,16 @@ _REDUCTIONS: dict[str, tuple[Callable[[Term], Term], float]] = {
 def reduce_nothing(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     """Replace a reduction of single elements by what it does to each, and one of an empty tensor by a constant.
 
-    Kernels refuse an empty axis, mishandle `noop_with_empty_axes`, or merely copy along an axis of one. In each case
-    nothing is left to reduce, so no kernel is needed.
+    Kernels refuse an empty axis, mishandle `noop_with_empty_axes`, or only copy along an axis of size 1. In each case
+    nothing is left to reduce, so no reduction kernel is needed.
     """
     x, axes = operands(op, node, 2)
     of_one, of_none = _REDUCTIONS[node.op_type]
-    names_none = axes is None or dims(axes.value) == (0,)
-    if names_none and attribute(node, "noop_with_empty_axes"):
+    has_no_axes = axes is None or dims(axes.value) == (0,)
+    if has_no_axes and attribute(node, "noop_with_empty_axes"):
         yield of_one(x).value
-    elif 0 in (dims(x.value) or ()) and (names_none or isinstance(axes.size(0), int)):
-        shape = _reduced_shape(x, None if names_none else axes, attribute(node, "keepdims", 1))
+    elif 0 in (dims(x.value) or ()) and (has_no_axes or isinstance(axes.size(0), int)):
+        shape = _reduced_shape(x, None if has_no_axes else axes, attribute(node, "keepdims", 1))
         yield x.like(_representable(of_none, x.dtype)).Expand(shape).value
     elif dims(x.value) == ():
         yield of_one(x).value
@@ -77,7 +77,7 @@ def _representable(number: float, dtype: ir.DataType) -> float:
 def norm_of_magnitudes(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     """Put an Abs before the norm.
 
-    CUDA's reductions copy an axis of one element with its sign, and a dynamic axis can be that short.
+    Along an axis of size 1, CUDA's reductions copy the element and keep its sign. A dynamic axis can have that size.
     """
     x, _ = operands(op, node, 2)
     if None in (fixed(node, 0, axis) for axis in reduced_axes(node) or ()):

@@ -1,4 +1,4 @@
-"""Resize, one axis at a time."""
+"""Rewrites for Resize: of integers through floats, and as a Gather and a weighted sum along each axis."""
 
 from collections.abc import Iterator
 from types import SimpleNamespace
@@ -31,7 +31,7 @@ _DEFAULTS = {
 }
 
 
-class _Stretch(NamedTuple):
+class _ResizedAxis(NamedTuple):
     axis: int
     old: Size
     new: Size
@@ -63,7 +63,7 @@ def interpolate_and_round(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
         if x.dtype.bitwidth > 16:
             op.caveat("the weights are float32, so an integer beyond 2^24 is not interpolated exactly")
         y = Term(op, op.like(node, [x.to(_FLOAT if x.dtype.bitwidth <= 16 else ir.DataType.DOUBLE), *others])[0])
-        highest = int(np.nextafter(float(x.dtype.max) + 1, 0))  # a float that the type holds
+        highest = int(np.nextafter(float(x.dtype.max) + 1, 0))  # the largest float64 that the integer type holds
         yield y.Round().Max(float(x.dtype.min)).Min(float(highest)).to(x.dtype).value
 
 
@@ -86,41 +86,41 @@ def resize_by_gather(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
         raise Unsupported(f"onnxfix cannot resize {x.dtype.name.lower()} in mode {given.mode!r}")
     y: Term = x if given.mode == "nearest" else x.widened()
     outside: list[Term] = []
-    for stretch in _by_scales(x, axes, scales) if sizes is None else _by_sizes(x, axes, sizes, given):
+    for resized in _by_scales(x, axes, scales) if sizes is None else _by_sizes(x, axes, sizes, given):
         if given.antialias and given.mode != "nearest":  # the kernel then skips an axis that keeps its size
-            is_kept = const(op, stretch.new).Equal(const(op, stretch.old))
-            stretch = stretch._replace(scale=is_kept.Where(1.0, stretch.scale))
+            is_kept = const(op, resized.new).Equal(const(op, resized.old))
+            resized = resized._replace(scale=is_kept.Where(1.0, resized.scale))
         if given.coordinate_transformation_mode == _CROP and roi is not None:
-            start, end = (roi.to(_FLOAT).Gather(np.int64(axes.index(stretch.axis) + half)) for half in (0, len(axes)))
-            position, last = _cropped_positions(stretch, start, end), start.like(stretch.old - 1)
-            outside.append(((position < 0) | (position > last)).along(stretch.axis, x.rank))
+            start, end = (roi.to(_FLOAT).Gather(np.int64(axes.index(resized.axis) + half)) for half in (0, len(axes)))
+            position, last = _cropped_positions(resized, start, end), start.like(resized.old - 1)
+            outside.append(((position < 0) | (position > last)).along(resized.axis, x.rank))
             position = position.Max(0).Min(last)
         else:
-            position = _positions(stretch, given.coordinate_transformation_mode)
+            position = _positions(resized, given.coordinate_transformation_mode)
         if given.mode == "nearest":
             y = y.Gather(
-                clamped(as_position(_nearest(position, given.nearest_mode)), stretch.old - 1), axis=stretch.axis
+                clamped(as_position(_nearest(position, given.nearest_mode)), resized.old - 1), axis=resized.axis
             )
         else:
-            y = _interpolated(y, x.rank, stretch, position, given)
+            y = _interpolated(y, x.rank, resized, position, given)
     for mask in outside:
         y = mask.Where(y.like(given.extrapolation_value), y)
     yield y.to(x.dtype).value
 
 
-def _by_scales(x: Term, axes: list[int], scales: Term) -> Iterator[_Stretch]:
+def _by_scales(x: Term, axes: list[int], scales: Term) -> Iterator[_ResizedAxis]:
     known = constant(scales.value)
     for position, axis in enumerate(axes):
         if known is None or known[position] != 1:
             old = x.size(axis)
             scale = scales.Gather(np.int64(position)) if known is None else const(x.op, known[position], _FLOAT)
             if known is not None and isinstance(old, int):
-                yield _Stretch(axis, old, int(known[position] * np.float32(old)), scale)
+                yield _ResizedAxis(axis, old, int(known[position] * np.float32(old)), scale)
             else:
-                yield _Stretch(axis, old, (scale * scale.like(old)).to(_INT64), scale)
+                yield _ResizedAxis(axis, old, (scale * scale.like(old)).to(_INT64), scale)
 
 
-def _by_sizes(x: Term, axes: list[int], sizes: Term, given: SimpleNamespace) -> Iterator[_Stretch]:
+def _by_sizes(x: Term, axes: list[int], sizes: Term, given: SimpleNamespace) -> Iterator[_ResizedAxis]:
     asked = {axis: sizes.element(position) for position, axis in enumerate(axes)}
     ratios = {axis: const(x.op, size, _FLOAT) / const(x.op, x.size(axis), _FLOAT) for axis, size in asked.items()}
     if given.keep_aspect_ratio_policy == "stretch":
@@ -129,18 +129,18 @@ def _by_sizes(x: Term, axes: list[int], sizes: Term, given: SimpleNamespace) -> 
             # Exporters copy the batch and the channels, but may give one name to a height and a width that differ.
             is_comparable = isinstance(shape[axis], int) or (shape[axis] is not None and axis < 2)
             if known is None or not is_comparable or known[position] != shape[axis]:
-                yield _Stretch(axis, x.size(axis), asked[axis], ratios[axis])
+                yield _ResizedAxis(axis, x.size(axis), asked[axis], ratios[axis])
         return
     extreme = {"not_larger": "Min", "not_smaller": "Max"}[given.keep_aspect_ratio_policy]
     scale = x.emit(extreme, *ratios.values())
     for axis in axes:
-        yield _Stretch(axis, x.size(axis), (scale * scale.like(x.size(axis)) + 0.5).to(_INT64), scale)
+        yield _ResizedAxis(axis, x.size(axis), (scale * scale.like(x.size(axis)) + 0.5).to(_INT64), scale)
 
 
-def _positions(stretch: _Stretch, mode: str) -> Term:
+def _positions(resized: _ResizedAxis, mode: str) -> Term:
     """Where in the input each output position lies."""
-    scale = stretch.scale
-    at, old, new = count_to(scale.op, stretch.new).to(_FLOAT), scale.like(stretch.old), scale.like(stretch.new)
+    scale = resized.scale
+    at, old, new = count_to(scale.op, resized.new).to(_FLOAT), scale.like(resized.old), scale.like(resized.new)
     centred = (at + 0.5) / scale - 0.5
     match mode:
         case "half_pixel":
@@ -156,15 +156,15 @@ def _positions(stretch: _Stretch, mode: str) -> Term:
     raise Unsupported(f"onnxfix has no rewrite for its coordinate transformation {mode!r}")
 
 
-def _cropped_positions(stretch: _Stretch, start: Term, end: Term) -> Term:
+def _cropped_positions(resized: _ResizedAxis, start: Term, end: Term) -> Term:
     """ONNX Runtime does not crop an axis whose scale is 1."""
     at, last, steps = (
-        count_to(start.op, stretch.new).to(_FLOAT),
-        start.like(stretch.old - 1),
-        start.like(stretch.new - 1),
+        count_to(start.op, resized.new).to(_FLOAT),
+        start.like(resized.old - 1),
+        start.like(resized.new - 1),
     )
     spread = (steps > 0).Where(start * last + at * (end - start) * last / steps.Max(1), 0.5 * (start + end) * last)
-    return stretch.scale.Equal(1).Where(at, spread)
+    return resized.scale.Equal(1).Where(at, spread)
 
 
 def _nearest(position: Term, mode: str) -> Term:
@@ -180,22 +180,22 @@ def _nearest(position: Term, mode: str) -> Term:
     raise Unsupported(f"its nearest_mode {mode!r} is unknown")
 
 
-def _interpolated(x: Term, rank: int, stretch: _Stretch, position: Term, given: SimpleNamespace) -> Term:
+def _interpolated(x: Term, rank: int, resized: _ResizedAxis, position: Term, given: SimpleNamespace) -> Term:
     op, radius = x.op, RADII[given.mode]
     # To avoid aliasing, the filter widens by the factor that the axis shrinks by.
-    narrowing = stretch.scale.Min(1) if given.antialias else 1
+    narrowing = resized.scale.Min(1) if given.antialias else 1
     reach = as_position((radius / narrowing).Ceil()) if isinstance(narrowing, Term) else radius
     position = position.Unsqueeze([1])
     taps = as_position(position.Floor()) + (count_to(op, 2 * reach) - (reach - 1))
     weights = filter_weight(given.mode, (taps.to(_FLOAT) - position) * narrowing, given.cubic_coeff_a)
     if given.exclude_outside:
-        weights = ((taps < 0) | (taps > stretch.old - 1)).Where(0, weights)
+        weights = ((taps < 0) | (taps > resized.old - 1)).Where(0, weights)
     if given.exclude_outside or given.antialias:
         weights = weights / weights.ReduceSum([1])
-    # A tap without weight reads the nearest element, so that an infinity beside it does not turn the sum into NaN.
+    # A tap of weight 0 reads the nearest element, so that a neighbouring infinity does not turn the sum into NaN.
     taps = weights.Equal(0).Where(as_position(position.Round()), taps)
     weights = weights.to(x.dtype)
-    if trailing := list(range(2, rank - stretch.axis + 1)):
+    if trailing := list(range(2, rank - resized.axis + 1)):
         weights = weights.Unsqueeze(trailing)
-    neighbours = x.Gather(clamped(taps, stretch.old - 1), axis=stretch.axis)
-    return (neighbours * weights).ReduceSum([stretch.axis + 1], keepdims=0)
+    neighbours = x.Gather(clamped(taps, resized.old - 1), axis=resized.axis)
+    return (neighbours * weights).ReduceSum([resized.axis + 1], keepdims=0)

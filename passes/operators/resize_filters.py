@@ -1,4 +1,4 @@
-"""Weights of the interpolation filters, by a tap's distance from the sampled point."""
+"""The linear and cubic interpolation filters that the rewrites of Resize and GridSample share."""
 
 from onnxfix.graph.terms import Term
 
@@ -6,6 +6,7 @@ RADII = {"linear": 1, "cubic": 2}
 
 
 def filter_weight(mode: str, distance: Term, cubic_coefficient: float = -0.75) -> Term:
+    """The weight of an input element at this distance from the sampled point."""
     d, a = distance.Abs(), cubic_coefficient
     if mode == "linear":
         return (1 - d).Relu()

@@ -1,4 +1,4 @@
-"""RoiAlign in terms of its older form, which widens every box to one pixel at least, or of Gather."""
+"""Rewrites for RoiAlign: with the older `output_half_pixel` coordinates, or as Gathers."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from onnxfix.graph.spans import as_position
 from onnxfix.graph.terms import Size, Term, operands
 from onnxfix.rewrite import Unsupported, rewrites
 
-_ROUNDING = 2**-22  # of a float32 coordinate, with room to spare
+_ROUNDING = 2**-22  # an upper bound on the relative rounding error of a float32 coordinate
 _DEFAULTS = {
     "coordinate_transformation_mode": "half_pixel",
     "mode": "avg",
@@ -69,7 +69,7 @@ def _cells(first: Term, last: Term, parts: int, *, is_adaptive: bool) -> _Cells:
     centre = first + size * size.like(np.arange(parts) + 0.5)
     if not is_adaptive:
         return _Cells(centre - 0.5, centre - 0.5, size > 0)
-    # The kernel takes a sample for each pixel that a box has begun, and rounding must not change their number.
+    # The kernel takes ceil(size) samples, and rounding must not change that number.
     samples, margin = size.Ceil(), (first.Abs() + last.Abs()) * _ROUNDING
     safe = size.Max(samples - 1 + margin).Min(samples - margin)
     start = centre - safe.Max(1) / 2
@@ -109,7 +109,7 @@ def roi_align_by_gather(op: Builder, node: ir.Node) -> ir.Value:
 
 
 def _neighbours(first: Term, last: Term, count: int, size: Size, *, is_shifted: bool) -> list[tuple[Term, Term]]:
-    """Along one axis: the pixels before and behind each sample, with their weights. Those far outside have none."""
+    """The two pixels around each sample along one axis, with their weights, which are 0 far outside the image."""
     extent = last - first if is_shifted else (last - first).Max(1)
     at, end = first + extent * extent.like((np.arange(count) + 0.5) / count), first.like(size)
     is_inside = ((at < -1) | (at > end)).Not().to(at.dtype)

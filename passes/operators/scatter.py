@@ -1,4 +1,7 @@
-"""ScatterND and ScatterElements as a Gather: stack the updates below the data, then pick each row's last writer."""
+"""Rewrites for ScatterND and ScatterElements.
+
+The main one appends the updates to the data, and gathers for each row the last update to it, or else the row itself.
+"""
 
 import math
 from collections.abc import Iterator
@@ -20,7 +23,7 @@ from onnxfix.graph import (
 from onnxfix.graph.terms import TO_THE_END, Size, Term, check_axis, const, count_to, operands
 from onnxfix.rewrite import Unsupported, rewrites
 
-_LARGEST_MAP = 2**22  # rows; the map is stored in the model
+_LARGEST_MAP = 2**22  # the most rows for a precomputed index map, which is stored in the model
 _MOST_REDUCED_UPDATES = 2**16  # each doubling is one more pass over the data
 REDUCTIONS = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 
@@ -74,9 +77,9 @@ def _slices_as_rows(data: Term, indices: Term, updates: Term) -> Rows:
     if depth == 0:
         return Rows(*rows, count_to(data.op, rows[1].size(0)) * 0)
     if known is not None and all(isinstance(size, int) for size in sizes):
-        return Rows(*rows, _linear(list(known.reshape(-1, depth).T), sizes))
+        return Rows(*rows, _flat_index(list(known.reshape(-1, depth).T), sizes))
     tuples = indices.to(ir.DataType.INT64).Reshape([-1, depth])
-    return Rows(*rows, _linear([tuples.Gather(np.int64(axis), axis=1) for axis in range(depth)], sizes))
+    return Rows(*rows, _flat_index([tuples.Gather(np.int64(axis), axis=1) for axis in range(depth)], sizes))
 
 
 def _elements_as_rows(data: Term, indices: Term, updates: Term, axis: int) -> Rows:
@@ -85,16 +88,16 @@ def _elements_as_rows(data: Term, indices: Term, updates: Term, axis: int) -> Ro
     if known is not None and all(isinstance(size, int) for size in sizes):
         coordinates = list(np.indices(known.shape, sparse=True))
         coordinates[axis] = known
-        targets = _linear(coordinates, sizes).ravel()
+        targets = _flat_index(coordinates, sizes).ravel()
     else:
         coordinates = [count_to(data.op, size).along(i, len(sizes)) for i, size in enumerate(indices.sizes)]
         coordinates[axis] = indices.to(ir.DataType.INT64)
-        targets = _linear(coordinates, sizes).Reshape([-1])
+        targets = _flat_index(coordinates, sizes).Reshape([-1])
     return Rows(data.shaped([math.prod(sizes), 1]), updates.shaped([math.prod(indices.sizes), 1]), targets)
 
 
-def _linear(coordinates: list[Any], sizes: list[Any]) -> Any:
-    """With Mul and Add: CUDA's ReduceSum and MatMul would go through float32."""
+def _flat_index(coordinates: list[Any], sizes: list[Any]) -> Any:
+    """The row-major index, by Mul and Add, because CUDA's ReduceSum and MatMul would round it to float32."""
     linear: Any = 0
     for coordinate, size in zip(coordinates, sizes, strict=True):
         if isinstance(coordinate, np.ndarray):
@@ -106,7 +109,7 @@ def _linear(coordinates: list[Any], sizes: list[Any]) -> Any:
 
 
 def _sorted_by_target(count: Size, targets: Term) -> tuple[Term, Term, Term]:
-    """For the stacked rows in the order of their targets: the row, its target, and whether it is the last for that."""
+    """Sort the stacked rows by target. Return each row's index, its target, and whether it is that target's last."""
     op, total = targets.op, count + targets.size(0)
     # Each key holds its own position, so that the order does not depend on how TopK breaks ties.
     keys = count_to(op, count).Concat(targets, axis=0) * total + count_to(op, total)
@@ -128,7 +131,8 @@ def _reduced(stacked: Term, count: Size, targets: Term, reduction: str, updates:
     sources, target, is_last = _sorted_by_target(count, targets)
     values = stacked.Gather(sources)
     positions = count_to(stacked.op, count + updates)
-    for doubling in range(updates.bit_length()):  # each row takes in the one 1, 2, 4, ... places before it
+    # Each row is combined with the row 1, 2, 4, ... places before it, if both have the same target.
+    for doubling in range(updates.bit_length()):
         earlier = positions - 2**doubling
         together = (earlier > -1) & target.Gather(earlier).Equal(target)
         combined = values.emit(REDUCTIONS[reduction], values.Gather(earlier), values)
@@ -140,7 +144,8 @@ def _reduced(stacked: Term, count: Size, targets: Term, reduction: str, updates:
 def scatter_logical_extreme(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     """Take the minimum of booleans as their product, and the maximum as their sum.
 
-    The CPU's scatter has only these two for bool, and computes them as And and Or. Elsewhere they go through float32.
+    For bool, the CPU's scatter has only `mul` and `add`, which it computes as And and Or. On other targets the values
+    go through float32.
     """
     data, indices, updates = inputs(node, 3)
     reduction = {"min": "mul", "max": "add"}.get(attribute(node, "reduction"))

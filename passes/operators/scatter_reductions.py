@@ -1,4 +1,4 @@
-"""A scatter with a reduction, in rounds of plain scatters that write no row twice."""
+"""Rewrites a scatter with a reduction as rounds of plain scatters, none of which writes a row twice."""
 
 import numpy as np
 import onnx_ir as ir
@@ -11,62 +11,66 @@ from onnxfix.legality.kinds import NEEDS_PLUGIN
 from onnxfix.passes.operators.scatter import REDUCTIONS, Rows, as_rows
 from onnxfix.rewrite import Unsupported, rewrites
 
-_MOST_UNROLLED = 8  # rounds
+_MOST_UNROLLED = 8  # with more rounds than this, a Loop is used
 _INT64, _BOOL = ir.DataType.INT64, ir.DataType.BOOL
 _LOGICAL = {"add": "Or", "max": "Or", "mul": "And", "min": "And"}
 
 
 @rewrites("ScatterND", "ScatterElements", opset=18, only_for=NEEDS_PLUGIN)
 def scatter_in_rounds(op: Builder, node: ir.Node) -> ir.Value:
-    """Apply the updates in rounds of Gather, arithmetic and a plain ScatterND, with one update for each place a round.
+    """Apply the updates in rounds of Gather, arithmetic and a plain ScatterND, each of which updates a place only once.
 
-    TensorRT's scatters have no reduction. Constant indices are sorted into rounds beforehand. Otherwise a Loop runs
-    as many rounds as the most frequent index occurs, each over all the data.
+    TensorRT's scatters have no reduction. Constant indices are sorted into rounds beforehand. Otherwise a Loop runs as
+    many rounds as the most frequent index occurs, each over all the data.
     """
     data, _, _ = operands(op, node, 3)
     reduction = attribute(node, "reduction", "none")
     if (combine := (_LOGICAL if data.dtype == _BOOL else REDUCTIONS).get(reduction)) is None:
         raise Unsupported(f"its reduction {reduction!r} is unknown")
     rows = as_rows(op, node)
-    turns = _turns(rows.targets) if isinstance(rows.targets, np.ndarray) else None
-    if turns is None or turns.max(initial=0) >= _MOST_UNROLLED:
+    rounds = _round_numbers(rows.targets) if isinstance(rows.targets, np.ndarray) else None
+    if rounds is None or rounds.max(initial=0) >= _MOST_UNROLLED:
         return _in_a_loop(rows, combine).shaped(data.sizes).value
     result = rows.data
-    for turn in np.unique(turns):
-        due = np.flatnonzero(turns == turn).astype(np.int64)
-        result = _applied(result, const(op, rows.targets[due]), rows.updates.Gather(due), combine)
+    for number in np.unique(rounds):
+        due = np.flatnonzero(rounds == number).astype(np.int64)
+        result = _apply_updates(result, const(op, rows.targets[due]), rows.updates.Gather(due), combine)
     return result.shaped(data.sizes).value
 
 
-def _turns(targets: Array) -> Array:
+def _round_numbers(targets: Array) -> Array:
     """For each update, how many earlier ones have its target."""
     order = np.argsort(targets, kind="stable")
-    turns = np.empty_like(order)
-    turns[order] = np.arange(order.size) - np.searchsorted(targets[order], targets[order])
-    return turns
+    rounds = np.empty_like(order)
+    rounds[order] = np.arange(order.size) - np.searchsorted(targets[order], targets[order])
+    return rounds
 
 
-def _applied(data: Term, targets: Term, updates: Term, combine: str) -> Term:
+def _apply_updates(data: Term, targets: Term, updates: Term, combine: str) -> Term:
     return data.ScatterND(targets.Unsqueeze([1]), data.emit(combine, data.Gather(targets), updates))
 
 
 def _in_a_loop(rows: Rows, combine: str) -> Term:
-    """Of the updates that write their number to one place, one finds it there afterwards, and that one has its turn."""
+    """Run the rounds in a Loop.
+
+    In each round, every waiting update scatters its own number to its target. An update that reads its number back is
+    applied, and the others wait for a later round.
+    """
     op, count, width = rows.data.op, rows.updates.size(0), rows.data.size(1)
-    spare = const(op, rows.data.size(0))  # a further row, for the updates whose turn it is not
+    spare = const(op, rows.data.size(0))  # an extra row, which takes the updates that are not due
     start = rows.data.Concat(rows.data.like(0).Expand([1, width]), axis=0), const(op, rows.targets)
-    numbers, nobody = count_to(op, count), const(op, -1).Expand([rows.data.size(0) + 1])
+    numbers, unclaimed = count_to(op, count), const(op, -1).Expand([rows.data.size(0) + 1])
 
     body = Builder(op.opset)
     scalars = [ir.Value(type=ir.TensorType(dtype), shape=ir.Shape([])) for dtype in (_INT64, _BOOL)]
     for value in scalars:
         declare(value, Declaration(value.type, value.shape))
     data, waiting = (Term(body, ir.Value(type=term.value.type, shape=term.value.shape)) for term in start)
-    has_turn = Term(body, nobody.value).ScatterND(waiting.Unsqueeze([1]), numbers).Gather(waiting).Equal(numbers)
-    updated = _applied(data, has_turn.Where(waiting, spare), rows.updates, combine)
-    still_waiting = has_turn.Where(spare, waiting)
-    goes_on = (still_waiting < spare).to(ir.DataType.FLOAT).ReduceMax(keepdims=0) > 0
-    results = [term.value for term in (goes_on, updated, still_waiting)]
+    is_due = Term(body, unclaimed.value).ScatterND(waiting.Unsqueeze([1]), numbers).Gather(waiting).Equal(numbers)
+    updated = _apply_updates(data, is_due.Where(waiting, spare), rows.updates, combine)
+    still_waiting = is_due.Where(spare, waiting)
+    keep_going = (still_waiting < spare).to(ir.DataType.FLOAT).ReduceMax(keepdims=0) > 0
+    results = [term.value for term in (keep_going, updated, still_waiting)]
     graph = ir.Graph([*scalars, data.value, waiting.value], results, nodes=body.take(), name="round")
     final = op.emit("Loop", [const(op, count), np.array(True), *start], {"body": graph}, outputs=2)[0]
     return Term(op, final).part(0, rows.data.size(0), axis=0)

@@ -1,4 +1,4 @@
-"""Operators that pick positions: by the largest value, by an index, or by a diagonal."""
+"""Rewrites for ArgMax, ArgMin, Hardmax, OneHot, Trilu and ReverseSequence, which all select by position."""
 
 from collections.abc import Iterator
 
@@ -13,7 +13,7 @@ _INT64 = ir.DataType.INT64
 
 
 def note_nan_order(op: Builder, x: ir.Value) -> None:
-    """ONNX does not say where NaN ranks, and each kernel has its own way."""
+    """Add a caveat for floats: ONNX does not say how NaN is ordered, and kernels differ."""
     if x.dtype is None or x.dtype.is_floating_point():
         op.caveat("among values that include NaN, it may pick another position than before")
 
@@ -33,7 +33,7 @@ def find_extreme(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
 
     def by_top_k(y: Term) -> Term:
         order = {"axis": given.axis, "largest": node.op_type == "ArgMax"}
-        # Without rows, the CPU's TopK divides by zero and kills its process.
+        # With no rows, the CPU's TopK divides by zero and crashes the process.
         found = y.never_empty(lambda full: Term(op, op.emit("TopK", [full, [1]], order, outputs=2)[1]))
         return found if given.keepdims else found.Squeeze([given.axis])
 

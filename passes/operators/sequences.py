@@ -1,4 +1,4 @@
-"""Sequences whose items are known beforehand."""
+"""Replaces sequences by plain tensors, where their items and the positions that are read are known in advance."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -28,7 +28,7 @@ def slice_instead_of_sequence(context: Context) -> Iterator[Defect]:
             check.problems(split, split.version or 1, context.target) if spans and None not in spans.values() else []
         )
         for problem in filter(context.target.minds, problems):
-            yield Defect(problem, label(split), partial(_slice, context.editor, split, spans))
+            yield Defect(problem, label(split), partial(_replace_by_slices, context.editor, split, spans))
 
 
 def _span(split: ir.Node, reader: ir.Node) -> tuple[int, int] | None:
@@ -45,10 +45,10 @@ def _span(split: ir.Node, reader: ir.Node) -> tuple[int, int] | None:
     return start, start + int(lengths[position])
 
 
-def _slice(editor: Editor, split: ir.Node, spans: dict[ir.Node, tuple[int, int] | None]) -> None:
+def _replace_by_slices(editor: Editor, split: ir.Node, spans: dict[ir.Node, tuple[int, int] | None]) -> None:
     x, axis = split.inputs[0], attribute(split, "axis", 0)
     for reader, span in spans.items():
-        if span and reader.graph is not None:  # else it went with an earlier problem of the same node
+        if span and reader.graph is not None:  # the repair of another problem may have removed the reader
             op = Builder(editor.opset)
             if unreliable_sizes.unbinds(split):
                 piece = op.Gather(x, span[0], axis=axis)
@@ -73,13 +73,13 @@ def spell_out_sequence(context: Context) -> Iterator[Defect]:
             items[node.outputs[0]] = listed
         elif op_name(node) in _READERS and (known := items.get(node.inputs[0])) and _can_read(node, known):
             for problem in filter(context.target.minds, check.problems(node, node.version or 1, context.target)):
-                yield Defect(problem, label(node), partial(_read, context.editor, node, known))
+                yield Defect(problem, label(node), partial(_replace_reader, context.editor, node, known))
     if items:
         context.editor.tidy()
 
 
 def _position(value: ir.Value | None, count: int, last: int) -> int | None:
-    """In a sequence of `count` items, and by default the `last` allowed. None if it is not known or not allowed."""
+    """The constant position in a sequence of `count` items, `last` by default. None if unknown or out of range."""
     known = np.array(last) if value is None else constant(value)
     return int(known.item()) if known is not None and known.size == 1 and -count <= known.item() <= last else None
 
@@ -95,21 +95,21 @@ def _items_after(node: ir.Node, items: dict[ir.Value | None, list[ir.Value]]) ->
 
 
 def _can_read(node: ir.Node, items: list[ir.Value]) -> bool:
-    return node.op_type != "SequenceAt" or _at(node, items) is not None
+    return node.op_type != "SequenceAt" or _read_position(node, items) is not None
 
 
-def _at(node: ir.Node, items: list[ir.Value]) -> int | None:
+def _read_position(node: ir.Node, items: list[ir.Value]) -> int | None:
     return _position(node.inputs[1], len(items), len(items) - 1)
 
 
-def _read(editor: Editor, node: ir.Node, items: list[ir.Value]) -> None:
-    if node.graph is None:  # it went with an earlier problem of the same node
+def _replace_reader(editor: Editor, node: ir.Node, items: list[ir.Value]) -> None:
+    if node.graph is None:  # the repair of another problem has already removed the node
         return
     op, axis = Builder(max(editor.opset, 13)), attribute(node, "axis")
     if node.op_type == "SequenceLength":
         result = op.const(len(items))
     elif node.op_type == "SequenceAt":
-        result = items[_at(node, items) or 0]
+        result = items[_read_position(node, items) or 0]
     else:
         result = op.Concat(*(op.Unsqueeze(x, [axis]) if attribute(node, "new_axis") else x for x in items), axis=axis)
     editor.replace(node, op.draft(node, result))

@@ -1,4 +1,4 @@
-"""Simple operators that a small set of kernels lacks, in terms of still simpler ones."""
+"""Rewrites for basic operators, such as Sum, Round and Clip, that a runtime with few kernels lacks."""
 
 import functools
 import operator
@@ -27,7 +27,7 @@ def sum_by_add(op: Builder, node: ir.Node) -> ir.Value:
 def logic_by_and(op: Builder, node: ir.Node) -> ir.Value:
     """Write Or and Xor with And and Not.
 
-    WebGPU has no other logic.
+    And and Not are WebGPU's only logical operators.
     """
     a, b = operands(op, node, 2)
     either: Term = (a.Not() & b.Not()).Not()
@@ -51,7 +51,8 @@ def integer_sign_by_sub(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
 def round_by_floor(op: Builder, node: ir.Node) -> ir.Value:
     """Write Round as a choice between Floor and Ceil, with halves going to the even one.
 
-    WebGPU has no Round, which every QuantizeLinear needs too. No step rounds, so the result is the same on any GPU.
+    WebGPU has no Round, which the rewrite of QuantizeLinear needs too. Every step is exact, so the result is the same
+    on any GPU.
     """
     (x,) = operands(op, node, 1)
     wide: Term = x.widened()
@@ -111,7 +112,7 @@ def eye_by_comparison(op: Builder, node: ir.Node) -> ir.Value:
 def skip_dropout(op: Builder, node: ir.Node) -> Outputs:
     """Pass the input of a Dropout on, since it is not in training mode.
 
-    WebGPU has no Dropout, and ONNX Runtime removes one only if its mask is unused and it has nodes behind it.
+    WebGPU has no Dropout, and ONNX Runtime removes one only if its mask is unused and other nodes follow it.
     """
     x, _, is_training = operands(op, node, 3)
     if is_training is not None and ((known := constant(is_training.value)) is None or known.any()):
@@ -123,7 +124,7 @@ def skip_dropout(op: Builder, node: ir.Node) -> Outputs:
 def space_to_depth_by_transpose(op: Builder, node: ir.Node) -> ir.Value:
     """Write SpaceToDepth as a Transpose between two Reshapes.
 
-    WebGPU has only its inverse.
+    WebGPU has DepthToSpace but no SpaceToDepth.
     """
     (x,) = operands(op, node, 1)
     block = options(node, blocksize=1).blocksize

@@ -1,4 +1,7 @@
-"""Padding and summing under a sliding window, as pooling and convolution share them."""
+"""Helpers for padding and sliding windows that the rewrites of pooling, convolution and LRN share.
+
+A tap is one position of the window.
+"""
 
 import functools
 import math
@@ -11,7 +14,7 @@ from onnxfix.graph.terms import TO_THE_END, Size, Term, at_least
 from onnxfix.graph.windows import WindowAxis, window_axes
 from onnxfix.rewrite import Unsupported
 
-Pads = list[tuple[Size, Size]]  # before and behind each spatial axis
+Pads = list[tuple[Size, Size]]  # the amounts before and after each spatial axis
 
 MOST_TAPS = 64  # each costs a Slice and an Add
 
@@ -31,7 +34,7 @@ def stated_pads(x: Term, axes: Sequence[WindowAxis]) -> Pads:
 
 
 def floor_pads(pads: Pads, axes: Sequence[WindowAxis]) -> Pads:
-    """The padding under which rounding down gives the windows that `ceil_mode` keeps."""
+    """The padding with which `ceil_mode=0` gives the same windows as the node's own `ceil_mode`."""
     return [
         (begin, min(axis.pads[1] + axis.overhang, axis.extent - 1) if axis.ceil_mode and not axis.is_same else end)
         for (begin, end), axis in zip(pads, axes, strict=True)
@@ -43,12 +46,15 @@ def flat(pads: Pads) -> list[Size]:
 
 
 def padded(x: Term, pads: Pads, fill: float = -0.0) -> Term:
-    """The default is a negative zero: ONNX Runtime folds a Pad with 0.0 into the next pool, changing its divisor."""
+    """Pad the spatial axes.
+
+    The default is -0.0, because ONNX Runtime folds a Pad with 0.0 into the next pool, which changes its divisor.
+    """
     return x if all(pad == 0 for pad in flat(pads)) else x.Pad(flat([(0, 0), (0, 0), *pads]), fill)
 
 
 def taps_along(x: Term, axis: int, kernel: int, stride: int = 1, dilation: int = 1) -> Iterator[Term]:
-    """What each tap of a window sees along one axis, without padding."""
+    """For each tap of an unpadded window, the slice of `x` that it reads along one axis."""
     if kernel > MOST_TAPS:
         raise Unsupported(f"a window of {kernel} would take more than {MOST_TAPS} slices")
     return (

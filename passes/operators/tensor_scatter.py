@@ -1,4 +1,4 @@
-"""TensorScatter."""
+"""TensorScatter as ScatterElements."""
 
 import onnx_ir as ir
 

@@ -1,6 +1,7 @@
-"""Inverse trigonometric and hyperbolic functions, which CUDA lacks in every release.
+"""Tan and the inverse trigonometric and hyperbolic functions, in terms of arithmetic, Exp, Log, Sin and Cos.
 
-The textbook identities lose every digit near 0 and overflow for large arguments, so each has a branch for both ends.
+CUDA lacks these operators in every release. The textbook identities lose all precision near 0 and overflow for large
+arguments, so the formulas here have separate branches for those ranges.
 """
 
 import math
@@ -41,7 +42,7 @@ def _log1p(x: Term) -> Term:
 
 
 def _atan(x: Term) -> Term:
-    """Of x >= 0. Turning by 45 or 90 degrees brings the argument to where the series converges quickly."""
+    """atan(x) for x >= 0. Rotating by 45 or 90 degrees brings the argument to where the series converges quickly."""
     steep, sloped = x > 1 / _TAN_EIGHTH_PI, x > _TAN_EIGHTH_PI
     reduced = steep.Where(-1 / x, sloped.Where((x - 1) / (x + 1), x))
     terms = 19 if x.dtype == ir.DataType.DOUBLE else 7
@@ -92,7 +93,7 @@ _FORMS: dict[str, Callable[[Term], Term]] = {
 
 @rewrites(*_FORMS, opset=22)
 def elementary_functions(op: Builder, node: ir.Node) -> ir.Value:
-    """Write Atan and its kin with arithmetic, Exp, Log, Sin and Cos.
+    """Write Tan, Atan, Sinh and related functions with arithmetic, Exp, Log, Sin and Cos.
 
     The result is within a few units in the last place over the whole range, and keeps infinities and NaN.
     """

@@ -1,4 +1,4 @@
-"""The same node in other words, where that costs less than a copy."""
+"""Equivalent forms of a node that avoid an optimizer bug, and cost less than the copy that `shields` inserts."""
 
 from collections.abc import Iterator
 
@@ -17,8 +17,8 @@ from onnxfix.rewrite import rewrites
 def respell_half_precision_square(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     """Square the normalization's input without a float16 exponent.
 
-    The CPU provider of some releases casts a shared float16 exponent to float32, then fuses the normalization and
-    trips over that Cast.
+    The CPU provider of some releases casts a shared float16 exponent to float32, then fuses the normalization and fails
+    on that Cast.
     """
     x, exponent = inputs(node, 2)
     if is_number(exponent, 2) and dims(exponent) in ((), (1,)):
@@ -29,9 +29,10 @@ def respell_half_precision_square(op: Builder, node: ir.Node) -> Iterator[Output
 
 @rewrites("Mul", only_for=OPTIMIZER_BUG)
 def skip_idle_operands(op: Builder, node: ir.Node) -> Iterator[Outputs]:
-    """Have the Mul read past the Identity, or other node that does nothing, before it.
+    """Connect the Mul to the input of the Identity, or other no-op, before it.
 
-    The optimizer turns `y * (1 / x)` into `y / x`. If it then removes the node that gives `y`, the model does not load.
+    The optimizer turns `y * (1 / x)` into `y / x`. If it then removes the node that produces `y`, the model does not
+    load.
     """
     if (operands := tuple(map(source, node.inputs))) != tuple(node.inputs):
         yield op.like(node, operands)
@@ -41,8 +42,8 @@ def skip_idle_operands(op: Builder, node: ir.Node) -> Iterator[Outputs]:
 def list_every_axis(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     """List the pads, scales or sizes of every axis, in place of `axes`.
 
-    Where it expects to save a Transpose, the optimizer of every release moves one across a Pad or Resize, and permutes
-    those as if they were for all axes.
+    Where it expects to save a Transpose, the optimizer of every release moves one across a Pad or Resize. It then
+    permutes the pads, scales or sizes as if they covered all axes.
     """
     if node.op_type == "Pad" and any(node.inputs[3:]):
         x, _, filler, _ = inputs(node, 4)
@@ -55,8 +56,8 @@ def list_every_axis(op: Builder, node: ir.Node) -> Iterator[Outputs]:
 def spell_out_zero_bias(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     """Give the LayerNormalization a bias of zeros.
 
-    The optimizer of old releases looks for attention behind any normalization that has several readers, and reads its
-    bias without asking whether it has one.
+    The optimizer of old releases looks for attention after any normalization that has several consumers, and reads the
+    normalization's bias without checking that it has one.
     """
     x, scale, bias = inputs(node, 3)
     sizes = [size for size in dims(scale) or () if isinstance(size, int)]

@@ -1,4 +1,4 @@
-"""An operand or attribute spelled as a fusion or a kernel expects it, which keeps the fusion and costs nothing."""
+"""Rewrites that give an operand or attribute the form that a fusion expects, so that the fusion still applies."""
 
 from collections.abc import Iterator
 
@@ -15,8 +15,8 @@ from onnxfix.rewrite import rewrites
 def add_zero_bias(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     """Give the Conv a bias of zeros.
 
-    Old CUDA releases fuse a Conv, an Add and a Relu by appending the Add's other operand to the Conv's inputs. Without
-    a bias it lands in the bias's place, and the first run fails.
+    Old CUDA releases fuse a Conv, an Add and a Relu by appending the Add's other operand to the Conv's inputs. If the
+    Conv has no bias, that operand is taken for the bias, and the first run fails.
     """
     x, w, bias = inputs(node, 3)
     if bias is None:
@@ -27,8 +27,8 @@ def add_zero_bias(op: Builder, node: ir.Node) -> Iterator[Outputs]:
 def add_zero_point(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     """Give DequantizeLinear a zero point of 0.
 
-    The optimizer repeats a quantization behind a Reshape, Transpose, Slice or MaxPool, and takes its type from the zero
-    point; without one, signed codes become uint8. The fused QGemm needs a zero point for each scale.
+    The optimizer repeats a quantization after a Reshape, Transpose, Slice or MaxPool, and takes its type from the zero
+    point; without one, signed values become uint8. The fused QGemm needs a zero point for each scale.
     """
     codes, scale, zero_point = inputs(node, 3)
     if zero_point is None:
@@ -38,9 +38,10 @@ def add_zero_point(op: Builder, node: ir.Node) -> Iterator[Outputs]:
 
 @rewrites("LayerNormalization", only_for=OPTIMIZER_BUG)
 def flatten_norm_weights(op: Builder, node: ir.Node) -> Iterator[Outputs]:
-    """Drop the leading axes of size 1 from the normalization's gain and bias.
+    """Drop the leading axes of size 1 from the normalization's scale and bias.
 
-    The optimizer fuses the Add before it into SkipLayerNormalization, which takes only vectors.
+    The optimizer fuses the normalization and the Add before it into SkipLayerNormalization, which takes only vectors as
+    its scale and bias.
     """
     x, *weights = filter(None, node.inputs)
     is_by_rows = attribute(node, "axis", -1) in (-1, (rank(x) or 0) - 1)
@@ -52,7 +53,8 @@ def flatten_norm_weights(op: Builder, node: ir.Node) -> Iterator[Outputs]:
 def drop_unit_dilations(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     """Leave out the AveragePool's dilations, which are all 1.
 
-    Between DequantizeLinear and QuantizeLinear the optimizer fuses it into a kernel that has no such attribute.
+    The optimizer fuses an AveragePool between DequantizeLinear and QuantizeLinear into a kernel that has no such
+    attribute.
     """
     if set(attribute(node, "dilations", [])) == {1}:
         yield op.like(node, dilations=None)

@@ -1,4 +1,4 @@
-"""Sizes that are computed in every run, yet never change."""
+"""Constant folding for sizes that the model computes in every run although they never change."""
 
 from onnxfix.graph import Editor
 from onnxfix.graph.size_folding import fold_sizes

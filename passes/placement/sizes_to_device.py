@@ -1,4 +1,4 @@
-"""Sizes that meet data. They are in the host's memory, and the data is on the device."""
+"""Avoids host-to-device copies of sizes, which are in host memory, where a node on the device reads them."""
 
 import contextlib
 
@@ -14,7 +14,8 @@ from onnxfix.rewrite import Unsupported, relocates
 
 _OPSET = 13
 _LONGEST_VECTOR = 8  # each element takes a kernel launch
-_LARGEST_NUMBER = 2**31  # Range counts in float64, so it cannot deliver the huge number that stands for "to the end"
+# Range computes in float64, so it cannot reproduce the huge number that stands for the open end of a Slice.
+_LARGEST_NUMBER = 2**31
 _INDICES = (ir.DataType.INT64, ir.DataType.INT32)
 
 
@@ -22,7 +23,7 @@ _INDICES = (ir.DataType.INT64, ir.DataType.INT32)
 def slice_instead_of_gather(editor: Editor, layout: Layout) -> None:
     """Pick the position with a Slice, whose bounds stay on the CPU.
 
-    Gather wants its index on the GPU, so `x[n - 1]` copies the size there.
+    Gather needs its index on the GPU, so `x[n - 1]` copies the size there.
     """
     for step, slot in layout.unwanted_uploads():
         if op_name(step.node) == "Gather" and slot == 1 and rank(step.inputs[1]) == 0 and step.node is step.owner:
@@ -46,49 +47,52 @@ def bring_sizes_to_device(editor: Editor, layout: Layout) -> None:
     needs = [*layout.unwanted_uploads()]
     needs += [(step, slot) for step in forecast.misplaced for slot, v in enumerate(step.inputs) if v not in data]
     order = {node: index for index, node in enumerate(all_nodes(editor.model.graph))}
-    lift = _Lift(editor, forecast)
+    device_values = _DeviceValues(editor, forecast)
     for step, slot in sorted(needs, key=lambda need: order[need[0].owner]):
         if (value := step.inputs[slot]) in forecast.on_host and value and step.node is step.owner:
             with contextlib.suppress(Unsupported):
-                lifted = lift.on_device(value, before=step.node)
+                moved = device_values.on_device(value, before=step.node)
                 for node in step.nodes:
-                    editor.set_input(node, slot, lifted)
+                    editor.set_input(node, slot, moved)
 
 
-class _Lift:
+class _DeviceValues:
+    """Builds the device's equivalent of a value on the host, once for each value."""
+
     def __init__(self, editor: Editor, forecast: Forecast) -> None:
         self._editor, self._on_host = editor, forecast.on_host
         self._chosen = {step.node: step for step in forecast.chosen}
-        self._lifted: dict[ir.Value, ir.Value] = {}
+        self._moved: dict[ir.Value, ir.Value] = {}
         self._sizes = {v for v in forecast.on_host if (source := v.producer()) and source.op_type in ASK_FOR_SIZES}
         for step in forecast.chosen:
-            if all(value in self._sizes or _is_modest(value) for value in _numbers_read(step)):
+            if all(value in self._sizes or _is_small_constant(value) for value in _value_inputs(step)):
                 self._sizes.update(value for value in step.node.outputs if value.dtype in _INDICES)
 
     def on_device(self, value: ir.Value, before: ir.Node) -> ir.Value:
         pending = [value]
-        while pending:  # a chain can be longer than Python's stack
-            if (current := pending[-1]) in self._lifted:
+        while pending:  # a long chain would exceed Python's recursion limit
+            if (current := pending[-1]) in self._moved:
                 pending.pop()
             elif constant(current) is not None or (current in self._sizes and _is_short(current)):
                 op = Builder(_OPSET)
-                self._keep(op, {current: _counted_out(Term(op, current))}, before)
+                self._insert(op, {current: _by_range(Term(op, current))}, before)
             elif (source := current.producer()) not in self._chosen or source is None or source.graph is None:
                 raise Unsupported("only the CPU can compute it")
-            elif missing := [v for v in self._chosen[source].inputs if v in self._on_host and v not in self._lifted]:
+            elif missing := [v for v in self._chosen[source].inputs if v in self._on_host and v not in self._moved]:
                 pending += filter(None, missing)
             else:
                 op = Builder(source.version or _OPSET)
-                again = op.like(source, [v and self._lifted.get(v, v) for v in self._chosen[source].inputs])
-                self._keep(op, dict(zip(source.outputs, again, strict=True)), before)
-        return self._lifted[value]
+                recomputed = op.like(source, [v and self._moved.get(v, v) for v in self._chosen[source].inputs])
+                self._insert(op, dict(zip(source.outputs, recomputed, strict=True)), before)
+        return self._moved[value]
 
-    def _keep(self, op: Builder, twins: dict[ir.Value, ir.Value], before: ir.Node) -> None:
+    def _insert(self, op: Builder, replacements: dict[ir.Value, ir.Value], before: ir.Node) -> None:
         self._editor.insert(op.take(), before=before)
-        self._lifted |= twins
+        self._moved |= replacements
 
 
-def _counted_out(sizes: Term) -> ir.Value:
+def _by_range(sizes: Term) -> ir.Value:
+    """Rebuild a constant or a short vector of sizes with nodes that write to device memory without a copy."""
     op, shape = sizes.op, list(dims(sizes.value) or ())
     if (known := constant(sizes.value)) is not None:
         return op.Identity(op.const(known))
@@ -103,10 +107,11 @@ def _is_short(value: ir.Value) -> bool:
     return 0 < element_count(value) <= _LONGEST_VECTOR
 
 
-def _numbers_read(step: Survivor) -> tuple[ir.Value | None, ...]:
+def _value_inputs(step: Survivor) -> tuple[ir.Value | None, ...]:
+    """The inputs that the output's values come from. The bounds of a Slice only select among them."""
     return step.inputs[:1] if step.node.op_type == "Slice" else step.inputs
 
 
-def _is_modest(value: ir.Value | None) -> bool:
+def _is_small_constant(value: ir.Value | None) -> bool:
     known = contents(value)
     return known is not None and known.dtype != object and bool((abs(known.astype(float)) < _LARGEST_NUMBER).all())

@@ -1,4 +1,4 @@
-"""The Casts that neighbouring rewrites leave back to back."""
+"""Merges the consecutive Casts that rewrites leave, and keeps ONNX Runtime from merging those that must stay."""
 
 import onnx_ir as ir
 
@@ -8,9 +8,10 @@ from onnxfix.legality import Trait, releases_with, validity
 from onnxfix.passes.precision.type_ranges import FLOATS, HALVES, INTEGERS, ORDINARY, can_skip
 from onnxfix.rewrite import Context, tidies
 
-STAYS = "onnxfix.stays"  # in the `meta` of a Cast that is there for where it runs
+# This key in a Cast's `meta` says that the Cast decides where nodes run, and must not be merged away.
+STAYS = "onnxfix.stays"
 
-# A difference in the last place can change the answer of these outright.
+# A rounding difference in the input of these operators can change their result completely.
 _DISCONTINUOUS = frozenset(
     "ArgMax ArgMin Cast Ceil Equal Floor Greater GreaterOrEqual Hardmax IsInf Less LessOrEqual Mod NonZero Round Sign "
     "TopK Unique".split()
@@ -26,15 +27,16 @@ def merge_casts(context: Context) -> None:
     """
     for node in context.editor.nodes("Cast"):
         if (first := _cast_before(node)) and (origin(first) or origin(node)) and _is_redundant(first, node):
-            _skip(context.editor, first, node)
+            _bypass_first(context.editor, first, node)
 
 
 @tidies
 def protect_wrapping_casts(context: Context) -> None:
     """Keep ONNX Runtime from merging two Casts, of which one makes an integer wrap.
 
-    The oldest release takes any Cast between two integer types for lossless, and drops it when another Cast follows.
-    Every release goes from a float straight to the narrower of two integer types, where a GPU saturates.
+    The oldest release treats any Cast between two integer types as lossless, and drops it when another Cast follows.
+    Every release merges a Cast from a float to an integer type with a Cast to a narrower one, and a GPU then saturates
+    where the model would wrap.
     """
     releases = context.target.releases
     for node in context.editor.nodes("Cast"):
@@ -56,7 +58,7 @@ def protect_wrapping_casts(context: Context) -> None:
 
 
 def would_saturate(x: ir.Value, dtype: ir.DataType | None) -> bool:
-    """Whether ONNX Runtime would replace a Cast of this int32 by one of the float that it was cast from."""
+    """Whether `x` is an int32 cast from a float, and ONNX Runtime would merge that Cast with a narrowing to `dtype`."""
     cast = x.producer()
     source = cast.inputs[0] if cast and op_name(cast) == "Cast" else None
     is_narrowed = x.dtype == ir.DataType.INT32 and dtype in INTEGERS and dtype.bitwidth < 32
@@ -76,7 +78,7 @@ def _cast_before(node: ir.Node) -> ir.Node | None:
 
 
 def _is_redundant(cast: ir.Node, following: ir.Node) -> bool:
-    """Whether the Cast that follows may read this one's input instead."""
+    """Whether `following` may read the input of `cast` instead of its output."""
     source, result = cast.inputs[0], cast.outputs[0]
     assert source is not None and source.dtype is not None and result.dtype is not None
     if cast.meta.get(STAYS):
@@ -86,17 +88,18 @@ def _is_redundant(cast: ir.Node, following: ir.Node) -> bool:
     producer = source.producer()
     ends_a_rewrite = producer is not None and origin(cast) is not None and origin(producer) is origin(cast)
     only_rounds = source.dtype == ir.DataType.FLOAT and result.dtype in HALVES
-    return ends_a_rewrite and only_rounds and all(map(_begins_smooth_rewrite, consumers(result)))
+    return ends_a_rewrite and only_rounds and all(map(_begins_continuous_rewrite, consumers(result)))
 
 
-def _begins_smooth_rewrite(node: ir.Node) -> bool:
+def _begins_continuous_rewrite(node: ir.Node) -> bool:
+    """Whether the node is a rewrite's Cast to float32, read only by continuous operators of the same rewrite."""
     if op_name(node) != "Cast" or origin(node) is None or node.outputs[0].dtype != ir.DataType.FLOAT:
         return False
     readers = consumers(node.outputs[0])
     return all(origin(reader) is origin(node) and op_name(reader) not in _DISCONTINUOUS for reader in readers)
 
 
-def _skip(editor: Editor, first: ir.Node, second: ir.Node) -> None:
+def _bypass_first(editor: Editor, first: ir.Node, second: ir.Node) -> None:
     source = first.inputs[0]
     assert source is not None and source.dtype is not None
     if source.dtype == second.outputs[0].dtype and editor.bypass(second, source):

@@ -1,4 +1,4 @@
-"""Running a node in another element type, between Casts."""
+"""Rewrites that run a node in another element type, between Casts."""
 
 import itertools
 from collections.abc import Iterator, Mapping
@@ -27,13 +27,13 @@ from onnxfix.signatures import Schema, parameter_at
 
 _T = ir.DataType
 
-# These only move elements or test them for equality, so any type that keeps the elements apart will do.
+# These operators only move elements or test them for equality, so any type that keeps the values distinct will do.
 _MOVING = frozenset(
     """CenterCropPad Compress Concat ConstantOfShape DepthToSpace Equal Expand EyeLike Flatten Gather GatherElements
     GatherND Identity NonZero OneHot Pad Reshape ReverseSequence ScatterElements ScatterND Shape Size Slice SpaceToDepth
     Split Squeeze TensorScatter Tile Transpose Trilu Unsqueeze Where""".split()
 )
-# These also order them, so the type has to hold their values.
+# These operators compare elements by size, so the new type has to hold their values.
 _EXTREMES = frozenset("Clip Max MaxPool Min ReduceMax ReduceMin Relu".split())
 _ORDERING = _EXTREMES | frozenset("ArgMax ArgMin Greater GreaterOrEqual Less LessOrEqual Sign TopK Unique".split())
 # The low bits of these results depend only on the low bits of the operands, and the Cast back keeps just those.
@@ -41,8 +41,8 @@ _BITWISE = frozenset("BitwiseAnd BitwiseNot BitwiseOr BitwiseXor".split())
 _MODULAR = frozenset("Add CumProd CumSum Einsum MatMul Mul Neg ReduceProd ReduceSum ReduceSumSquare Sub".split())
 # These need the operands' true values, and round or wrap as only an integer type does.
 _INTEGRAL = frozenset("Abs BitShift Div Mod PRelu Pow Range ReduceL1 ReduceMean".split())
-# The type is the point of these. The quantizing operators have passes of their own.
-_TYPE_BOUND = frozenset("BitCast Cast CastLike Constant DequantizePacked Pack QuantizeLinear Unpack".split())
+# What these operators do depends on the exact type. The quantizing operators have passes of their own.
+_TYPE_SPECIFIC = frozenset("BitCast Cast CastLike Constant DequantizePacked Pack QuantizeLinear Unpack".split())
 
 _INDEX_TYPES = frozenset(["int32", "int64"])
 _TYPE_ATTRIBUTES = ("dtype", "output_dtype", "output_datatype")
@@ -52,13 +52,13 @@ _LONGEST_REWRITE = 16
 
 
 @dataclass
-class _Group:
+class _TypeGroup:
     """The values that one type constraint ties together."""
 
     dtype: ir.DataType
     allowed: frozenset[str]
     operands: list[ir.Value] = field(default_factory=list)
-    own_type: ir.DataType | None = None  # what the model had there, before any rewrite
+    original_type: ir.DataType | None = None  # the type in the model before any rewrite
 
 
 class _Choice(NamedTuple):
@@ -71,7 +71,7 @@ def round_sampling_grid(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     """Cast a float64 grid to float32, since the image and the result have no more precision than that.
 
     PyTorch exports Mask2Former with such a grid, and no release has a kernel for it. Interpolation is continuous, so
-    this is only rounding. With `mode="nearest"` a point on the edge of two pixels could change sides.
+    this is only rounding. `mode="nearest"` is left alone, since a point between two pixels could change sides.
     """
     x, grid = inputs(node, 2)
     if grid.dtype == _T.DOUBLE and x.dtype in (_T.FLOAT, *HALVES) and attribute(node, "mode") != "nearest":
@@ -80,16 +80,16 @@ def round_sampling_grid(op: Builder, node: ir.Node) -> Iterator[Outputs]:
 
 @rewrites(ANY_OP)
 def change_element_type(op: Builder, node: ir.Node) -> Iterator[Outputs]:
-    """Run it in an element type that the target has, between Casts.
+    """Run the node in an element type that the target has, between Casts.
 
-    Widening is exact and automatic: bool and small integers run as wider integers, or as floats where the operator
-    only moves and compares elements; float16 and bfloat16 run as float32. Integer results wrap as they did before.
+    Widening is exact and automatic: bool and small integers run as wider integers, or as floats where the operator only
+    moves and compares elements; float16 and bfloat16 run as float32. Integer results wrap as they did before.
 
     Narrowing needs `--allow-lossy`: float64 as float32, int64 as int32, and integer arithmetic in float64.
     """
     name = op_name(node)
     schema = schemas.standard_schema(name, op.opset) or newest_schema(name, node.version or 1)
-    if schema is None or name in _TYPE_BOUND or subgraphs(node):
+    if schema is None or name in _TYPE_SPECIFIC or subgraphs(node):
         raise Unsupported("its element types cannot change")
     groups = _groups(node, schema)
     has_double = any(group.dtype == _T.DOUBLE for group in groups.values())
@@ -108,14 +108,14 @@ def change_element_type(op: Builder, node: ir.Node) -> Iterator[Outputs]:
 
 @rewrites(ANY_OP, only_for=OBSERVED)
 def compute_in_float64(op: Builder, node: ir.Node) -> Iterator[Outputs]:
-    """Run it in float64, between Casts.
+    """Run the node in float64, between Casts.
 
-    It fires on a float32 node that has failed in a trial. The float64 kernel is often other code, and has room for
-    what overflows or cancels. Most GPUs run it far more slowly.
+    It fires on a float32 node that has failed in a trial. The float64 kernel is often separate code, and suffers less
+    from overflow and cancellation. Most GPUs run it far more slowly.
     """
     name = op_name(node)
     schema = schemas.standard_schema(name, op.opset) or newest_schema(name, node.version or 1)
-    if schema and name not in _TYPE_BOUND and not subgraphs(node):
+    if schema and name not in _TYPE_SPECIFIC and not subgraphs(node):
         groups = _groups(node, schema)
         wider = {
             key: _T.DOUBLE for key, group in groups.items() if group.dtype == _T.FLOAT and "double" in group.allowed
@@ -124,8 +124,8 @@ def compute_in_float64(op: Builder, node: ir.Node) -> Iterator[Outputs]:
             yield _retyped(op, node, schema, {key: group.dtype for key, group in groups.items()} | wider)
 
 
-def _groups(node: ir.Node, schema: Schema) -> dict[str, _Group]:
-    groups: dict[str, _Group] = {}
+def _groups(node: ir.Node, schema: Schema) -> dict[str, _TypeGroup]:
+    groups: dict[str, _TypeGroup] = {}
     if any(value.name != "" and not isinstance(value.type, ir.TensorType) for value in node.outputs):
         raise Unsupported("an output is no tensor of a known type")
     for position, value in enumerate(node.inputs):
@@ -134,19 +134,19 @@ def _groups(node: ir.Node, schema: Schema) -> dict[str, _Group]:
         if not isinstance(value.type, ir.TensorType):
             raise Unsupported("an input is no tensor of a known type")
         key = parameter_at(schema.inputs, position).type
-        group = groups.setdefault(key, _Group(value.type.dtype, schema.constraints.get(key, frozenset())))
+        group = groups.setdefault(key, _TypeGroup(value.type.dtype, schema.constraints.get(key, frozenset())))
         if group.dtype != value.type.dtype:
             raise Unsupported("its operands have different types")
         group.operands.append(value)
-        group.own_type = group.own_type or _own_type(node, value)
+        group.original_type = group.original_type or _original_type(node, value)
     if _type_attribute(node, schema) and (dtype := node.outputs[0].dtype):
         key = parameter_at(schema.outputs, 0).type
-        groups.setdefault(key, _Group(dtype, schema.constraints.get(key, frozenset())))
+        groups.setdefault(key, _TypeGroup(dtype, schema.constraints.get(key, frozenset())))
     return groups
 
 
-def _own_type(reader: ir.Node, value: ir.Value) -> ir.DataType | None:
-    """The type before the Cast, if a rewrite has cast this operand for the nodes that it wrote."""
+def _original_type(reader: ir.Node, value: ir.Value) -> ir.DataType | None:
+    """The type that an operand had before an earlier rewrite cast it, or its present type if none did."""
     for _ in range(_LONGEST_REWRITE):
         source = value.producer()
         if source is None or not (_is_rewritten(reader) and _is_rewritten(source)):
@@ -169,13 +169,14 @@ def _type_attribute(node: ir.Node, schema: Schema) -> str | None:
     return None if node.domain else next((name for name in _TYPE_ATTRIBUTES if name in schema.attributes), None)
 
 
-def _substitute_types(node: ir.Node, key: str, group: _Group, has_double: bool) -> list[_Choice]:
-    if group.allowed <= _INDEX_TYPES or (op_name(node) == "OneHot" and key != "T3"):  # OneHot casts its own to int64
+def _substitute_types(node: ir.Node, key: str, group: _TypeGroup, has_double: bool) -> list[_Choice]:
+    # OneHot casts its indices and depth to int64 itself.
+    if group.allowed <= _INDEX_TYPES or (op_name(node) == "OneHot" and key != "T3"):
         found = [_Choice(_T.INT64)]
     elif group.dtype in FLOATS:
         found = _for_floats(node, group, has_double)
-    elif _only_picks(node) or (op_name(node), key) == ("Pow", "T1"):
-        found = _for_picking(node, group)
+    elif _only_selects(node) or (op_name(node), key) == ("Pow", "T1"):
+        found = _for_selection(node, group)
     elif group.dtype in INTEGERS:
         found = _for_integer_arithmetic(op_name(node), group)
     else:
@@ -183,7 +184,8 @@ def _substitute_types(node: ir.Node, key: str, group: _Group, has_double: bool) 
     return [choice for choice in found if choice.dtype != group.dtype and choice.dtype.name.lower() in group.allowed]
 
 
-def _only_picks(node: ir.Node) -> bool:
+def _only_selects(node: ir.Node) -> bool:
+    """Whether the node only moves, compares or selects elements, and does no arithmetic on them."""
     if op_name(node) in ("Resize", "Upsample"):
         return attribute(node, "mode", "nearest") == "nearest" and not attribute(node, "extrapolation_value")
     if op_name(node) == "Pad" and attribute(node, "value"):
@@ -191,30 +193,30 @@ def _only_picks(node: ir.Node) -> bool:
     return op_name(node) in _MOVING | _ORDERING and attribute(node, "reduction", "none") in ("none", "min", "max")
 
 
-def _for_floats(node: ir.Node, group: _Group, has_double: bool) -> list[_Choice]:
+def _for_floats(node: ir.Node, group: _TypeGroup, has_double: bool) -> list[_Choice]:
     if group.dtype != _T.DOUBLE:
-        # Kernels want their floating-point operands alike, even where the schema lets them differ.
+        # Kernels need one floating-point type for all operands, even where the schema lets the types differ.
         return [_Choice(_T.FLOAT), *[_Choice(_T.DOUBLE)] * has_double]
-    is_exact = _only_picks(node) and _all_fit(group, _T.FLOAT)
+    is_exact = _only_selects(node) and _all_fit(group, _T.FLOAT)
     return [_Choice(_T.FLOAT) if is_exact else _narrowed(group, _T.FLOAT)]
 
 
-def _for_picking(node: ir.Node, group: _Group) -> list[_Choice]:
+def _for_selection(node: ir.Node, group: _TypeGroup) -> list[_Choice]:
     # An integer power must not pass through floats on account of its exponent.
-    substitutes = list(_SUBSTITUTE_TYPES) if _only_picks(node) else [_T.INT32, _T.INT64]
+    substitutes = list(_SUBSTITUTE_TYPES) if _only_selects(node) else [_T.INT32, _T.INT64]
     if op_name(node) in _EXTREMES and group.dtype in (_T.UINT32, _T.UINT64):
         # The CPU's vectorized int64 maximum can misorder values of 2^31 and more.
         substitutes.remove(_T.INT64)
     exact = [_Choice(dtype) for dtype in substitutes if _all_fit(group, dtype)]
     if group.dtype == _T.UINT64 and op_name(node) in _MOVING and attribute(node, "reduction", "none") == "none":
-        exact.append(_Choice(_T.INT64))  # the same bits
+        exact.append(_Choice(_T.INT64))  # the Casts there and back keep every bit
     if group.dtype not in (_T.INT64, _T.UINT64):
         return exact
     narrowed = [dtype for dtype in (_T.INT64, _T.DOUBLE, _T.INT32, _T.FLOAT) if dtype in substitutes]
     return exact + [_narrowed(group, dtype) for dtype in narrowed if _Choice(dtype) not in exact]
 
 
-def _for_integer_arithmetic(name: str, group: _Group) -> list[_Choice]:
+def _for_integer_arithmetic(name: str, group: _TypeGroup) -> list[_Choice]:
     if name in _MODULAR or name in _BITWISE:
         exact = [dtype for dtype in _SUBSTITUTE_TYPES if dtype in INTEGERS and dtype.bitwidth >= group.dtype.bitwidth]
     elif name in _INTEGRAL:
@@ -227,13 +229,13 @@ def _for_integer_arithmetic(name: str, group: _Group) -> list[_Choice]:
     return [*map(_Choice, exact), *(_narrowed(group, dtype) for dtype in narrowed if dtype not in exact)]
 
 
-def _all_fit(group: _Group, dtype: ir.DataType) -> bool:
+def _all_fit(group: _TypeGroup, dtype: ir.DataType) -> bool:
     return holds(dtype, group.dtype) or (bool(group.operands) and all(fits(value, dtype) for value in group.operands))
 
 
-def _narrowed(group: _Group, dtype: ir.DataType) -> _Choice:
-    """The loss is told in terms of the model's own type, which an earlier rewrite may have widened."""
-    source = group.own_type or group.dtype
+def _narrowed(group: _TypeGroup, dtype: ir.DataType) -> _Choice:
+    """A lossy choice. Its message names the model's original type, which an earlier rewrite may have widened."""
+    source = group.original_type or group.dtype
     if source == _T.DOUBLE:
         return _Choice(dtype, "it computes in float32 instead of float64")
     if source in FLOATS and dtype in FLOATS:
@@ -257,23 +259,23 @@ def _retyped(op: Builder, node: ir.Node, schema: Schema, chosen: Mapping[str, ir
         dtype = chosen[parameter_at(schema.outputs, 0).type]
         changes[name] = attribute(node, name).numpy().astype(dtype.numpy()) if name == "value" else dtype
     results = zip(node.outputs, op.like(node, operands, **changes), strict=True)
-    return [_restored(op, node, new, old.dtype) if old.dtype else new for old, new in results]
+    return [_cast_back(op, node, new, old.dtype) if old.dtype else new for old, new in results]
 
 
-def _restored(op: Builder, node: ir.Node, result: ir.Value, dtype: ir.DataType) -> ir.Value:
+def _cast_back(op: Builder, node: ir.Node, result: ir.Value, dtype: ir.DataType) -> ir.Value:
     if result.name == "" or result.dtype == dtype:
         return result
     if dtype not in FLOATS and op_name(node) in ("ReduceMax", "ReduceMin"):
-        result = _with_empty_set_of(op, node, result, dtype)
+        result = _with_empty_result_of(op, node, result, dtype)
     # Saturation would turn an infinity into the largest number.
     narrow = op.Cast(result, to=dtype, saturate=0 if dtype in FLOAT8 else None)
-    if (cast := narrow.producer()) and _only_picks(node) and dtype not in (*HALVES, _T.UINT64):
+    if (cast := narrow.producer()) and _only_selects(node) and dtype not in (*HALVES, _T.UINT64):
         cast.meta[KEEPS_EVERY_VALUE] = True
     return narrow
 
 
-def _with_empty_set_of(op: Builder, node: ir.Node, result: ir.Value, dtype: ir.DataType) -> ir.Value:
-    """Reducing no elements gives the extreme of the type, which has to be that of the original type."""
+def _with_empty_result_of(op: Builder, node: ir.Node, result: ir.Value, dtype: ir.DataType) -> ir.Value:
+    """Clamp the result, so that reducing no elements gives the extreme of `dtype` and not that of the wider type."""
     if not may_be_empty(node.inputs[0]) or result.dtype is None or not holds(result.dtype, dtype):
         return result
     lowest, highest = (0, 1) if dtype == _T.BOOL else (dtype.min, dtype.max)

@@ -1,4 +1,4 @@
-"""int64 as int32, where that provably changes nothing."""
+"""A rewrite that computes in int32 instead of int64, where that provably gives the same result."""
 
 from collections.abc import Iterator
 
@@ -13,7 +13,7 @@ from onnxfix.rewrite import rewrites
 from onnxfix.signatures import parameter_at
 
 _INT32, _INT64 = ir.DataType.INT32, ir.DataType.INT64
-_ROOM = span_of_type(_INT32)
+_INT32_RANGE = span_of_type(_INT32)
 _COMPARISONS = "Equal Greater GreaterOrEqual Less LessOrEqual".split()
 _OTHERS = """Abs Add ArgMax ArgMin Clip Concat CumSum Div Expand Flatten Gather GatherElements GatherND Identity Max Min
     Mod Mul Neg Pad ReduceMax ReduceMin ReduceSum Reshape Slice Split Squeeze Sub Tile TopK Transpose Trilu Unsqueeze
@@ -22,10 +22,10 @@ _OTHERS = """Abs Add ArgMax ArgMin Clip Concat CumSum Div Expand Flatten Gather 
 
 @rewrites(*_COMPARISONS, *_OTHERS, *ASK_FOR_SIZES)
 def narrow_int64(op: Builder, node: ir.Node) -> Iterator[Outputs]:
-    """Compute it in int32, which holds all of its values.
+    """Compute the node in int32, which holds all of its values.
 
-    WebGPU has next to no kernels for int64. This fires where the range is known, as it is for what is made of
-    positions, masks and sizes, and where the result only serves as an index. A dynamic axis is taken to be shorter
+    WebGPU has almost no kernels for int64. This fires where the range is known, as it is for values computed from
+    positions, masks and sizes, and where the result only serves as an index. A dynamic axis is assumed to be shorter
     than 2^28. Any other int64 is narrowed only with `--allow-lossy`.
     """
     schema = schemas.standard_schema(op_name(node), op.opset)
@@ -38,15 +38,16 @@ def narrow_int64(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     if any(given[at].value.dtype != _INT64 for at in slots):
         return
     results = [value for value in node.outputs if value.dtype == _INT64]
-    large = [at for at in slots if not span(given[at].value).within(_ROOM)]
+    large = [at for at in slots if not span(given[at].value).within(_INT32_RANGE)]
     if node.op_type in _COMPARISONS and len(large) == 1:
-        (at,) = large  # whatever lies beyond the other's range compares as a number just beyond it does
+        # Clamping the large operand to just outside the other operand's range does not change the comparison.
+        (at,) = large
         other = span(given[1 - at].value)
-        if not other.reach < _ROOM.high:
+        if not other.reach < _INT32_RANGE.high:
             return
         given[at] = given[at].Max(other.low - 1).Min(other.high + 1)
     elif node.op_type not in ASK_FOR_SIZES:
-        fits = not large and all(span(value).within(_ROOM) for value in results)
+        fits = not large and all(span(value).within(_INT32_RANGE) for value in results)
         if not (fits or (keeps_low_bits(node) and all(map(only_indexes, results)))):
             return
     narrow = [term.to(_INT32) if at in slots else term for at, term in enumerate(given)]

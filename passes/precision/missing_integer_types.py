@@ -1,4 +1,4 @@
-"""Integer tensors of a type that the target cannot hold inside a network."""
+"""Widens the intermediate tensors and weights whose integer type the target lacks altogether."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -21,14 +21,14 @@ _LACKING = (_T.INT8, _T.INT16, _T.UINT16, _T.UINT32, _T.UINT64)
 def widen_inner_tensors(context: Context) -> Iterator[Defect]:
     """Keep the tensor in a wider type that the target has, and wrap its values as its own type would.
 
-    `change-element-type` leaves such tensors only between two Casts, and this pass joins those. A weight is stored in
-    the wider type, but a large one of int8 stays as it is, behind a DequantizeLinear.
+    `change-element-type` leaves such tensors only between two Casts, and this pass merges those Casts. A weight is
+    stored in the wider type, but a large int8 weight stays as it is and is read through a DequantizeLinear.
     """
     editor, graph = context.editor, context.model.graph
     if not (lacking := context.target.releases & releases_with(Trait.LACKS_INTEGER_TYPES)):
         return
-    editor.tidy()  # what only replaced nodes were reading
-    for value, unread in list(_unread_misfits(graph, lacking)):
+    editor.tidy()  # drop the values that only replaced nodes were reading
+    for value, unread in list(_unread_values_of_lacking_type(graph, lacking)):
         is_weight = not (value.is_graph_input() or value.is_graph_output())
         mend = partial(graph.initializers.pop, value.name or "") if is_weight else None
         yield Defect(unread, value.name or "", mend, "onnxfix keeps the interface", description="Drop it.")
@@ -36,15 +36,15 @@ def widen_inner_tensors(context: Context) -> Iterator[Defect]:
         weights = [value for value in node.inputs if value and value.dtype in _LACKING and stored_tensor(value)]
         if op_name(node) != "Cast":
             if weights and all(value.dtype == _T.INT8 for value in weights):
-                yield Defect(problem, label(node), partial(_compute_weights, editor, node, weights))
+                yield Defect(problem, label(node), partial(_cast_from_wider_weights, editor, node, weights))
         elif weights:
-            yield Defect(problem, label(node), partial(_cast_weight, editor, node))
-        elif _can_join(node):
-            yield Defect(problem, label(node), partial(_join, editor, node))
+            yield Defect(problem, label(node), partial(_widen_cast_input, editor, node))
+        elif _can_merge_casts(node):
+            yield Defect(problem, label(node), partial(_merge_casts, editor, node))
 
 
-def _unread_misfits(graph: ir.Graph, releases: frozenset[Release]) -> Iterator[tuple[ir.Value, Problem]]:
-    """Such a runtime reads every input and weight, even one that no node does."""
+def _unread_values_of_lacking_type(graph: ir.Graph, releases: frozenset[Release]) -> Iterator[tuple[ir.Value, Problem]]:
+    """The runtime loads every input and initializer, so a lacking type is an error even if no node reads the value."""
     for value in dict.fromkeys([*graph.inputs, *graph.initializers.values()]):
         for runtime in (RUNTIMES[name] for name, _ in sorted(releases)) if value.type and not consumers(value) else ():
             if not runtime.holds_type(type_name(value) or ""):
@@ -54,7 +54,7 @@ def _unread_misfits(graph: ir.Graph, releases: frozenset[Release]) -> Iterator[t
 
 
 def _widened(op: Builder, weight: ir.Value, *, as_number: bool = False) -> ir.Value:
-    """No type holds all of uint64, so that keeps either its bits or its magnitude."""
+    """The weight in a wider type. A uint64 becomes int64 with the same bits or, with `as_number`, float64."""
     tensor = stored_tensor(weight)
     assert tensor is not None
     if tensor.dtype == _T.INT8 and tensor.size > SMALL:
@@ -68,7 +68,7 @@ def _builder(editor: Editor) -> Builder:
     return Builder(max(editor.opset, 10))
 
 
-def _compute_weights(editor: Editor, node: ir.Node, weights: list[ir.Value]) -> None:
+def _cast_from_wider_weights(editor: Editor, node: ir.Node, weights: list[ir.Value]) -> None:
     for position, value in enumerate(node.inputs):
         if value is not None and value in weights:
             op = _builder(editor)
@@ -77,14 +77,14 @@ def _compute_weights(editor: Editor, node: ir.Node, weights: list[ir.Value]) -> 
             editor.set_input(node, position, computed)
 
 
-def _cast_weight(editor: Editor, cast: ir.Node) -> None:
+def _widen_cast_input(editor: Editor, cast: ir.Node) -> None:
     (weight,), op = inputs(cast, 1), _builder(editor)
     wide = _widened(op, weight, as_number=cast.outputs[0].dtype in FLOATS)
     editor.insert(op.take(), before=cast)
     editor.set_input(cast, 0, wide)
 
 
-def _can_join(cast: ir.Node) -> bool:
+def _can_merge_casts(cast: ir.Node) -> bool:
     (source,), (narrow,) = inputs(cast, 1), cast.outputs
     readers = consumers(narrow)
     if source.dtype is None or narrow.is_graph_output() or any(op_name(reader) != "Cast" for reader in readers):
@@ -97,7 +97,7 @@ def _keeps_values(cast: ir.Node) -> bool:
     return all(can_skip(cast, reader.outputs[0].dtype) for reader in consumers(cast.outputs[0]))
 
 
-def _join(editor: Editor, cast: ir.Node) -> None:
+def _merge_casts(editor: Editor, cast: ir.Node) -> None:
     (wide,), dtype, op = inputs(cast, 1), need_dtype(cast.outputs[0]), _builder(editor)
     if not _keeps_values(cast) and dtype != _T.UINT64:
         wide = op.cast(wide, _T.INT64 if dtype.bitwidth == 32 or wide.dtype.bitwidth == 64 else _T.INT32)

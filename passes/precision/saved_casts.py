@@ -1,4 +1,4 @@
-"""The float32 detours that the CPU provider builds into a float16 model, and saves with it."""
+"""Removes the Casts to float32 that ONNX Runtime's CPU provider leaves in a float16 model that it saves."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -16,8 +16,8 @@ from onnxfix.rewrite import Context, Defect, repairs
 from onnxfix.signatures import parameter_at
 
 _HALF, _FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
-# How ONNX Runtime names the float32 twin of a float16 value: in 1.16, since then, and for a weight that it widened.
-_TWIN_PREFIXES = ("InsertedCast_", "InsertedPrecisionFreeCast_", "FusedBack_")
+# ONNX Runtime's prefixes for the float32 copy of a float16 value: in 1.16, in later releases, and for a weight.
+_WIDENED_PREFIXES = ("InsertedCast_", "InsertedPrecisionFreeCast_", "FusedBack_")
 
 _PROBLEM = Problem(
     "saved-optimized",
@@ -43,23 +43,23 @@ def restore_float16(context: Context) -> Iterator[Defect]:
         yield Defect(_PROBLEM, mend=mend, loss="it rounds to float16 again after every operator")
 
 
-def _is_twin(value: ir.Value | None) -> bool:
-    return value is not None and value.dtype == _FLOAT and (value.name or "").startswith(_TWIN_PREFIXES)
+def _is_widened(value: ir.Value | None) -> bool:
+    return value is not None and value.dtype == _FLOAT and (value.name or "").startswith(_WIDENED_PREFIXES)
 
 
 def _was_float16(node: ir.Node) -> bool:
-    if not node.outputs or not _is_twin(node.outputs[0]) or origin(node) or subgraphs(node):
+    if not node.outputs or not _is_widened(node.outputs[0]) or origin(node) or subgraphs(node):
         return False
-    return op_name(node) != "Cast" and any(map(_is_twin, node.inputs)) and not validity.malformation(node)
+    return op_name(node) != "Cast" and any(map(_is_widened, node.inputs)) and not validity.malformation(node)
 
 
 def _runs_as_well_in_float16(node: ir.Node, opset: int, target: Target) -> bool:
-    def troubled(candidate: ir.Node) -> set[Release]:
+    def failing_releases(candidate: ir.Node) -> set[Release]:
         return {release for problem in check.problems(candidate, opset, target) for release in problem.releases}
 
     draft = _in_float16(node, opset, {})
     narrow = [new for new in draft.nodes if new.op_type == node.op_type and new.outputs[0].dtype == _HALF]
-    is_fine = bool(narrow) and troubled(narrow[0]) & target.releases <= troubled(node)
+    is_fine = bool(narrow) and failing_releases(narrow[0]) & target.releases <= failing_releases(node)
     detach(draft.nodes)
     return is_fine
 
@@ -71,7 +71,7 @@ def _restore(editor: Editor, nodes: list[ir.Node]) -> None:
 
 
 def _in_float16(node: ir.Node, opset: int, weights: dict[ir.Value, ir.Value]) -> Draft:
-    """The node in float16, with Casts to float32 after it; tidying removes those that no reader needs."""
+    """Draft the node in float16, followed by Casts to float32. `merge_casts` removes the Casts that are not needed."""
     op = Builder(opset)
 
     def narrowed(value: ir.Value) -> ir.Value:
@@ -82,16 +82,16 @@ def _in_float16(node: ir.Node, opset: int, weights: dict[ir.Value, ir.Value]) ->
             return source.inputs[0]
         return op.Cast(value, to=_HALF)
 
-    tied = _tied_to_output(node, opset)
+    tied = _inputs_of_output_type(node, opset)
     operands = [
-        narrowed(value) if value and value.dtype == _FLOAT and (_is_twin(value) or position in tied) else value
+        narrowed(value) if value and value.dtype == _FLOAT and (_is_widened(value) or position in tied) else value
         for position, value in enumerate(node.inputs)
     ]
     results = zip(op.like(node, operands), node.outputs, strict=True)
     return op.draft(node, [op.cast(new, old.dtype) if old.dtype and old.name else new for new, old in results])
 
 
-def _tied_to_output(node: ir.Node, opset: int) -> list[int]:
+def _inputs_of_output_type(node: ir.Node, opset: int) -> list[int]:
     """The positions of the inputs that must have the first output's type."""
     schema = schemas.standard_schema(op_name(node), opset) or newest_schema(op_name(node), node.version or 1)
     if schema is None:

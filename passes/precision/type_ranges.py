@@ -1,4 +1,4 @@
-"""Which element types can stand in for which."""
+"""Groups of element types, and whether a Cast from one type to another keeps the values."""
 
 import warnings
 from functools import cache
@@ -10,7 +10,8 @@ from onnxfix.graph.spans import span, span_of_type
 from onnxfix.graph.values import contents
 
 _T = ir.DataType
-KEEPS_EVERY_VALUE = "onnxfix.keeps_every_value"  # in the `meta` of a narrowing Cast whose input is known to fit
+# This key in the `meta` of a narrowing Cast says that its input is known to fit.
+KEEPS_EVERY_VALUE = "onnxfix.keeps_every_value"
 HALVES = (_T.FLOAT16, _T.BFLOAT16)
 FLOATS = (*HALVES, _T.FLOAT, _T.DOUBLE)
 INTEGERS = (_T.UINT8, _T.INT8, _T.UINT16, _T.INT16, _T.UINT32, _T.INT32, _T.UINT64, _T.INT64)
@@ -39,7 +40,7 @@ def holds(wide: ir.DataType, narrow: ir.DataType) -> bool:
 
 
 def fits(value: ir.Value, dtype: ir.DataType) -> bool:
-    """Whether a Cast to `dtype` keeps this value: by its type, the type that it was cast from, or its elements."""
+    """Whether a Cast to `dtype` loses nothing, judged by the value's type, range, type before a Cast, or elements."""
     if value.dtype is None or holds(dtype, value.dtype):
         return value.dtype is not None
     if value.dtype in INTEGERS and span(value).within(span_of_type(dtype)):
@@ -56,15 +57,15 @@ def fits(value: ir.Value, dtype: ir.DataType) -> bool:
 
 
 def can_skip(cast: ir.Node, dtype: ir.DataType | None) -> bool:
-    """Whether a Cast to `dtype` that follows this one may read its input instead.
+    """Whether a Cast to `dtype` that follows `cast` may read the input of `cast` instead.
 
-    An integer that the next type does not hold wraps, whereas a float saturates on a GPU.
+    An integer that is out of the next type's range wraps, whereas a float saturates on a GPU.
     """
     source, result = need_dtype(cast.inputs[0]), need_dtype(cast.outputs[0])
     if holds(result, source):
         return True
     is_whole_float = source in FLOATS and result in INTEGERS
-    # A float32 stands in only for integers up to 2^24.
+    # Rewrites use float32 only for integers up to 2^24, which int32 holds.
     may_wrap = dtype in INTEGERS and not holds(dtype, result) and (source, dtype) != (_T.FLOAT, _T.INT32)
     return bool(cast.meta.get(KEEPS_EVERY_VALUE)) and not (is_whole_float and may_wrap)
 
