@@ -1,4 +1,4 @@
-"""Weights of a few bits each, with a scale for every block."""
+"""Passes for block-quantized weights: MatMulNBits, GatherBlockQuantized and MatMulBnb4."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -27,7 +27,7 @@ from onnxfix.passes.quantized.scaling import FLOAT, derived, in_whole_bytes, nee
 from onnxfix.rewrite import Unsupported, rewrites
 
 _UINT4, _UINT8 = ir.DataType.UINT4, ir.DataType.UINT8
-_QUANTIZES_ITS_INPUT = 4  # an accuracy_level
+_INT8_ACCURACY_LEVEL = 4  # the accuracy_level at which MatMulNBits computes in int8
 _FP4_MAGNITUDES = np.array([0, 1 / 16, 8, 12, 4, 6, 2, 3]) / 12
 _NORMAL_FLOAT4 = [
     *(-1.0, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0.0),
@@ -50,16 +50,16 @@ def widen_blocked_matmul(op: Builder, node: ir.Node) -> ir.Value:
 def sort_into_blocks(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     """Sort the weights into the blocks that `g_idx` names, and gather the input's features in the same order.
 
-    GPTQ's activation order writes `g_idx`, which old releases lack and later ones take only for 4 bits. The weights
-    stay packed.
+    GPTQ with activation ordering writes the `g_idx` input. Old releases lack that input, and later ones accept it only
+    for 4 bits. The weights stay packed.
     """
     x, packed, scales, zero_points, groups, bias = inputs(node, 6)
     given = options(node, K=0, N=0, bits=4, block_size=0, accuracy_level=0, weight_prepacked=0)
     if groups is None or given.weight_prepacked or given.bits not in (2, 4, 8):
         return
-    named = need_constant(groups, "g_idx").ravel()[: given.K]
-    order = np.argsort(named, kind="stable")
-    if not np.array_equal(named[order], np.arange(given.K) // given.block_size):
+    block_of_feature = need_constant(groups, "g_idx").ravel()[: given.K]
+    order = np.argsort(block_of_feature, kind="stable")
+    if not np.array_equal(block_of_feature[order], np.arange(given.K) // given.block_size):
         raise Unsupported("its g_idx makes blocks of unequal sizes")
     if (order != np.arange(given.K)).any():
         if loses_zero_points(node):
@@ -94,13 +94,13 @@ def unfuse_blocked_matmul(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     in_order = np.arange(given.K) // given.block_size
     if groups is not None and not np.array_equal(need_constant(groups, "g_idx")[: given.K], in_order):
         return  # sort-into-blocks comes first
-    if given.accuracy_level == _QUANTIZES_ITS_INPUT:
+    if given.accuracy_level == _INT8_ACCURACY_LEVEL:
         op.lossy("it no longer quantizes the input to int8, as accuracy_level=4 lets the CPU do")
 
     blocks = -(-given.K // given.block_size)
     has_float_zeros = zero_points is not None and need_dtype(zero_points) != _UINT8
     dtype = _UINT4 if given.bits <= 4 else _UINT8
-    codes = _codes(op, packed, given.bits, dtype, (given.N, blocks * given.block_size), given.K, "weight")
+    codes = _unpacked_codes(op, packed, given.bits, dtype, (given.N, blocks * given.block_size), given.K, "weight")
     scales = reshaped(op, scales, [given.N, blocks])
     if has_float_zeros:
         zeros = reshaped(op, zero_points, [given.N, blocks])
@@ -112,22 +112,28 @@ def unfuse_blocked_matmul(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     yield y if bias is None else op.Add(y, bias)
 
 
-def _stored(value: ir.Value, role: str) -> ir.TensorProtocol:
-    """A stored tensor, also behind a Reshape: that is how an embedding shares the weight of the last layer."""
+def _stored_through_reshape(value: ir.Value, role: str) -> ir.TensorProtocol:
+    """The stored tensor of a value, looking through Reshape nodes.
+
+    An embedding that shares the last layer's weight reads it through a Reshape.
+    """
     producer, shape = value.producer(), dims(value)
     if producer is None or op_name(producer) != "Reshape" or producer.inputs[0] is None or shape is None:
         return need_stored(value, role)
-    source, sizes = _stored(producer.inputs[0], role), [need_dim(value, axis, role) for axis in range(len(shape))]
+    source, sizes = (
+        _stored_through_reshape(producer.inputs[0], role),
+        [need_dim(value, axis, role) for axis in range(len(shape))],
+    )
     return ir.LazyTensor(lambda: ir.Tensor(source.numpy().reshape(sizes)), source.dtype, ir.Shape(sizes))
 
 
-def _codes(
+def _unpacked_codes(
     op: Builder, packed: ir.Value, bits: int, dtype: ir.DataType, shape: Sequence[int], kept: int, role: str
 ) -> ir.Value:
-    """Unpack a tensor of `shape` whose rows each begin on a byte, and keep the start of every row."""
+    """Unpack a tensor of `shape` whose rows each begin on a byte, and keep the first `kept` elements of each row."""
     if bits not in (2, 4, 8):
         raise Unsupported(f"onnxfix does not know how {bits}-bit weights are packed")
-    tensor, (*rows, length) = _stored(packed, role), shape
+    tensor, (*rows, length) = _stored_through_reshape(packed, role), shape
     if tensor.size != math.prod(rows) * -(-length * bits // 8):
         raise Unsupported(f"the size of its {role} does not match its attributes")
     return derived(op, tensor, dtype, (*rows, kept), lambda array: unpacked(array.reshape(*rows, -1), bits)[..., :kept])
@@ -135,7 +141,7 @@ def _codes(
 
 def _zero_points(op: Builder, packed: ir.Value | None, bits: int, dtype: ir.DataType, shape: Sequence[int]) -> ir.Value:
     if packed is not None:
-        return _codes(op, packed, bits, dtype, shape, shape[-1], "zero point")
+        return _unpacked_codes(op, packed, bits, dtype, shape, shape[-1], "zero point")
     return derived(op, ir.Tensor(np.array(2 ** (bits - 1))), dtype, shape, lambda middle: np.full(shape, middle))
 
 
@@ -143,8 +149,8 @@ def _zero_points(op: Builder, packed: ir.Value | None, bits: int, dtype: ir.Data
 def state_zero_points(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     """Give GatherBlockQuantized the zero points that it implies.
 
-    CUDA's kernel takes missing ones for 0, and the CPU's for the middle of the range. The table stays packed, and
-    shared with the last layer.
+    When the zero points are omitted, CUDA's kernel uses 0 and the CPU's kernel uses the middle of the range. The table
+    stays packed, and stays shared with the last layer.
     """
     if implies_zero_points(node):
         data, indices, scales, _ = inputs(node, 4)
@@ -172,10 +178,12 @@ def unfuse_blocked_gather(op: Builder, node: ir.Node) -> ir.Value:
     if data.dtype == _UINT8:
         if quantize_axis != axes - 1:
             raise Unsupported("its blocks do not lie along the packed axis")
-        *rows, width = _stored(data, "table").shape.numpy()
+        *rows, width = _stored_through_reshape(data, "table").shape.numpy()
         length = width * 8 // given.bits
-        data = _codes(op, data, given.bits, _UINT8, (*rows, length), length, "table")
-        zero_points = _zero_points(op, zero_points, given.bits, _UINT8, _stored(scales, "scale").shape.numpy())
+        data = _unpacked_codes(op, data, given.bits, _UINT8, (*rows, length), length, "table")
+        zero_points = _zero_points(
+            op, zero_points, given.bits, _UINT8, _stored_through_reshape(scales, "scale").shape.numpy()
+        )
     codes, steps, zeros = (
         table and op.Gather(in_whole_bytes(op, table), indices, axis=gather_axis)
         for table in (data, scales, zero_points)
@@ -196,7 +204,7 @@ def unfuse_codebook_matmul(op: Builder, node: ir.Node) -> ir.Value:
         raise Unsupported("onnxfix knows only FP4 and NF4 weights with transB=1")
     if given.K * given.N % given.block_size:
         raise Unsupported("its last block is incomplete")
-    pairs = _CODEBOOKS[given.quant_type][np.stack(np.divmod(np.arange(256), 16), axis=1)]  # the high half comes first
+    pairs = _CODEBOOKS[given.quant_type][np.stack(np.divmod(np.arange(256), 16), axis=1)]  # high nibble first
     levels = op.Reshape(op.Gather(pairs, op.Cast(packed, to=ir.DataType.INT32)), [-1, given.block_size])
     weight = op.Reshape(op.Mul(levels, op.Reshape(op.cast(scales, FLOAT), [-1, 1])), [given.N, given.K])
     return op.MatMul(x, op.Transpose(op.cast(weight, need_dtype(x)), perm=[1, 0]))

@@ -1,4 +1,7 @@
-"""The fusions of dynamically quantized networks: integer weights, and activations that are quantized as they come."""
+"""Passes for ONNX Runtime's fused operators in dynamically quantized models.
+
+Such a model stores integer weights, and quantizes its activations at run time.
+"""
 
 import onnx_ir as ir
 
@@ -50,7 +53,7 @@ def dequantize_lstm(op: Builder, node: ir.Node) -> Outputs:
 def dequantize_attention(op: Builder, node: ir.Node) -> Outputs:
     """Use the float Attention on the dequantized input and weights.
 
-    It fires where the target has no QAttention for these types. Float kernels round otherwise than integer ones, so
+    It fires where the target has no QAttention for these types. Float and integer kernels round differently, so
     this needs `--allow-lossy`.
     """
     x, weight, bias, x_scale, weight_scale, mask, x_zero, weight_zero, past = inputs(node, 9)

@@ -1,4 +1,4 @@
-"""DequantizePacked: blocks of bytes in GGUF's layouts."""
+"""Decodes DequantizePacked, whose input holds blocks in one of GGUF's quantization formats."""
 
 import math
 from typing import NamedTuple
@@ -18,7 +18,7 @@ _FP4_LEVELS = np.array([0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12]
 
 
 class _Layout(NamedTuple):
-    """A block is its scale, then any of the optional fields, then its codes."""
+    """The bytes of one block: the scale, then the optional fields at the given byte offsets, then the codes."""
 
     size: int  # bytes
     levels: Array | None  # what each 4-bit code stands for; None for 8-bit codes

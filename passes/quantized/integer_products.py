@@ -1,4 +1,4 @@
-"""ONNX's own integer products: MatMulInteger, ConvInteger, QLinearMatMul and QLinearConv."""
+"""Passes for the standard integer operators MatMulInteger, ConvInteger, QLinearMatMul and QLinearConv."""
 
 import math
 from collections.abc import Iterator
@@ -53,13 +53,13 @@ def integer_product_in_float(op: Builder, node: ir.Node) -> ir.Value:
     is_part_of_a_layer = node.graph is None or origin(node) is not None
     if is_part_of_a_layer or ((source := x.producer()) and op_name(source) == "DynamicQuantizeLinear"):
         op.lossy(LEAVES_INTEGER_KERNELS)
-    elif _terms(node) * _reach(x, x_zero) * _reach(w, w_zero) > _LARGEST_EXACT_SUM:
+    elif _products_per_sum(node) * _largest_distance(x, x_zero) * _largest_distance(w, w_zero) > _LARGEST_EXACT_SUM:
         op.lossy("it adds integers in float32, which rounds sums beyond 2^24")
     if node.op_type == "MatMulInteger":
         y = op.MatMul(centred(op, x, x_zero and _per_row(op, x_zero)), centred(op, w, w_zero))
     else:
         filters = centred(op, w, w_zero and along(op, w_zero, 0, w))
-        # cuDNN may choose an algorithm that leaves fractions.
+        # cuDNN may choose an inexact algorithm, so the result is rounded to whole numbers.
         y = op.Round(op.Conv(centred(op, x, x_zero), filters, **attributes(node)))
     y = op.Cast(y, to=_INT32)
     if cast := y.producer():
@@ -67,16 +67,15 @@ def integer_product_in_float(op: Builder, node: ir.Node) -> ir.Value:
     return y
 
 
-def _terms(node: ir.Node) -> float:
-    """How many products each sum has."""
+def _products_per_sum(node: ir.Node) -> float:
     left, right = (dims(value) or (None, None) for value in node.inputs[:2])
     inner = left[-1] if isinstance(left[-1], int) else right[max(0, len(right) - 2)]
     sizes = right[1:] if node.op_type == "ConvInteger" else (inner,)
     return math.prod(size if isinstance(size, int) else math.inf for size in sizes)
 
 
-def _reach(codes: ir.Value, zero_point: ir.Value | None) -> int:
-    """How far a code can be from its zero point."""
+def _largest_distance(codes: ir.Value, zero_point: ir.Value | None) -> int:
+    """The largest possible value of `abs(code - zero_point)`."""
     dtype = need_dtype(codes)
     zeros = np.zeros(1) if is_zero(zero_point) else contents(zero_point)
     if zeros is None or zeros.dtype == object:
@@ -104,7 +103,7 @@ def unsigned_integer_product(op: Builder, node: ir.Node) -> ir.Value:
 
 
 def _unsigned(op: Builder, codes: ir.Value, zero_point: ir.Value | None) -> tuple[ir.Value, ir.Value | None]:
-    """Adding 128 to both leaves their difference as it was."""
+    """Convert int8 codes and their zero point to uint8. Adding 128 to both keeps their difference."""
     if need_dtype(codes) != _INT8:
         return codes, zero_point
     return as_unsigned(op, codes), as_unsigned(op, zero_point or op.const(0, _INT8))
@@ -115,7 +114,7 @@ def _ones_like(op: Builder, codes: ir.Value) -> ir.Value:
 
 
 def _per_row(op: Builder, parameter: ir.Value) -> ir.Value:
-    """A parameter of a product's left operand, shaped to broadcast against it."""
+    """Reshape a scale or zero point of MatMul's left operand, so that it broadcasts along the rows."""
     if is_one_number(parameter):
         return scalar(op, parameter)
     return reshaped(op, parameter, [-1, 1]) if need_rank(parameter, "zero point") == 1 else parameter
@@ -146,7 +145,7 @@ def dequantize_integer_layer(op: Builder, node: ir.Node) -> ir.Value:
 def requantize_integer_product(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     """Give it float32 scales, or write it as the plain integer product followed by QuantizeLinear.
 
-    This serves the mixtures of int8 and uint8, and the zero points for each row or filter, that the CPU refuses.
+    This handles the mixtures of int8 and uint8, and the zero points for each row or filter, that the CPU refuses.
     """
     yield op.like(node, _with_float_scales(op, node))[0]
     x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, bias = _with_float_scales(op, node)
@@ -174,7 +173,7 @@ def _with_float_scales(op: Builder, node: ir.Node) -> list[Any]:
 def add_input_zero_point(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     """Give ConvInteger's input a zero point of 0.
 
-    Old releases crash if it is left out while the weight has one.
+    Old releases crash if the weight has a zero point and the input has none.
     """
     x, w, x_zero, w_zero = inputs(node, 4)
     if x_zero is None and w_zero is not None:

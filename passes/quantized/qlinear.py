@@ -1,4 +1,7 @@
-"""The operators that ONNX Runtime fuses from DequantizeLinear, a float operator and QuantizeLinear."""
+"""Passes for the com.microsoft QLinear operators, QGemm and NhwcMaxPool.
+
+ONNX Runtime makes most of them by fusing DequantizeLinear, a float operator and QuantizeLinear.
+"""
 
 from collections.abc import Callable
 
@@ -17,8 +20,8 @@ def _contrib(op_types: str) -> list[str]:
 def unfuse_quantized_elementwise(op: Builder, node: ir.Node) -> ir.Value:
     """Write it as the float operator between DequantizeLinear and QuantizeLinear, which ONNX Runtime fuses again.
 
-    Only the CPU provider has the QLinear operators, so CUDA would leave each of them there, and other runtimes do not
-    know them.
+    Only the CPU provider has the QLinear operators, so a CUDA session falls back to it for each of them. Other runtimes
+    do not know them.
     """
     name = node.op_type.removeprefix("QLinear")
     condition = []
@@ -40,7 +43,7 @@ def unfuse_quantized_elementwise(op: Builder, node: ir.Node) -> ir.Value:
 def unfuse_quantized_reduction(op: Builder, node: ir.Node) -> ir.Value:
     """Write it as the float operator between DequantizeLinear and QuantizeLinear, with the channels first.
 
-    At most the CPU provider has these operators, so CUDA would leave them there, and other runtimes do not know them.
+    No provider but the CPU has these operators, so a CUDA session falls back to it. Other runtimes do not know them.
     """
     x, x_scale, x_zero, y_scale, y_zero = inputs(node, 5)
 
@@ -94,7 +97,7 @@ def _with_channels_first(op: Builder, x: ir.Value, compute: Callable[[ir.Value],
 def unfuse_quantized_gemm(op: Builder, node: ir.Node) -> ir.Value:
     """Write it as MatMulInteger, then the bias and the scales.
 
-    The sums stay exact, which those of a float Gemm would not.
+    MatMulInteger keeps the sums exact, whereas a float Gemm would round them.
     """
     a, a_scale, a_zero, b, b_scale, b_zero, bias, y_scale, y_zero = inputs(node, 9)
     given = options(node, alpha=1.0, transA=0, transB=0)

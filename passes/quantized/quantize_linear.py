@@ -1,4 +1,4 @@
-"""QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear."""
+"""Passes for QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear, and for the bias of a quantized layer."""
 
 from collections.abc import Callable, Iterator
 
@@ -40,7 +40,7 @@ def standard_quantizer(op: Builder, node: ir.Node) -> ir.Value:
 def dequantize_by_arithmetic(op: Builder, node: ir.Node) -> ir.Value:
     """Write DequantizeLinear as `(x - zero_point) * scale`.
 
-    This serves int32, int16 and blocked tensors. A 4-bit or 2-bit weight is stored in 8 bits. The bias of a quantized
+    This handles int32, int16 and blocked tensors. A 4-bit or 2-bit weight is stored in 8 bits. The bias of a quantized
     Conv or Gemm needs `--allow-lossy`: once it is a float, the CPU no longer runs the layer in integers.
     """
     x, scale, zero_point = inputs(node, 3)
@@ -51,7 +51,10 @@ def dequantize_by_arithmetic(op: Builder, node: ir.Node) -> ir.Value:
 
 
 def _loses_integer_kernel(reader: ir.Node, value: ir.Value, codes: ir.Value) -> bool:
-    """Weights of more than 8 bits become float constants, which ONNX Runtime then quantizes in its own way."""
+    """Whether `reader` is a quantized layer that has `value` as a weight or bias of more than 8 bits.
+
+    The rewrite makes that operand a float constant, which ONNX Runtime then quantizes in its own way.
+    """
     is_layer = op_name(reader) in ("Conv", "ConvTranspose", "Gemm") and value in reader.inputs[1:]
     return is_layer and need_dtype(codes).bitwidth > 8 and is_between_quantizers(reader)
 
@@ -59,10 +62,12 @@ def _loses_integer_kernel(reader: ir.Node, value: ir.Value, codes: ir.Value) -> 
 def dequantized(
     op: Builder, x: ir.Value, scale: ir.Value, zero_point: ir.Value | None, axis: int, block_size: int
 ) -> ir.Value:
+    """The result of DequantizeLinear in float32, computed with plain arithmetic."""
+
     def formula(codes: ir.Value, step: ir.Value, zero: ir.Value | None) -> ir.Value:
         return op.Mul(codes if zero is None else op.Sub(codes, zero), step)
 
-    return _apply(op, formula, as_float(op, x), scale, zero_point, axis, block_size)
+    return _apply_with_parameters(op, formula, as_float(op, x), scale, zero_point, axis, block_size)
 
 
 @rewrites("QuantizeLinear", opset=23)
@@ -79,6 +84,7 @@ def quantize_by_arithmetic(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
 
 
 def quantized(op: Builder, node: ir.Node) -> ir.Value:
+    """The result of a QuantizeLinear node, computed with plain arithmetic."""
     x, scale, zero_point = inputs(node, 3)
     given = options(node, axis=1, block_size=0, output_dtype=0, precision=0, saturate=1)
     dtype = need_dtype(node.outputs[0], "output")
@@ -92,7 +98,7 @@ def quantized(op: Builder, node: ir.Node) -> ir.Value:
         steps = op.Round(steps) if dtype.is_integer() else steps
         return steps if zero is None else op.Add(steps, zero)
 
-    y = _apply(op, formula, op.cast(x, FLOAT), scale, zero_point, given.axis, given.block_size)
+    y = _apply_with_parameters(op, formula, op.cast(x, FLOAT), scale, zero_point, given.axis, given.block_size)
     if dtype.is_integer():
         op.caveat("a NaN can become another integer than before")
         return op.Cast(op.Clip(y, dtype.min, dtype.max), to=dtype)
@@ -100,7 +106,7 @@ def quantized(op: Builder, node: ir.Node) -> ir.Value:
 
 
 def _precision(x: ir.Value, scale: ir.Value, asked: int) -> ir.DataType:
-    """The type of the division. Where `x` and its scale are alike, ONNX Runtime divides in float32."""
+    """The type in which `x / scale` is computed. ONNX Runtime uses float32 if the two have the same type."""
     if not asked and need_dtype(x) == need_dtype(scale, "scale") != ir.DataType.INT32:
         return FLOAT
     precision = ir.DataType(asked) if asked else need_dtype(scale, "scale")
@@ -109,10 +115,10 @@ def _precision(x: ir.Value, scale: ir.Value, asked: int) -> ir.DataType:
     return precision
 
 
-def _apply(
+def _apply_with_parameters(
     op: Builder, formula: Formula, x: ir.Value, scale: ir.Value, zero_point: ir.Value | None, axis: int, block_size: int
 ) -> ir.Value:
-    """Apply a formula for each tensor, each channel or each block."""
+    """Apply `formula` to `x`, after shaping the per-tensor, per-channel or per-block parameters to broadcast."""
     step = op.cast(scale, FLOAT)
     zero = None if zero_point is None or is_zero(zero_point) else op.cast(in_whole_bytes(op, zero_point), FLOAT)
     if not block_size or is_one_number(scale):
@@ -151,7 +157,7 @@ def detach_quantized_bias(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     """Add the bias of a quantized layer in a form that ONNX Runtime does not quantize.
 
     From 1.21, ONNX Runtime quantizes the 1-D float bias of a layer between DequantizeLinear and QuantizeLinear to int32
-    when it loads the model, and CUDA cannot dequantize int32. It spares an Add after a Conv, and a 2-D bias.
+    when it loads the model, and CUDA cannot dequantize int32. A separate Add or a 2-D bias is left alone.
     """
     if (bias := bias_to_quantize(node)) is None:
         return

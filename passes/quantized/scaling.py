@@ -1,4 +1,4 @@
-"""Lining scales and zero points up with their tensor, and reading packed weights."""
+"""Helpers for the quantized passes: shaping scales and zero points, converting codes, and reading packed weights."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -48,9 +48,14 @@ def along(op: Builder, parameter: ir.Value, axis: int, x: ir.Value) -> ir.Value:
 
 
 def dequantize(op: Builder, x: ir.Value, scale: ir.Value, zero_point: ir.Value | None, axis: int = 1) -> ir.Value:
-    """DequantizeLinear. Unlike it, the integer operators let only one of the two parameters vary by channel."""
+    """Emit a DequantizeLinear.
+
+    The integer operators allow a per-channel scale with a single zero point, or the reverse. DequantizeLinear does not,
+    so the single value is repeated.
+    """
     if is_one_number(scale) and (zero_point is None or is_one_number(zero_point)):
-        # Without a zero point, ONNX Runtime up to 1.23 carries int8 past a Reshape or Transpose as if it were uint8.
+        # The zero point is always stated. Without one, ONNX Runtime up to 1.23 treats int8 as uint8 when it moves
+        # quantizers across a Reshape or Transpose.
         zero_point = op.const(0, need_dtype(x)) if zero_point is None else scalar(op, zero_point)
         return op.DequantizeLinear(x, scalar(op, scale), zero_point)
     if zero_point is not None and is_one_number(zero_point):
@@ -71,7 +76,11 @@ def quantize(op: Builder, y: ir.Value, scale: ir.Value, zero_point: ir.Value) ->
 
 
 def as_float(op: Builder, codes: ir.Value) -> ir.Value:
-    """Quantized codes as float32. A weight stays small in memory too: ONNX Runtime would fold a Cast at load."""
+    """Convert quantized codes to float32.
+
+    A large 8-bit weight goes through DequantizeLinear and so stays small in memory. ONNX Runtime would constant-fold a
+    Cast when it loads the model.
+    """
     codes = in_whole_bytes(op, codes)
     tensor = stored_tensor(codes)
     if tensor is not None and tensor.size > SMALL and codes.dtype in BYTES:
@@ -86,7 +95,7 @@ def centred(op: Builder, codes: ir.Value, zero_point: ir.Value | None) -> ir.Val
 
 
 def in_whole_bytes(op: Builder, codes: ir.Value) -> ir.Value:
-    """A stored tensor of 2-bit or 4-bit integers as one of 8-bit integers, which every release can read."""
+    """Widen a stored tensor of 2-bit or 4-bit integers to 8 bits, which every release can read."""
     dtype = need_dtype(codes)
     if not dtype.is_integer() or dtype.bitwidth >= 8 or (tensor := stored_tensor(codes)) is None:
         return codes
@@ -95,7 +104,7 @@ def in_whole_bytes(op: Builder, codes: ir.Value) -> ir.Value:
 
 
 def as_unsigned(op: Builder, codes: ir.Value) -> ir.Value:
-    """int8 plus 128, as uint8."""
+    """Convert int8 codes to uint8 by adding 128."""
     if (tensor := stored_tensor(codes)) is not None:
         return derived(op, tensor, ir.DataType.UINT8, tensor.shape.numpy(), lambda array: array.view(np.uint8) ^ 128)
     return op.Cast(op.Add(op.Cast(codes, to=ir.DataType.INT32), 128), to=ir.DataType.UINT8)
@@ -104,7 +113,7 @@ def as_unsigned(op: Builder, codes: ir.Value) -> ir.Value:
 def derived(
     op: Builder, source: ir.TensorProtocol, dtype: ir.DataType, shape: Sequence[int], convert: Callable[[Array], Array]
 ) -> ir.Value:
-    """A constant computed from another one, and only when the model is written."""
+    """A constant that `convert` computes from `source`. A large one is not computed until its values are needed."""
 
     def compute() -> ir.TensorProtocol:
         return ir.Tensor(np.ascontiguousarray(convert(source.numpy())).astype(dtype.numpy()).reshape(shape))
@@ -119,6 +128,6 @@ def need_stored(value: ir.Value | None, role: str) -> ir.TensorProtocol:
 
 
 def unpacked(packed: Array, bits: int) -> Array:
-    """The codes that share each byte of the last axis, low bits first."""
+    """Split each byte of the last axis into codes of `bits` bits, low bits first."""
     shifts = np.arange(0, 8, bits, dtype=np.uint8)
     return ((packed[..., None] >> shifts) & np.uint8(2**bits - 1)).reshape(*packed.shape[:-1], -1)

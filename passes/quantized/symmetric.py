@@ -1,4 +1,4 @@
-"""Quantizers for a target that takes only signed codes around a zero point of 0."""
+"""Rewrites QuantizeLinear and DequantizeLinear for a target that accepts only signed types and a zero point of 0."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -36,7 +36,7 @@ _IN_FLOATS = "Compute it in floats, with the same rounding. Its layer no longer 
 _WITH_OFFSET = "Quantize to int8 around 0, with the same steps."
 
 
-class _Form(NamedTuple):
+class _Rewrite(NamedTuple):
     description: str
     write: Callable[[Builder, ir.Node], ir.Value]
     caveat: str | None = None
@@ -50,39 +50,43 @@ def symmetric_quantizers(context: Context) -> Iterator[Defect]:
     point of 8-bit codes becomes an offset, which is added behind the layer. An int32 bias becomes a float. What is
     left, such as a zero point that is computed, is rounded by plain arithmetic, so its layer runs in floats.
     """
-    # From the back, so that a DequantizeLinear still finds the QuantizeLinear before it. The weights go first.
+    # Weights are rewritten first. The order is otherwise reversed, so that each DequantizeLinear is rewritten while
+    # the QuantizeLinear that feeds it still exists.
     found = reversed(list(check.of_kind(QUANTIZED_FORM, context.model, context.target)))
     for node, problem in sorted(found, key=lambda pair: stored_tensor(pair[0].inputs[0]) is None):
-        if node.graph is None or _awaits_neighbours(node, context):
+        if node.graph is None or _has_unrepaired_neighbour(node, context):
             continue
         if is_used(node.outputs[0]):
-            form = _form_for(node)
-            mend = partial(_replace, context.editor, node, form)
-            yield Defect(problem, label(node), mend, description=form.description, caveat=form.caveat)
+            rewrite = _choose_rewrite(node)
+            mend = partial(_replace, context.editor, node, rewrite)
+            yield Defect(problem, label(node), mend, description=rewrite.description, caveat=rewrite.caveat)
         else:
             context.editor.remove([node])
 
 
-def _awaits_neighbours(node: ir.Node, context: Context) -> bool:
-    """An integer layer that the target lacks is about to become a pair of quantizers for this one to meet."""
+def _has_unrepaired_neighbour(node: ir.Node, context: Context) -> bool:
+    """Whether a node on the integer side of this quantizer has a problem, so that the quantizer should wait.
+
+    An integer layer that the target lacks is later rewritten between quantizers, and one of those pairs with `node`.
+    """
     others = consumers(node.outputs[0]) if node.op_type == "QuantizeLinear" else [inputs(node, 3)[0].producer()]
     found = (check.problems(other, other.version or 1, context.target) for other in others if other)
     return any(context.target.minds(one) and not one.is_regional for problems in found for one in problems)
 
 
-def _replace(editor: Editor, node: ir.Node, form: _Form) -> None:
+def _replace(editor: Editor, node: ir.Node, rewrite: _Rewrite) -> None:
     op = Builder(max(editor.opset, 13))
     try:
-        result = form.write(op, node)
+        result = rewrite.write(op, node)
         editor.replace(node, op.draft(node, result))
     finally:
         detach(op.take())
-    if form.description == _WITH_OFFSET:
+    if rewrite.description == _WITH_OFFSET:
         move_offset_behind_layers(editor, result)
 
 
-def _form_for(node: ir.Node) -> _Form:
-    in_floats = _Form(_IN_FLOATS, _by_arithmetic, caveat="a NaN no longer becomes a number")
+def _choose_rewrite(node: ir.Node) -> _Rewrite:
+    in_floats = _Rewrite(_IN_FLOATS, _by_arithmetic, caveat="a NaN no longer becomes a number")
     codes, scale, zero_point = inputs(node, 3)
     is_fixed = zero_point is None or stored_tensor(zero_point) is not None
     if (
@@ -93,11 +97,11 @@ def _form_for(node: ir.Node) -> _Form:
     ):
         return in_floats
     if stored_tensor(codes) is None:
-        return _Form(_WITH_OFFSET, around_zero) if can_centre(node) else in_floats
+        return _Rewrite(_WITH_OFFSET, around_zero) if can_centre(node) else in_floats
     if rank(codes) == 0 or codes.dtype.bitwidth > 8:
-        return _Form("Store it as a float.", as_constant if stored_tensor(scale) else _by_arithmetic)
+        return _Rewrite("Store it as a float.", as_constant if stored_tensor(scale) else _by_arithmetic)
     if signed_type(node):
-        return _Form("Shift its codes so that they are signed, with a zero point of 0.", shifted_weight)
+        return _Rewrite("Shift its codes so that they are signed, with a zero point of 0.", shifted_weight)
     steps = constant(scale) if stored_tensor(scale) and not attribute(node, "block_size") else None
     if (
         steps is not None
@@ -105,7 +109,7 @@ def _form_for(node: ir.Node) -> _Form:
         and scale.dtype == FLOAT == node.outputs[0].dtype
         and codes.dtype in BYTES
     ):
-        return _Form(_WITH_OFFSET, weight_and_offset)
+        return _Rewrite(_WITH_OFFSET, weight_and_offset)
     return in_floats
 
 
@@ -116,7 +120,7 @@ def _by_arithmetic(op: Builder, node: ir.Node) -> ir.Value:
             cast.meta[KEEPS_EVERY_VALUE] = need_dtype(codes).is_integer()
         return codes
     codes, scale, zero_point = inputs(node, 3)
-    if (tensor := stored_tensor(codes)) is not None and codes.dtype == ir.DataType.UINT8:  # it stays 8 bits wide
+    if (tensor := stored_tensor(codes)) is not None and codes.dtype == ir.DataType.UINT8:  # keep 8-bit storage
         codes = derived(op, tensor, ir.DataType.INT8, tensor.shape.numpy(), lambda array: array.astype(np.int16) - 128)
         zero_point = op.const(-128, FLOAT) if zero_point is None else op.Sub(op.cast(zero_point, FLOAT), 128)
         zero_point = zero_point if is_one_number(scale) else op.Expand(zero_point, op.Shape(scale))

@@ -1,4 +1,4 @@
-"""The Transposes that neighbouring channels-last operators leave back to back."""
+"""Removes the pairs of Transposes that are left between rewritten channels-last operators."""
 
 from onnxfix.graph import attribute, op_name, origin
 from onnxfix.rewrite import Context, tidies
@@ -15,6 +15,7 @@ def cancel_transposes(context: Context) -> None:
         first = node.inputs[0].producer() if node.inputs and node.inputs[0] else None
         if first is None or op_name(first) != "Transpose" or not (origin(first) or origin(node)):
             continue
-        there, back = attribute(first, "perm"), attribute(node, "perm")
-        if there and back == sorted(range(len(there)), key=there.__getitem__) and first.inputs[0] is not None:
+        first_perm, second_perm = attribute(first, "perm"), attribute(node, "perm")
+        is_inverse = first_perm and second_perm == sorted(range(len(first_perm)), key=first_perm.__getitem__)
+        if is_inverse and first.inputs[0] is not None:
             context.editor.bypass(node, first.inputs[0])

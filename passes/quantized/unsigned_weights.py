@@ -1,4 +1,4 @@
-"""uint8 in place of int8, where a product of the two can saturate."""
+"""Converts int8 weights to uint8 where the CPU's product of uint8 by int8 can saturate."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -31,17 +31,17 @@ def unsigned_weights(context: Context) -> Iterator[Defect]:
     """
     shifted: dict[ir.Value, ir.Value] = {}
     for node, _ in check.of_kind(SATURATION, context.model, context.target):
-        # As it is placed: a GPU provider has the fault in the nodes that it leaves to the CPU.
+        # Check again with placement: a GPU runtime has the fault too if this node falls back to the CPU.
         found = check.problems(node, context.editor.opset, context.target)
         for problem in (problem for problem in found if problem.kind == SATURATION):
             signed = saturating_operands(node)
-            if signed[0].reader is not node and _is_needed_signed(context, signed[0]):
-                yield Defect(problem, label(node), partial(_unfuse, context, node), description=_UNFUSED)
+            if signed[0].reader is not node and _must_stay_signed(context, signed[0]):
+                yield Defect(problem, label(node), partial(_prevent_fusion, context, node), description=_UNFUSED)
             else:
-                yield Defect(problem, label(node), partial(_shift, context, signed, shifted))
+                yield Defect(problem, label(node), partial(_shift_to_uint8, context, signed, shifted))
 
 
-def _shift(context: Context, signed: list[Signed], shifted: dict[ir.Value, ir.Value]) -> None:
+def _shift_to_uint8(context: Context, signed: list[Signed], shifted: dict[ir.Value, ir.Value]) -> None:
     editor = context.editor
     for one in signed:
         op, node = Builder(editor.opset), one.reader
@@ -52,7 +52,8 @@ def _shift(context: Context, signed: list[Signed], shifted: dict[ir.Value, ir.Va
             if stored_tensor(old) is None:
                 editor.insert(op.take(), before=node)
             elif old.graph is not None and context.model.ir_version >= FIRST_IR_WITH_PLAIN_INITIALIZERS:
-                if new.graph is None:  # beside the old one, so that all its readers share it, in every subgraph
+                # Put the new initializer in the old one's graph, so that readers in every subgraph can share it.
+                if new.graph is None:
                     new.name = editor.fresh_name(f"{old.name}_uint8")
                     old.graph.register_initializer(new)
                 shifted[old] = new
@@ -73,8 +74,8 @@ def _operands(op: Builder, signed: Signed) -> dict[int, ir.Value]:
     return {signed.codes: codes, signed.zero_point: zero_point}
 
 
-def _is_needed_signed(context: Context, signed: Signed) -> bool:
-    """Whether a DequantizeLinear of uint8 would fare worse on one of the targets."""
+def _must_stay_signed(context: Context, signed: Signed) -> bool:
+    """Whether making this DequantizeLinear read uint8 would cause a worse problem on one of the target's releases."""
 
     def effects(nodes: list[ir.Node]) -> dict[Release, Effect]:
         found = (problem for node in nodes for problem in check.problems(node, op.opset, context.target))
@@ -91,7 +92,7 @@ def _is_needed_signed(context: Context, signed: Signed) -> bool:
     return any(effect > before.get(release, Effect.HINT) for release, effect in after.items())
 
 
-def _unfuse(context: Context, layer: ir.Node) -> None:
+def _prevent_fusion(context: Context, layer: ir.Node) -> None:
     op = Builder(context.editor.opset)
     assert layer.inputs[1] is not None
     copy = barrier(op, layer.inputs[1])

@@ -1,6 +1,7 @@
-"""A zero point as an offset: `DequantizeLinear(QuantizeLinear(x - offset)) + offset`, in int8 around 0.
+"""Replaces a zero point by a float offset, for a target that accepts only int8 with a zero point of 0.
 
-A layer is linear, so the offset can move behind it. The layer then reads straight from the quantizers again.
+The result is `DequantizeLinear(QuantizeLinear(x - offset)) + offset`. Conv, Gemm and MatMul are linear, so the Add can
+move to their output. The layer then reads directly from DequantizeLinear again, and so can run in integers.
 """
 
 from collections.abc import Sequence
@@ -29,11 +30,14 @@ from onnxfix.passes.quantized.quantize_linear import dequantized
 from onnxfix.passes.quantized.scaling import BYTES, FLOAT
 from onnxfix.passes.quantized.signed_weights import values_of
 
-LAYERS = ("Conv", "Gemm", "MatMul")
+_LAYERS = ("Conv", "Gemm", "MatMul")
 
 
 def can_centre(node: ir.Node) -> bool:
-    """For a DequantizeLinear with a stored zero point. Half precision would not survive taking the offset off again."""
+    """Whether `around_zero` can rewrite this DequantizeLinear, whose zero point must be constant.
+
+    An offset other than 0 needs float32, because half precision would lose too much in subtracting and adding it.
+    """
     codes, scale, _ = inputs(node, 3)
     step = constant(scale) if is_one_number(scale) else None
     if step is None or not step.item() > 0 or codes.dtype not in BYTES or rank(codes) == 0 or not codes.producer():
@@ -48,7 +52,10 @@ def _steps_off_centre(node: ir.Node) -> int:
 
 
 def around_zero(op: Builder, node: ir.Node) -> ir.Value:
-    """A new pair of quantizers, straight on what the old pair quantized if that has equal parameters."""
+    """Replace a DequantizeLinear by a QuantizeLinear and DequantizeLinear in symmetric int8, plus any offset.
+
+    If its input comes from a QuantizeLinear with the same parameters, the new pair reads that node's float input.
+    """
     codes, scale, zero_point = inputs(node, 3)
     step, source = need_constant(scale, "scale").reshape(()), codes.producer()
     is_pair = op_name(source) == "QuantizeLinear" and _parameters(source) == _parameters(node)
@@ -66,21 +73,24 @@ def _parameters(node: ir.Node) -> object:
 
 
 def move_offset_behind_layers(editor: Editor, value: ir.Value) -> None:
-    """`value` is a DequantizeLinear's result plus a stored offset, and is either operand of these layers."""
+    """Rewrite each `layer(centred + offset)` that reads `value` as `layer(centred) + correction`.
+
+    `value` is the sum of a DequantizeLinear's result and a constant offset. It may be the layer's input or its weight.
+    """
     add = value.producer()
     if add is None or op_name(add) != "Add":
         return
     centred, offset = inputs(add, 2)
     for layer in consumers(value):
-        x, w, bias = inputs(layer, 3) if op_name(layer) in LAYERS else (None, None, None)
+        x, w, bias = inputs(layer, 3) if op_name(layer) in _LAYERS else (None, None, None)
         if x is w or bias is value or min(rank(x) or 0, rank(w) or 0) < 2 or not _is_quantized(w if x is value else x):
             continue
         op = Builder(max(editor.opset, 13))
-        respond = _response_to_input if x is value else _response_of_weight
-        if (rest := respond(op, layer, centred, need_constant(offset, "offset"))) is None:
+        offset_term = _input_offset_term if x is value else _weight_offset_term
+        if (correction := offset_term(op, layer, centred, need_constant(offset, "offset"))) is None:
             continue
         y = op.like(layer, [centred if given is value else given for given in layer.inputs])[0]
-        editor.replace(layer, op.draft(layer, op.Add(y, rest)))
+        editor.replace(layer, op.draft(layer, op.Add(y, correction)))
 
 
 def _is_quantized(value: ir.Value | None) -> bool:
@@ -88,11 +98,11 @@ def _is_quantized(value: ir.Value | None) -> bool:
     return source is not None and op_name(source) == "DequantizeLinear"
 
 
-def _response_of_weight(op: Builder, layer: ir.Node, centred: ir.Value, offset: Array) -> Term | None:
-    """What the layer makes of its input with a weight of `offset`. None if that costs as much as the layer."""
+def _weight_offset_term(op: Builder, layer: ir.Node, centred: ir.Value, offset: Array) -> Term | None:
+    """The layer's output, without bias, for a weight filled with `offset`. None if that is as costly as the layer."""
     x, w = operands(op, layer, 3)[0], Term(op, centred)
-    outward = 0 if layer.op_type == "Conv" or attribute(layer, "transB") else w.rank - 1
-    if attribute(layer, "group", 1) > 1 or (offset.size > 1 and offset.ndim != w.rank - outward):
+    channel_axis = 0 if layer.op_type == "Conv" or attribute(layer, "transB") else w.rank - 1
+    if attribute(layer, "group", 1) > 1 or (offset.size > 1 and offset.ndim != w.rank - channel_axis):
         return None
     if layer.op_type == "Conv" and may_be_empty(centred):  # filters of a dynamic size
         return None
@@ -106,9 +116,9 @@ def _response_of_weight(op: Builder, layer: ir.Node, centred: ir.Value, offset: 
     return sums * by_channel
 
 
-def _response_to_input(op: Builder, layer: ir.Node, centred: ir.Value, offset: Array) -> Term | None:
-    """What the layer, without its bias, makes of an input that is `offset` throughout."""
-    if offset.size > 1:  # a weight that is the first operand
+def _input_offset_term(op: Builder, layer: ir.Node, centred: ir.Value, offset: Array) -> Term | None:
+    """The layer's output, without bias, for an input filled with `offset`."""
+    if offset.size > 1:  # a per-channel weight as the first operand
         return None
     x, w, factor = Term(op, centred), inputs(layer, 3)[1], offset.item() * attribute(layer, "alpha", 1)
 

@@ -1,4 +1,4 @@
-"""Control flow in the forms that a builder of engines takes."""
+"""Rewrites If and Loop for runtimes that compile control flow ahead of time, such as TensorRT."""
 
 import itertools
 from collections.abc import Iterator
@@ -17,15 +17,16 @@ from onnxfix.legality.kinds import UNEVEN_BRANCHES, UNSTATED_CONDITION
 from onnxfix.rewrite import Context, Defect, repairs
 
 _THEN, _ELSE = "then_branch", "else_branch"
-_KEEPING = ("Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze")
+_VALUE_PRESERVING = ("Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 
 
 @repairs
 def always_squeeze(context: Context) -> Iterator[Defect]:
     """Replace an If that squeezes an axis only if its size is 1 by that Squeeze.
 
-    PyTorch exports `x.squeeze(axis)` so when the axis is dynamic, and TensorRT needs one rank from both branches. The
-    model then refuses any other size than 1 there, so this needs `--allow-lossy`. An If on any other condition stays.
+    PyTorch exports `x.squeeze(axis)` as such an If when the axis is dynamic, and TensorRT needs both branches to return
+    the same rank. The repaired model fails if that size is not 1, so this needs `--allow-lossy`. An If on any other
+    condition stays.
     """
     for node, problem in check.of_kind(UNEVEN_BRANCHES, context.model, context.target):
         if _is_optional_squeeze(node):
@@ -51,23 +52,23 @@ def _is_optional_squeeze(node: ir.Node) -> bool:
 
 
 def _tested_axis(condition: ir.Value | None, x: ir.Value, count: int) -> int | None:
-    """The axis, if the condition is that this axis of `x` has size 1."""
+    """The axis for which `condition` computes `x.shape[axis] == 1`, or None if it computes something else."""
     equal = _source(condition)
     for size, one in itertools.permutations(equal.inputs, 2) if equal and op_name(equal) == "Equal" else ():
         if (known := small_constant(one)) is not None and known.ravel().tolist() == [1]:
-            axes = _axes_asked(size, x, count)
+            axes = _axes_of_sizes(size, x, count)
             return int(axes.item()) if axes is not None and axes.size == 1 else None
     return None
 
 
-def _axes_asked(sizes: ir.Value | None, x: ir.Value, count: int) -> Array | None:
-    """The axes of `x` whose sizes a value holds."""
+def _axes_of_sizes(sizes: ir.Value | None, x: ir.Value, count: int) -> Array | None:
+    """The axes of `x` whose sizes `sizes` holds, if it is computed from `Shape(x)` by Gather and Slice."""
     if (node := _source(sizes)) is None:
         return None
     if op_name(node) == "Shape":
         asked = np.arange(count)[attribute(node, "start", 0) : attribute(node, "end")]
         return asked if node.inputs[0] is x else None
-    if op_name(node) not in ("Gather", "Slice") or (axes := _axes_asked(node.inputs[0], x, count)) is None:
+    if op_name(node) not in ("Gather", "Slice") or (axes := _axes_of_sizes(node.inputs[0], x, count)) is None:
         return None
     given = [known.ravel() for value in node.inputs[1:] if (known := small_constant(value)) is not None]
     if len(given) != sum(value is not None for value in node.inputs[1:]) or not given:
@@ -79,8 +80,8 @@ def _axes_asked(sizes: ir.Value | None, x: ir.Value, count: int) -> Array | None
 
 
 def _source(value: ir.Value | None) -> ir.Node | None:
-    """The node that computes a size or a truth value, behind those that keep it as it is."""
-    while (node := value.producer() if value else None) and op_name(node) in _KEEPING:
+    """The node that computes `value`, looking through nodes that do not change the elements."""
+    while (node := value.producer() if value else None) and op_name(node) in _VALUE_PRESERVING:
         if op_name(node) == "Cast" and node.inputs[0] and node.inputs[0].dtype != attribute(node, "to"):
             break
         value = node.inputs[0]
@@ -96,7 +97,7 @@ def _squeeze(editor: Editor, node: ir.Node) -> None:
 def state_loop_condition(context: Context) -> Iterator[Defect]:
     """Give a Loop that only counts a first condition of true.
 
-    Without one, TensorRT does not define the condition that the body passes on.
+    If the Loop's condition input is omitted, TensorRT leaves the body's condition input undefined.
     """
     for node, problem in check.of_kind(UNSTATED_CONDITION, context.model, context.target):
         if runs_to_the_end(attribute(node, "body")):

@@ -1,4 +1,4 @@
-"""What Caffe2's operators for making a tensor compute, in standard ones."""
+"""Standard ONNX equivalents of Caffe2's ConstantFill and GivenTensorFill, for `vendor_operators.py`."""
 
 import math
 
@@ -12,7 +12,7 @@ _FILLED_TYPES = (ir.DataType.FLOAT, ir.DataType.INT32, ir.DataType.INT64, ir.Dat
 
 
 def constant_fill(op: Builder, node: ir.Node) -> ir.Value:
-    """The shape is an attribute, or that of the input, or the input itself."""
+    """The output's shape is the `shape` attribute, the input's shape, or with `input_as_shape` the input's values."""
     (like,) = inputs(node, 1)
     given = options(node, value=0.0, dtype=ir.DataType.FLOAT, shape=[], extra_shape=[], input_as_shape=0)
     if given.dtype not in _FILLED_TYPES:

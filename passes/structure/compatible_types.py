@@ -1,4 +1,4 @@
-"""Which type a value can be given without changing what it means."""
+"""Helpers that compare element types, and tell whether a conversion keeps a tensor's values."""
 
 from collections.abc import Collection
 
@@ -11,6 +11,7 @@ _T = ir.DataType
 
 
 def same_kind(*types: ir.DataType) -> bool:
+    """Whether the types are all floats, all integers or all bool."""
     return any(all(dtype in kind for dtype in types) for kind in (FLOATS, INTEGERS, [_T.BOOL]))
 
 
@@ -22,7 +23,7 @@ def promoted(types: Collection[ir.DataType]) -> ir.DataType:
 
 
 def rounds_to(tensor: ir.TensorProtocol, dtype: ir.DataType) -> bool:
-    """Whether converting a constant does no more than round it: nothing overflows, and it does not vanish."""
+    """Whether converting a constant to `dtype` only rounds it: nothing overflows, and not everything underflows."""
     if tensor.dtype not in ORDINARY or not same_kind(tensor.dtype, dtype):
         return False
     array = tensor.numpy()

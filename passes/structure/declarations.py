@@ -1,4 +1,8 @@
-"""Types and shapes that a file declares, and that its graph contradicts."""
+"""Corrects the types and shapes that a file declares in `value_info` and outputs, where the graph contradicts them.
+
+A declared shape is *stale* if shape inference gives another. To find sizes that hold only for the exporter's example
+input, inference is also run with a *trial* size for every dynamic input axis.
+"""
 
 from collections.abc import Iterator
 from functools import partial
@@ -23,9 +27,9 @@ from onnxfix.legality import STANDARD, Effect, Problem, Trait, all_releases, rel
 from onnxfix.passes.precision.type_ranges import ORDINARY
 from onnxfix.rewrite import Context, Defect, repairs, tidies, written_anew
 
-_LARGE_TRIAL = 352  # survives five halvings, and is no size that models are exported with
+_LARGE_TRIAL = 352  # divisible by 32, and unlikely to be the size that a model was exported with
 _SMALL_TRIALS = (1, 2)
-_MOST_AXES = 64  # with more, the input that grew in the trial was a shape
+_MOST_AXES = 64  # a higher rank means that the enlarged input was itself a shape vector
 
 _Shapes = dict[ir.Value, tuple[Dim, ...] | None]
 
@@ -52,14 +56,14 @@ _UNDECLARED = Problem("stale-shape", "an input or output is declared without its
 def correct_declarations(context: Context) -> Iterator[Defect]:
     """Replace the declared type or shape by the one that the graph computes.
 
-    ONNX Runtime believes `value_info`: it folds Shape nodes and shares buffers by it. After a model's inputs have been
-    resized or made dynamic, the old sizes give wrong answers or failed runs. Once one size has proved stale, the other
-    declared sizes that cannot be confirmed are dropped too.
+    ONNX Runtime trusts `value_info`, and uses it to fold Shape nodes and to reuse buffers. After a model's inputs have
+    been resized or made dynamic, the old sizes give wrong answers or failed runs. Once one size has proved stale, the
+    other declared sizes that cannot be confirmed are dropped too.
     """
     graph = context.model.graph
     large = {value: shape for value, shape in trial_dims(graph, _LARGE_TRIAL).items() if len(shape or ()) <= _MOST_AXES}
-    trial = _refuting_trial(graph, large)
-    _doubt_unconfirmed(graph, large, trial)
+    trial = _contradicting_shapes(graph, large)
+    _mark_unconfirmed(graph, large, trial)
     interface = {*graph.inputs, *graph.outputs}
     values = [value for value in all_values(graph) if declared(value) and value not in interface]
     for value in values:
@@ -80,7 +84,7 @@ def correct_declarations(context: Context) -> Iterator[Defect]:
     for value in dict.fromkeys([*graph.inputs, *graph.outputs]):
         kind, shape = declared(value) or Declaration(None, None)
         is_rankless = isinstance(kind, ir.TensorType) and shape is None
-        # A numeric output that is declared as another number is for `cast_mismatched_types` to settle.
+        # `cast_mismatched_types` handles a numeric output that is declared with another numeric type.
         if value.producer() and _has_stale_type(value) and not _are_numbers(kind, value.type):
             yield Defect(_TYPE, value.name or "", partial(_redeclare_type, value))
         elif (kind is None or is_rankless) and (value.producer() or is_rankless):
@@ -99,7 +103,7 @@ def drop_outer_declarations(context: Context) -> Iterator[Defect]:
         actual = {value.name: value.dtype for value in all_values(context.model.graph)}
         for name, dtype in stated:
             if actual.get(name) not in (None, dtype):
-                yield Defect(_TYPE, name, mend=written_anew)  # the IR has no place for them
+                yield Defect(_TYPE, name, mend=written_anew)  # onnx-ir drops these declarations on reading
 
 
 @tidies
@@ -118,10 +122,10 @@ def forget_example_sizes(context: Context) -> None:
         declaration, stated = declared(value), _declared_dims(value)
         if not (declaration and stated) or value in harmless:
             continue
-        is_doubted = unreliable_sizes.UNCONFIRMED in value.meta or (
+        is_unreliable = unreliable_sizes.UNCONFIRMED in value.meta or (
             unreliable_sizes.UNSTEADY in value.meta and value not in outputs
         )
-        if not (is_doubted or _conflict(stated, dims(value), or_dynamic=True)):
+        if not (is_unreliable or _shapes_conflict(stated, dims(value), or_dynamic=True)):
             continue
         actual = dims(value) or (None,) * len(stated)
         if len(actual) != len(stated):
@@ -132,7 +136,7 @@ def forget_example_sizes(context: Context) -> None:
 
 
 def _is_stored(value: ir.Value) -> bool:
-    """ONNX Runtime goes by the tensor of an initializer or a Constant, whatever is declared."""
+    """Whether the value is an initializer or a Constant, for which ONNX Runtime ignores the declaration."""
     return value.is_initializer() or (stored_tensor(value) is not None and not value.is_graph_output())
 
 
@@ -156,13 +160,15 @@ def _declared_dims(value: ir.Value) -> tuple[Dim, ...] | None:
 
 
 def _has_negative_size(value: ir.Value) -> bool:
-    """ONNX Runtime reads it as unknown, and onnx as a number."""
+    """Whether a known size is declared as negative. ONNX Runtime reads that as unknown, but onnx takes it literally."""
     declaration = declared(value)
     pairs = zip((declaration and declaration.shape) or (), dims(value) or (), strict=False)
     return any(isinstance(stated, int) and stated < 0 and isinstance(actual, int) for stated, actual in pairs)
 
 
-def _conflict(stated: tuple[Dim, ...] | None, actual: tuple[Dim, ...] | None, *, or_dynamic: bool = False) -> bool:
+def _shapes_conflict(
+    stated: tuple[Dim, ...] | None, actual: tuple[Dim, ...] | None, *, or_dynamic: bool = False
+) -> bool:
     if stated is None or actual is None:
         return False
     known = (int, str) if or_dynamic else int
@@ -170,23 +176,23 @@ def _conflict(stated: tuple[Dim, ...] | None, actual: tuple[Dim, ...] | None, *,
     return len(stated) != len(actual) or any(isinstance(a, int) and isinstance(b, known) and a != b for a, b in pairs)
 
 
-def _doubt_unconfirmed(graph: ir.Graph, large: _Shapes, refuted: _Shapes) -> None:
-    """Keep the declared sizes that may be those of one example out of rewrites, whether or not the target minds them.
+def _mark_unconfirmed(graph: ir.Graph, large: _Shapes, contradicted: _Shapes) -> None:
+    """Mark the values whose declared sizes may hold only for the exporter's example, so that no rewrite uses them.
 
-    Where nothing can be derived, as behind a custom operator, a declaration with a dynamic size was at least written
-    for the dynamic model.
+    This happens whether or not the target trusts declarations. Where inference derives nothing, as after a custom
+    operator, a declaration with a dynamic size is still trusted, since it was written for the dynamic model.
     """
     if not borrows_sizes(graph):
         return
     underived = (value for value, shape in large.items() if not _is_fixed(shape) and _is_fixed(_declared_dims(value)))
     outputs = set(graph.outputs)
     inner = (value for value in unreliable_sizes.sized_by_inputs(graph) if value not in outputs and declared(value))
-    # Once one size has proved stale, the file's other declarations are no evidence either.
-    is_stale = any(not value.is_graph_output() for value in refuted)
-    doubted = [*refuted, *inner, *(all_values(graph) if is_stale else underived)]
-    for value in doubted:
+    # Once one size has proved stale, the file's other declarations cannot be trusted either.
+    is_stale = any(not value.is_graph_output() for value in contradicted)
+    unconfirmed = [*contradicted, *inner, *(all_values(graph) if is_stale else underived)]
+    for value in unconfirmed:
         value.meta[unreliable_sizes.UNCONFIRMED] = True
-    if doubted:
+    if unconfirmed:
         infer_graph(graph)
 
 
@@ -194,29 +200,29 @@ def _is_fixed(shape: tuple[Dim, ...] | None) -> bool:
     return shape is not None and all(isinstance(size, int) for size in shape)
 
 
-def _refuting_trial(graph: ir.Graph, large: _Shapes) -> _Shapes:
-    """The shapes that large inputs lead to, where they differ from the declared ones.
+def _contradicting_shapes(graph: ir.Graph, large: _Shapes) -> _Shapes:
+    """The shapes inferred for large inputs, for the values whose declared shapes contradict them.
 
-    A size that holds for several small inputs is not stale: the model is just not meant for large ones.
+    A declaration that holds for all the small trial sizes is not stale: the model is just not meant for large inputs.
     """
-    refuted = {value: shape for value, shape in large.items() if _conflict(_declared_dims(value), shape)}
-    small = [trial_dims(graph, size) for size in _SMALL_TRIALS] if refuted else []
+    contradicted = {value: shape for value, shape in large.items() if _shapes_conflict(_declared_dims(value), shape)}
+    small = [trial_dims(graph, size) for size in _SMALL_TRIALS] if contradicted else []
 
     def holds(value: ir.Value, tried: tuple[Dim, ...] | None) -> bool:
         stated = _declared_dims(value) or ()
         pairs = zip(stated, tried or (), strict=False)
         return len(tried or ()) == len(stated) and all(a == b for a, b in pairs if isinstance(a, int))
 
-    return {value: shape for value, shape in refuted.items() if not all(holds(value, t.get(value)) for t in small)}
+    return {value: shape for value, shape in contradicted.items() if not all(holds(value, t.get(value)) for t in small)}
 
 
 def _has_stale_shape(value: ir.Value, trial: _Shapes) -> bool:
     stated = _declared_dims(value)
-    return _conflict(stated, dims(value), or_dynamic=True) or _conflict(stated, trial.get(value))
+    return _shapes_conflict(stated, dims(value), or_dynamic=True) or _shapes_conflict(stated, trial.get(value))
 
 
 def _shape_problem(context: Context, value: ir.Value) -> Problem:
-    is_contradicted = _conflict(_declared_dims(value), dims(value))
+    is_contradicted = _shapes_conflict(_declared_dims(value), dims(value))
     if _is_stored(value):
         return _SHAPE.within(_STANDARD)
     if value.graph is not context.model.graph or not value.is_graph_output() or consumers(value):
@@ -225,7 +231,7 @@ def _shape_problem(context: Context, value: ir.Value) -> Problem:
 
 
 def _redeclare_shapes(graph: ir.Graph, values: list[ir.Value], stale: set[ir.Value], trial: _Shapes) -> None:
-    """The values of a graph's interface keep their rank and the names of their dimensions; the others need no shape."""
+    """Correct the stale shapes of graph inputs and outputs, and drop those of other values, which need none."""
     interfaces = {value for scope in all_graphs(graph) for value in (*scope.inputs, *scope.outputs)}
     distrusts_rest = any(not value.is_graph_output() for value in stale)
     for value in dict.fromkeys(values):
@@ -234,14 +240,16 @@ def _redeclare_shapes(graph: ir.Graph, values: list[ir.Value], stale: set[ir.Val
             continue
         if value in stale and value in interfaces:
             corrected = (
-                actual if actual is None or len(actual) != len(stated) else _merged(stated, actual, trial.get(value))
+                actual
+                if actual is None or len(actual) != len(stated)
+                else _corrected_sizes(stated, actual, trial.get(value))
             )
             declare(value, declaration._replace(shape=None if corrected is None else ir.Shape(corrected)))
         elif value not in interfaces and (value in stale or distrusts_rest):
             declare(value, declaration._replace(shape=None))
 
 
-def _merged(stated: tuple[Dim, ...], actual: tuple[Dim, ...], tried: tuple[Dim, ...] | None) -> list[Dim]:
+def _corrected_sizes(stated: tuple[Dim, ...], actual: tuple[Dim, ...], tried: tuple[Dim, ...] | None) -> list[Dim]:
     merged = []
     for old, new, seen in zip(stated, actual, tried if tried and len(tried) == len(actual) else actual, strict=True):
         if not isinstance(old, int):

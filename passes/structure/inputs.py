@@ -1,4 +1,4 @@
-"""The model's inputs."""
+"""Repairs of the model's inputs, of the initializers that are listed among them, and of missing header fields."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -14,7 +14,7 @@ from onnxfix.passes.structure.compatible_types import rounds_to
 from onnxfix.rewrite import Context, Defect, repairs, written_anew
 
 _FIRST_IR_WITH_IMPORTS = 3
-_SAVED_BY_ORT = "com.microsoft.nchwc"  # a saved model imports this domain whether or not it uses it
+_NCHWC_DOMAIN = "com.microsoft.nchwc"  # every model that ONNX Runtime saves imports this, even if unused
 _STANDARD = frozenset([STANDARD])
 
 _OVERRIDABLE = Problem(
@@ -47,11 +47,11 @@ def drop_phantom_inputs(context: Context) -> Iterator[Defect]:
     required input that nothing reads: the model loads, then fails to run.
     """
     model, phantoms = context.model, set[ir.Value]()
-    if model.ir_version < FIRST_IR_WITH_PLAIN_INITIALIZERS and _SAVED_BY_ORT in model.opset_imports:
+    if model.ir_version < FIRST_IR_WITH_PLAIN_INITIALIZERS and _NCHWC_DOMAIN in model.opset_imports:
         for value in model.graph.inputs:
             if not (value.is_initializer() or is_used(value)):
                 yield Defect(_PHANTOM, value.name or "", partial(phantoms.add, value))
-    _unlist(model.graph, phantoms)
+    _remove_inputs(model.graph, phantoms)
 
 
 @repairs
@@ -73,7 +73,7 @@ def freeze_initializers(context: Context) -> Iterator[Defect]:
         if value.is_initializer():
             mend = partial(frozen.add, value) if context.options.freeze_initializers else None
             yield Defect(problem, value.name or "", mend, reason="--freeze-initializers removes them from the inputs")
-    _unlist(model.graph, frozen)
+    _remove_inputs(model.graph, frozen)
 
 
 @repairs
@@ -114,7 +114,9 @@ def complete_header(context: Context) -> Iterator[Defect]:
     if model.ir_version < _FIRST_IR_WITH_IMPORTS:
         problem = Problem("ir-version", "the IR version is missing or too old", error="Missing model IR version")
         version = _FIRST_IR_WITH_IMPORTS if model.ir_version else FIRST_IR_WITH_PLAIN_INITIALIZERS
-        yield Defect(problem.within(_STANDARD) if model.ir_version else problem, "", partial(_stamp, model, version))
+        yield Defect(
+            problem.within(_STANDARD) if model.ir_version else problem, "", partial(_set_ir_version, model, version)
+        )
     bodies = {function.graph for function in model.functions.values()}
     for graph in model_graphs(model):
         if not graph.name and graph not in bodies:
@@ -127,13 +129,13 @@ def complete_header(context: Context) -> Iterator[Defect]:
                 yield Defect(problem, name, partial(model.graph.inputs.append, value))
 
 
-def _stamp(model: ir.Model, version: int) -> None:
+def _set_ir_version(model: ir.Model, version: int) -> None:
     model.ir_version = version
     for value in model.graph.initializers.values():
         value.meta[meta_keys.FROZEN_INPUT] = version < FIRST_IR_WITH_PLAIN_INITIALIZERS
 
 
-def _unlist(graph: ir.Graph, dropped: set[ir.Value]) -> None:
+def _remove_inputs(graph: ir.Graph, dropped: set[ir.Value]) -> None:
     if dropped:
         kept = [value for value in graph.inputs if value not in dropped]
         graph.inputs.clear()

@@ -1,4 +1,4 @@
-"""Declarations that ONNX Runtime insists on, and that inference cannot check."""
+"""Declarations of Loop inputs and ZipMap outputs that ONNX Runtime requires, and that inference does not check."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -44,7 +44,8 @@ def declare_loop_counters(context: Context) -> Iterator[Defect]:
 def correct_map_declarations(context: Context) -> Iterator[Defect]:
     """Declare that ZipMap maps its labels to float32.
 
-    It has no other output, but converters of scikit-learn models declare float64 for a model that is fed float64.
+    ZipMap always returns float32, but converters of scikit-learn models declare float64 for a model that is fed
+    float64.
     """
     for node in context.editor.nodes("ai.onnx.ml::ZipMap"):
         if node.outputs and (stated := declared(node.outputs[0])):

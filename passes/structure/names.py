@@ -1,4 +1,4 @@
-"""Names that are given twice."""
+"""Repairs of duplicate names: of nodes, values, functions and attributes, and of values that shadow an outer one."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -25,7 +25,7 @@ _LAYER = Problem(
     Effect.FAILS,
     releases_with(Trait.NEEDS_UNIQUE_LAYER_NAMES),
 )
-_KEEP_THEIR_NAME = ("DequantizeLinear", "QuantizeLinear", "If", "Loop")
+_NEED_UNIQUE_NAMES = ("DequantizeLinear", "QuantizeLinear", "If", "Loop")
 _NODE = Problem(
     "names",
     "two nodes have the same name",
@@ -57,7 +57,7 @@ def rename_duplicate_nodes(context: Context) -> Iterator[Defect]:
     `onnx.checker` accepts two nodes with one name in a graph, and ONNX Runtime does not. A Constant may share its
     name, since it becomes an initializer first. TensorRT wants some names to be unique across branches too.
     """
-    for node in _layers_of_one_name(context.model.graph) if context.target.minds(_LAYER) else ():
+    for node in _duplicate_layers(context.model.graph) if context.target.minds(_LAYER) else ():
         yield Defect(_LAYER, label(node), partial(_rename, context.editor, node))
     for graph in model_graphs(context.model):
         seen = set()
@@ -73,9 +73,10 @@ def rename_duplicate_nodes(context: Context) -> Iterator[Defect]:
 def rename_duplicate_values(context: Context) -> Iterator[Defect]:
     """Give each value a name of its own; a reader gets the nearest definition before it.
 
-    That is a guess, and needs `--allow-lossy`, if it leaves a definition unread or a reader comes before them all.
+    That is a guess, and needs `--allow-lossy`, if one definition is left unused or a node reads the name before any
+    definition.
     """
-    # The names were separated when the file was read. What is left is to accept that, or to take it back.
+    # The names were made unique when the file was read. If the repair is not applied, the original names are restored.
     unaccepted: dict[str | None, str] = {}
     for name, role, is_ambiguous, aliases in context.model.meta.get(meta_keys.RENAMED, ()):
         accepted: list[str] = []
@@ -106,8 +107,8 @@ def drop_repeated_definitions(context: Context) -> Iterator[Defect]:
 def rename_shadowing_values(context: Context) -> Iterator[Defect]:
     """Rename the value inside the subgraph, so that it no longer hides the outer one.
 
-    ONNX Runtime refuses a node output that repeats an outer name. With an initializer that does, it passes the outer
-    value instead as soon as another subgraph of the same node reads that.
+    ONNX Runtime refuses a node output that repeats an outer name. If an initializer repeats one, ONNX Runtime uses the
+    outer value in its place whenever another subgraph of the same node reads that outer value.
     """
     for nested in nested_graphs(context.model):
         for value in own_values(nested.graph):
@@ -115,16 +116,16 @@ def rename_shadowing_values(context: Context) -> Iterator[Defect]:
                 continue
             if value.producer():
                 yield Defect(_SHADOWING_VALUE, value.name or "", partial(_unshadow, context.editor, value, outer))
-            elif not value.is_graph_input() and _is_read_within(nested, outer):
+            elif not value.is_graph_input() and _is_read_by_subgraphs(nested, outer):
                 yield Defect(_SHADOWING_WEIGHT, value.name or "", partial(_rename, context.editor, value))
 
 
 @tidies
 def separate_scopes(context: Context) -> None:
-    """Rename what a subgraph names like an outer value, since a rewrite may have made it read or follow that value.
+    """Rename each value in a subgraph that has the same name as a value of an enclosing graph.
 
-    ONNX allows no name in a subgraph that is visible from outside it, and a name that was harmless before a rewrite may
-    now hide another.
+    ONNX forbids a subgraph to redefine a name that is visible from outside it. A clash that was harmless can become an
+    error once a rewrite makes the subgraph read the outer value, or come after it.
     """
     for nested in nested_graphs(context.model):
         for value in own_values(nested.graph):
@@ -134,10 +135,10 @@ def separate_scopes(context: Context) -> None:
 
 @tidies
 def name_branches_apart(context: Context) -> None:
-    """Rename a node in a subgraph that has a namesake in another graph.
+    """Rename a node in a subgraph if a node in another graph has the same name.
 
-    That is valid, and usual in a decoder whose two forms were merged under an If. But ONNX Runtime's logs, profiles and
-    `forceCpuNodeNames` go by name alone, so they could not tell where the repair has put which.
+    Such names are valid, and usual in a decoder whose two forms were merged under an If. But ONNX Runtime's logs,
+    profiles and `forceCpuNodeNames` identify nodes by name alone, and so could not tell the two apart.
     """
     seen: set[str | None] = set()
     for graph in all_graphs(context.model.graph):
@@ -152,7 +153,7 @@ def _rename(editor: Editor, named: ir.Node | ir.Value) -> None:
 
 
 def _unshadow(editor: Editor, inner: ir.Value, outer: ir.Value) -> None:
-    """Whatever reads the name before the subgraph redefines it means the outer value."""
+    """Rename `inner`, and connect the nodes that read its name before it is defined to `outer`."""
     producer = inner.producer()
     assert producer is not None and producer.graph is not None
     for node in producer.graph:
@@ -165,15 +166,18 @@ def _unshadow(editor: Editor, inner: ir.Value, outer: ir.Value) -> None:
     _rename(editor, inner)
 
 
-def _is_read_within(nested: Nested, outer: ir.Value) -> bool:
+def _is_read_by_subgraphs(nested: Nested, outer: ir.Value) -> bool:
     inside = {node for body in subgraphs(nested.owner) for node in all_nodes(body)}
     return not inside.isdisjoint(outer.consumers())
 
 
-def _layers_of_one_name(graph: ir.Graph) -> Iterator[ir.Node]:
-    """The parser makes most layers' names unique, but not these. A node without a name is called after its output."""
+def _duplicate_layers(graph: ir.Graph) -> Iterator[ir.Node]:
+    """The quantizers, Ifs and Loops whose name is already taken in any graph.
+
+    TensorRT's parser makes the names of other layers unique by itself. It names an unnamed node after its output.
+    """
     seen = set()
     for node in all_nodes(graph):
-        if op_name(node) in _KEEP_THEIR_NAME and label(node) in seen:
+        if op_name(node) in _NEED_UNIQUE_NAMES and label(node) in seen:
             yield node
         seen.add(label(node))

@@ -1,4 +1,4 @@
-"""What the operators of mmcv and mmdeploy compute, in standard ones."""
+"""Standard ONNX equivalents of the custom operators of mmcv and mmdeploy, for `vendor_operators.py`."""
 
 import onnx_ir as ir
 
@@ -8,7 +8,7 @@ from onnxfix.rewrite import Unsupported
 
 
 def grid_sample(op: Builder, node: ir.Node) -> ir.Value:
-    """The attributes are PyTorch's enumerations."""
+    """The mode attributes are integers, numbered as in PyTorch."""
     x, grid = _operands(node, 2)
     given = options(node, interpolation_mode=0, padding_mode=0, align_corners=0)
     if given.interpolation_mode not in range(3) or given.padding_mode not in range(3):
@@ -59,7 +59,7 @@ def instance_norm(op: Builder, node: ir.Node) -> ir.Value:
 def gather_topk(op: Builder, node: ir.Node) -> ir.Value:
     """`x[batch, indices, ...]`: each batch entry picks its own rows."""
     x, indices = (Term(op, value) for value in _operands(node, 2))
-    options(node)
+    options(node)  # refuses any attribute
     rows = indices.to(ir.DataType.INT64).along(0, x.rank)
     if trailing := x.sizes[indices.rank :]:
         rows = rows.Expand([1] * indices.rank + trailing)
@@ -83,7 +83,7 @@ def deformable_attention(op: Builder, node: ir.Node) -> ir.Value:
 
 
 def mark(op: Builder, node: ir.Node) -> ir.Value:
-    """It only shows where the model can be cut."""
+    """Mark computes nothing. It labels a place where mmdeploy can partition the model."""
     return op.Identity(*_operands(node, 1))
 
 

@@ -1,4 +1,4 @@
-"""Nodes that cannot take the shapes that reach them."""
+"""Repairs operands of the wrong rank, and reports nodes whose input shapes cannot work."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from onnxfix.legality.conditions.operands import operand
 from onnxfix.passes.structure.operand_size_checks import QUANTIZERS, error_when_run
 from onnxfix.rewrite import Context, Defect, repairs
 
-# Input positions, by the rank that they need. The kernels that insist on a vector do so only when they run.
+# The positions of the inputs that must be vectors, or scalars. Kernels check for a vector only at run time.
 _VECTORS = dict.fromkeys(
     """ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
     ReduceSumSquare Reshape Squeeze TopK""".split(),
@@ -54,7 +54,7 @@ def align_channel_parameters(context: Context) -> Iterator[Defect]:
     """Apply the parameters along the axis that has one element for each of them.
 
     Old exporters give PRelu a flat slope for the channels, which is broadcast along the last axis from opset 7 on.
-    Quantization tools leave out the `axis` of a weight's scales, which is then 1. Either fails when it runs. Unless the
+    Quantization tools leave out the `axis` of a weight's scales, which is then 1. Both fail at run time. Unless the
     input has only one axis, the repair is a guess and needs `--allow-lossy`.
     """
     for node in context.editor.nodes("PRelu", *QUANTIZERS):
@@ -79,16 +79,21 @@ def name_impossible_shapes(context: Context) -> Iterator[Defect]:
     not called ok.
     """
     graph = context.model.graph
-    damaged = {node: flaw for node in all_nodes(graph) if (flaw := _damage(node, is_reached=node.graph is graph))}
+    damaged = {
+        node: flaw
+        for node in all_nodes(graph)
+        if (flaw := _invalid_attribute_or_rank(node, always_runs=node.graph is graph))
+    }
     errors = {
         node: error
         for node in all_nodes(graph)
         if (error := damaged.get(node) or inference_error(node) or error_when_run(node))
-        and not (validity.violation(node, node.version or 1) or _has_flat_signal(node) or _selects_nothing(node))
+        and not (validity.violation(node, node.version or 1) or _has_flat_signal(node) or _is_empty_top_k(node))
     }
     at_load = rejected_at_load(graph) if errors else set()
     for node, error in errors.items():
-        # A branch may be meant for other shapes than these, and kernels are laxer about ranks than inference is.
+        # Unless the load fails, skip subgraphs, which may never run with these shapes, and errors about ranks, which
+        # kernels check less strictly than inference does.
         if node in at_load or node in damaged or (node.graph is graph and "rank" not in error):
             message = "[ShapeInferenceError]" if node in at_load else "Non-zero status code returned while running"
             problem = Problem("damaged", f"{op_name(node)} cannot take its inputs", error=message)
@@ -97,10 +102,10 @@ def name_impossible_shapes(context: Context) -> Iterator[Defect]:
             yield Defect(problem, label(node), reason=f"{detail} (input shapes {shapes})")
 
 
-def _damage(node: ir.Node, *, is_reached: bool) -> str | None:
-    if node_checks.malformation(node):  # which the legality check names
+def _invalid_attribute_or_rank(node: ir.Node, *, always_runs: bool) -> str | None:
+    if node_checks.malformation(node):  # the legality check reports this
         return None
-    flaw = node_checks.bad_attribute(node) or (node_checks.bad_rank(node) if is_reached else None)
+    flaw = node_checks.bad_attribute(node) or (node_checks.bad_rank(node) if always_runs else None)
     return flaw and f"it {flaw}"
 
 
@@ -109,7 +114,7 @@ def _has_flat_signal(node: ir.Node) -> bool:
 
 
 def _bias_as_matrix(gemm: ir.Node) -> list[int] | None:
-    """The shape for a bias whose extra axes are of size 1, or hold one row for each row of the product."""
+    """The 2-D shape for a Gemm's bias of higher rank, if its extra axes have size 1 or match the product's rows."""
     bias = operand(gemm, 2) if gemm.outputs else None
     shape = dims(bias) or ()
     if bias is None or len(shape) <= 2 or not isinstance(columns := shape[-1], int):
@@ -133,7 +138,7 @@ def _quantize_along(node: ir.Node, axis: int) -> None:
         node.version = max(node.version or 1, _FIRST_OPSET_WITH_AXIS)
 
 
-def _selects_nothing(node: ir.Node) -> bool:
+def _is_empty_top_k(node: ir.Node) -> bool:
     """ONNX Runtime runs a TopK of 0 elements, which onnx's inference rejects."""
     count = constant(node.inputs[1]) if op_name(node) == "TopK" and len(node.inputs) == 2 else None
     return count is not None and count.tolist() == [0]

@@ -1,4 +1,4 @@
-"""What kernels demand of their inputs' sizes when they run, and inference does not check."""
+"""The checks of input sizes that kernels make at run time, and that shape inference does not make."""
 
 import math
 from collections.abc import Callable
@@ -13,7 +13,7 @@ QUANTIZERS = ("QuantizeLinear", "DequantizeLinear", "com.microsoft::QuantizeLine
 
 
 def error_when_run(node: ir.Node) -> str | None:
-    """Why the node cannot run, if sizes that are fixed show it."""
+    """Why the node must fail at run time, judging by its static sizes. None if they show no error."""
     check = _CHECKS.get(op_name(node))
     return check(node) if check and len(node.inputs) > 1 and node.outputs else None
 
@@ -32,11 +32,11 @@ def _reshape(node: ir.Node) -> str | None:
 def _convolution(node: ir.Node) -> str | None:
     groups, whole, per_group = attribute(node, "group", 1), fixed(node, 1, 0), fixed(node, 1, 1)
     grouped = per_group * groups if per_group is not None and isinstance(groups, int) else None
-    taken, made = (grouped, whole) if node.op_type == "Conv" else (whole, grouped)
-    if differ(channels := fixed(node, 0, 1), taken):
-        return f"it gets {channels} channels, and its weight is for {taken}"
+    in_channels, out_channels = (grouped, whole) if node.op_type == "Conv" else (whole, grouped)
+    if differ(channels := fixed(node, 0, 1), in_channels):
+        return f"it gets {channels} channels, and its weight is for {in_channels}"
     biases = _elements(node.inputs[2]) if len(node.inputs) > 2 else None
-    return f"it has {biases} biases for {made} channels" if differ(biases, made) else None
+    return f"it has {biases} biases for {out_channels} channels" if differ(biases, out_channels) else None
 
 
 def _channel_norm(node: ir.Node) -> str | None:
@@ -47,7 +47,7 @@ def _channel_norm(node: ir.Node) -> str | None:
 
 
 def _prelu(node: ir.Node) -> str | None:
-    if (node.version or 1) < 7:  # the slope was for the channels
+    if (node.version or 1) < 7:  # before opset 7, the slope applies to the channel axis
         return None
     pairs = [(fixed(node, 0, -back), fixed(node, 1, -back)) for back in range(1, (rank(node.inputs[1]) or 0) + 1)]
     is_broken = any(differ(*pair) and 1 not in pair for pair in pairs)

@@ -1,4 +1,4 @@
-"""Element types that do not fit together, as float16 converters and old exporters leave them."""
+"""Casts operands whose element types do not match, as left by float16 converters and old exporters."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -21,12 +21,12 @@ from onnxfix.rewrite import Context, Defect, repairs
 from onnxfix.signatures import Schema, parameter_at
 
 _T = ir.DataType
-_STAND_INS = (_T.FLOAT, _T.INT32, _T.INT64, _T.DOUBLE, _T.BOOL)
+_SUBSTITUTE_TYPES = (_T.FLOAT, _T.INT32, _T.INT64, _T.DOUBLE, _T.BOOL)
 _FINEST_EXACT_SCALE = 64  # a float16 scale that is a multiple of 1/64 is taken to be the one that was meant
 
 
 class _Choice(NamedTuple):
-    """For the operands that one type constraint ties together."""
+    """The types to compute in and to return, for the operands that share one type constraint of the schema."""
 
     compute: ir.DataType
     result: ir.DataType
@@ -37,27 +37,27 @@ class _Choice(NamedTuple):
 def cast_mismatched_types(context: Context) -> Iterator[Defect]:
     """Cast the values to the types that fit.
 
-    Operands of different precision meet in the narrower type where the model shows that it was meant: a stale Cast
-    whose output is declared that way, or a constant that fits it. Otherwise they meet in the wider one. An input that
+    Operands of different precision are cast to the narrower type where the model shows that it was meant: by a stale
+    Cast whose output is declared that way, or a constant that fits it. Otherwise the wider type is used. An input that
     must stay float32, such as Resize's scales, is widened again. The model's outputs keep their declared types.
 
     Mixing integers with floats is resolved as PyTorch would. That is a guess, and needs `--allow-lossy`.
     """
-    yield from _defects(context.editor, context.model.graph, is_stale=False)
+    yield from _defects(context.editor, context.model.graph, needs_inference=False)
     yield from output_defects(context.editor)
 
 
-def _defects(editor: Editor, graph: ir.Graph, *, is_stale: bool) -> Iterator[Defect]:
-    """A mend changes the types after it, so from the first one on they are inferred again as the walk goes."""
+def _defects(editor: Editor, graph: ir.Graph, *, needs_inference: bool) -> Iterator[Defect]:
+    """Walk the graph in order. A repair changes the types downstream, so all later nodes are inferred again."""
     for node in list(graph):
-        if is_stale:
+        if needs_inference:
             infer_node(node)
         bodies = subgraphs(node)
-        inner = (defect for body in bodies for defect in _defects(editor, body, is_stale=is_stale))
+        inner = (defect for body in bodies for defect in _defects(editor, body, needs_inference=needs_inference))
         for defect in chain(inner, branch_defects(editor, node)) if bodies else _operand_defects(editor, node):
-            is_stale = True
+            needs_inference = True
             yield defect
-        if is_stale and bodies:
+        if needs_inference and bodies:
             infer_node(node)
 
 
@@ -85,7 +85,7 @@ def _choices(node: ir.Node, schema: Schema) -> dict[str, _Choice]:
             value for position, value in enumerate(node.outputs) if parameter_at(schema.outputs, position).type == key
         ]
         types = {value.dtype for value in operands if value.dtype}
-        choice = _meeting_type(operands, types, _declared_type(results[0]) if results else None)
+        choice = _common_type(operands, types, _declared_type(results[0]) if results else None)
         if choice.compute not in allowed and (substitute := _substitute_type(node, operands, choice, allowed)):
             choices[key] = substitute
         elif len(types) > 1:
@@ -98,14 +98,14 @@ def _declared_type(value: ir.Value) -> ir.DataType | None:
     return declaration.type.dtype if declaration and isinstance(declaration.type, ir.TensorType) else None
 
 
-def _meeting_type(operands: list[ir.Value], types: set[ir.DataType], wanted: ir.DataType | None) -> _Choice:
+def _common_type(operands: list[ir.Value], types: set[ir.DataType], wanted: ir.DataType | None) -> _Choice:
     wide = promoted(types)
     if len(types) == 1:
         return _Choice(wide, wide)
-    flowing = [value.dtype for value in operands if value.dtype and stored_tensor(value) is None]
+    non_constant = [value.dtype for value in operands if value.dtype and stored_tensor(value) is None]
     loss = None if same_kind(*types) else "it guesses that the operands are promoted as in PyTorch"
     prevailing = [value for value in operands if value.dtype and same_kind(value.dtype, wide)]
-    for meant in [wanted] if wanted in types else flowing:
+    for meant in [wanted] if wanted in types else non_constant:
         if meant and same_kind(meant, wide) and all(_was_meant_as(value, meant) for value in prevailing):
             return _Choice(meant, meant, loss)
     return _Choice(wide, wanted if wanted in types and wanted and same_kind(wanted, wide) else wide, loss)
@@ -121,10 +121,10 @@ def _was_meant_as(value: ir.Value, dtype: ir.DataType) -> bool:
 def _substitute_type(
     node: ir.Node, operands: list[ir.Value], choice: _Choice, allowed: list[ir.DataType]
 ) -> _Choice | None:
-    """The type to use where the operator does not take the operands' own."""
-    own, offered = choice.compute, [dtype for dtype in _STAND_INS if dtype in allowed]
+    """The type to use if the operator does not accept the operands' own type."""
+    own, offered = choice.compute, [dtype for dtype in _SUBSTITUTE_TYPES if dtype in allowed]
     later = range((node.version or 1) + 1, schemas.NEWEST_OPSET + 1)
-    if own not in HALVES and any(_takes(node, opset) for opset in later):
+    if own not in HALVES and any(_is_valid_at(node, opset) for opset in later):
         return None  # nothing is wrong but the opset, which the planner chooses
     if wider := next((dtype for dtype in offered if same_kind(dtype, own) and holds(dtype, own)), None):
         return _Choice(wider, choice.result, choice.loss or _rounded_scales(node, operands))
@@ -136,7 +136,7 @@ def _substitute_type(
     return _Choice(offered[0], offered[0], "it guesses that an operand was meant to be converted") if offered else None
 
 
-def _takes(node: ir.Node, opset: int) -> bool:
+def _is_valid_at(node: ir.Node, opset: int) -> bool:
     return (
         not node.domain and bool(schemas.standard_schema(node.op_type, opset)) and not validity.violation(node, opset)
     )
@@ -155,7 +155,7 @@ def _retype(editor: Editor, node: ir.Node, schema: Schema, choices: dict[str, _C
     operands = []
     for position, value in enumerate(node.inputs):
         if value is not None and (choice := choices.get(parameter_at(schema.inputs, position).type)):
-            meant = _count_behind(value) if op_name(node) == "Range" else None
+            meant = _integer_before_cast(value) if op_name(node) == "Range" else None
             value = op.cast(meant or _before_stale_cast(value, choice.compute), choice.compute)
         operands.append(value)
     results = []
@@ -165,8 +165,8 @@ def _retype(editor: Editor, node: ir.Node, schema: Schema, choices: dict[str, _C
     editor.replace(node, op.draft(node, results))
 
 
-def _count_behind(value: ir.Value) -> ir.Value | None:
-    """The integer that a conversion to half precision has made a float of. Beyond 2048, that would miscount."""
+def _integer_before_cast(value: ir.Value) -> ir.Value | None:
+    """The integer input, if `value` is a Cast to half precision. float16 cannot count exactly beyond 2048."""
     cast = value.producer()
     count = cast.inputs[0] if cast and op_name(cast) == "Cast" and cast.inputs and value.dtype in HALVES else None
     return count if count is not None and count.dtype in (_T.INT32, _T.INT64) else None

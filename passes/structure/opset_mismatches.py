@@ -1,4 +1,4 @@
-"""Nodes that are written for another opset than the one that the model imports, or for none."""
+"""Repairs missing opset imports, and nodes that are written for another opset than the model imports."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -15,7 +15,7 @@ from onnxfix.rewrite import Context, Defect, repairs
 
 GUESSED_IMPORTS = "onnxfix.guessed_imports"  # set[str] on the model: assumed for the diagnosis, not to be written
 
-# The opsets at which an operator changed its meaning but not its spelling.
+# The opsets at which an operator changed its meaning while the same node stayed valid.
 _SILENT_CHANGES = {"Softmax": 13, "LogSoftmax": 13, "Hardmax": 13, "RoiAlign": 16, "DFT": 20, "GroupNormalization": 21}
 _OLDEST_GUESS = 7
 _PREFERRED = {"": 17, "ai.onnx.ml": 3}  # every known release loads these
@@ -23,10 +23,10 @@ _PREFERRED = {"": 17, "ai.onnx.ml": 3}  # every known release loads these
 
 @repairs
 def add_missing_imports(context: Context) -> Iterator[Defect]:
-    """Import the operator set that the nodes use, at a version whose spelling they have.
+    """Import the operator set that the nodes use, at a version in which they are valid.
 
-    Where an operator means something else in another version with the same spelling, as Softmax does before opset 13,
-    the choice is a guess and needs `--allow-lossy`.
+    If the same node is valid in several versions with different meanings, as Softmax is before and after opset 13, the
+    choice is a guess and needs `--allow-lossy`.
     """
     model = context.model
     by_domain: dict[str, list[ir.Node]] = defaultdict(list)
@@ -43,8 +43,8 @@ def add_missing_imports(context: Context) -> Iterator[Defect]:
             continue
         fitting = stated or _fitting_opsets(nodes) or [_PREFERRED.get(domain, 1)]
         version = min(fitting, key=lambda opset: abs(opset - _PREFERRED.get(domain, 1)))
-        model.opset_imports[domain] = version  # whether or not the target minds: no node can be judged without it
-        loss, guessed = _doubt(nodes, min(fitting), max(fitting)), model.meta.setdefault(GUESSED_IMPORTS, set())
+        model.opset_imports[domain] = version  # for every target, since no node can be checked without an import
+        loss, guessed = _ambiguity(nodes, min(fitting), max(fitting)), model.meta.setdefault(GUESSED_IMPORTS, set())
         if loss:
             guessed.add(domain)
         yield Defect(
@@ -62,22 +62,22 @@ def add_missing_imports(context: Context) -> Iterator[Defect]:
 def respell_for_opset(context: Context) -> Iterator[Defect]:
     """Read the node as the opset that it is spelled for, and convert it.
 
-    This happens when a model's opset is changed by editing the stamp, or nodes are pasted in from another model. If
+    This happens when a model's opset is changed by editing the import, or nodes are pasted in from another model. If
     the model also has an operator that changed its meaning in between, the repair needs `--allow-lossy`.
     """
-    stamp = context.editor.opset
-    nodes = [node for node in all_nodes(context.model.graph) if not node.domain and node.version == stamp]
-    doubtful = [node for node in nodes if node.op_type in _SILENT_CHANGES]
-    doubts: dict[int, str | None] = {}
+    imported = context.editor.opset
+    nodes = [node for node in all_nodes(context.model.graph) if not node.domain and node.version == imported]
+    ambiguous = [node for node in nodes if node.op_type in _SILENT_CHANGES]
+    ambiguities: dict[int, str | None] = {}
     for node in nodes:
-        if _is_spelled_for(node, stamp) or not (fitting := _fitting_opsets([node], oldest=1)):
+        if _is_valid_at(node, imported) or not (fitting := _fitting_opsets([node], oldest=1)):
             continue
-        opset = min(fitting, key=lambda candidate: abs(candidate - stamp))
-        if opset not in doubts:
-            doubts[opset] = _doubt(doubtful, *sorted((opset, stamp)))
-        message = f"{node.op_type} is written for opset {opset}, but the model imports {stamp}"
+        opset = min(fitting, key=lambda candidate: abs(candidate - imported))
+        if opset not in ambiguities:
+            ambiguities[opset] = _ambiguity(ambiguous, *sorted((opset, imported)))
+        message = f"{node.op_type} is written for opset {opset}, but the model imports {imported}"
         problem = Problem("wrong-opset", message, error="This is an invalid model")
-        yield Defect(problem, label(node), partial(setattr, node, "version", opset), loss=doubts[opset])
+        yield Defect(problem, label(node), partial(setattr, node, "version", opset), loss=ambiguities[opset])
 
 
 def _missing_import(node: ir.Node, had_imports: bool) -> Problem:
@@ -105,11 +105,11 @@ def _function_imports(function: ir.Function, model: ir.Model) -> Iterator[Defect
             problem = Problem("wrong-opset", message, error="No opset registered for domain")
             yield Defect(problem, function.name, mend, description=description)
         elif any(schemas.since(op, own) != schemas.since(op, version) for op in set(map(op_name, nodes))):
-            if not domain and not all(_is_spelled_for(node, version) for node in nodes):
-                continue  # it can only mean its own opset, as which `function_opsets` reads it
+            if not domain and not all(_is_valid_at(node, version) for node in nodes):
+                continue  # the function is valid only in its own opset, which `function_opsets` handles
             message = f"a function imports version {own}, and the model {version}"
             problem = Problem("wrong-opset", message, releases=frozenset([STANDARD]))
-            loss = _doubt(nodes, *sorted((own, version)))
+            loss = _ambiguity(nodes, *sorted((own, version)))
             yield Defect(problem, function.name, mend, loss=loss, description=description)
 
 
@@ -122,11 +122,11 @@ def _fitting_opsets(nodes: Iterable[ir.Node], oldest: int = _OLDEST_GUESS) -> li
     return [
         opset
         for opset in opsets
-        if all(schemas.standard_schema(op_name(node), opset) and _is_spelled_for(node, opset) for node in standard)
+        if all(schemas.standard_schema(op_name(node), opset) and _is_valid_at(node, opset) for node in standard)
     ]
 
 
-def _is_spelled_for(node: ir.Node, opset: int) -> bool:
+def _is_valid_at(node: ir.Node, opset: int) -> bool:
     op, written_for = op_name(node), node.version
     if not (schemas.standard_schema(op, opset) or newest_schema(op, opset)):
         return False
@@ -135,7 +135,7 @@ def _is_spelled_for(node: ir.Node, opset: int) -> bool:
     node.version = written_for
     if reason:
         return False
-    match op:  # what the schemas cannot say
+    match op:  # rules that the schemas do not express
         case "GridSample":
             mode = attribute(node, "mode", "nearest")
             return mode in (("nearest", "linear", "cubic") if opset >= 20 else ("nearest", "bilinear", "bicubic"))
@@ -146,8 +146,8 @@ def _is_spelled_for(node: ir.Node, opset: int) -> bool:
     return True
 
 
-def _doubt(nodes: Iterable[ir.Node], older: int, newer: int) -> str | None:
-    """Why it matters which of two opsets the nodes were written for."""
+def _ambiguity(nodes: Iterable[ir.Node], older: int, newer: int) -> str | None:
+    """A message if one of the nodes has different meanings in the two opsets, or else None."""
     for node in nodes:
         changed = _SILENT_CHANGES.get(op_name(node), 0)
         if older < changed <= newer and not _means_the_same(node):

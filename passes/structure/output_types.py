@@ -1,4 +1,4 @@
-"""The element types of what graphs return."""
+"""Finds graph and subgraph outputs of the wrong element type, for the pass in `operand_types.py`."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -18,7 +18,10 @@ _INFERENCE = "[TypeInferenceError]"
 
 
 def output_defects(editor: Editor) -> Iterator[Defect]:
-    """The model's outputs keep their declared types, unless those are of another kind altogether."""
+    """Cast each model output to its declared type.
+
+    If that is of another kind (float, integer or bool), redeclare it.
+    """
     graph = editor.model.graph
     for value in dict.fromkeys(graph.outputs):
         declaration, actual = declared(value), _element_type(value)
@@ -38,9 +41,9 @@ def output_defects(editor: Editor) -> Iterator[Defect]:
 
 
 def branch_defects(editor: Editor, node: ir.Node) -> Iterator[Defect]:
-    """An If's branches must return the same types, and a loop's body the types that it was given."""
+    """If branches must return the same types, and a Loop or Scan body must keep the types of its carried values."""
     bodies = subgraphs(node)
-    if reason := _miscount(node, bodies):
+    if reason := _arity_error(node, bodies):
         yield Defect(Problem("damaged", f"{node.op_type} does not fit its subgraph", error=_INFERENCE), label(node),
                      reason=reason)  # fmt: skip
         return
@@ -69,7 +72,7 @@ def _element_type(value: ir.Value | None) -> ir.DataType | None:
     return value.dtype if value is not None and is_ordinary else None
 
 
-def _miscount(node: ir.Node, bodies: list[ir.Graph]) -> str | None:
+def _arity_error(node: ir.Node, bodies: list[ir.Graph]) -> str | None:
     given, taken = len(node.inputs), len(node.outputs)
     expected = {"If": (0, taken), "Loop": (max(given, 2), taken + 1)}
     if (node.version or 0) > 8:

@@ -1,4 +1,4 @@
-"""The names that a subgraph can see outside itself."""
+"""Walks the subgraphs of a model, together with the outer names that each can see."""
 
 from collections import ChainMap
 from collections.abc import Iterator
@@ -17,17 +17,17 @@ class Nested(NamedTuple):
 
 
 def nested_graphs(model: ir.Model) -> Iterator[Nested]:
-    """Every subgraph, outermost first. The mappings hold only until the next one is taken."""
+    """Every subgraph, outermost first. The mappings of a result are valid only until the iterator advances."""
     for root in (model.graph, *(function.graph for function in model.functions.values())):
         yield from _within(root, ChainMap(), ChainMap())
 
 
-def given_values(graph: ir.Graph) -> list[ir.Value]:
+def _inputs_and_initializers(graph: ir.Graph) -> list[ir.Value]:
     return list(dict.fromkeys([*graph.inputs, *graph.initializers.values()]))
 
 
 def own_values(graph: ir.Graph) -> list[ir.Value]:
-    return [*given_values(graph), *(value for node in graph for value in node.outputs if value.name)]
+    return [*_inputs_and_initializers(graph), *(value for node in graph for value in node.outputs if value.name)]
 
 
 def _within(
@@ -35,7 +35,7 @@ def _within(
 ) -> Iterator[Nested]:
     if not any(subgraphs(node) for node in graph if node.attributes):
         return
-    earlier = earlier.new_child({value.name: value for value in given_values(graph)})
+    earlier = earlier.new_child({value.name: value for value in _inputs_and_initializers(graph)})
     anywhere = anywhere.new_child({value.name: value for value in own_values(graph)})
     for node in graph:
         for body in subgraphs(node):

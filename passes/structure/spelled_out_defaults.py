@@ -1,4 +1,4 @@
-"""Inputs, outputs and attributes that say nothing, and that a release trips over all the same."""
+"""Drops empty trailing inputs and outputs, and attributes at their default, where a release fails on them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -39,11 +39,11 @@ _NEUTRAL: dict[str, dict[str, tuple[object, ...]]] = {
     "MultiHeadAttention": {"unidirectional": (0,)},
     "RotaryEmbedding": {"is_packed_batching": (0,), "num_heads": (0,), "rotary_embedding_dim": (0,)},
 }
-_ONCE_REQUIRED = {"MatMulNBits": [ir.AttrInt64("bits", 4)]}
+_FORMERLY_REQUIRED = {"MatMulNBits": [ir.AttrInt64("bits", 4)]}
 
 
 @dataclass(frozen=True)
-class _Spelling:
+class _Signature:
     """How many inputs and outputs a node lists, and with which attributes."""
 
     inputs: int
@@ -67,30 +67,36 @@ def drop_spelled_out_defaults(context: Context) -> Iterator[Defect]:
     that older releases require.
     """
     for node in list(all_nodes(context.model.graph)):
-        if (plain := _plainest(node)) is not None:
-            for problem in _cured_by(plain, node, context.editor.opset, context.target):
-                yield Defect(problem, label(node), partial(plain.apply, node))
+        if (minimal := _minimal_signature(node)) is not None:
+            for problem in _cured_by(minimal, node, context.editor.opset, context.target):
+                yield Defect(problem, label(node), partial(minimal.apply, node))
 
 
-def _plainest(node: ir.Node) -> _Spelling | None:
-    """The spelling that the most releases take, unless the node has it already."""
+def _minimal_signature(node: ir.Node) -> _Signature | None:
+    """The node's signature in the form that the most releases accept. None if the node already has that form."""
     own = node.op_type if node.domain == "com.microsoft" else ""
     if own not in _NEUTRAL and None not in node.inputs and all(value.name for value in node.outputs):
         return None
     neutral = _NEUTRAL.get(own, {})
     kept = [found for name, found in node.attributes.items() if attribute(node, name) not in neutral.get(name, ())]
-    added = [found for found in _ONCE_REQUIRED.get(own, ()) if found.name not in node.attributes]
+    added = [found for found in _FORMERLY_REQUIRED.get(own, ()) if found.name not in node.attributes]
     inputs = max((count for count, value in enumerate(node.inputs, 1) if value is not None), default=0)
     outputs = max((count for count, value in enumerate(node.outputs, 1) if value.name != ""), default=0)
-    is_plain = (inputs, outputs, len(kept)) == (len(node.inputs), len(node.outputs), len(node.attributes)) and not added
-    # A Loop lists its condition even if it has none.
-    return None if is_plain or not outputs or subgraphs(node) else _Spelling(inputs, outputs, (*kept, *added))
+    is_minimal = (inputs, outputs, len(kept)) == (
+        len(node.inputs),
+        len(node.outputs),
+        len(node.attributes),
+    ) and not added
+    # Nodes with subgraphs are left alone, since a Loop must list its condition input even if it is empty.
+    return None if is_minimal or not outputs or subgraphs(node) else _Signature(inputs, outputs, (*kept, *added))
 
 
-def _cured_by(plain: _Spelling, node: ir.Node, opset: int, target: Target) -> list[Problem]:
-    outputs = [ir.Value(name=value.name, type=value.type, shape=value.shape) for value in node.outputs[: plain.outputs]]
-    twin = ir.Node(node.domain, node.op_type, node.inputs[: plain.inputs], plain.attributes, outputs=outputs)
-    twin.version = node.version
-    left = {problem.message for problem in check.problems(twin, opset, target)}
-    detach([twin])
+def _cured_by(minimal: _Signature, node: ir.Node, opset: int, target: Target) -> list[Problem]:
+    outputs = [
+        ir.Value(name=value.name, type=value.type, shape=value.shape) for value in node.outputs[: minimal.outputs]
+    ]
+    candidate = ir.Node(node.domain, node.op_type, node.inputs[: minimal.inputs], minimal.attributes, outputs=outputs)
+    candidate.version = node.version
+    left = {problem.message for problem in check.problems(candidate, opset, target)}
+    detach([candidate])
     return [problem for problem in check.problems(node, opset, target) if problem.message not in left]

@@ -1,4 +1,4 @@
-"""Faults in how the file is stored, which writing it anew cures."""
+"""Reports faults in how the file is stored. Writing the model again repairs each of them."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ _EXTERNAL = Problem(
     "a tensor that shape inference reads is in external data",
     error="Cannot parse data from external tensors",
 )
-# The first input whose values decide the shape of the operator's output.
+# For each operator, the position of the first input whose values decide the shape of the operator's output.
 _SHAPE_INPUTS_FROM = dict.fromkeys(
     "BlackmanWindow ConstantOfShape HammingWindow HannWindow MelWeightMatrix Range".split(), 0
 ) | dict.fromkeys(

@@ -1,4 +1,4 @@
-"""Operators that no release runs, and that have a twin in the standard."""
+"""Replaces the custom operators of mmcv, mmdeploy and Caffe2 by standard operators."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -12,9 +12,9 @@ from onnxfix.legality import Problem
 from onnxfix.passes.structure import caffe2_fills, openmmlab
 from onnxfix.rewrite import Context, Defect, repairs
 
-_Twin = tuple[Callable[[Builder, ir.Node], ir.Value], int]  # what writes it, and for which opset
+_Equivalent = tuple[Callable[[Builder, ir.Node], ir.Value], int]  # the function that emits it, and its opset
 
-_OPENMMLAB: dict[str, _Twin] = {
+_OPENMMLAB: dict[str, _Equivalent] = {
     "GatherTopk": (openmmlab.gather_topk, 18),
     "grid_sampler": (openmmlab.grid_sample, 16),
     "Mark": (openmmlab.mark, 13),
@@ -24,8 +24,10 @@ _OPENMMLAB: dict[str, _Twin] = {
     "MMCVRoiAlign": (openmmlab.roi_align, 16),
     "TRTInstanceNormalization": (openmmlab.instance_norm, 13),
 }
-_VENDORS = {f"{domain}::{name}": twin for domain in ("mmcv", "mmdeploy") for name, twin in _OPENMMLAB.items()}
-_FILLS: dict[str, _Twin] = {
+_VENDORS = {
+    f"{domain}::{name}": equivalent for domain in ("mmcv", "mmdeploy") for name, equivalent in _OPENMMLAB.items()
+}
+_FILLS: dict[str, _Equivalent] = {
     "ConstantFill": (caffe2_fills.constant_fill, 9),
     "GivenTensorFill": (caffe2_fills.given_tensor_fill, 9),
 }
@@ -55,16 +57,18 @@ def standardize_fills(context: Context) -> Iterator[Defect]:
         yield Defect(Problem("unknown-operator", f"{node.op_type} has been dropped from ONNX"), label(node), mend)
 
 
-def _replaceable(editor: Editor, twins: Mapping[str, _Twin]) -> Iterator[tuple[ir.Node, Callable[[], None]]]:
-    if editor.nodes(*twins):
+def _replaceable(
+    editor: Editor, equivalents: Mapping[str, _Equivalent]
+) -> Iterator[tuple[ir.Node, Callable[[], None]]]:
+    if editor.nodes(*equivalents):
         for node in list(all_nodes(editor.model.graph)):
-            infer_node(node)  # nothing is known behind such an operator until it is replaced
-            if twin := twins.get(op_name(node)):
-                yield node, partial(_replace, editor, node, twin)
+            infer_node(node)  # types downstream of a custom operator are unknown until it is replaced
+            if equivalent := equivalents.get(op_name(node)):
+                yield node, partial(_replace, editor, node, equivalent)
 
 
-def _replace(editor: Editor, node: ir.Node, twin: _Twin) -> None:
-    write, opset = twin
+def _replace(editor: Editor, node: ir.Node, equivalent: _Equivalent) -> None:
+    write, opset = equivalent
     op = Builder(opset)
     try:
         editor.replace(node, op.draft(node, write(op, node)))

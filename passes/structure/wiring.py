@@ -1,4 +1,4 @@
-"""How nodes are connected and ordered."""
+"""Repairs how nodes are connected and ordered, and reports cycles and undefined values."""
 
 import graphlib
 from collections.abc import Iterator
@@ -29,13 +29,15 @@ _DANGLING = Problem(
     error="is not a graph input, initializer, or output of a previous node",
 )
 _UNPRODUCED = Problem("damaged", "nothing produces an output", error="Graph output does not exist in the graph")
-_SURPLUS = Problem(
+_TOO_MANY_ARGUMENTS = Problem(
     "damaged",
     "a call has more inputs or outputs than its function",
     releases=releases_with(Trait.CHECKS_CALLS),
     error="Number of actual parameters cannot exceed number of formal parameters",
 )
-_BROKEN_SPARE = Problem("wrong-opset", "a function that nothing calls is invalid", error="Invalid input count for op")
+_INVALID_UNUSED_FUNCTION = Problem(
+    "wrong-opset", "a function that nothing calls is invalid", error="Invalid input count for op"
+)
 _LONGEST_LISTED_CYCLE = 8
 
 
@@ -43,16 +45,16 @@ _LONGEST_LISTED_CYCLE = 8
 def reconnect_subgraph_results(context: Context) -> Iterator[Defect]:
     """Return the value that the subgraph computes for this output.
 
-    A converter that puts a Cast behind an If renames the If's output, and with it a branch's value of the same name,
-    but not the branch's list of outputs. That then names a value which the branch does not define.
+    A converter that puts a Cast after an If renames the If's output. It also renames a branch's value of the same name,
+    but not the entry in the branch's list of outputs, which then names a value that the branch does not define.
     """
     for nested in nested_graphs(context.model):
         body, computed = nested.graph, {value.name: value for node in nested.graph for value in node.outputs}
-        # They line up from the end, since a Loop's body returns its condition first.
+        # The body's outputs match the node's from the end, since a Loop's body returns its condition first.
         for position, outer in zip(reversed(range(len(body.outputs))), reversed(nested.owner.outputs), strict=False):
             returned, meant = body.outputs[position], computed.get(outer.name) if outer.name else None
             if _is_undefined(returned) and returned.name not in nested.earlier and meant and not is_used(meant):
-                yield Defect(_UNPRODUCED, returned.name or "", partial(_return, context.editor, meant, position))
+                yield Defect(_UNPRODUCED, returned.name or "", partial(_set_output, context.editor, meant, position))
 
 
 @repairs
@@ -65,11 +67,19 @@ def copy_returned_values(context: Context) -> Iterator[Defect]:
     for nested in nested_graphs(context.model):
         for position, value in enumerate(nested.graph.outputs):
             if _is_undefined(value) and (outer := nested.anywhere.get(value.name)):
-                yield Defect(_OUTER_OUTPUT, value.name or "", partial(_copy, editor, nested.graph, position, outer))
+                yield Defect(
+                    _OUTER_OUTPUT,
+                    value.name or "",
+                    partial(_return_through_identity, editor, nested.graph, position, outer),
+                )
     for function in context.model.functions.values():
         for position, value in enumerate(function.outputs):
             if value.is_graph_input():
-                yield Defect(_PASSED_THROUGH, function.name, partial(_copy, editor, function.graph, position, value))
+                yield Defect(
+                    _PASSED_THROUGH,
+                    function.name,
+                    partial(_return_through_identity, editor, function.graph, position, value),
+                )
 
 
 @repairs
@@ -88,7 +98,7 @@ def sort_nodes(context: Context) -> Iterator[Defect]:
             path = cycle if len(cycle) <= _LONGEST_LISTED_CYCLE else [*cycle[:_LONGEST_LISTED_CYCLE], "...", cycle[-1]]
             yield Defect(_CYCLE, cycle[0], reason=f"{' -> '.join(path)} has no beginning")
             continue
-        graph.extend(order)  # whether or not the target minds: every later pass relies on it
+        graph.extend(order)  # for every target, since all later passes need sorted nodes
         refusing = frozenset([STANDARD]) if graph is context.model.graph else all_releases()
         yield Defect(_UNSORTED.within(refusing), label(early), mend=written_anew)
 
@@ -110,7 +120,7 @@ def name_missing_values(context: Context) -> Iterator[Defect]:
             callee = functions.get(node.op_identifier()) if functions else None
             if callee and (len(node.inputs) > len(callee.inputs) or len(node.outputs) > len(callee.outputs)):
                 reason = f"{callee.name} has {len(callee.inputs)} inputs and {len(callee.outputs)} outputs"
-                yield Defect(_SURPLUS, label(node), reason=reason)
+                yield Defect(_TOO_MANY_ARGUMENTS, label(node), reason=reason)
         for value in filter(_is_undefined, graph.outputs):
             yield Defect(_UNPRODUCED, value.name or "", reason="no node has an output of that name")
 
@@ -126,7 +136,7 @@ def drop_broken_unused_functions(context: Context) -> Iterator[Defect]:
     for identifier, function in list(model.functions.items()):
         nodes = () if identifier in called else all_nodes(function)
         if any(_is_malformed(node, function.opset_imports.get(node.domain, 1)) for node in nodes):
-            yield Defect(_BROKEN_SPARE, function.name, partial(model.functions.pop, identifier))
+            yield Defect(_INVALID_UNUSED_FUNCTION, function.name, partial(model.functions.pop, identifier))
 
 
 def _is_malformed(node: ir.Node, version: int) -> bool:
@@ -138,14 +148,14 @@ def _is_undefined(value: ir.Value) -> bool:
     return value.producer() is None and not value.is_graph_input() and not value.is_initializer()
 
 
-def _return(editor: Editor, value: ir.Value, position: int) -> None:
+def _set_output(editor: Editor, value: ir.Value, position: int) -> None:
     assert isinstance(value.graph, ir.Graph)
     stated = value.graph.outputs[position]
     value.name, value.type, value.shape = editor.fresh_name(value.name or ""), stated.type, stated.shape
     value.graph.outputs[position] = value
 
 
-def _copy(editor: Editor, graph: ir.Graph, position: int, source: ir.Value) -> None:
+def _return_through_identity(editor: Editor, graph: ir.Graph, position: int, source: ir.Value) -> None:
     returned = graph.outputs[position]
     copy = ir.Value(name=editor.fresh_name(source.name or ""), type=returned.type, shape=returned.shape)
     graph.append(ir.Node("", "Identity", [source], outputs=[copy], name=editor.fresh_name(f"{source.name}/Identity")))
@@ -153,7 +163,7 @@ def _copy(editor: Editor, graph: ir.Graph, position: int, source: ir.Value) -> N
 
 
 def _sources(node: ir.Node) -> list[ir.Node]:
-    """The nodes of its own graph that it or its subgraphs read from."""
+    """The nodes in the same graph as `node` that it or its subgraphs read from."""
     producers = [value.producer() for inner in all_nodes([node]) for value in inner.inputs if value is not None]
     return [producer for producer in producers if producer is not None and producer.graph is node.graph]
 

@@ -1,4 +1,4 @@
-"""Activations fused with a bias or a gate."""
+"""Unfuses the Gelu variants, SwiGLU and BiasAdd."""
 
 from collections.abc import Sequence
 

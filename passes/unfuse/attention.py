@@ -1,4 +1,4 @@
-"""The standard Attention of opsets 23 to 25."""
+"""Decomposes the standard Attention operator of opsets 23 to 25."""
 
 import functools
 import math
@@ -28,14 +28,15 @@ def decompose_attention(op: Builder, node: ir.Node) -> Outputs:
     dtype = need_dtype(query)
     raw = attention_heads.scores(op, query, key, given.scale)
     capped = attention_heads.capped(op, raw, given.softcap)
-    # A float16 mask often holds the lowest number, to which nothing negative can be added.
+    # A float16 mask often holds the lowest finite value, which overflows when a negative score is added.
     is_near_overflow = mask is not None and mask.dtype == dtype == ir.DataType.FLOAT16
     wide = ir.DataType.FLOAT if is_near_overflow else dtype
     biased = plus(op, op.cast(capped, wide), bias and op.cast(bias, wide))
     precision = wide if is_near_overflow else ir.DataType(given.softmax_precision or dtype)
     weights = op.cast(op.Softmax(op.cast(biased, precision), axis=-1), dtype)
     y = op.MatMul(weights, attention_heads.for_each_head(op, op.cast(value, dtype), query))
-    if given.may_see_nothing:  # the weights are by far the larger, and are cleared only if they are returned
+    if given.may_see_nothing:
+        # Zero the output directly, since it is far smaller. The zeroed weights are computed only if they are returned.
         sees = _sees_a_key(op, bias)
         y, weights = op.Where(sees, y, 0.0), op.Where(sees, weights, 0.0)
     stages = dict(enumerate([raw, capped, op.cast(biased, dtype), weights]))
@@ -48,7 +49,11 @@ def decompose_attention(op: Builder, node: ir.Node) -> Outputs:
 
 
 def read_attention(op: Builder, node: ir.Node) -> SimpleNamespace:
-    """Its attributes, its tokens as heads behind their cache, and one additive `bias` for all that hides keys."""
+    """The attributes and operands of an Attention node, in one layout.
+
+    Query, key and value are split into heads, and key and value include the cache. `bias` is one additive mask that
+    combines the node's mask, causality, windows and padding.
+    """
     query, key, value, mask, past_key, past_value, lengths = inputs(node, 7)
     given = options(
         node,
@@ -68,16 +73,21 @@ def read_attention(op: Builder, node: ir.Node) -> SimpleNamespace:
     if given.is_flat:
         query = attention_heads.split_heads(op, query, given.q_num_heads)
         key, value = (attention_heads.split_heads(op, x, given.kv_num_heads) for x in (key, value))
-    key, value = attention_heads.after(op, past_key, key), attention_heads.after(op, past_value, value)
+    key, value = (
+        attention_heads.append_to_cache(op, past_key, key),
+        attention_heads.append_to_cache(op, past_value, value),
+    )
 
-    bias = None if mask is None else _additive(op, mask, key, may_be_short=op.opset >= _FIRST_OPSET_WITH_SHORT_MASKS)
-    if hidden := list(_hidden_keys(op, given, query, key, past_key, lengths)):
-        bias = plus(op, attention_heads.penalty(op, functools.reduce(op.Or, hidden), -math.inf, query), bias)
+    bias = (
+        None if mask is None else _additive_mask(op, mask, key, may_be_short=op.opset >= _FIRST_OPSET_WITH_SHORT_MASKS)
+    )
+    if conditions := list(_masking_conditions(op, given, query, key, past_key, lengths)):
+        bias = plus(op, attention_heads.additive_mask(op, functools.reduce(op.Or, conditions), -math.inf, query), bias)
     given.may_see_nothing = mask is not None or lengths is not None or given.left_window_size >= 0
     return SimpleNamespace(query=query, key=key, value=value, mask=mask, bias=bias, **vars(given))
 
 
-def _additive(op: Builder, mask: ir.Value, key: ir.Value, *, may_be_short: bool) -> ir.Value:
+def _additive_mask(op: Builder, mask: ir.Value, key: ir.Value, *, may_be_short: bool) -> ir.Value:
     dtype = need_dtype(key)
     if need_dtype(mask, "mask") == ir.DataType.BOOL:
         mask = op.Where(mask, op.const(0, dtype), op.const(-math.inf, dtype))
@@ -88,7 +98,7 @@ def _additive(op: Builder, mask: ir.Value, key: ir.Value, *, may_be_short: bool)
     return op.Pad(mask, [*[0] * (2 * need_rank(mask, "mask") - 1), missing], -math.inf)
 
 
-def _hidden_keys(
+def _masking_conditions(
     op: Builder,
     given: SimpleNamespace,
     query: ir.Value,

@@ -1,4 +1,7 @@
-"""The steps that every kind of attention shares. Heads are laid out as (batch, heads, sequence, head size)."""
+"""Helpers that the attention passes share, and a cleanup of the Reshapes that they emit.
+
+Heads are laid out as (batch, heads, sequence, head size).
+"""
 
 import math
 
@@ -47,20 +50,20 @@ def merge_heads(op: Builder, x: ir.Value) -> ir.Value:
     return flatten(op, op.Transpose(x, perm=SWAP_HEADS_AND_SEQUENCE))
 
 
-def after(op: Builder, past: ir.Value | None, new: ir.Value) -> ir.Value:
+def append_to_cache(op: Builder, past: ir.Value | None, new: ir.Value) -> ir.Value:
     """The cache with this step's keys or values appended."""
     return new if past is None else op.Concat(past, new, axis=2)
 
 
 def for_each_head(op: Builder, shared: ir.Value, query: ir.Value) -> ir.Value:
     """Keys or values, each repeated for the neighbouring query heads that share it."""
-    few, many = dim(shared, 1), dim(query, 1)
-    if few == 1 or same_size(few, many):
+    kv_heads, query_heads = dim(shared, 1), dim(query, 1)
+    if kv_heads == 1 or same_size(kv_heads, query_heads):
         return shared
-    if isinstance(few, int) and isinstance(many, int):
-        if many % few:
-            raise Unsupported(f"its {many} query heads do not divide among {few} key heads")
-        return op.Gather(shared, np.arange(many, dtype=np.int64) // (many // few), axis=1)
+    if isinstance(kv_heads, int) and isinstance(query_heads, int):
+        if query_heads % kv_heads:
+            raise Unsupported(f"its {query_heads} query heads do not divide among {kv_heads} key heads")
+        return op.Gather(shared, np.arange(query_heads, dtype=np.int64) // (query_heads // kv_heads), axis=1)
     group = size(op, query, 1) // size(op, shared, 1)
     return op.Gather(shared, op.Div(indices(op, query, 1), group), axis=1)
 
@@ -82,12 +85,12 @@ def capped(op: Builder, logits: ir.Value, softcap: float) -> ir.Value:
 
 
 def indices(op: Builder, x: ir.Value, axis: int) -> ir.Value:
-    """0, 1, 2 and so on along an axis."""
+    """The positions 0, 1, 2, ... of an axis of `x`."""
     return op.Range(0, size(op, x, axis), 1)
 
 
 def query_positions(op: Builder, query: ir.Value, offset: "ir.Value | Size | None") -> ir.Value:
-    """A column to compare with the keys' indices. `offset` is a scalar, or comes from `per_batch`."""
+    """The position of each query plus `offset`, as a column. `offset` is a scalar, or comes from `per_batch`."""
     column = op.Unsqueeze(indices(op, query, 2), [1])
     return column if offset is None else op.Add(column, offset)
 
@@ -97,20 +100,20 @@ def per_batch(op: Builder, lengths: ir.Value) -> ir.Value:
     return op.Reshape(op.cast(lengths, ir.DataType.INT64), [-1, 1, 1, 1])
 
 
-def penalty(op: Builder, hidden: ir.Value, amount: float, like: ir.Value) -> ir.Value:
-    """An additive mask: `amount` where a key is hidden, and 0 elsewhere."""
+def additive_mask(op: Builder, masked: ir.Value, amount: float, like: ir.Value) -> ir.Value:
+    """A tensor in the type of `like`, with `amount` where a key is masked and 0 elsewhere."""
     dtype = need_dtype(like)
     if math.isfinite(amount):
         amount = max(amount, float(dtype.min))
-    return op.Where(hidden, op.const(amount, dtype), op.const(0, dtype))
+    return op.Where(masked, op.const(amount, dtype), op.const(0, dtype))
 
 
 @tidies
 def merge_reshapes(context: Context) -> None:
     """Split or merge heads in one step, where a rewrite undoes or redoes what the node before it did.
 
-    Fused kernels take their tokens flat, and each is written between Reshapes of its own. In a small model, those take
-    as long as the kernels.
+    Fused kernels take (batch, sequence, hidden) tensors, so each rewritten node gets Reshapes of its own. In a small
+    model, those take as long as the kernels.
     """
     for node in context.editor.nodes("Reshape"):
         if not origin(node) or attribute(node, "allowzero"):
@@ -120,7 +123,7 @@ def merge_reshapes(context: Context) -> None:
             continue
         while (first := x.producer()) and op_name(first) == "Reshape" and _share_axes(first.inputs[0], x, 2):
             context.editor.set_input(node, 0, x := first.inputs[0])
-        if rank(x) == sizes.size and _share_axes(x, y, sizes.size) and -1 not in sizes:  # -1 refuses an empty tensor
+        if rank(x) == sizes.size and _share_axes(x, y, sizes.size) and -1 not in sizes:  # -1 fails on an empty tensor
             context.editor.bypass(node, x)
 
 

@@ -1,4 +1,4 @@
-"""Convolutions fused with a residual input and an activation."""
+"""Unfuses FusedConv, NhwcConv and NhwcFusedConv."""
 
 from collections.abc import Sequence
 
@@ -45,7 +45,7 @@ def unfuse_channels_last_conv(op: Builder, node: ir.Node) -> ir.Value:
 
 
 def activate(op: Builder, x: ir.Value, name: str | None, parameters: Sequence[float]) -> ir.Value:
-    """The activation as ONNX Runtime's fused convolutions spell it."""
+    """Apply the activation that a fused convolution names in its `activation` and `activation_params` attributes."""
     if name in (None, "Identity"):
         return x
     if name not in _PARAMETER_COUNTS:

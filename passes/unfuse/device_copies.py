@@ -1,4 +1,4 @@
-"""Copies between devices."""
+"""Removes the MemcpyToHost and MemcpyFromHost nodes that a GPU session saved in the model."""
 
 import onnx_ir as ir
 
@@ -11,7 +11,7 @@ def strip_device_copies(op: Builder, node: ir.Node) -> ir.Value:
     """Remove the saved copy; ONNX Runtime adds the copies that it needs when it loads the model.
 
     A session saves its copies along with `optimized_model_filepath`. They fail on the CPU through 1.20, and in every
-    release hold the nodes between them on the CPU.
+    release force the nodes between them onto the CPU.
     """
     source: ir.Value = inputs(node, 1)[0]
     return source

@@ -1,4 +1,4 @@
-"""The experimental operators that ONNX dropped in 2019, and that ONNX Runtime still runs below opset 10."""
+"""Replaces the experimental operators that ONNX dropped in 2019, and that ONNX Runtime still runs below opset 10."""
 
 import numpy as np
 import onnx_ir as ir

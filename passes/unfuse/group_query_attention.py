@@ -1,4 +1,7 @@
-"""ONNX Runtime's GroupQueryAttention, whose cache is a buffer that each batch entry fills to its own length."""
+"""Passes for ONNX Runtime's GroupQueryAttention.
+
+Its key and value caches are buffers that each batch entry fills to its own length.
+"""
 
 import math
 from types import SimpleNamespace
@@ -40,7 +43,7 @@ def add_idle_sink(op: Builder, node: ir.Node) -> Outputs:
     """Ask for the smooth softmax, with a head sink so low that it takes no weight. The operator stays fused.
 
     WebGPU computes a smooth softmax with its plain shaders, and not with the flash shader, which is wrong on some
-    adapters. Those hold all the scores in memory.
+    adapters. The plain shaders hold all the scores in memory.
     """
     given: list[ir.Value | None] = inputs(node, max(len(node.inputs), _HEAD_SINK + 1))
     dtype, count = need_dtype(given[0]), options(node, **_DEFAULTS).num_heads
@@ -68,18 +71,18 @@ def unfuse_group_query_attention(op: Builder, node: ir.Node) -> Outputs:
         key = op.RMSNormalization(key, key_norm, epsilon=given.k_norm_epsilon or given.qk_norm_epsilon)
 
     last, new = attention_heads.per_batch(op, last), size(op, query, 2)
-    total = _as_size(Term(op, total), most=new + (0 if past_key is None else size(op, past_key, 2)))
+    total = _length_on_host(Term(op, total), most=new + (0 if past_key is None else size(op, past_key, 2)))
     # The first prompt starts at 0 and may be padded on the right; any later step ends at `last`.
     is_first = op.Equal(total, new)
     start = op.Where(is_first, 0, op.Sub(op.Add(last, 1), new))
     queries = attention_heads.query_positions(op, query, start)
     if given.do_rotary:
         positions = op.Squeeze(queries, [1, 3])
-        if position_ids is not None:  # of which the first prompt reads only the first
+        if position_ids is not None:  # for the first prompt, the kernel reads only the first position
             first = op.Gather(op.Reshape(position_ids, [-1]), op.const(0))
             positions = op.Where(is_first, op.Add(positions, first), position_ids)
         query, key = (_rotated(op, given, x, cos, sin, positions) for x in (query, key))
-    present_key, present_value = _caches(op, (past_key, past_value), (key, value), op.Add(start, new), total)
+    present_key, present_value = _updated_caches(op, (past_key, past_value), (key, value), op.Add(start, new), total)
 
     key, value = (op.Slice(cache, [0], [total], [2]) for cache in (present_key, present_value))
     logits = plus(
@@ -87,18 +90,22 @@ def unfuse_group_query_attention(op: Builder, node: ir.Node) -> Outputs:
         attention_heads.capped(op, attention_heads.scores(op, query, key, given.scale or None), given.softcap),
         attention_bias,
     )
-    hidden = _hidden_keys(op, given, queries, op.Range(0, total, 1), last)
-    weights = _softmax(op, given, op.Add(logits, attention_heads.penalty(op, hidden, -math.inf, query)), sink)
+    masked = _masked_keys(op, given, queries, op.Range(0, total, 1), last)
+    weights = _softmax(op, given, op.Add(logits, attention_heads.additive_mask(op, masked, -math.inf, query)), sink)
     if given.local_window_size >= 0:  # a padding token's window can hold no key at all
-        weights = op.Where(hidden, 0.0, weights)
+        weights = op.Where(masked, 0.0, weights)
     attended = Term(op, weights).MatMul(attention_heads.for_each_head(op, value, query))
     width = given.num_heads * size(op, query, 3)  # a cache often declares no head size
     y = attended.Transpose(perm=attention_heads.SWAP_HEADS_AND_SEQUENCE).regrouped(2, [width]).value
-    return y, present_key, present_value, {1: op.Where(hidden, 0.0, logits), 2: weights}.get(given.qk_output)
+    return y, present_key, present_value, {1: op.Where(masked, 0.0, logits), 2: weights}.get(given.qk_output)
 
 
-def _as_size(length: Term, most: Size) -> ir.Value:
-    """A node that computed with an input would run on the device. Range and Slice read theirs on the host."""
+def _length_on_host(length: Term, most: Size) -> ir.Value:
+    """`length` as an int64 scalar that stays in host memory.
+
+    Arithmetic on a model input would be placed on the device. Range and Slice read their operands on the host, so the
+    length is taken from the shape of their result. `most` is an upper bound of the length.
+    """
     op, is_input = length.op, length.value.is_graph_input()
     if is_input and rank(length.value) == 0:
         length = length.like(0).Range(length, 1).shape
@@ -129,33 +136,36 @@ def _rotated(
     return op.RotaryEmbedding(x, cos, sin, positions, interleaved=given.rotary_interleaved, rotary_embedding_dim=width)
 
 
-def _caches(
+def _updated_caches(
     op: Builder,
     pasts: tuple[ir.Value | None, ir.Value | None],
-    news: tuple[ir.Value, ir.Value],
+    new_rows: tuple[ir.Value, ir.Value],
     end: ir.Value,
     total: ir.Value,
 ) -> list[ir.Value]:
-    """For each batch entry: its part of the past, the new rows up to `end`, and zeros up to the capacity."""
+    """The present key and value caches.
+
+    Each batch entry holds its past rows, then the new rows up to `end`, then zeros up to the capacity.
+    """
     if pasts[0] is None:
-        return list(news)
+        return list(new_rows)
     capacity = size(op, pasts[0], 2)
     slots = op.Unsqueeze(op.Range(0, op.Max(capacity, total), 1), [1])
-    kept, is_filled = op.Sub(end, size(op, news[0], 2)), op.Less(slots, end)
+    kept, is_filled = op.Sub(end, size(op, new_rows[0], 2)), op.Less(slots, end)
     sources = op.Where(op.Less(slots, kept), slots, op.Where(is_filled, op.Add(op.Sub(slots, kept), capacity), 0))
-    sources = op.Expand(sources, [1, size(op, news[0], 1), 1, size(op, news[0], 3)])
+    sources = op.Expand(sources, [1, size(op, new_rows[0], 1), 1, size(op, new_rows[0], 3)])
     rows = [
-        op.GatherElements(attention_heads.after(op, past, new), sources, axis=2)
-        for past, new in zip(pasts, news, strict=True)
+        op.GatherElements(attention_heads.append_to_cache(op, past, new), sources, axis=2)
+        for past, new in zip(pasts, new_rows, strict=True)
     ]
     return [op.Where(is_filled, cache, 0.0) for cache in rows]
 
 
-def _hidden_keys(op: Builder, given: SimpleNamespace, queries: ir.Value, keys: ir.Value, last: ir.Value) -> ir.Value:
-    hidden = op.Greater(keys, op.Min(queries, last) if given.causal else last)
+def _masked_keys(op: Builder, given: SimpleNamespace, queries: ir.Value, keys: ir.Value, last: ir.Value) -> ir.Value:
+    masked = op.Greater(keys, op.Min(queries, last) if given.causal else last)
     if given.local_window_size >= 0:
-        hidden = op.Or(hidden, op.LessOrEqual(keys, op.Sub(queries, given.local_window_size)))
-    return hidden
+        masked = op.Or(masked, op.LessOrEqual(keys, op.Sub(queries, given.local_window_size)))
+    return masked
 
 
 def _softmax(op: Builder, given: SimpleNamespace, logits: ir.Value, sink: ir.Value | None) -> ir.Value:

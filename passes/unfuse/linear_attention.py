@@ -1,4 +1,4 @@
-"""The operators of linear-attention models, which ONNX Runtime had before ONNX did."""
+"""Converts between ONNX Runtime's and the standard's linear-attention operators, and unfuses GatedRMSNorm."""
 
 import onnx_ir as ir
 
@@ -7,7 +7,7 @@ from onnxfix.graph.terms import Term
 from onnxfix.passes.unfuse.activations import swish
 from onnxfix.rewrite import Unsupported, rewrites
 
-# What only ONNX Runtime's forms have, with the values that turn it off.
+# The attributes that only ONNX Runtime's operators have, each with the value at which it has no effect.
 _EXTENSIONS = {
     "ndim": 1,
     "channels_last": 0,

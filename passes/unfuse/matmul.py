@@ -1,4 +1,4 @@
-"""Matrix products fused with transposes, a scale or an activation."""
+"""Unfuses matrix products that include transposes, a scale or an activation: FusedMatMul, FusedGemm and the like."""
 
 import onnx_ir as ir
 

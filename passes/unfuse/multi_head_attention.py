@@ -1,4 +1,4 @@
-"""ONNX Runtime's Attention, which projects its input itself, and its MultiHeadAttention, which does not."""
+"""Unfuses ONNX Runtime's Attention, which includes the input projection, and MultiHeadAttention, which does not."""
 
 import itertools
 from collections.abc import Sequence
@@ -77,7 +77,7 @@ def _as_heads(
         hidden = size(op, query, 2)
         bounds: list[Size] = [0, hidden, 2 * hidden, TO_THE_END]
         biases = [Term(op, bias).part(start, end).value for start, end in itertools.pairwise(bounds)]
-    # Keys and values that come as heads are a cache of cross attention, and have their biases already.
+    # 4-D keys and values are a cross-attention cache, and already include their biases.
     return [
         x if need_rank(x) == 4 else attention_heads.split_heads(op, plus(op, x, own), count)
         for x, own in zip((query, key, value), biases, strict=True)
@@ -89,7 +89,7 @@ def _packed_bias(op: Builder, bias: ir.Value, count: int) -> ir.Value:
 
 
 def _unpacked(op: Builder, packed: ir.Value, count: int) -> list[ir.Value]:
-    """From (batch, sequence, heads, count, head size)."""
+    """Split a (batch, sequence, heads, count, head size) tensor into `count` tensors of heads."""
     if need_rank(packed) != 5:
         raise Unsupported("it lacks a key or a value, and its other inputs are not packed")
     stacked = op.Transpose(packed, perm=[3, 0, 2, 1, 4])
@@ -104,28 +104,28 @@ def _attend(
     mask: ir.Value | None,
     attention_bias: ir.Value | None,
 ) -> list[ir.Value]:
-    """The output, the two caches, and the scores as Softmax gets them."""
+    """Compute attention. Returns the output, the key cache, the value cache and the input of Softmax."""
     (query, key, value), (past, past_value) = tokens, pasts
     is_self_attention = same_size(dim(query, 2), dim(key, 2))
-    key, value = attention_heads.after(op, past, key), attention_heads.after(op, past_value, value)
+    key, value = attention_heads.append_to_cache(op, past, key), attention_heads.append_to_cache(op, past_value, value)
     logits = plus(op, attention_heads.scores(op, query, key, given.scale or None), attention_bias)
     keys = attention_heads.indices(op, key, 2)
     if mask is not None:
         logits = op.Add(
-            logits, attention_heads.penalty(op, _padding(op, mask, query, keys), given.mask_filter_value, query)
+            logits, attention_heads.additive_mask(op, _padding(op, mask, query, keys), given.mask_filter_value, query)
         )
     if given.unidirectional:
         future = op.Greater(
             keys, attention_heads.query_positions(op, query, None if past is None else size(op, past, 2))
         )
-        if not is_self_attention:  # the kernel hides nothing from the last query
+        if not is_self_attention:  # the kernel masks nothing for the last query
             future = op.And(future, op.Less(attention_heads.query_positions(op, query, 1), size(op, query, 2)))
         logits = op.Where(future, float(need_dtype(query).min), logits)
     return [attention_heads.merge_heads(op, op.MatMul(op.Softmax(logits, axis=-1), value)), key, value, logits]
 
 
 def _padding(op: Builder, mask: ir.Value, query: ir.Value, keys: ir.Value) -> ir.Value:
-    """Where a key is padding. A 1-D mask holds lengths; others hold a flag for each key, or for each pair."""
+    """True where a key is padding. A 1-D mask holds lengths; others hold a flag for each key or query-key pair."""
     match need_rank(mask, "mask"):
         case 1:
             return _outside_lengths(op, mask, query, keys)
@@ -137,7 +137,7 @@ def _padding(op: Builder, mask: ir.Value, query: ir.Value, keys: ir.Value) -> ir
 
 
 def _outside_lengths(op: Builder, mask: ir.Value, query: ir.Value, keys: ir.Value) -> ir.Value:
-    """The mask begins with each row's end. If it has two numbers a row, each row's start follows."""
+    """True where a key is outside its sequence. The mask holds each batch entry's end, then optionally each start."""
     if same_size(dim(mask, 0), dim(query, 0)):
         return op.GreaterOrEqual(keys, attention_heads.per_batch(op, mask))
     batch = size(op, query, 0)

@@ -1,4 +1,4 @@
-"""Normalizations fused with a residual connection, an embedding or an activation."""
+"""Unfuses normalizations that include a residual connection, an embedding or an activation."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The relative position biases of T5 and its relatives, for which only CUDA has kernels."""
+"""Unfuses the relative position biases of T5 and similar models, for which only CUDA has kernels."""
 
 import numpy as np
 import onnx_ir as ir
@@ -17,20 +17,23 @@ def unfuse_position_bias(op: Builder, node: ir.Node) -> ir.Value:
     """
     table, queries, keys = operands(op, node, 3)
     given = options(node, max_distance=0, is_bidirectional=0)
-    count, reach = need_dim(table.value, 0, "table"), given.max_distance
-    buckets = const(op, _buckets(count, reach, is_bidirectional=given.is_bidirectional == 1))
+    count, max_distance = need_dim(table.value, 0, "table"), given.max_distance
+    buckets = const(op, _buckets(count, max_distance, is_bidirectional=given.is_bidirectional == 1))
     distances = count_to(op, keys.element(0)) - count_to(op, queries.element(0)).Unsqueeze([1])
     # The table is declared as buckets by heads, but its elements are stored as heads by buckets.
     by_distance: Term = table.Reshape([1, -1, count]).Gather(buckets, axis=2)
-    return by_distance.Gather(clamped(distances + reach, 2 * reach), axis=2).value
+    return by_distance.Gather(clamped(distances + max_distance, 2 * max_distance), axis=2).value
 
 
-def _buckets(count: int, reach: int, *, is_bidirectional: bool) -> Array:
-    """For a key from `reach` before its query to `reach` after it. Near keys have a bucket each; far ones share."""
-    offsets = np.arange(-reach, reach + 1)
+def _buckets(count: int, max_distance: int, *, is_bidirectional: bool) -> Array:
+    """The bucket of each key offset from `-max_distance` to `max_distance`.
+
+    Near offsets have a bucket each, and far ones share buckets on a logarithmic scale.
+    """
+    offsets = np.arange(-max_distance, max_distance + 1)
     per_side = count // 2 if is_bidirectional else count
     exact = per_side // 2
-    if not 0 < exact < reach:
+    if not 0 < exact < max_distance:
         raise Unsupported("its max_distance does not fit its number of buckets")
     distances = np.abs(offsets) if is_bidirectional else np.maximum(-offsets, 0)
     # In float32, like the kernel and T5: many distances lie on the edge of a bucket.

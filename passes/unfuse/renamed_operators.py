@@ -1,4 +1,4 @@
-"""Operators that ONNX Runtime defined before ONNX had them, and those that stand for nothing in the file."""
+"""Replaces com.microsoft operators by their later standard equivalents, and refuses nodes that hold an engine."""
 
 import numpy as np
 import onnx_ir as ir
@@ -21,8 +21,8 @@ from onnxfix.rewrite import Unsupported, rewrites
 def standard_twin(op: Builder, node: ir.Node) -> Outputs:
     """Use the standard operator that does the same.
 
-    ONNX Runtime had these operators before ONNX did. Most of them have only a CPU kernel, so CUDA leaves them there,
-    and other runtimes do not know them.
+    ONNX Runtime had these operators before ONNX did. Most of them have only a CPU kernel, so a CUDA session falls
+    back to the CPU, and other runtimes do not know them.
     """
     match node.op_type:
         case "Range":

@@ -1,4 +1,4 @@
-"""Rotary position embeddings."""
+"""Decomposes the standard RotaryEmbedding, and converts ONNX Runtime's RotaryEmbedding to the standard one."""
 
 import onnx_ir as ir
 
@@ -49,7 +49,7 @@ def standard_rotary_embedding(op: Builder, node: ir.Node) -> ir.Value:
         row = op.Add(attention_heads.indices(op, x, -2), position_ids)
         position_ids = op.Expand(row, [size(op, x, 0), 1])
     if given.rotary_embedding_dim:
-        cos, sin = (_with_rows_of(Term(op, cache), given.rotary_embedding_dim // 2) for cache in (cos, sin))
+        cos, sin = (_with_row_length(Term(op, cache), given.rotary_embedding_dim // 2) for cache in (cos, sin))
     settings = {"interleaved": given.interleaved, "rotary_embedding_dim": given.rotary_embedding_dim or None}
     if not is_flat or given.rotary_embedding_dim:
         return op.RotaryEmbedding(x, cos, sin, position_ids, num_heads=given.num_heads or None, **settings)
@@ -62,8 +62,11 @@ def standard_rotary_embedding(op: Builder, node: ir.Node) -> ir.Value:
     return attention_heads.merge_heads(op, op.RotaryEmbedding(x, cos, sin, position_ids, **settings))
 
 
-def _with_rows_of(cache: Term, pairs: int) -> ir.Value:
-    """The kernel also takes a cache as wide as half a head, and still steps through it `pairs` angles at a time."""
+def _with_row_length(cache: Term, pairs: int) -> ir.Value:
+    """Reshape a cos or sin cache to rows of `pairs` angles.
+
+    The kernel also accepts a cache as wide as half a head, but still reads it with a row stride of `pairs`.
+    """
     if dim(cache.value, 1) == pairs:
         return cache.value
     rows = cache.size(0)
@@ -71,7 +74,7 @@ def _with_rows_of(cache: Term, pairs: int) -> ir.Value:
 
 
 def _rotated(op: Builder, x: ir.Value, cos: ir.Value, sin: ir.Value, end: int, *, interleaved: int) -> list[ir.Value]:
-    """The first `end` elements of each head, in one or two pieces."""
+    """Rotate the first `end` elements of each head. Returns one or two pieces to concatenate."""
     if interleaved:
         real, imaginary = (op.Slice(x, *(op.const([n]) for n in (start, end, -1, 2))) for start in (0, 1))
     else:
@@ -80,5 +83,5 @@ def _rotated(op: Builder, x: ir.Value, cos: ir.Value, sin: ir.Value, end: int, *
     pair = [op.Sub(op.Mul(real, cos), op.Mul(imaginary, sin)), op.Add(op.Mul(imaginary, cos), op.Mul(real, sin))]
     if not interleaved:
         return pair
-    woven = op.Concat(*(op.Unsqueeze(half, [-1]) for half in pair), axis=-1)
-    return [Term(op, woven).regrouped(3, [2 * size(op, cos, -1)]).value]
+    alternating = op.Concat(*(op.Unsqueeze(half, [-1]) for half in pair), axis=-1)
+    return [Term(op, alternating).regrouped(3, [2 * size(op, cos, -1)]).value]

@@ -1,4 +1,4 @@
-"""Softmax fused with an additive mask."""
+"""Unfuses BiasSoftmax, which adds a bias before a Softmax."""
 
 import itertools
 
@@ -9,7 +9,7 @@ from onnxfix.graph.terms import Term, at_least, size
 from onnxfix.rewrite import rewrites
 
 
-@rewrites("com.microsoft::BiasSoftmax", opset=11)  # whose Softmax also spans every axis from `axis` on
+@rewrites("com.microsoft::BiasSoftmax", opset=11)  # in opset 11, Softmax also spans all axes from `axis` on
 def unfuse_bias_softmax(op: Builder, node: ir.Node) -> ir.Value:
     """Write it as Add, then Softmax.
 
@@ -21,15 +21,22 @@ def unfuse_bias_softmax(op: Builder, node: ir.Node) -> ir.Value:
     if _broadcasts_alike(x, bias, given.axis, repeats=given.is_inner_broadcast):
         return op.Softmax(op.Add(x, bias), axis=given.axis)
     count, width = Term(op, op.Flatten(x, axis=given.axis)).sizes
-    few = size(op, op.Reshape(bias, [-1]), 0) // at_least(width, 1)
-    many = count // at_least(few, 1)
-    groups, rows = ([few, many], [few, 1]) if given.is_inner_broadcast else ([many, few], [1, few])
+    bias_rows = size(op, op.Reshape(bias, [-1]), 0) // at_least(width, 1)
+    repeats_per_row = count // at_least(bias_rows, 1)
+    groups, rows = (
+        ([bias_rows, repeats_per_row], [bias_rows, 1])
+        if given.is_inner_broadcast
+        else ([repeats_per_row, bias_rows], [1, bias_rows])
+    )
     biased = Term(op, x).shaped([*groups, width]) + Term(op, bias).shaped([*rows, width])
     return biased.Softmax(axis=2).shaped(Term(op, x).shape).value
 
 
 def _broadcasts_alike(x: ir.Value, bias: ir.Value, axis: int, *, repeats: int) -> bool:
-    """Whether the bias has the input's sizes, but for ones just before `axis` (if it repeats) or at the front."""
+    """Whether Add broadcasts the bias as the kernel does.
+
+    The bias must have the input's sizes, except for sizes of 1 just before `axis` (with `repeats`) or at the front.
+    """
     full, short = dims(x), dims(bias)
     if full is None or short is None or len(short) > len(full):
         return False

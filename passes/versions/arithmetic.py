@@ -1,4 +1,4 @@
-"""Elementwise arithmetic, Gemm and signal processing."""
+"""Opset steps for elementwise arithmetic, Gemm and signal processing."""
 
 import functools
 
@@ -14,6 +14,7 @@ _OLD_HAMMING = {"alpha": 25 / 46, "beta": 21 / 46}
 
 
 def _power_of_one_type(op: Builder, node: ir.Node) -> Outputs | None:
+    """Before opset 12, the base and the exponent must have the same type."""
     base, exponent = inputs(node, 2)
     if base.dtype == exponent.dtype or not need_dtype(base).is_floating_point():
         return None
@@ -44,7 +45,7 @@ def _floored_remainder(op: Builder, node: ir.Node) -> Outputs | None:
 
 
 def _shift_unsigned_within_range(op: Builder, node: ir.Node) -> Outputs | None:
-    """Opset 28 adds signed types, and says that a shift out of range leaves only the sign."""
+    """Opset 28 adds signed types, and defines a shift out of range: it gives 0, or -1 for a negative shifted right."""
     x, amount = inputs(node, 2)
     dtype, known = need_dtype(x), listed(amount)
     if not dtype.is_signed() and known is not None and max(known, default=0) < dtype.bitwidth:

@@ -1,4 +1,4 @@
-"""The way up to opset 7, the oldest that ONNX Runtime supports. No model is moved the other way."""
+"""Opset steps that upgrade a model to opset 7, the oldest that ONNX Runtime supports. None of them downgrades."""
 
 import onnx_ir as ir
 
@@ -13,7 +13,7 @@ _HAD_CONSUMED_INPUTS = (
 )
 
 
-def _upwards(ops: str, version: int, up: Conversion | None = None) -> Step:
+def _upgrade_only(ops: str, version: int, up: Conversion | None = None) -> Step:
     return Step(ops, version, down=refuse("onnxfix writes no operator of an opset before 7"), up=up)
 
 
@@ -26,7 +26,7 @@ def _with_trailing_ones(op: Builder, value: ir.Value, count: int) -> ir.Value:
 
 
 def _broadcast_from_the_back(op: Builder, node: ir.Node) -> Outputs | None:
-    """The second operand used to be aligned at `axis`."""
+    """Before opset 7, the second operand is aligned at `axis`. From then on, it is aligned at the last axis."""
     a, b = inputs(node, 2)
     if attribute(node, "broadcast") and (axis := attribute(node, "axis")) is not None:
         b = _with_trailing_ones(op, b, need_rank(a) - axis % max(need_rank(a), 1) - need_rank(b))
@@ -70,20 +70,20 @@ def _upsample_by_scales(op: Builder, node: ir.Node) -> Outputs:
 
 
 STEPS = [
-    _upwards("GlobalLpPool LpPool", 2, _whole_power),
-    _upwards("Pad", 2, lambda op, node: op.like(node, paddings=None, pads=attribute(node, "paddings"))),
-    _upwards("Split", 2, _split_by_attribute),
-    _upwards("GRU", 3),
-    _upwards("Concat", 4, _with_defaults(axis=1)),
-    _upwards("Reshape", 5, attribute_to_input("shape")),
-    _upwards(_HAD_CONSUMED_INPUTS + " Gemm", 6),
-    _upwards("Cast", 6, lambda op, node: op.like(node, to=ir.DataType[attribute(node, "to")])),
-    _upwards("Selu", 6, _with_defaults(alpha=1.6732, gamma=1.0507)),
-    _upwards("Tile", 6, _tile_by_repeats),
-    _upwards("Add And Div Equal Greater Less Mul Or Pow Sub Xor", 7, _broadcast_from_the_back),
-    _upwards("AveragePool GRU LSTM RNN", 7),
-    _upwards("BatchNormalization Dropout", 7, _at_inference),
-    _upwards("Gemm", 7, lambda op, node: without(op, node, "broadcast")),
-    _upwards("PRelu", 7, _slope_on_channels),
-    _upwards("Upsample", 7, _upsample_by_scales),
+    _upgrade_only("GlobalLpPool LpPool", 2, _whole_power),
+    _upgrade_only("Pad", 2, lambda op, node: op.like(node, paddings=None, pads=attribute(node, "paddings"))),
+    _upgrade_only("Split", 2, _split_by_attribute),
+    _upgrade_only("GRU", 3),
+    _upgrade_only("Concat", 4, _with_defaults(axis=1)),
+    _upgrade_only("Reshape", 5, attribute_to_input("shape")),
+    _upgrade_only(_HAD_CONSUMED_INPUTS + " Gemm", 6),
+    _upgrade_only("Cast", 6, lambda op, node: op.like(node, to=ir.DataType[attribute(node, "to")])),
+    _upgrade_only("Selu", 6, _with_defaults(alpha=1.6732, gamma=1.0507)),
+    _upgrade_only("Tile", 6, _tile_by_repeats),
+    _upgrade_only("Add And Div Equal Greater Less Mul Or Pow Sub Xor", 7, _broadcast_from_the_back),
+    _upgrade_only("AveragePool GRU LSTM RNN", 7),
+    _upgrade_only("BatchNormalization Dropout", 7, _at_inference),
+    _upgrade_only("Gemm", 7, lambda op, node: without(op, node, "broadcast")),
+    _upgrade_only("PRelu", 7, _slope_on_channels),
+    _upgrade_only("Upsample", 7, _upsample_by_scales),
 ]

@@ -1,4 +1,4 @@
-"""Casts, quantization, constants and optional values."""
+"""Opset steps for casts, quantization, constants and optional values."""
 
 import numpy as np
 import onnx_ir as ir
@@ -12,11 +12,12 @@ _LARGEST = {ir.DataType.FLOAT8E4M3FNUZ: 240.0, ir.DataType.FLOAT8E5M2FNUZ: 57344
 
 
 def _without_saturate(op: Builder, node: ir.Node) -> Outputs | None:
-    """It affects only float8, which the older version does not take."""
+    """`saturate` affects only float8, which the older version does not accept."""
     return without(op, node, "saturate")
 
 
 def _saturation_of_infinity(node: ir.Node) -> float | None:
+    """The value that infinity saturates to from opset 24 on, if this cast gave NaN for it before. Otherwise None."""
     dtype = ir.DataType(attribute(node, "to")) if node.op_type == "Cast" else need_dtype(node.inputs[1], "model type")
     saturates = dtype in _LARGEST and attribute(node, "saturate", 1) and need_dtype(node.inputs[0]).is_floating_point()
     return _LARGEST[dtype] if saturates else None
@@ -24,7 +25,7 @@ def _saturation_of_infinity(node: ir.Node) -> float | None:
 
 def _clip_infinity(op: Builder, node: ir.Node) -> Outputs | None:
     if (largest := _saturation_of_infinity(node)) is None:
-        return without(op, node, "round_mode")  # it affects only float8e8m0
+        return without(op, node, "round_mode")  # round_mode affects only float8e8m0
     x, *rest = inputs(node, len(node.inputs))
     wide = x if x.dtype == ir.DataType.DOUBLE else op.cast(x, ir.DataType.FLOAT)
     return op.like(node, [op.Clip(wide, -largest, largest), *rest], round_mode=None)

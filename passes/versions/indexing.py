@@ -1,4 +1,4 @@
-"""Gathering and scattering."""
+"""Opset steps for GatherND and the scatter operators."""
 
 import onnx_ir as ir
 

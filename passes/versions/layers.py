@@ -1,4 +1,4 @@
-"""Normalizations, Dropout and Attention."""
+"""Opset steps for normalizations, Dropout, Attention and LinearAttention."""
 
 import numpy as np
 import onnx_ir as ir
@@ -33,7 +33,7 @@ def _dropout_without_mask(op: Builder, node: ir.Node) -> Outputs:
 
 
 def _batch_norm_at_inference(op: Builder, node: ir.Node) -> Outputs | None:
-    """Before opset 14, it is the further outputs that ask for training."""
+    """Before opset 14, a BatchNormalization with more than one output is in training mode."""
     if any(value.name != "" for value in node.outputs[1:]):
         raise Unsupported("the statistics that BatchNormalization returns in training change at opset 14")
     return op.BatchNormalization(*node.inputs, **attributes(node)) if len(node.outputs) > 1 else None
@@ -43,8 +43,8 @@ def _group_norm_per_channel(op: Builder, node: ir.Node) -> Outputs:
     x, *per_group = inputs(node, 3)
     groups = attribute(node, "num_groups")
     channels = size(op, x, 1)
-    owners = op.Div(count_to(op, channels), channels // groups)
-    return op.like(node, [x, *(op.Gather(value, folded(op, owners)) for value in per_group)])
+    group_of_channel = op.Div(count_to(op, channels), channels // groups)
+    return op.like(node, [x, *(op.Gather(value, folded(op, group_of_channel)) for value in per_group)])
 
 
 def _without_unused_states(op: Builder, node: ir.Node) -> Outputs | None:

@@ -1,4 +1,4 @@
-"""Local functions that an older or stricter runtime reads differently."""
+"""Passes for local functions that import another opset than the model, or that are overloaded."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -9,10 +9,9 @@ from onnxfix import schemas
 from onnxfix.graph import all_nodes, label
 from onnxfix.graph.inlining import FUNCTION_OPSET
 from onnxfix.graph.vendor_schemas import newest_schema
-from onnxfix.legality import RUNTIMES, Problem, all_releases, validity
+from onnxfix.legality import Problem, all_releases, validity
+from onnxfix.passes.structure.header import FIRST_IR_WITH_OVERLOADS, newest_ir
 from onnxfix.rewrite import Context, Defect, repairs
-
-_OVERLOADS_SINCE = 10
 
 
 @repairs
@@ -44,12 +43,12 @@ def _is_valid(node: ir.Node, opset: int) -> bool:
 def rename_overloads(context: Context) -> Iterator[Defect]:
     """Give each overload of a local function a name of its own.
 
-    Overloads came with IR version 10. A release from before it takes them all for one function.
+    Overloads came with IR version 10. An older release treats all the overloads of a name as one function.
     """
     model = context.model
-    unaware = frozenset(r for r in all_releases() if RUNTIMES[r.runtime].newest_ir(r.version) < _OVERLOADS_SINCE)
+    too_old = frozenset(release for release in all_releases() if newest_ir(release) < FIRST_IR_WITH_OVERLOADS)
     if overloaded := [function for function in model.functions.values() if function.overload]:
-        problem = Problem("ir-version", "local functions are overloaded", releases=unaware)
+        problem = Problem("ir-version", "local functions are overloaded", releases=too_old)
         yield Defect(problem, overloaded[0].name, partial(_rename, model, overloaded))
 
 

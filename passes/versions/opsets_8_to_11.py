@@ -1,4 +1,7 @@
-"""Opsets 8 to 11. The way down lets a small repair keep an old model's opset; where it refuses, the model rises."""
+"""Opset steps for the operator versions of opsets 8 to 11.
+
+The downgrades let a small repair keep an old model's opset. If one refuses, the whole model is upgraded instead.
+"""
 
 import onnx_ir as ir
 
@@ -11,12 +14,12 @@ def _axis_from_front(op: Builder, node: ir.Node) -> Outputs | None:
     x, axis, axes = node.inputs[0], attribute(node, "axis", 0), attribute(node, "axes", [])
     if axis < 0:
         return op.like(node, axis=counted_from_front([axis], x)[0])
-    listed = axes
+    new_axes = axes
     if min(axes, default=0) < 0:
-        listed = counted_from_front(axes, x, len(axes) if node.op_type == "Unsqueeze" else 0)
+        new_axes = counted_from_front(axes, x, len(axes) if node.op_type == "Unsqueeze" else 0)
     if node.op_type == "Squeeze":
-        listed = sorted(listed)  # or its shape is inferred wrongly
-    return None if listed == axes else op.like(node, axes=listed)
+        new_axes = sorted(new_axes)  # unsorted axes make shape inference give a wrong shape
+    return None if new_axes == axes else op.like(node, axes=new_axes)
 
 
 def _gather_from_front(op: Builder, node: ir.Node) -> Outputs | None:

@@ -1,4 +1,4 @@
-"""Pad, and the padding of pooling windows."""
+"""Opset steps for Pad, and for the padding and dilations of pooling operators."""
 
 import math
 
@@ -49,9 +49,9 @@ def _wrap_by_gathering(op: Builder, node: ir.Node) -> Outputs | None:
 
 
 def _wrapped(op: Builder, positions: ir.Value, period: ir.Value, reach: ir.Value) -> ir.Value:
-    """`positions % period` for positions from `-reach` on. Div is on more providers than Mod."""
-    natural = op.Add(positions, op.Mul(reach, period))
-    return op.Sub(natural, op.Mul(op.Div(natural, period), period))
+    """`positions % period`, for positions of at least `-reach`. More runtimes have Div than Mod."""
+    non_negative = op.Add(positions, op.Mul(reach, period))
+    return op.Sub(non_negative, op.Mul(op.Div(non_negative, period), period))
 
 
 def _without_unit_dilations(op: Builder, node: ir.Node) -> Outputs | None:
@@ -84,7 +84,10 @@ def _axes_with_a_window_in_the_padding(node: ir.Node) -> list[int]:
 
 
 def _cut_window_in_the_padding(op: Builder, node: ir.Node) -> Outputs | None:
-    """Opset 22 drops that window. Whether ONNX Runtime does depends on the release, so a Slice makes sure."""
+    """Slice off a last window that starts in the padding.
+
+    Opset 22 drops that window. In older opsets, whether ONNX Runtime drops it depends on the release.
+    """
     if not (axes := _axes_with_a_window_in_the_padding(node)):
         return None
     (x,), pads, strides = inputs(node, 1), attribute(node, "pads"), attribute(node, "strides")

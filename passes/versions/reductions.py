@@ -1,4 +1,4 @@
-"""Reductions, ArgMax and Softmax."""
+"""Opset steps for the Reduce operators, ArgMax, ArgMin and the Softmax family."""
 
 import onnx_ir as ir
 
@@ -20,7 +20,7 @@ def _axes_to_attribute(op: Builder, node: ir.Node) -> Outputs:
 
 
 def _over_no_axis(op: Builder, reduction: str, x: ir.Value) -> ir.Value:
-    """Nothing is summed, but what comes before and after the sum still applies."""
+    """A reduction over no axes. Its elementwise parts, such as the square of ReduceSumSquare, still apply."""
     match reduction:
         case "ReduceL1" | "ReduceL2":
             return op.Abs(x)
@@ -32,9 +32,11 @@ def _over_no_axis(op: Builder, reduction: str, x: ir.Value) -> ir.Value:
 
 
 def _over_run_time_axes(op: Builder, node: ir.Node, x: ir.Value, axes: ir.Value) -> ir.Value:
-    """Split every axis into a kept and a reduced part, one of them of size 1. Which parts to reduce is then fixed.
+    """Reduce over axes that are known only at run time, with an `axes` attribute that is constant.
 
-    The parts are ordered `kept0, reduced0 * reduced1, kept1 * kept2, ...`, since cuDNN reduces at most 8 dimensions.
+    Each axis is split into a kept and a reduced part, one of which has size 1, and all the reduced parts are reduced.
+    Neighbouring parts are merged, as `kept0, reduced0 * reduced1, kept1 * kept2, ...`, since cuDNN reduces at most 8
+    dimensions.
     """
     count = need_rank(x)
     excess = op.Sub(op.Shape(x), 1)
@@ -61,7 +63,8 @@ def _first_index_of_reversed(op: Builder, node: ir.Node) -> Outputs | None:
     return op.Sub(last, op.like(node, [backwards], axis=front_axis(x, axis), select_last_index=None)[0])
 
 
-def _is_last_that_counts(x: ir.Value, axis: int) -> bool:
+def _is_effectively_last(x: ir.Value, axis: int) -> bool:
+    """Whether `axis` is the last axis, or all later axes have size 1."""
     shape = dims(x)
     return axis == -1 or (shape is not None and all(size == 1 for size in shape[axis:][1:]))
 
@@ -69,7 +72,7 @@ def _is_last_that_counts(x: ir.Value, axis: int) -> bool:
 def _softmax_on_last_axis(op: Builder, node: ir.Node) -> Outputs | None:
     """Before opset 13, Softmax runs over `axis` and all later axes at once."""
     (x,), axis = inputs(node, 1), attribute(node, "axis", -1)
-    if _is_last_that_counts(x, axis):
+    if _is_effectively_last(x, axis):
         return None if "axis" in node.attributes else op.like(node, axis=(rank(x) or 0) - 1)
     order = list(range(need_rank(x)))
     order[axis], order[-1] = order[-1], order[axis]
@@ -79,7 +82,7 @@ def _softmax_on_last_axis(op: Builder, node: ir.Node) -> Outputs | None:
 
 def _softmax_of_flattened(op: Builder, node: ir.Node) -> Outputs | None:
     (x,), axis = inputs(node, 1), attribute(node, "axis", 1)
-    if _is_last_that_counts(x, axis):
+    if _is_effectively_last(x, axis):
         return None if "axis" in node.attributes else op.like(node, axis=axis)
     (y,) = op.like(node, [op.Flatten(x, axis=axis)], axis=1)
     return Term(op, y).shaped(Term(op, x).shape).value

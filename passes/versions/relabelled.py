@@ -1,4 +1,7 @@
-"""Versions that only reword the text, or add attributes and inputs whose defaults keep the old meaning."""
+"""Opset steps that need no conversion.
+
+These versions only reword the specification, or add attributes and inputs whose defaults keep the old meaning.
+"""
 
 from onnxfix.rewrite import Step
 

@@ -1,4 +1,4 @@
-"""Resize, Upsample, GridSample and RoiAlign."""
+"""Opset steps for Resize, Upsample, GridSample and RoiAlign."""
 
 import numpy as np
 import onnx_ir as ir
@@ -8,14 +8,14 @@ from onnxfix.graph.values import Array
 from onnxfix.passes.versions.shared_steps import counted_from_front, folded, is_absent, listed, without
 from onnxfix.rewrite import Step, Unsupported
 
-_NOTHING = np.zeros(0, np.float32)
+_EMPTY = np.zeros(0, np.float32)
 _TRANSFORM = "coordinate_transformation_mode"
 _GRID_MODES = {"bilinear": "linear", "bicubic": "cubic"}
 
 
 def _asymmetric_resize(op: Builder, x: ir.Value, scales: ir.Value, mode: str, rounding: str | None) -> ir.Value:
     settings = {"mode": mode, _TRANSFORM: "asymmetric", "nearest_mode": rounding if mode == "nearest" else None}
-    return op.emit("Resize", [x, _NOTHING, scales], settings, version=11)[0]
+    return op.emit("Resize", [x, _EMPTY, scales], settings, version=11)[0]
 
 
 def _upsample_as_resize(op: Builder, node: ir.Node) -> Outputs:
@@ -23,7 +23,7 @@ def _upsample_as_resize(op: Builder, node: ir.Node) -> Outputs:
     return _asymmetric_resize(op, x, scales, attribute(node, "mode", "nearest"), "floor")
 
 
-def _spell_out_first_resize(op: Builder, node: ir.Node) -> Outputs:
+def _resize_from_opset_10(op: Builder, node: ir.Node) -> Outputs:
     """Opset 10 leaves the rounding open. ONNX Runtime rounds down where it enlarges, and up where it shrinks."""
     (x, scales), mode = inputs(node, 2), attribute(node, "mode", "nearest")
     known = listed(scales)
@@ -35,7 +35,7 @@ def _spell_out_first_resize(op: Builder, node: ir.Node) -> Outputs:
     return _asymmetric_resize(op, shrunk, op.Max(scales, 1.0), mode, "floor")
 
 
-def _as_first_resize(op: Builder, node: ir.Node) -> Outputs:
+def _resize_to_opset_10(op: Builder, node: ir.Node) -> Outputs:
     x, _, scales, sizes = inputs(node, 4)
     mode = attribute(node, "mode", "nearest")
     floors = mode == "nearest" and attribute(node, "nearest_mode") == "floor" and min(listed(scales) or [0]) >= 1
@@ -48,7 +48,7 @@ def _with_empty_placeholders(op: Builder, node: ir.Node) -> Outputs | None:
     x, roi, scales, sizes = inputs(node, 4)
     if roi is not None and scales is not None:
         return None
-    return op.like(node, [x, roi or _NOTHING, scales or _NOTHING, sizes])
+    return op.like(node, [x, roi or _EMPTY, scales or _EMPTY, sizes])
 
 
 def _without_empty_placeholders(op: Builder, node: ir.Node) -> Outputs:
@@ -75,7 +75,7 @@ def _keeps_the_ratio(node: ir.Node) -> bool:
 
 
 def operands_of_every_axis(op: Builder, node: ir.Node) -> list[ir.Value | None]:
-    """The inputs of a Resize that has neither `axes` nor a kept aspect ratio, and does the same."""
+    """The inputs of an equivalent Resize that uses neither `axes` nor `keep_aspect_ratio_policy`."""
     x, *given = inputs(node, 4)
     roi, scales, sizes = (None if is_absent(value) else value for value in given)
     if _keeps_the_ratio(node):
@@ -108,7 +108,7 @@ def _scales_that_keep_the_ratio(node: ir.Node) -> Array:
 
 
 def _as_half_pixel(op: Builder, node: ir.Node) -> Outputs | None:
-    """The symmetric variant shifts by what rounding cut off the output; where nothing was, it is `half_pixel`."""
+    """`half_pixel_symmetric` equals `half_pixel` if no output size is rounded. Otherwise it cannot be downgraded."""
     if attribute(node, _TRANSFORM) != "half_pixel_symmetric":
         return None
     x, _, scales, sizes = inputs(node, 4)
@@ -148,7 +148,7 @@ def _roi_align_with_old_default(op: Builder, node: ir.Node) -> Outputs:
 
 STEPS = [
     Step("Upsample", 10, up=_upsample_as_resize),
-    Step("Resize", 11, down=_as_first_resize, up=_spell_out_first_resize),
+    Step("Resize", 11, down=_resize_to_opset_10, up=_resize_from_opset_10),
     Step("Resize", 13, down=_with_empty_placeholders, up=_without_empty_placeholders),
     Step("RoiAlign", 16, down=_roi_align_without_shift, up=_roi_align_with_old_default),
     Step("Resize", 18, down=_resize_every_axis),

@@ -1,4 +1,4 @@
-"""What ONNX Runtime needs to know about a Scan."""
+"""Declares the ranks of a Scan body's outputs, which shape inference can lose after an opset conversion."""
 
 import onnx_ir as ir
 
@@ -11,7 +11,8 @@ from onnxfix.rewrite import Context, tidies
 def declare_scan_ranks(context: Context) -> None:
     """Declare the rank of each output of a Scan's body.
 
-    ONNX Runtime cannot run a Scan without them, and its inference loses track in some of the forms of older opsets.
+    ONNX Runtime cannot run a Scan without these ranks, and cannot infer them for some of the nodes that older opsets
+    need.
     """
     bodies = (body for node in context.editor.nodes("Scan") for body in subgraphs(node))
     for value in (value for body in bodies for value in body.outputs):

@@ -1,4 +1,4 @@
-"""Operators that read or rearrange a shape."""
+"""Opset steps for Shape, Reshape, Split, Squeeze and Unsqueeze."""
 
 import onnx_ir as ir
 
@@ -26,7 +26,7 @@ def _squeeze_by_attribute(op: Builder, node: ir.Node) -> Outputs:
             raise Unsupported("runtimes disagree on whether a Squeeze of an empty list of axes squeezes all or none")
         return op.Squeeze(x, axes=known or None)
     stays = op.Equal(axis_flags(op, axes, need_rank(x)), 0)
-    # Reshaping the sizes to their own number lets shape inference see the rank.
+    # The Reshape states the length of `sizes`, from which shape inference gets the rank of the result.
     sizes = op.Reshape(op.Compress(op.Shape(x), stays, axis=0), [need_rank(x) - need_dim(axes, 0) or -1])
     return Term(op, x).shaped(Term(op, sizes)).value
 
@@ -53,7 +53,7 @@ def _split_by_attribute(op: Builder, node: ir.Node) -> Outputs:
 
 
 def _split_into_given_sizes(op: Builder, node: ir.Node) -> Outputs | None:
-    """`num_outputs` rounds the parts up and leaves the last one smaller; before it, the parts had to be equal."""
+    """`num_outputs` rounds the parts up and leaves the last one smaller. Before opset 18, that needs explicit sizes."""
     if (count := attribute(node, "num_outputs")) is None:
         return None
     x = inputs(node, 2)[0]

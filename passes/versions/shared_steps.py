@@ -1,4 +1,4 @@
-"""What many steps share."""
+"""Helpers for writing opset steps."""
 
 from typing import Any
 
@@ -25,12 +25,12 @@ def without(op: Builder, node: ir.Node, *names: str) -> Outputs | None:
 
 
 def attribute_to_input(name: str) -> Conversion:
-    """For an operator with one data input, whose list of integers became its second input."""
+    """A conversion that moves the attribute `name` to the second input, for an operator with one data input."""
     return lambda op, node: op.like(node, [node.inputs[0], attribute(node, name) or None], **{name: None})
 
 
 def listed(value: ir.Value | None) -> list[Any] | None:
-    """The elements, if they are known. An omitted input has none."""
+    """The elements of a constant as a list: empty for an omitted input, and None if they are not constant."""
     if is_absent(value):
         return []
     known = constant(value)
@@ -38,12 +38,12 @@ def listed(value: ir.Value | None) -> list[Any] | None:
 
 
 def is_absent(value: ir.Value | None) -> bool:
-    """Exporters pass an empty tensor for an input that they mean to omit."""
+    """Whether an input is omitted or empty. Exporters pass an empty tensor for an input that they mean to omit."""
     return value is None or 0 in (dims(value) or ())
 
 
 def folded(op: Builder, value: ir.Value) -> ir.Value:
-    """A constant in place of shape arithmetic whose result is known."""
+    """Constant-fold `value` if its elements are known, and otherwise return it unchanged."""
     known = constant(value)
     return value if known is None else op.const(known)
 

@@ -1,6 +1,6 @@
-"""Follows the tensors that are in the NCHWc layout through a model, supposing one block size.
+"""Traces the tensors that are in the NCHWc layout through a model, for one assumed block size.
 
-A blocked tensor means an NCHW tensor whose channels are padded to a multiple of the block size. The padding is not
+A blocked tensor stands for an NCHW tensor whose channels are padded to a multiple of the block size. The padding is not
 always zero, but no weight ever reads it.
 """
 
@@ -18,7 +18,7 @@ from onnxfix.rewrite import Unsupported
 DOMAIN = "com.microsoft.nchwc"
 CHANNEL_ALIGNMENT = 4  # ReorderInput takes no other channel counts
 
-# The optimizer leaves these under their ordinary names, since they do not care where an element lies.
+# The optimizer applies these ordinary operators to blocked tensors, since they do not depend on the layout.
 _ELEMENTWISE = frozenset(
     "Add Sum Mul Identity Relu LeakyRelu Sigmoid HardSigmoid HardSwish Tanh Gelu "
     "com.microsoft::Gelu com.microsoft::FastGelu com.microsoft::QuickGelu".split()
@@ -26,11 +26,14 @@ _ELEMENTWISE = frozenset(
 
 
 class Contradiction(Unsupported):
-    """The model cannot have been packed with the supposed block size."""
+    """The model cannot have been packed with the assumed block size."""
 
 
 class Channels:
-    """The channel count that tensors share if only per-channel operators lie between them."""
+    """What is known about the channel count of a tensor.
+
+    Tensors with only per-channel operators between them share a count. `join` merges their records, as in union-find.
+    """
 
     def __init__(self, block: int) -> None:
         self._block = block
@@ -97,13 +100,17 @@ class Filter:
 
     @cached_property
     def extent(self) -> tuple[int, int]:
-        """The output and input channels up to the last that is not all zero."""
+        """The numbers of output and input channels, not counting trailing channels that are all zero."""
         outputs, channels = np.nonzero(self.unpacked().any(axis=(2, 3)))
         return int(outputs.max(initial=-1)) + 1, int(channels.max(initial=-1)) + 1
 
 
 class Layout:
-    """Raises `Contradiction` if the block size does not fit, and `Unsupported` for a use that onnxfix does not know."""
+    """The blocked tensors and packed weights of a graph, for one block size.
+
+    The constructor raises `Contradiction` if the block size does not fit, and `Unsupported` if a blocked tensor is used
+    in a way that onnxfix does not know.
+    """
 
     def __init__(self, graph: ir.Graph, block: int) -> None:
         self.block = block
@@ -113,12 +120,12 @@ class Layout:
         self._split: set[ir.Value] = set()  # reshaped to their true five dimensions, in order to broadcast
         for node in all_nodes(graph):
             if node.domain == DOMAIN or any(value in self.channels for value in node.inputs):
-                self._follow(node)
+                self._trace(node)
                 self.nodes.append(node)
         if leaked := next((value for value in self.channels if value.is_graph_output()), None):
             raise Unsupported(f"the output {leaked.name} is in the blocked layout")
 
-    def _follow(self, node: ir.Node) -> None:
+    def _trace(self, node: ir.Node) -> None:
         if reason := validity.malformation(node):
             raise Unsupported(f"{label(node)} {reason}")
         own = node.op_type if node.domain == DOMAIN else None
@@ -126,7 +133,7 @@ class Layout:
             self._operand(node, 0).learn(stated=attribute(node, "channels"))
             return
         if own == "ReorderInput":
-            channels = self._entry(node)
+            channels = self._reorder_input(node)
         elif own == "Conv":
             channels = self._convolution(node)
         elif own in ("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool", "Upsample"):
@@ -147,7 +154,7 @@ class Layout:
             raise Unsupported(f"{label(node)} ({node.op_type}) mixes blocked and plain tensors")
         return self.channels[value]
 
-    def _entry(self, node: ir.Node) -> Channels:
+    def _reorder_input(self, node: ir.Node) -> Channels:
         if node.inputs[0] in self.channels:
             raise _unknown_use(node)
         channels = Channels(self.block)

@@ -1,4 +1,4 @@
-"""The blocked layout that ONNX Runtime's CPU optimizer saves at its highest level."""
+"""The pass that replaces NCHWc operators, which ONNX Runtime's CPU optimizer writes at its highest level."""
 
 from collections.abc import Hashable, Iterator
 from functools import partial
@@ -15,7 +15,7 @@ from onnxfix.passes.unfuse.nchwc.blocked_tensors import DOMAIN, Layout, entering
 from onnxfix.rewrite import Context, Defect, Unsupported, repairs
 
 _BLOCKED = Problem("nchwc", "the weights are packed for one kind of CPU (NCHWc), and are wrong on others", Effect.WRONG)
-_OLDEST_OPSET = 14  # has every activation
+_OLDEST_OPSET = 14  # the first opset that has every fused activation
 _DILATED_AVERAGE_SINCE = 19
 
 
@@ -46,7 +46,7 @@ def unpack_nchwc(context: Context) -> Iterator[Defect]:
 
 
 def _packed_for(block: int) -> Premise:
-    """ReorderInput pads the channels to the CPU's own block size."""
+    """The premise that this CPU's block size is `block`. The probe reads it from how ReorderInput pads the channels."""
     probe = f"""<ir_version: 8, opset_import: ["": 15, "{DOMAIN}": 1]>
     probe () => (bool[1] fits) <float[1, 4, 1, 1] x = {{1, 1, 1, 1}}, int64[1] size = {{{block}}}> {{
         blocked = {DOMAIN}.ReorderInput(x)
@@ -77,7 +77,7 @@ def _unpack(editor: Editor, layout: Layout) -> None:
 
 
 class _Translator:
-    """Emits the plain twin of each node that touches a blocked tensor."""
+    """Emits the NCHW equivalent of each node that reads or writes a blocked tensor."""
 
     def __init__(self, op: Builder, layout: Layout) -> None:
         self.op, self.layout = op, layout
@@ -90,7 +90,7 @@ class _Translator:
         assert x is not None
         match node.op_type:
             case "ReorderInput":
-                y = self._entry(node, x)
+                y = self._reorder_input(node, x)
             case "ReorderOutput":
                 y = op.Transpose(x, perm=[0, 2, 3, 1]) if attribute(node, "channels_last") else op.Identity(x)
             case "Conv":
@@ -105,12 +105,12 @@ class _Translator:
                 y = op.emit(op_name(node), operands, attributes(node), version=node.version)[0]
         self.plain[node.outputs[0]] = y
 
-    def _entry(self, node: ir.Node, x: ir.Value) -> ir.Value:
+    def _reorder_input(self, node: ir.Node, x: ir.Value) -> ir.Value:
         if attribute(node, "channels_last"):
             x = self.op.Transpose(x, perm=[0, 3, 1, 2])
         channels = self.layout.channels[node.outputs[0]].root
         if channels.count != channels.padded and not (channels.stated or entering_channels(node)):
-            # Zero weights hide whether the last channels are padding or merely unused.
+            # The last channels have zero weights, so they may be padding or real but unused. Slice handles both.
             x = self.op.Slice(x, [0], [channels.count or 0], [1])
         return x
 
