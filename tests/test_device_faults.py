@@ -5,7 +5,7 @@ import pytest
 
 import onnxfix
 from onnxfix.legality.example import Example
-from onnxfix.runtimes.ort.cuda.quirks import packed_projections, quantized, transformers
+from onnxfix.runtimes.ort.cuda.quirks import optimizer_attention, quantized
 from onnxfix.runtimes.ort.cuda_graph import quirks as captures
 from onnxfix.runtimes.ort.webgpu.adapters import WEBGPU
 from onnxfix.runtimes.runner import outputs_of
@@ -48,7 +48,7 @@ def test_gather_nd_stays_elsewhere(target):
     ("module", "words", "target", "kernel"),
     [
         (captures, "codebook", "cuda-graph@1.23", "MatMulBnb4"),
-        (transformers, "odd number of blocks", "cuda@1.32", "GatherBlockQuantized"),
+        (quantized, "odd number of blocks", "cuda@1.32", "GatherBlockQuantized"),
     ],
 )
 def test_a_quantized_kernel_is_replaced(module, words, target, kernel):
@@ -73,7 +73,7 @@ def test_antialias_may_not_change_the_depth(depth, stays):
 
 
 def test_the_projections_are_not_packed_wrongly(release, tmp_path):
-    model = repaired(example_of(packed_projections, "no head size").model(), "cuda@1.23")
+    model = repaired(example_of(optimizer_attention, "no head size").model(), "cuda@1.23")
     release("1.23.2").place(saved(model, tmp_path / "m.onnx"), "cuda", save_as=tmp_path / "optimized.onnx")
     assert {"RotaryEmbedding", "GroupQueryAttention"} <= ops(onnx.load(tmp_path / "optimized.onnx")).keys()
 

@@ -5,7 +5,7 @@ import pytest
 
 import onnxfix
 from onnxfix.legality.example import Example
-from onnxfix.runtimes.ort.cuda.quirks import normalization, resizing
+from onnxfix.runtimes.ort.cuda.quirks import elementwise, normalization, resize
 from tests.helpers import NEWEST, OLD, assert_same, ops, run
 
 ANTIALIAS = '(float[1, 3, 4, 4] x) => (y) { y = Resize<mode = "linear", antialias = 1>(x, "", by) }'
@@ -73,7 +73,7 @@ def test_a_batch_norm_that_can_be_empty_leaves_cudnn(given, selection):
 
 
 def test_an_upsample_by_a_fraction_becomes_a_resize():
-    example = example_of(resizing, "rounds its scales up")
+    example = example_of(resize, "rounds its scales up")
     repaired = onnxfix.repair(example.model(), target="cuda@1.17", verify=False).model
     assert ops(repaired) == {"Resize": 1}
     assert_same(run(repaired, example.feeds()), run(example.model(), example.feeds()))
@@ -90,7 +90,7 @@ def test_an_upsample_by_a_fraction_becomes_a_resize():
     ],
 )
 def test_the_optimizer_does_not_bring_the_kernel_back(words, version, kernel, release, tmp_path):
-    example = example_of(normalization, words)
+    example = example_of(elementwise if kernel == "FastGelu" else normalization, words)
     repaired = onnxfix.repair(example.model(), target=f"cuda@{version}", verify=False).save(tmp_path / "m.onnx")
     release(version).place(repaired, "cuda", save_as=tmp_path / "optimized.onnx")
     assert kernel not in ops(onnx.load(tmp_path / "optimized.onnx"))

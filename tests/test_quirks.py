@@ -16,7 +16,7 @@ from onnxfix.legality.quirk import Quirk, quirks_of
 from onnxfix.recheck.__main__ import main, recheck, start_oracle
 from onnxfix.recheck.trial import Trial, Verdict, listed_for_example
 from onnxfix.recheck.variations import typed
-from onnxfix.runtimes.ort.quirks import simplifications
+from onnxfix.runtimes.ort.quirks import optimizer_elementwise
 from onnxfix.runtimes.ort.releases import ORT, releases
 from tests.helpers import NEWEST, OLD
 
@@ -90,7 +90,7 @@ def test_a_quirk_that_knows_one_spelling_disagrees(release, monkeypatch, capsys)
     release(NEWEST)
     arguments = [NEWEST, "--only", "even for integers", "--thorough"]
     assert main(arguments) == 0
-    monkeypatch.setattr(simplifications, "is_number", lambda value, _: stored_tensor(value) is not None)
+    monkeypatch.setattr(optimizer_elementwise, "is_number", lambda value, _: stored_tensor(value) is not None)
     assert main(arguments) == 1
     assert f"{Verdict.MISSED.value}: one behind a Cast" in capsys.readouterr().out
 

@@ -17,7 +17,7 @@ from onnxfix.recheck.trial import Trial
 from onnxfix.runtimes import outputs_of
 from onnxfix.runtimes.ort.tables import DATA
 from onnxfix.runtimes.ort.webgpu import adapters, generate
-from onnxfix.runtimes.ort.webgpu.quirks import limits
+from onnxfix.runtimes.ort.webgpu.quirks import adapter_limits
 from onnxfix.runtimes.versions import Version
 from tests.helpers import FIXTURES, NEWEST, assert_same, ops, parse, random_feeds, run, saved
 
@@ -130,7 +130,7 @@ def test_a_span_holds_what_is_computed(seed):
 
 @pytest.mark.parametrize("call", ["Gather(w, at)", "MatMul(x, w)"])
 def test_a_weight_beyond_a_buffer_is_cut(call, monkeypatch, tmp_path):
-    for module in (limits, buffers):
+    for module in (adapter_limits, buffers):
         monkeypatch.setattr(module, "LARGEST_BUFFER", 4096)
     model = parse(f"g (float[2, 50] x, int64[2] at) => (float[2, 70] y) {{ y = {call} }}")
     weight = np.random.default_rng(0).standard_normal((50, 70), dtype=np.float32)

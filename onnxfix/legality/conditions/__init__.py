@@ -1,1 +1,1 @@
-"""Questions about a node that both quirks and passes ask. None of them belongs to one runtime."""
+"""Conditions on a node that both quirks and passes test. Passes must not import from a runtime, so these are here."""

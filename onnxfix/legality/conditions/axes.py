@@ -1,4 +1,4 @@
-"""The operators that a limit on axes applies to."""
+"""The broadcasting and the reducing operators, which share their limits on a tensor's rank."""
 
 BROADCASTING = """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual Max
     Mean Min Mod Mul Or Pow PRelu Sub Sum Where Xor""".split()

@@ -1,4 +1,4 @@
-"""Ifs, Loops and their subgraphs."""
+"""Conditions on the body of a Loop."""
 
 import onnx_ir as ir
 

@@ -1,4 +1,4 @@
-"""What quirks ask about sizes that may be dynamic."""
+"""Conditions on sizes that may be dynamic."""
 
 import math
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ LONG = 4096  # an ordinary value of a dynamic size
 
 
 def length(value: ir.Value | None, axis: int) -> Dim:
-    """None if the size has neither a value nor a name, or the axis does not exist."""
+    """The size of an axis. None if the size has neither a value nor a name, or the axis does not exist."""
     shape = dims(value) or ()
     return shape[axis] if -len(shape) <= axis < len(shape) else None
 
@@ -27,5 +27,8 @@ def ordinary_count(sizes: Iterable[Dim]) -> int:
 
 
 def unequal_lengths(queries: Dim, keys: Dim) -> bool | Avoid:
-    """Two names say that the lengths vary apart. A length that inference has lost is mostly self-attention's."""
+    """Whether the lengths can differ, as two different names say they can.
+
+    A length that shape inference has lost is mostly that of self-attention, so it only leads to a hint.
+    """
     return Avoid("unequal numbers of queries and new keys") if None in (queries, keys) else queries != keys

@@ -1,16 +1,15 @@
-"""Tensors that have no elements, or may have none at run time."""
+"""Conditions on tensors that are empty, or may be empty at run time."""
 
 import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import attribute, dims, rank, unreliable_sizes
 from onnxfix.graph.chains import is_returned
-from onnxfix.graph.folded import (
-    folded_constant,
-)
+from onnxfix.graph.folded import folded_constant
 from onnxfix.legality.conditions.operands import has_input
 from onnxfix.legality.quirk import is_model_input
 
+# The reductions whose result stays the same when a neutral element is appended to the input.
 PADDABLE = "ReduceL1 ReduceL2 ReduceLogSum ReduceMax ReduceMin ReduceProd ReduceSum ReduceSumSquare"
 REDUCTIONS = f"{PADDABLE} ReduceLogSumExp ReduceMean ArgMax ArgMin"
 
@@ -20,7 +19,7 @@ def is_empty(value: ir.Value | None) -> bool:
 
 
 def named_axes(node: ir.Node) -> list[int] | None:
-    """The axes as a reduction spells them; None if only a run can tell."""
+    """A reduction's axes as they are written, negative ones included; None if they are known only at run time."""
     if node.op_type in ("ArgMax", "ArgMin"):
         return [attribute(node, "axis", 0)]
     given = folded_constant(node.inputs[1]) if has_input(node, 1) else np.array(attribute(node, "axes", []))
@@ -28,18 +27,18 @@ def named_axes(node: ir.Node) -> list[int] | None:
 
 
 def vanishing_axes(node: ir.Node) -> list[int]:
-    """The reduced axes whose size the data decides, or the caller, if the result goes straight back."""
+    """The reduced axes that may be empty: the data decides their size, or the node maps a model input to an output."""
     x, axes = node.inputs[0], named_axes(node)
     if x is None or axes is None or not (count := rank(x)):
         return []
-    if unreliable_sizes.SELECTED not in x.meta and not is_the_callers(node):
+    if unreliable_sizes.SELECTED not in x.meta and not maps_input_to_output(node):
         return []
     reduced = axes or ([] if attribute(node, "noop_with_empty_axes") else range(count))
     return [axis % count for axis in reduced if may_vanish(x, axis % count)]
 
 
-def is_the_callers(node: ir.Node) -> bool:
-    """No other layer then sets a least size."""
+def maps_input_to_output(node: ir.Node) -> bool:
+    """Whether the node reads a model input and writes a model output, so that no other node rules out a size of 0."""
     return is_model_input(node.inputs[0]) and is_returned(node)
 
 

@@ -1,12 +1,10 @@
-"""What quirks ask about a node's inputs."""
+"""Accessors for a node's optional inputs and their sizes."""
 
 import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import attribute, dims
-from onnxfix.graph.folded import (
-    folded_constant,
-)
+from onnxfix.graph.folded import folded_constant
 
 
 def operand(node: ir.Node, position: int) -> ir.Value | None:
@@ -25,12 +23,12 @@ def fixed(node: ir.Node, position: int, axis: int) -> int | None:
 
 
 def differ(left: object, right: object) -> bool:
-    """None is not known, and differs from nothing."""
+    """Whether both are known and unequal. None stands for an unknown value."""
     return None not in (left, right) and left != right
 
 
 def is_broadcast(size: int | str | None, against: int | str | None) -> bool:
-    """Whether a size of 1 meets one that can be larger."""
+    """Whether a size of 1 is broadcast against a size that can be larger."""
     return size == 1 and against != 1
 
 
@@ -44,7 +42,7 @@ def has_one_pixel(node: ir.Node) -> bool:
 
 
 def reduced_axes(node: ir.Node) -> list[int] | None:
-    """Counted from the front; None if they or the rank are unknown."""
+    """A reduction's axes, counted from the front; None if they or the rank are unknown."""
     shape, given = dims(node.inputs[0]), operand(node, 1)
     axes = attribute(node, "axes", []) if given is None else folded_constant(given)
     if shape is None:

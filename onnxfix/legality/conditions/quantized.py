@@ -1,12 +1,10 @@
-"""Scales, zero points and blocks of quantized nodes."""
+"""Conditions on the scales, zero points and blocks of quantized nodes."""
 
 import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import attribute, constant, dim, dims, rank, type_name
-from onnxfix.graph.folded import (
-    folded_constant,
-)
+from onnxfix.graph.folded import folded_constant
 from onnxfix.legality.conditions.operands import has_input, operand
 
 
@@ -21,7 +19,7 @@ def may_differ(zero_point: ir.Value | None) -> bool:
 
 
 def loses_zero_points(node: ir.Node) -> bool:
-    """Symmetric quantizers store the 8 that the kernel assumes."""
+    """Whether a MatMulNBits has g_idx and packed zero points other than 8, which is what the CPU's kernel assumes."""
     if not has_input(node, 4) or type_name(operand(node, 3)) != "uint8":
         return False
     packed, rows = folded_constant(node.inputs[3]), attribute(node, "N", 0)
@@ -37,7 +35,7 @@ def implies_zero_points(gather: ir.Node) -> bool:
 
 
 def has_partial_block(node: ir.Node) -> bool:
-    """It divides the axis by the number of scales, and so refuses such a node or takes its blocks for smaller ones."""
+    """Whether the last block is incomplete. TensorRT refuses such a node, or assumes smaller blocks."""
     block_size = attribute(node, "block_size")
     axis, count = attribute(node, "axis", 1), rank(node.inputs[0]) or 0
     size = dim(node.inputs[0], axis) if block_size and -count <= axis < count else None

@@ -1,4 +1,4 @@
-"""The float bias of a layer that stands between quantizers."""
+"""Finds the bias of a layer between DequantizeLinear and QuantizeLinear, which the optimizer quantizes to int32."""
 
 import itertools
 
@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from onnxfix.graph import dims, op_name, rank, stored_tensor
 
-# The optimizer moves quantizers across these, or removes them.
+# The optimizer moves quantizers across these operators, or removes the operators.
 _TRANSPARENT = frozenset(
     "Identity MaxPool MemcpyFromHost MemcpyToHost Reshape Slice Squeeze Transpose Unsqueeze".split()
 )
@@ -31,7 +31,7 @@ def feeds_quantizer(node: ir.Node) -> bool:
     while pending:
         current = pending.pop()
         readers = [reader for value in current.outputs[:1] for reader in value.consumers()]
-        ends_a_draft = current.graph is None and not readers  # what will read it is unknown
+        ends_a_draft = current.graph is None and not readers  # a pass proposes it, and its readers are unknown
         if ends_a_draft or any(reader.op_type == "QuantizeLinear" for reader in readers):
             return True
         pending += [reader for reader in readers if op_name(reader) in _TRANSPARENT | {"Relu", "Clip"}]
@@ -58,7 +58,7 @@ def _becomes_gemm(product: ir.Node | None) -> bool:
 
 
 def bias_to_quantize(node: ir.Node) -> ir.Value | None:
-    """The layer's bias, if it is at risk. An int32 one counts: once it is a float, it is quantized again."""
+    """The layer's bias, if the optimizer may quantize it. An int32 bias counts: as a float, it is quantized again."""
     layer, bias = node, node.inputs[2] if len(node.inputs) > 2 else None
     if node.op_type == "Add":
         for product, other in itertools.permutations(node.inputs[:2]):

@@ -1,4 +1,4 @@
-"""The operands of recurrent layers."""
+"""Conditions on the inputs of RNN, GRU and LSTM."""
 
 import onnx_ir as ir
 
@@ -7,5 +7,5 @@ from onnxfix.legality.folding import is_known_at_load
 
 
 def has_only_a_late_bias(node: ir.Node) -> bool:
-    """A recurrent kernel packs constant weights once, with whatever bias it can see then."""
+    """Whether W and R are constant and the bias is not. CUDA packs constant weights once, before such a bias exists."""
     return has_input(node, 3) and [*map(is_known_at_load, node.inputs[1:4])] == [True, True, False]

@@ -1,4 +1,4 @@
-"""What a reduction or a normalization adds up."""
+"""Conditions on how many elements a reduction or a normalization sums."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Which products of uint8 by int8 can overflow a sum of 16 bits."""
+"""Which products of uint8 by int8 can overflow the 16-bit sums of the x86 integer kernels."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from onnxfix.legality.folding import is_known_at_load
 
 _INT8, _UINT8 = ir.DataType.INT8, ir.DataType.UINT8
 _LARGEST_SAFE = 64  # 2 * 255 * 64 fits in 16 bits; `reduce_range` keeps weights within it
-_REACH = "onnxfix.reach"  # on stored codes, which are read only once
+_MAGNITUDE = "onnxfix.reach"  # the key in a value's meta, so that a weight is read only once
 # The position of the operand that may be unsigned, then those of each signed operand and its zero point.
 INTEGER_KERNELS = {
     **dict.fromkeys(["MatMulInteger", "com.microsoft::DynamicQuantizeMatMul"], (0, [(1, 3)])),
@@ -24,10 +24,10 @@ INTEGER_KERNELS = {
     "com.microsoft::MatMulIntegerToFloat": (0, [(1, 5)]),
     "com.microsoft::QAttention": (0, [(1, 7)]),
     "com.microsoft::DynamicQuantizeLSTM": (0, [(1, 9), (2, 11)]),
-    "ConvInteger": (1, [(0, 2)]),  # it multiplies the filters by the image, so int8 filters are safe
+    "ConvInteger": (1, [(0, 2)]),  # the filters are its first factor, so int8 filters are safe
 }
 LAYERS = ("Conv", "Gemm", "MatMul")
-# The optimizer moves quantizers across these.
+# The optimizer moves quantizers across these operators.
 _MOVING = ELIMINATED | {"MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
 
 
@@ -41,17 +41,17 @@ class Signed(NamedTuple):
 
 def saturating_operands(node: ir.Node) -> list[Signed]:
     """The int8 operands to make unsigned, if an integer kernel or a layer that is fused into one can saturate."""
-    found = list(_of_layer(node) if node.op_type in LAYERS else _of_kernel(node))
-    return found if any(_reach(one.reader.inputs[one.codes]) > _LARGEST_SAFE for one in found) else []
+    found = list(_signed_operands_of_layer(node) if node.op_type in LAYERS else _signed_operands_of_kernel(node))
+    return found if any(_largest_magnitude(one.reader.inputs[one.codes]) > _LARGEST_SAFE for one in found) else []
 
 
-def _of_kernel(node: ir.Node) -> Iterator[Signed]:
+def _signed_operands_of_kernel(node: ir.Node) -> Iterator[Signed]:
     other, pairs = INTEGER_KERNELS[op_name(node)]
     if _type(node, other) != _INT8 and not (node.op_type == "QLinearConv" and _is_depthwise(node, 3)):
         yield from (Signed(node, *pair) for pair in pairs if _type(node, pair[0]) == _INT8)
 
 
-def _of_layer(layer: ir.Node) -> Iterator[Signed]:
+def _signed_operands_of_layer(layer: ir.Node) -> Iterator[Signed]:
     left, right = (_source(operand(layer, position), "DequantizeLinear") for position in (0, 1))
     if not (left and right) or _type(right, 0) != _INT8 or attribute(right, "block_size") or _becomes_unsigned(right):
         return
@@ -76,7 +76,7 @@ def _source(value: ir.Value | None, op_type: str) -> ir.Node | None:
 
 
 def _becomes_unsigned(dequantizer: ir.Node) -> bool:
-    """Whether the optimizer is sure to do that: the pair is on an activation, and each has one reader."""
+    """Whether the optimizer is sure to convert this Q/DQ pair to uint8: it is on an activation, with single readers."""
     codes, result = dequantizer.inputs[0], dequantizer.outputs[0]
     quantizer = codes.producer() if codes else None
     if not (codes and quantizer and quantizer.op_type == "QuantizeLinear") or is_known_at_load(codes):
@@ -93,22 +93,22 @@ def _is_quantized_again(conv: ir.Node) -> bool:
 
 
 def _is_depthwise(conv: ir.Node, filters: int) -> bool:
-    """That kernel widens its operands first."""
+    """The depthwise kernel widens its operands first, and so does not saturate."""
     return (dims(operand(conv, filters)) or ())[:2] == (attribute(conv, "group", 1), 1)
 
 
-def _reach(codes: ir.Value | None) -> float:
+def _largest_magnitude(codes: ir.Value | None) -> float:
     """The largest magnitude that int8 codes can have."""
     while codes and (node := codes.producer()) and (node.op_type in _MOVING or node.op_type == "Cast"):
         codes = operand(node, 0)
     if codes is None:
         return np.inf
-    if _REACH not in codes.meta:
+    if _MAGNITUDE not in codes.meta:
         known = _quantized(node) if node and node.op_type == "QuantizeLinear" else constant(codes)
         if known is None:
             return np.inf
-        codes.meta[_REACH] = max(float(known.max(initial=0)), -float(known.min(initial=0)))
-    return float(codes.meta[_REACH])
+        codes.meta[_MAGNITUDE] = max(float(known.max(initial=0)), -float(known.min(initial=0)))
+    return float(codes.meta[_MAGNITUDE])
 
 
 def _quantized(quantizer: ir.Node) -> Array | None:

@@ -1,4 +1,4 @@
-"""Slices and Squeezes whose operands matter."""
+"""Conditions on the axes and steps of Slice and Squeeze."""
 
 import onnx_ir as ir
 

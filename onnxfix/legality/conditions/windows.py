@@ -1,4 +1,4 @@
-"""Convolution and pooling windows."""
+"""Conditions on the windows of convolutions and pools."""
 
 import onnx_ir as ir
 
@@ -10,5 +10,5 @@ def is_dilated(node: ir.Node) -> bool:
 
 
 def skips_the_start(axis: WindowAxis) -> bool:
-    """ONNX Runtime splits a negative padding between both ends, where the standard has none."""
+    """Whether SAME padding is so negative that ONNX Runtime crops the start of the axis. The standard crops nothing."""
     return axis.is_same and bool(min(map(axis.same_total, axis.sizes)) < -1 - (axis.auto_pad == "SAME_LOWER"))

@@ -1,7 +1,7 @@
-"""Quirks of the standard Attention and RotaryEmbedding.
+"""Quirks that several providers have in the standard Attention and RotaryEmbedding.
 
 ONNX corrected Attention without a new opset, and the kernels followed in 1.27 and 1.28. The ranges are measured on the
-CPU, and CUDA is taken to have followed with it.
+CPU, and CUDA is assumed to have changed in the same releases.
 """
 
 import numpy as np
@@ -15,7 +15,7 @@ from onnxfix.legality.problems import Effect
 from onnxfix.legality.quirk import Avoid, Quirk
 from onnxfix.runtimes.ort.releases import ORT, releases
 
-QUERY, KEY, MASK, PAST_KEY, LENGTHS = 0, 1, 3, 4, 6
+QUERY, KEY, MASK, PAST_KEY, LENGTHS = 0, 1, 3, 4, 6  # the positions of the inputs
 _POSITION_IDS = 3
 _SEQUENCE = -2  # in the 3-D layout as in the 4-D one
 
@@ -49,7 +49,7 @@ def _may_hide_every_key(node: ir.Node) -> bool:
 
 
 def is_causal_across(node: ir.Node) -> bool | Avoid:
-    """Whether it is causal although there can be more or fewer new keys than queries."""
+    """Whether the Attention is causal although there can be more or fewer new keys than queries."""
     query, key = node.inputs[QUERY], node.inputs[KEY]
     if not attribute(node, "is_causal") or key is query:
         return False
@@ -65,7 +65,7 @@ def scores_mode(node: ir.Node) -> int | None:
     return int(attribute(node, "qk_matmul_output_mode", 0)) if wants(node, 3) else None
 
 
-def _outruns_table(node: ir.Node) -> bool:
+def _has_more_tokens_than_rows(node: ir.Node) -> bool:
     rows = fixed(node, 1, 0) if has_input(node, _POSITION_IDS) else None
     return rows is not None and rows < (fixed(node, 0, _SEQUENCE) or 0)
 
@@ -199,7 +199,7 @@ QUIRKS = [
         "RotaryEmbedding's kernel takes no more tokens than its table has rows",
         Effect.FAILS,
         ORT,
-        _outruns_table,
+        _has_more_tokens_than_rows,
         "Updating cos_cache and sin_cache in RotaryEmbedding is not currently supported",
         example=Example(
             23,

@@ -1,9 +1,12 @@
-"""Quirks of ONNX Runtime's own attention operators. Where releases disagree, the newest one defines the operator."""
+"""Quirks that several providers have in the attention operators of the com.microsoft domain.
+
+These operators have no standard. Where releases disagree, the newest one is taken to be right.
+"""
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, rank
+from onnxfix.graph import attribute, dims, rank
 from onnxfix.legality.conditions.dynamic_sizes import length, unequal_lengths
 from onnxfix.legality.conditions.operands import fixed, has_input, is_broadcast, operand
 from onnxfix.legality.example import Example
@@ -13,7 +16,7 @@ from onnxfix.runtimes.ort.releases import ORT, releases
 
 ATTENTION, MULTI_HEAD = "com.microsoft::Attention", "com.microsoft::MultiHeadAttention"
 GROUP_QUERY, ROTARY = "com.microsoft::GroupQueryAttention", "com.microsoft::RotaryEmbedding"
-ATTENTION_BIAS = 5
+ATTENTION_BIAS = 5  # the position of this input
 
 
 def is_causal_across_lengths(attention: ir.Node) -> bool | Avoid:
@@ -21,6 +24,14 @@ def is_causal_across_lengths(attention: ir.Node) -> bool | Avoid:
     if not attribute(attention, "unidirectional") or key is None or key is query:
         return False
     return unequal_lengths(length(query, 1), length(key, 2 if rank(key) == 4 else 1))
+
+
+def _masks_other_length(attention: ir.Node) -> bool:
+    if not (has_input(attention, 1) and has_input(attention, 4)):
+        return False
+    queries, keys = (dims(value) or () for value in attention.inputs[:2])
+    lengths = {*queries[1:2], *keys[-2:-1]}
+    return len(keys) in (3, 4) and len(lengths) == 2 and None not in lengths
 
 
 QUIRKS = [
@@ -107,6 +118,19 @@ QUIRKS = [
             13,
             "(float[1, 2, 3, 8] x, int64[1, 3] at) => (y) <float[4, 2] cos, float[4, 2] sin>"
             " { y = com.microsoft.RotaryEmbedding<rotary_embedding_dim = 4>(x, at, cos, sin) }",
+        ),
+    ),
+    Quirk(
+        "com.microsoft::MultiHeadAttention",
+        "MultiHeadAttention reads its mask as if there were as many keys as queries",
+        Effect.WRONG,
+        releases(last="1.20"),
+        _masks_other_length,
+        example=Example(
+            17,
+            "(float[2, 3, 4] q, float[2, 2, 4] k, float[2, 2, 4] v, int32[2, 2] mask) => (y)"
+            ' { y = com.microsoft.MultiHeadAttention<num_heads = 2>(q, k, v, "", mask) }',
+            mask=[1, 0],
         ),
     ),
 ]

@@ -1,23 +1,32 @@
-"""Kernels that go wrong on a tensor whose fixed shape has a 0 in it."""
+"""Quirks that several providers have with empty tensors.
+
+A 0 in a fixed shape is always reported. A dynamic size is not, merely because it could be 0 in theory. It is reported
+where the data decides it, as behind NonZero, Compress or NonMaxSuppression, since it is then 0 on everyday inputs.
+"""
 
 from collections.abc import Callable
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, dims, rank, type_name, wants
-from onnxfix.legality.conditions.empty import is_empty
-from onnxfix.legality.conditions.operands import fixed
+from onnxfix.graph import attribute, dims, rank, unreliable_sizes
+from onnxfix.graph.chains import is_returned, readers
+from onnxfix.graph.folded import folded_constant
+from onnxfix.legality.conditions.empty import PADDABLE, REDUCTIONS, emptied_axes, is_empty, named_axes, vanishing_axes
+from onnxfix.legality.conditions.operands import fixed, operand
 from onnxfix.legality.example import Example
 from onnxfix.legality.folding import is_known_at_load
 from onnxfix.legality.problems import Effect
-from onnxfix.legality.quirk import Basis, Quirk
+from onnxfix.legality.quirk import Basis, Quirk, is_model_input
 from onnxfix.runtimes import Release
 from onnxfix.runtimes.ort.releases import ORT, releases
 
-_CUDA = releases("cuda")
-_NO_THREADS = "invalid configuration argument"
-_IMAGES = "(float[0, 2, 4, 4] x) => (y)"
+IMAGES = "(float[0, 2, 4, 4] x) => (y)"
+_BROADCASTING = frozenset("Add Div Mul Sqrt Sub".split())
+_DETECTIONS = "(float[5, 4] x, bool[5] keep) => (y) { boxes = Compress<axis = 0>(x, keep)"
+_REDUCTIONS_BUT_MAX = (
+    "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare"
+)
 
 
 def _broadcasts_empty_batch(matmul: ir.Node) -> bool:
@@ -31,7 +40,7 @@ def _has_one_empty_constant(node: ir.Node) -> bool:
     return any(map(is_empty, node.inputs)) and [is_empty(x) for x in node.inputs if is_known_at_load(x)] == [True]
 
 
-def _refused(
+def fails_on_empty_input(
     ops: str,
     on: frozenset[Release],
     example: Example,
@@ -54,51 +63,46 @@ def _refused(
     )
 
 
+def _fails_on_empty_selection(node: ir.Node) -> frozenset[Release]:
+    if not vanishing_axes(node):
+        return frozenset()
+    on_cpu = releases("cpu", last="1.20" if node.op_type == "ReduceMax" else "1.16")
+    return on_cpu | (releases("cuda", last="1.26") if attribute(node, "keepdims", 1) else releases("cuda"))
+
+
+def _shows_unreduced_axis(node: ir.Node) -> bool:
+    """Whether the wrong shape can be noticed. It cannot where the empty result is only broadcast, as in a norm."""
+    x, shape, axes = node.inputs[0], dims(node.inputs[0]), named_axes(node) or []
+    if x is None or not shape or min(axes, default=0) >= 0:
+        return False
+    if 0 in shape:
+        return True
+    kept = [size for axis, size in enumerate(shape) if axis not in axes and axis - len(shape) not in axes]
+    if all(isinstance(size, int) for size in kept):
+        return False
+    if is_returned(node):
+        return is_model_input(x) or unreliable_sizes.SELECTED in x.meta
+    is_absorbed = attribute(node, "keepdims", 1) and all(other.op_type in _BROADCASTING for other in readers(node))
+    return unreliable_sizes.SELECTED in x.meta and not is_absorbed
+
+
+def reduces_empty_axis(node: ir.Node) -> bool:
+    shape, given = dims(node.inputs[0]) or (), operand(node, 1)
+    if 0 not in shape:
+        return False
+    axes = attribute(node, "axes", []) if given is None else folded_constant(given)
+    if axes is not None and np.size(axes) == 0:
+        return not attribute(node, "noop_with_empty_axes")
+    return axes is None or any(shape[axis % len(shape)] == 0 for axis in np.ravel(axes))
+
+
+def _is_batched_with_empty_inner_axis(matmul: ir.Node) -> bool:
+    """Whether a batch of matrices with no columns is multiplied by a single matrix."""
+    left, right = (dims(value) or () for value in matmul.inputs)
+    return len(left) > 2 and len(right) == 2 and left[-1] == 0
+
+
 QUIRKS = [
-    _refused("EyeLike ReverseSequence Shrink Trilu", _CUDA, Example(13, f"{_IMAGES} {{ y = Shrink(x) }}"), _NO_THREADS),
-    _refused(
-        "Max Min Sum",
-        _CUDA,
-        Example(13, f"{_IMAGES} {{ y = Sum(x, x, x) }}"),
-        _NO_THREADS,
-        lambda node: len(node.inputs) > 2,
-    ),
-    _refused(
-        "MaxPool",
-        _CUDA,
-        Example(13, "(float[0, 2, 4, 4] x) => (y, at) { y, at = MaxPool<kernel_shape = [2, 2]>(x) }"),
-        also=lambda node: wants(node, 1),
-    ),
-    _refused(
-        "BatchNormalization LRN",
-        _CUDA,
-        Example(13, f"{_IMAGES} {{ y = LRN<size = 3>(x) }}"),
-        "cudnnSetTensorNdDescriptor",
-        basis=Basis.GPU,
-    ),
-    _refused(
-        "Compress",
-        _CUDA,
-        Example(13, f"{_IMAGES} {{ y = Compress<axis = 1>(x, keep) }}", keep=[False, True]),
-        basis=Basis.GPU,
-    ),
-    _refused(
-        "InstanceNormalization",
-        releases("cuda", last="1.28"),
-        Example(13, f"{_IMAGES} <float[2] p> {{ y = InstanceNormalization(x, p, p) }}"),
-    ),
-    _refused(
-        "InstanceNormalization",
-        releases("cpu"),
-        Example(13, "(float[2, 2, 0] x) => (y) <float[2] p> { a = Abs(x) y = InstanceNormalization(a, p, p) }"),
-        also=lambda node: 0 in (dims(node.inputs[0]) or ())[2:],
-    ),
-    _refused(
-        "LpNormalization",
-        releases("cpu", last="1.29"),
-        Example(13, "(float[2, 0] x) => (y) { y = LpNormalization(x) }"),
-        also=lambda node: fixed(node, 0, attribute(node, "axis", -1)) == 0,
-    ),
     Quirk(
         "Pad",
         "Pad cannot wrap an empty tensor",
@@ -106,7 +110,7 @@ QUIRKS = [
         ORT,
         lambda node: is_empty(node.inputs[0]) and attribute(node, "mode") == "wrap",
         "Unexpected mode of 3",
-        example=Example(19, f'{_IMAGES} {{ y = Pad<mode = "wrap">(x, pads) }}', pads=[0, 0, 1, 1] * 2),
+        example=Example(19, f'{IMAGES} {{ y = Pad<mode = "wrap">(x, pads) }}', pads=[0, 0, 1, 1] * 2),
     ),
     Quirk(
         "AveragePool GlobalAveragePool GlobalLpPool GlobalMaxPool LpPool MaxPool",
@@ -118,14 +122,6 @@ QUIRKS = [
         example=Example(13, "(float[2, 0, 4] x) => (y) { y = MaxPool<kernel_shape = [2]>(x) }", y=np.empty((2, 0, 3))),
     ),
     Quirk(
-        "Compress",
-        "Compress takes no empty condition",
-        Effect.FAILS,
-        _CUDA,
-        lambda node: is_empty(node.inputs[1]),
-        example=Example(13, "(float[2, 3] x) => (y) <bool[0] keep> { y = Compress<axis = 1>(x, keep) }"),
-    ),
-    Quirk(
         "Add Div Mul Sub",
         "the optimizer takes an empty constant for a neutral operand",
         Effect.FAILS,
@@ -134,38 +130,32 @@ QUIRKS = [
         "Should be unreachable if CanRemoveNodeAndMergeEdges",
         example=Example(13, "(float[2, 0] x) => (y) <float[2, 0] w> { y = Add(x, w) }"),
     ),
-    _refused(
+    fails_on_empty_input(
         "TopK",
         releases("cuda", last="1.17") | releases("cpu", last="1.30"),
         Example(13, "(float[0, 4] x) => (y, at) { y, at = TopK(x, k) }", k=[1]),
     ),
-    _refused(
+    fails_on_empty_input(
         "Attention",
         releases(first="1.23"),
-        Example(23, f"{_IMAGES} {{ y = Attention(x, x, x) }}"),
+        Example(23, f"{IMAGES} {{ y = Attention(x, x, x) }}"),
         "must be greater than 0",
     ),
-    _refused(
+    fails_on_empty_input(
         "OneHot",
         releases(last="1.26"),
         Example(11, "(int64[0, 2] x) => (y) { y = OneHot(x, depth, values) }", depth=3, values=[0.0, 1.0]),
     ),
-    _refused(
-        "LogSoftmax Softmax",
-        releases("cpu", last="1.20"),
-        Example(13, "(float16[0, 2] x) => (y) { y = LogSoftmax<axis = 0>(x) }"),
-        also=lambda node: type_name(node.inputs[0]) == "float16" and fixed(node, 0, attribute(node, "axis", -1)) == 0,
-    ),
-    _refused(
+    fails_on_empty_input(
         "LayerNormalization",
         releases(first="1.21"),
         Example(17, "(float[2, 0] x, float[0] scale) => (y) { y = LayerNormalization(x, scale) }", y=[[], []]),
         "Size of X.shape[axis:] must be",
         lambda node: 0 in (dims(node.inputs[0]) or ())[attribute(node, "axis", -1) :],
     ),
-    _refused(
+    fails_on_empty_input(
         "RNN GRU LSTM",
-        _CUDA | releases("cpu", last="1.25"),
+        releases("cuda") | releases("cpu", last="1.25"),
         Example(
             13,
             '(float[0, 1, 2] x) => (y) <float[1, 2, 2] w> { "", y = RNN<hidden_size = 2>(x, w, w) }',
@@ -175,71 +165,73 @@ QUIRKS = [
         basis=Basis.GPU,
     ),
     Quirk(
-        "LSTM",
-        "LSTM leaves its last cell state unwritten after no steps",
-        Effect.WRONG,
-        releases("cpu", first="1.26"),
-        lambda node: is_empty(node.inputs[0]) and wants(node, 2),
-        example=Example(
-            13,
-            # The state gets the memory that `used` has had.
-            """(float[0, 1, 2] x, float[1, 1, 2] z) => (y) <float[1, 8, 2] weights> {
-            used = Exp(z) w = Mul(weights, used) "", "", state = LSTM<hidden_size = 2>(x, w, w) y = Abs(state) }""",
-            y=[[[0, 0]]],
-        ),
-    ),
-    Quirk(
-        "Conv",
-        "cuDNN takes no Conv without filters",
-        Effect.FAILS,
-        releases("cuda", last="1.19"),  # from 1.20 on, an empty result is returned before cuDNN is asked
-        lambda node: is_empty(node.inputs[1]),
-        "cudnnSetFilterNdDescriptor",
-        example=Example(13, "(float[1, 2, 4, 4] x, float[0, 2, 1, 1] w) => (y) { y = Conv(x, w) }"),
-        basis=Basis.GPU,
-    ),
-    Quirk(
-        "Einsum",
-        "Einsum can crash the process on an empty tensor",
-        Effect.FAILS,
-        releases("cpu"),
-        lambda node: any(map(is_empty, node.inputs)),
-        example=Example(13, f'{_IMAGES} {{ y = Einsum<equation = "abij,abkj->abik">(x, x) }}'),
-    ),
-    Quirk(
         "MatMul",
         "MatMul cannot broadcast over an empty batch",
         Effect.FAILS,
         releases(last="1.31"),
         _broadcasts_empty_batch,
         "operand cannot broadcast on dim",
-        example=Example(13, f"{_IMAGES} <float[1, 2, 4, 3] w> {{ y = MatMul(x, w) }}"),
+        example=Example(13, f"{IMAGES} <float[1, 2, 4, 3] w> {{ y = MatMul(x, w) }}"),
     ),
     Quirk(
         "MatMul",
-        "cuBLAS refuses a MatMul whose inner axis is empty",
+        "the optimizer cannot merge a bias into a batched MatMul whose inner axis is empty",
         Effect.FAILS,
-        releases("cuda", last="1.19"),  # from 1.20 on, a kernel of its own fills in zeros
-        lambda node: fixed(node, 0, -1) == 0,
-        "CUBLAS_STATUS_INVALID_VALUE",
-        example=Example(13, "(float[2, 0] x, float[0, 3] w) => (y) { y = MatMul(x, w) }"),
-        basis=Basis.GPU,
+        releases(first="1.21", last="1.31"),
+        _is_batched_with_empty_inner_axis,
+        example=Example(13, "(float[2, 3, 0] x) => (y) <float[0, 4] w, float[4] b> { h = MatMul(x, w) y = Add(h, b) }"),
     ),
     Quirk(
-        "ReduceSum",
-        "ReduceSum of an empty tensor ignores noop_with_empty_axes",
+        PADDABLE,
+        "a reduction fails when the data leaves it no elements",
+        Effect.FAILS,
+        releases("cpu", last="1.20") | releases("cuda"),
+        _fails_on_empty_selection,
+        example=Example(13, _DETECTIONS + " y = ReduceMax<keepdims = 0>(boxes) }", keep=False),
+    ),
+    Quirk(
+        REDUCTIONS,
+        "a reduction of an empty tensor ignores a negative axis",
         Effect.WRONG,
-        releases("cpu", first="1.17", last="1.29"),
-        lambda node: is_empty(node.inputs[0]) and attribute(node, "noop_with_empty_axes") and fixed(node, 1, 0) == 0,
-        example=Example(13, f"{_IMAGES} <int64[0] axes> {{ y = ReduceSum<noop_with_empty_axes = 1>(x, axes) }}"),
+        releases(first="1.17", last="1.31"),
+        _shows_unreduced_axis,
+        example=Example(13, _DETECTIONS + " y = ReduceMax<axes = [-1]>(boxes) }", keep=False),
     ),
     Quirk(
-        "Split",
-        "Split takes no num_outputs beyond the size of its axis",
+        _REDUCTIONS_BUT_MAX,
+        "a reduction cannot run over an empty axis",
         Effect.FAILS,
-        releases(last="1.31"),
-        lambda node: fixed(node, 0, attribute(node, "axis", 0)) in range(attribute(node, "num_outputs", 0)),
-        "Invalid num_outputs value of",
-        example=Example(18, "(float[1, 3] x) => (y, rest) { y, rest = Split<num_outputs = 2>(x) }"),
+        releases("cpu", last="1.16") | releases("cuda"),
+        reduces_empty_axis,
+        "Can't reduce on dim with value of 0",
+        example=Example(13, "(float[2, 0] x) => (y) { y = ReduceMin<axes = [1], keepdims = 0>(x) }"),
+    ),
+    Quirk(
+        "ReduceMax",
+        "a reduction cannot run over an empty axis",
+        Effect.FAILS,
+        releases("cpu", last="1.20") | releases("cuda"),
+        reduces_empty_axis,
+        "Can't reduce on dim with value of 0",
+        example=Example(13, "(float[2, 0] x) => (y) { y = ReduceMax<axes = [1], keepdims = 0>(x) }"),
+    ),
+    Quirk(
+        "Expand",
+        "the optimizer removes an Expand from size 1 to size 0",
+        Effect.WRONG,
+        ORT,
+        emptied_axes,
+        example=Example(
+            13, "(float[1, 3] x) => (y) { h = Abs(x) none = Expand(h, shape) y = Neg(none) }", shape=[0, 3]
+        ),
+    ),
+    Quirk(
+        "Gemm",
+        "Gemm takes no empty inner axis",
+        Effect.FAILS,
+        releases(last="1.19"),
+        lambda node: (dims(node.inputs[0]) or ())[1 - attribute(node, "transA", 0) :][:1] == (0,),
+        "K_ > 0",
+        example=Example(13, "(float[2, 0] a, float[0, 3] b) => (y) { y = Gemm(a, b) }"),
     ),
 ]

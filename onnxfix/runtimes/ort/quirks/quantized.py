@@ -1,4 +1,4 @@
-"""Quirks of the kernels for quantized operators."""
+"""Quirks that several providers have in quantized operators."""
 
 import onnx_ir as ir
 
@@ -7,7 +7,7 @@ from onnxfix.legality.conditions.operands import differ, operand
 from onnxfix.legality.conditions.quantized import is_vector, may_differ
 from onnxfix.legality.example import Example
 from onnxfix.legality.problems import Effect
-from onnxfix.legality.quirk import FusionQuirk, Quirk
+from onnxfix.legality.quirk import Quirk
 from onnxfix.runtimes.ort.releases import ORT, releases
 
 QUANTIZERS = "QuantizeLinear DequantizeLinear"
@@ -224,32 +224,6 @@ QUIRKS = [
             13,
             "(int64[2] at) => (float[2, 32] y) <uint8[4, 8] table, float[4, 1] scales>"
             " { y = com.microsoft.GatherBlockQuantized<bits = 2, block_size = 32>(table, at, scales) }",
-        ),
-    ),
-    FusionQuirk(
-        "DequantizeLinear Transpose",
-        "the optimizer moves a Transpose across a blocked DequantizeLinear, and not across its scales",
-        Effect.FAILS,
-        releases(first="1.19", last="1.19"),
-        lambda match: attribute(match[0], "block_size"),
-        "x_scale must be ceil(Di/block_size) on the quantize axis i for blocked quantization",
-        example=Example(
-            21,
-            "(int8[3, 4] x) => (y) <float[3, 2] scale, int8[3, 2] zero>"
-            " { w = DequantizeLinear<block_size = 2>(x, scale, zero) y = Transpose<perm = [1, 0]>(w) }",
-        ),
-    ),
-    FusionQuirk(
-        "DequantizeLinear Transpose",
-        "the optimizer requantizes int8 without a zero point to uint8 behind a Transpose",
-        Effect.FAILS,
-        releases(first="1.18", last="1.18"),
-        lambda match: (
-            (match[0].version or 1) >= 21 and input_type(match[0], 0) == ir.DataType.INT8 and not operand(match[0], 2)
-        ),
-        "of node (QuantizeLinear) does not match expected type (tensor(uint8))",
-        example=Example(
-            21, "(int8[3, 4] x) => (y) { w = DequantizeLinear(x, scale) y = Transpose<perm = [1, 0]>(w) }", scale=0.5
         ),
     ),
 ]

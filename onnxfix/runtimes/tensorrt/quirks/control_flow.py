@@ -1,4 +1,4 @@
-"""TensorRT knows every tensor's rank while it builds, and a loop's state keeps its shape."""
+"""TensorRT's quirks in If, Loop and Scan. It needs every rank at build time, and a loop's state to keep its shape."""
 
 import numpy as np
 import onnx_ir as ir
@@ -9,7 +9,7 @@ from onnxfix.legality.conditions.operands import operand
 from onnxfix.legality.example import Example
 from onnxfix.legality.folding import is_known_at_load
 from onnxfix.legality.kinds import UNEVEN_BRANCHES, UNSTATED_CONDITION
-from onnxfix.runtimes.tensorrt.quirks.common import refused, weight
+from onnxfix.runtimes.tensorrt.quirks import refused, stored_weight
 
 _LOOP = """(int64 n, bool c, float[2] x) => (float[m] y) {{
     y = Loop<body = g (int64 i, bool go, float[k] a) => (bool on, float[m] b) {{ on = Identity(go) {} }}>({}, x)
@@ -17,20 +17,20 @@ _LOOP = """(int64 n, bool c, float[2] x) => (float[m] y) {{
 
 
 def _has_uneven_branches(node: ir.Node) -> bool:
-    """They may differ if the builder can work the condition out."""
+    """The ranks of the branches' results may differ only if the builder can evaluate the condition."""
     pairs = zip(*(attribute(node, name).outputs for name in ("then_branch", "else_branch")), strict=False)
     is_settled = is_known_at_load(node.inputs[0]) or constant(node.inputs[0]) is not None
     return not is_settled and any(len({rank(a), rank(b)} - {None}) > 1 for a, b in pairs)
 
 
 def _is_endless(count: ir.Value | None) -> bool:
-    """The parser takes the largest trip counts for none."""
-    known = constant(count) if weight(count) else None
+    """Whether there is no trip count. The parser treats one of 2^31 - 1 or more as absent."""
+    known = constant(count) if stored_weight(count) else None
     return count is None or (known is not None and int(known.max(initial=0)) >= 2**31 - 1)
 
 
 def _stacks_until_a_condition(node: ir.Node) -> bool:
-    """The builder crashes on some. For the others, a stacked result is as long as the trip count, or else 1024."""
+    """The builder crashes on some such Loops. In others, a scan output is as long as the trip count, or else 1024."""
     body = attribute(node, "body")
     only_counts = (operand(node, 1) is None or runs_to_the_end(body)) and not _is_endless(operand(node, 0))
     return len(body.outputs) > len(body.inputs) - 1 and not only_counts
@@ -80,17 +80,6 @@ QUIRKS = [
         Example(13, _LOOP.format("e = Gather(a, i) b = Add(a, e)", ", c")),
     ),
     refused(
-        "Scan",
-        "takes no Scan without a state",
-        lambda node: len(node.inputs) == attribute(node, "num_scan_inputs"),
-        Example(
-            13,
-            """(float[3, 2] x) => (float[3, 2] y) {
-                y = Scan<num_scan_inputs = 1, body = g (float[2] a) => (float[2] b) { b = Abs(a) }>(x)
-            }""",
-        ),
-    ),
-    refused(
         "Loop",
         "cannot stack the results of a Loop that its condition ends",
         _stacks_until_a_condition,
@@ -108,5 +97,16 @@ QUIRKS = [
         "needs a Loop's state to keep its shape",
         _state_changes_shape,
         Example(13, _LOOP.format("b = Concat<axis = 0>(a, a)", "n, c")),
+    ),
+    refused(
+        "Scan",
+        "takes no Scan without a state",
+        lambda node: len(node.inputs) == attribute(node, "num_scan_inputs"),
+        Example(
+            13,
+            """(float[3, 2] x) => (float[3, 2] y) {
+                y = Scan<num_scan_inputs = 1, body = g (float[2] a) => (float[2] b) { b = Abs(a) }>(x)
+            }""",
+        ),
     ),
 ]

@@ -1,4 +1,4 @@
-"""TensorRT's quantization is signed and symmetric."""
+"""TensorRT's quirks in QuantizeLinear and DequantizeLinear. Its quantization is signed and symmetric."""
 
 import numpy as np
 import onnx_ir as ir
@@ -8,7 +8,7 @@ from onnxfix.legality.conditions.operands import operand
 from onnxfix.legality.conditions.quantized import has_partial_block
 from onnxfix.legality.example import Example
 from onnxfix.legality.kinds import QUANTIZED_FORM
-from onnxfix.runtimes.tensorrt.quirks.common import refused, weight
+from onnxfix.runtimes.tensorrt.quirks import refused, stored_weight
 
 _PAIR = "(float[2, 4] x) => (y) { codes = QuantizeLinear(x, scale, zero) y = DequantizeLinear(codes, scale, zero) }"
 
@@ -23,16 +23,16 @@ def _is_asymmetric(node: ir.Node) -> bool:
         return True
     if (zero_point := operand(node, 2)) is None:
         return False
-    stored = weight(zero_point)
+    stored = stored_weight(zero_point)
     return stored is None or bool(stored.numpy().astype(np.float32).any())
 
 
-def _has_unfit_scale(node: ir.Node) -> bool:
-    stored = weight(node.inputs[1])
+def _has_nonpositive_scale(node: ir.Node) -> bool:
+    stored = stored_weight(node.inputs[1])
     return stored is not None and _code_type(node) != "int4" and not (stored.numpy().astype(np.float32) > 0).all()
 
 
-def _has_odd_half_bytes(node: ir.Node) -> bool:
+def _has_odd_count_of_4_bit_codes(node: ir.Node) -> bool:
     sizes = dims(node.inputs[0]) or ()
     return _code_type(node) in ("int4", "float4e2m1") and all(isinstance(size, int) and size % 2 for size in sizes)
 
@@ -53,7 +53,7 @@ QUIRKS = [
     refused(
         "QuantizeLinear DequantizeLinear",
         "takes 4-bit codes only in pairs",
-        lambda node: dims(node.inputs[0]) and _has_odd_half_bytes(node),
+        lambda node: dims(node.inputs[0]) and _has_odd_count_of_4_bit_codes(node),
         Example(21, "(float[3] x) => (y) <int4[3] w> { k = DequantizeLinear(w, scale) y = Add(x, k) }", scale=0.1),
         kind=QUANTIZED_FORM,
         is_regional=True,
@@ -69,7 +69,7 @@ QUIRKS = [
     refused(
         "QuantizeLinear DequantizeLinear",
         "takes only positive scales for 8-bit codes",
-        _has_unfit_scale,
+        _has_nonpositive_scale,
         Example(13, _PAIR, scale=-0.1, zero=np.int8(0)),
         kind=QUANTIZED_FORM,
         is_regional=True,

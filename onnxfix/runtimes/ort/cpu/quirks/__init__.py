@@ -1,1 +1,1 @@
-"""Quirks of the CPU provider. Each module's `QUIRKS` is found by itself."""
+"""Quirks of the CPU provider alone. The `QUIRKS` of each module are collected automatically."""

@@ -1,4 +1,4 @@
-"""Quirks of the CPU's kernels for the standard Attention."""
+"""The CPU provider's quirks in the standard Attention."""
 
 import onnx_ir as ir
 

@@ -1,4 +1,4 @@
-"""Quirks of the CPU's kernels for ONNX Runtime's own attention operators."""
+"""The CPU provider's quirks in the attention operators of the com.microsoft domain."""
 
 import numpy as np
 

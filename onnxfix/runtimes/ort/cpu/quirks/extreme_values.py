@@ -1,6 +1,7 @@
-"""The CPU's kernels that are wrong only on NaN, on integers beyond 2^53, or on very long sums.
+"""The CPU provider's kernels that are wrong only for NaN, or for integers beyond 2^53.
 
-A caller may pass such values, but those that a model computes are trusted, and so is a result that it goes on to use.
+They are reported only where a model input can bring such a value. Values that the model computes are assumed to be
+ordinary.
 """
 
 import numpy as np
@@ -9,24 +10,23 @@ import onnx_ir as ir
 from onnxfix.graph import attribute, type_name
 from onnxfix.graph.chains import is_returned, reachable, readers
 from onnxfix.graph.folded import upstream
-from onnxfix.legality.conditions.reductions import has_long_rows
 from onnxfix.legality.example import Example
 from onnxfix.legality.problems import Effect
 from onnxfix.legality.quirk import Quirk, is_model_input
 from onnxfix.runtimes.ort.releases import releases
 
 
-def _compares_callers_floats(node: ir.Node) -> bool:
+def _compares_float_inputs(node: ir.Node) -> bool:
     is_float = type_name(node.inputs[0]) in ("float16", "float", "double")
     return is_float and len(node.inputs) > 1 and all(map(is_model_input, node.inputs)) and is_returned(node)
 
 
-def _takes_callers_int64(node: ir.Node) -> bool:
+def _reads_int64_input(node: ir.Node) -> bool:
     return type_name(node.inputs[0]) == "int64" and is_model_input(node.inputs[0])
 
 
-def _sums_callers_int64(node: ir.Node) -> bool:
-    """Also between Reshapes, as when its axes are known only at run time."""
+def _sums_int64_input(node: ir.Node) -> bool:
+    """Whether it sums an int64 model input into a model output, directly or through nodes that only reshape."""
     x = [None, *upstream(node.inputs[0], lambda before: before.inputs[0] if _only_moves(before) else None)][-1]
     after = filter(_only_moves, reachable(node, readers, _only_moves))
     return type_name(x) == "int64" and is_model_input(x) and any(map(is_returned, (node, *after)))
@@ -38,23 +38,11 @@ def _only_moves(node: ir.Node) -> bool:
 
 QUIRKS = [
     Quirk(
-        "LayerNormalization",
-        "LayerNormalization adds a very long row one by one in float32, and its statistics drift",
-        Effect.WRONG,
-        releases("cpu", last="1.26"),
-        has_long_rows,
-        example=Example(
-            17,
-            "(float[1, 1000000] x) => (y) <float[1000000] scale> { y = LayerNormalization(x, scale) }",
-            x=[1.1, 0.7, 1.3],
-        ),
-    ),
-    Quirk(
         "Max Min",
         "Max and Min can drop a NaN that the caller passes",
         Effect.WRONG,
         releases("cpu", last="1.18"),
-        _compares_callers_floats,
+        _compares_float_inputs,
         example=Example(
             13,
             "(float[4] a, float[4] b) => (y) { y = Max(a, b) }",
@@ -67,7 +55,7 @@ QUIRKS = [
         "Mod with fmod rounds the caller's int64 to float64",
         Effect.WRONG,
         releases("cpu", last="1.31"),
-        lambda node: attribute(node, "fmod") and _takes_callers_int64(node),
+        lambda node: attribute(node, "fmod") and _reads_int64_input(node),
         example=Example(13, "(int64[2] x) => (y) { y = Mod<fmod = 1>(x, by) }", x=[2**60 + 1], by=[10]),
     ),
     Quirk(
@@ -75,7 +63,7 @@ QUIRKS = [
         "ReduceSum rounds the caller's int64 to float64",
         Effect.WRONG,
         releases("cpu", first="1.27"),
-        _sums_callers_int64,
+        _sums_int64_input,
         example=Example(13, "(int64[2, 2] x) => (y) { y = ReduceSum(x, axes) }", x=[2**53 + 1, 2], axes=[1]),
     ),
 ]

@@ -1,19 +1,16 @@
-"""Fusions that the CPU provider applies to a type that the fused kernel lacks. Every range was measured."""
+"""Faults of the optimizer on the CPU provider, mostly fusions into a kernel that lacks the element type."""
 
 import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import all_nodes, type_name
 from onnxfix.graph.chains import Chain, Match
-from onnxfix.graph.folded import (
-    is_number,
-    producer,
-    source,
-)
+from onnxfix.graph.folded import is_number
 from onnxfix.graph.values import stored_tensor
 from onnxfix.legality.example import Example
 from onnxfix.legality.problems import Effect
 from onnxfix.legality.quirk import FusionQuirk
+from onnxfix.runtimes.ort.quirks.optimizer_elementwise import gates_its_input
 from onnxfix.runtimes.ort.releases import releases
 
 _AFTER_GEMM = "Elu|HardSigmoid|LeakyRelu|Relu|Selu|Sigmoid|Softplus|Softsign|Tanh|ThresholdedRelu"
@@ -25,28 +22,22 @@ def _is_float64(match: Match) -> bool:
     return isinstance(value.type, ir.TensorType) and value.dtype == ir.DataType.DOUBLE
 
 
-def gates_its_input(match: Match) -> bool:
-    """`x * Sigmoid(x)` or `x * Sigmoid(alpha * x)`."""
-    sigmoid, product = match.nodes
-    scaling = producer(sigmoid.inputs[0])
-    gated = (*sigmoid.inputs, *(scaling.inputs if scaling and scaling.op_type == "Mul" else ()))
-    return not set(map(source, gated)).isdisjoint(map(source, product.inputs))
-
-
-def _is_half_two(value: ir.Value | None) -> bool:
+def _is_float16_two(value: ir.Value | None) -> bool:
     return type_name(value) == "float16" and is_number(value, 2)
 
 
-def _shares_half_exponent(match: Match) -> bool:
+def _shares_float16_exponent(match: Match) -> bool:
     square = match[0]
     # From opset 17 on, a whole layer normalization is fused before any Cast is inserted.
-    if not _is_half_two(square.inputs[1]) or ((square.version or 1) >= 17 and any(_WHOLE_LAYER_NORM.matches(square))):
+    if not _is_float16_two(square.inputs[1]) or (
+        (square.version or 1) >= 17 and any(_WHOLE_LAYER_NORM.matches(square))
+    ):
         return False
     if square.graph is None or stored_tensor(square.inputs[1]) is None:
         return True
-    # The optimizer makes equal scalars one. A Cast of a scalar that has a single reader does no harm.
+    # The optimizer merges equal scalar constants. A Cast of a scalar that has a single reader does no harm.
     others = (node for node in all_nodes(square.graph) if node is not square)
-    return any(_is_half_two(value) for node in others for value in node.inputs)
+    return any(_is_float16_two(value) for node in others for value in node.inputs)
 
 
 QUIRKS = [
@@ -55,7 +46,7 @@ QUIRKS = [
         "the optimizer fails on a float16 normalization that is spelled out",
         Effect.FAILS,
         releases("cpu", first="1.23", last="1.27"),
-        _shares_half_exponent,
+        _shares_float16_exponent,
         "Attempting to get index by a name which does not exist:InsertedPrecisionFreeCast",
         example=Example(
             13,

@@ -1,16 +1,66 @@
-"""Quirks of the CPU's kernels for quantized operators."""
+"""The CPU provider's quirks in quantized operators.
 
+On x86 without VNNI, the integer kernels add two products of uint8 by int8 in 16 bits, where the sum can saturate.
+"""
+
+import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import attribute, constant
-from onnxfix.legality.conditions.operands import differ, operand
+from onnxfix.legality.conditions.operands import differ, has_input, operand
+from onnxfix.legality.conditions.quantized import loses_zero_points
+from onnxfix.legality.conditions.saturation import INTEGER_KERNELS, LAYERS, saturating_operands
 from onnxfix.legality.example import Example
+from onnxfix.legality.kinds import SATURATION
 from onnxfix.legality.problems import Effect
-from onnxfix.legality.quirk import Quirk
+from onnxfix.legality.quirk import Basis, Quirk
 from onnxfix.runtimes.ort.quirks.quantized import QUANTIZERS, code_type, has_scale_unlike_output, input_type
 from onnxfix.runtimes.ort.releases import releases
 
+_MESSAGE = "products of uint8 by int8 saturate on x86 processors without VNNI"
+
+
 QUIRKS = [
+    Quirk(
+        "ConvInteger",
+        "ConvInteger with a zero point for the weight alone crashes the process",
+        Effect.FAILS,
+        releases("cpu", last="1.21"),
+        lambda node: has_input(node, 3) and not has_input(node, 2),
+        example=Example(
+            13, '(uint8[1, 1, 3, 3] x) => (y) <uint8[1, 1, 1, 1] w> { y = ConvInteger(x, w, "", z) }', z=np.uint8(5)
+        ),
+    ),
+    Quirk(
+        " ".join(INTEGER_KERNELS),
+        _MESSAGE,
+        Effect.WRONG,
+        releases("cpu"),
+        saturating_operands,
+        kind=SATURATION,
+        example=Example(13, "(uint8[2, 4] x) => (y) <int8[4, 2] w> { y = MatMulInteger(x, w) }", x=255, w=127),
+        basis=Basis.SPECIFICATION,
+        is_regional=True,
+    ),
+    Quirk(
+        " ".join(LAYERS),
+        f"the optimizer fuses a quantized layer into an integer kernel, whose {_MESSAGE}",
+        Effect.WRONG,
+        releases("cpu"),
+        saturating_operands,
+        kind=SATURATION,
+        example=Example(
+            13,
+            "(uint8[2, 4] x) => (y) <int8[4, 2] w, uint8 z, int8 u>"
+            " { a = DequantizeLinear(x, s, z) b = DequantizeLinear(w, s, u) y = MatMul(a, b) }",
+            x=255,
+            w=127,
+            s=0.1,
+            u=0,
+        ),
+        basis=Basis.SPECIFICATION,
+        is_regional=True,
+    ),
     Quirk(
         QUANTIZERS,
         "this release has opset 21 but no blocked quantization",
@@ -71,6 +121,24 @@ QUIRKS = [
         "DequantizeLinear with type int32 or float8 should have no zero point",
         example=Example(
             13, "(int32[4] x) => (y) <int32 zero> { y = DequantizeLinear(x, scale, zero) }", scale=0.5, zero=2
+        ),
+    ),
+    Quirk(
+        "com.microsoft::MatMulNBits",
+        "with g_idx, the CPU's MatMulNBits takes every packed zero point for 8",
+        Effect.WRONG,
+        releases("cpu", first="1.18"),
+        loses_zero_points,
+        example=Example(
+            17,
+            """(float[1, 32] x) => (float[1, 1] y) <uint8[1, 2, 8] w, float[2] scales, uint8[1] zeros> {
+            y = com.microsoft.MatMulNBits<K = 32, N = 1, bits = 4, block_size = 16>(x, w, scales, zeros, groups) }""",
+            x=[1],
+            w=[0x33],
+            scales=[1],
+            zeros=[0x11],
+            groups=np.arange(32, dtype=np.int32) // 16,
+            y=[[64]],
         ),
     ),
 ]

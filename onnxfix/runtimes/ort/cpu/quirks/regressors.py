@@ -1,4 +1,4 @@
-"""Quirks of the regressors of `ai.onnx.ml`."""
+"""The CPU provider's quirks in the regressors of `ai.onnx.ml`."""
 
 import onnx_ir as ir
 

@@ -1,27 +1,45 @@
-"""Where CUDA's normalizations and activations give other numbers than the CPU's."""
-
-import math
+"""The CUDA provider's quirks in normalizations."""
 
 import onnx_ir as ir
 
 from onnxfix.graph import attribute, dims, rank, type_name
-from onnxfix.graph.chains import Match
-from onnxfix.graph.folded import folded_constant
+from onnxfix.graph.chains import Match, home
 from onnxfix.graph.size_names import as_declared
 from onnxfix.legality.conditions.dynamic_sizes import may_be_one
-from onnxfix.legality.conditions.operands import fixed, has_input, has_one_pixel, is_one_number
-from onnxfix.legality.conditions.types import has_odd_count, is_half
+from onnxfix.legality.conditions.operands import fixed, has_one_pixel
+from onnxfix.legality.conditions.types import is_half
 from onnxfix.legality.example import Example
 from onnxfix.legality.problems import Effect
 from onnxfix.legality.quirk import Avoid, Basis, FusionQuirk, Quirk
-from onnxfix.runtimes.ort.quirks.standard import broadcasts_beyond_rows
+from onnxfix.runtimes.ort.cuda.quirks import MOST_ROWS
+from onnxfix.runtimes.ort.quirks.normalization import broadcasts_beyond_rows
 from onnxfix.runtimes.ort.releases import releases
 
-_SUMS_IN_HALVES = releases("cuda", last="1.26")
+_SUMS_IN_FLOAT16 = releases("cuda", last="1.26")
 _OVERFLOW = (
     "CUDA's SkipLayerNormalization sums in float16, and gives zeros once activations reach the hundreds; "
     "the provider option enable_skip_layer_norm_strict_mode=1 avoids that"
 )
+
+
+def _stashes_other_type(norm: ir.Node) -> bool:
+    stash = attribute(norm, "stash_type", ir.DataType.FLOAT)
+    is_double = all(type_name(value) == "double" for value in norm.inputs)
+    return stash != ir.DataType.FLOAT and not (stash == ir.DataType.DOUBLE and is_double)
+
+
+def _is_beyond_cudnn_lrn(node: ir.Node) -> bool:
+    """The limits are CUDNN_LRN_MAX_N, CUDNN_LRN_MIN_K and CUDNN_LRN_MIN_BETA."""
+    return bool(
+        attribute(node, "size") > 16 or attribute(node, "bias", 1) < 1e-5 or attribute(node, "beta", 0.75) < 0.01
+    )
+
+
+def _normalizes_any_number_of_rows(node: ir.Node) -> bool:
+    """Whether the model takes a table or a point cloud. A batch of images or sequences never has 65,535 items."""
+    if rank(node.inputs[0]) != 2 or fixed(node, 0, 0) is not None or (graph := home(node)) is None:
+        return False
+    return any(rank(value) == 2 and value.dtype == node.outputs[0].dtype for value in graph.inputs[:1])
 
 
 def _normalizes_single_pixels(node: ir.Node) -> bool | Avoid:
@@ -31,18 +49,6 @@ def _normalizes_single_pixels(node: ir.Node) -> bool | Avoid:
     return has_one_pixel(node) or Avoid("images of 1 x 1 in a batch of several")
 
 
-def _drops_last_half(node: ir.Node) -> bool | Avoid:
-    """The kernel takes two at a time, unless a bias has an odd length."""
-    is_fast = node.op_type == "FastGelu" or attribute(node, "approximate") == "tanh"
-    return is_fast and not has_input(node, 1) and has_odd_count(node)
-
-
-def _spells_odd_gelu(match: Match) -> bool | Avoid:
-    factors = (folded_constant(value) for value in match[0].inputs if is_one_number(value))
-    is_gelu = any(factor is not None and abs(factor.item() - 0.044715) < 1e-4 for factor in factors)
-    return is_gelu and has_odd_count(match["Tanh"])
-
-
 def _is_fused_with_its_skip(match: Match) -> bool:
     add, norm = match[0], match[-1]
     is_residual = rank(add.inputs[0]) == 3 and len({as_declared(dims(value)) for value in add.inputs}) == 1
@@ -50,6 +56,94 @@ def _is_fused_with_its_skip(match: Match) -> bool:
 
 
 QUIRKS = [
+    Quirk(
+        "RMSNormalization",
+        "CUDA's RMSNormalization computes only in float32, or in float64 for float64 tensors",
+        Effect.FAILS,
+        releases("cuda", first="1.32"),
+        _stashes_other_type,
+        "CUDA RMSNormalization supports stash_type=1",
+        example=Example(23, "(float[2, 8] x) => (y) <float[8] g> { y = RMSNormalization<stash_type = 11>(x, g) }"),
+    ),
+    Quirk(
+        "RMSNormalization",
+        "CUDA's RMSNormalization gives NaN in float64",
+        Effect.WRONG,
+        releases("cuda", first="1.23", last="1.31"),  # 1.32 has a new kernel, which is right
+        lambda node: type_name(node.inputs[0]) == "double",
+        example=Example(23, "(double[3, 4] x) => (y) <double[4] scale> { y = RMSNormalization(x, scale) }"),
+        basis=Basis.GPU,
+    ),
+    Quirk(
+        "com.microsoft::GroupNorm com.microsoft::SkipGroupNorm",
+        "CUDA's GroupNorm takes only channels-last input",
+        Effect.FAILS,
+        releases("cuda"),
+        lambda node: not attribute(node, "channels_last", 1),
+        "only the channels_last layout is supported",
+        example=Example(
+            13,
+            "(float[1, 8, 8, 8] x) => (y) <float[8] gamma, float[8] beta>"
+            " { y = com.microsoft.GroupNorm<groups = 2, activation = 0, channels_last = 0>(x, gamma, beta) }",
+        ),
+    ),
+    Quirk(
+        "com.microsoft::GroupNorm com.microsoft::SkipGroupNorm",
+        "CUDA's GroupNorm takes its gamma and beta only in float32",
+        Effect.FAILS,
+        releases("cuda"),
+        lambda node: type_name(node.inputs[1]) not in (None, "float"),
+        "GroupNorm only supports gamma and beta in float type",
+        example=Example(
+            13,
+            "(float16[1, 8, 8, 8] x) => (y) <float16[8] gamma, float16[8] beta>"
+            " { y = com.microsoft.GroupNorm<groups = 2, activation = 0>(x, gamma, beta) }",
+        ),
+    ),
+    Quirk(
+        "BatchNormalization",
+        "cuDNN's BatchNormalization takes a batch of at most 65,535",
+        Effect.FAILS,
+        releases("cuda"),
+        lambda node: (fixed(node, 0, 0) or 0) > MOST_ROWS,
+        "BatchNormalizationForwardInferenceHelper",
+        example=Example(13, "(float[70000, 2] x) => (y) { y = BatchNormalization(x, p, p, p, p) }", p=[1.0, 2]),
+        basis=Basis.GPU,
+    ),
+    Quirk(
+        "BatchNormalization",
+        "cuDNN's BatchNormalization fails if one run has more than 65,535 rows; --inputs of that size lead to a repair",
+        Effect.HINT,
+        releases("cuda"),
+        _normalizes_any_number_of_rows,
+        "BatchNormalizationForwardInferenceHelper",
+        example=Example(13, "(float[n, 2] x) => (y) { y = BatchNormalization(x, p, p, p, p) }", n=70000, p=[1.0, 2]),
+        basis=Basis.GPU,
+    ),
+    Quirk(
+        "BatchNormalization",
+        "CUDA's BatchNormalization has no training mode",
+        Effect.FAILS,
+        releases("cuda"),
+        lambda node: attribute(node, "training_mode"),
+        "Training mode does not support BN opset 14 (or higher) yet",
+        example=Example(
+            15,
+            "(float[2, 3, 4] x) => (y, mean, variance) <float[3] s, float[3] b, float[3] m, float[3] v>"
+            " { y, mean, variance = BatchNormalization<training_mode = 1>(x, s, b, m, v) }",
+            v=1,
+        ),
+    ),
+    Quirk(
+        "LRN",
+        "cuDNN's LRN takes no size above 16, bias below 1e-5 or beta below 0.01",
+        Effect.FAILS,
+        releases("cuda"),
+        _is_beyond_cudnn_lrn,
+        "norm_desc_.Set(",
+        example=Example(13, "(float[1, 20, 2, 2] x) => (y) { y = LRN<size = 17>(x) }"),
+        basis=Basis.GPU,
+    ),
     Quirk(
         "LayerNormalization RMSNormalization",
         "CUDA's normalization accepts a scale or bias that broadcasts, and reads past its end",
@@ -62,19 +156,10 @@ QUIRKS = [
         basis=Basis.GPU,
     ),
     Quirk(
-        "RMSNormalization",
-        "CUDA's RMSNormalization gives NaN in float64",
-        Effect.WRONG,
-        releases("cuda", first="1.23", last="1.31"),  # 1.32 is right, and is the first with another kernel for it
-        lambda node: type_name(node.inputs[0]) == "double",
-        example=Example(23, "(double[3, 4] x) => (y) <double[4] scale> { y = RMSNormalization(x, scale) }"),
-        basis=Basis.GPU,
-    ),
-    Quirk(
         "InstanceNormalization",
         "CUDA's InstanceNormalization gives NaN for a batch of single pixels",
         Effect.WRONG,
-        releases("cuda"),  # it corrects cuDNN's unbiased variance, which is 0 / 0
+        releases("cuda"),  # the kernel corrects cuDNN's unbiased variance, which is 0 / 0
         _normalizes_single_pixels,
         example=Example(
             13, "(float[2, 3, 1, 1] x) => (y) <float[3] scale, float[3] b> { y = InstanceNormalization(x, scale, b) }"
@@ -82,39 +167,10 @@ QUIRKS = [
         basis=Basis.GPU,
     ),
     Quirk(
-        "Gelu com.microsoft::FastGelu",
-        "CUDA's tanh Gelu leaves out the last of an odd number of float16 elements",
-        Effect.WRONG,
-        releases("cuda"),
-        _drops_last_half,
-        example=Example(13, "(float16[3] x) => (y) { y = com.microsoft.FastGelu(x) }", x=[-1, 0, 1]),
-        basis=Basis.GPU,
-    ),
-    FusionQuirk(
-        "Mul Mul? Add Mul [Tanh] Add Mul",
-        "the optimizer fuses a tanh Gelu into FastGelu, which leaves out the last of an odd number of float16 elements",
-        Effect.WRONG,
-        releases("cuda"),
-        _spells_odd_gelu,
-        example=Example(
-            13,
-            """(float16[3] x) => (y) <float16 three, float16 a, float16 b, float16 one, float16 half> {
-            p = Pow(x, three) m = Mul(p, a) s = Add(x, m) u = Mul(s, b) t = Tanh(u) gate = Add(t, one)
-            h = Mul(x, half) g = Mul(h, gate) y = Neg(g) }""",
-            x=[-1, 0, 1],
-            three=3,
-            a=0.044715,
-            b=math.sqrt(2 / math.pi),
-            one=1,
-            half=0.5,
-        ),
-        basis=Basis.SOURCE,
-    ),
-    Quirk(
         "com.microsoft::SkipLayerNormalization com.microsoft::SkipSimplifiedLayerNormalization",
         _OVERFLOW,
         Effect.HINT,
-        _SUMS_IN_HALVES,
+        _SUMS_IN_FLOAT16,
         is_half,
         example=Example(
             13,
@@ -128,7 +184,7 @@ QUIRKS = [
         "Add LayerNormalization",
         f"the optimizer fuses Add and LayerNormalization: {_OVERFLOW}",
         Effect.HINT,
-        _SUMS_IN_HALVES,
+        _SUMS_IN_FLOAT16,
         _is_fused_with_its_skip,
         example=Example(
             17,

@@ -1,18 +1,19 @@
-"""Where CUDA's reductions give other numbers than the CPU's."""
+"""The CUDA provider's quirks in reductions."""
 
 import onnx_ir as ir
 
-from onnxfix.graph import dims, op_name, rank, type_name
+from onnxfix.graph import attribute, dims, op_name, rank, type_name
 from onnxfix.legality.conditions.dynamic_sizes import LONG, length, may_be_one, ordinary_count
 from onnxfix.legality.conditions.operands import reduced_axes
 from onnxfix.legality.example import Example
 from onnxfix.legality.problems import Effect
 from onnxfix.legality.quirk import Basis, Quirk, is_model_input
-from onnxfix.runtimes.ort.quirks.means import is_in_layer_norm, is_in_rms_norm
-from onnxfix.runtimes.ort.quirks.standard import reduces_no_axis
+from onnxfix.runtimes.ort.cuda.quirks import NO_KERNEL_FITS
+from onnxfix.runtimes.ort.quirks.optimizer_normalization import is_in_layer_norm, is_in_rms_norm
+from onnxfix.runtimes.ort.quirks.reductions import reduces_no_axis
 from onnxfix.runtimes.ort.releases import releases
 
-_LARGEST_HALF = 65504
+_LARGEST_FLOAT16 = 65504
 _BRIGHTEST_PIXEL, _LARGE_ACTIVATION = 255, 16
 _NEVER_NEGATIVE = ("Abs", "Exp", "Relu", "Sigmoid", "Softmax")
 
@@ -24,8 +25,8 @@ def _may_keep_a_sign(norm: ir.Node) -> bool:
     return all(may_be_one(length(norm.inputs[0], axis)) for axis in axes)
 
 
-def _halves_summed(node: ir.Node) -> int:
-    """How many float16 values each result has, at ordinary sizes."""
+def _float16_terms(node: ir.Node) -> int:
+    """How many float16 values are summed into each result, with dynamic sizes at an ordinary value."""
     if type_name(node.inputs[0]) != "float16":
         return 0
     axes = reduced_axes(node)
@@ -33,16 +34,16 @@ def _halves_summed(node: ir.Node) -> int:
 
 
 def _is_matrix_reduction(node: ir.Node) -> bool:
-    """Whether the reduced axes can lead or trail. cuDNN takes the other means, and divides in float32."""
+    """Whether the reduced axes can be the first or the last ones. Other means go to cuDNN, which divides in float32."""
     axes, sizes = reduced_axes(node) or [], enumerate(dims(node.inputs[0]) or ())
     is_reduced = [axis in axes for axis, size in sizes if (size != 1 if axis in axes else not may_be_one(size))]
     return is_reduced in (sorted(is_reduced), sorted(is_reduced, reverse=True))
 
 
 def _mean_overflows(node: ir.Node) -> bool:
-    """The sum of ordinary values does. The optimizer fuses a normalization into a kernel that adds in float32."""
+    """Whether a sum of ordinary values overflows. A normalization is safe, since its fused kernel adds in float32."""
     largest = _BRIGHTEST_PIXEL if is_model_input(node.inputs[0]) else _LARGE_ACTIVATION
-    if _halves_summed(node) * largest <= _LARGEST_HALF or not _is_matrix_reduction(node):
+    if _float16_terms(node) * largest <= _LARGEST_FLOAT16 or not _is_matrix_reduction(node):
         return False
     is_by_rows = reduced_axes(node) in (None, [(rank(node.inputs[0]) or 0) - 1])
     return not (is_by_rows and (is_in_layer_norm(node) or is_in_rms_norm(node)))
@@ -81,8 +82,17 @@ QUIRKS = [
         "CUDA's ReduceLogSumExp keeps its sum in float16, which ends at 65,504",
         Effect.WRONG,
         releases("cuda"),
-        lambda node: _halves_summed(node) > _LARGEST_HALF,
+        lambda node: _float16_terms(node) > _LARGEST_FLOAT16,
         example=Example(13, "(float16[256, 256] x) => (y) { y = ReduceLogSumExp(x) }", x=[0]),
         basis=Basis.GPU,
+    ),
+    Quirk(
+        "ArgMax ArgMin",
+        "CUDA has no kernel for select_last_index",
+        Effect.STRANDED,
+        releases("cuda"),
+        lambda node: attribute(node, "select_last_index"),
+        NO_KERNEL_FITS,
+        example=Example(13, "(float[2, 3] x) => (y) { y = ArgMax<select_last_index = 1>(x) }"),
     ),
 ]

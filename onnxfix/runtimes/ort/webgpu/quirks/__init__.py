@@ -1,1 +1,3 @@
-"""Where the WebGPU provider has a kernel, yet refuses a node or computes it wrongly."""
+"""Quirks of the WebGPU provider alone. The `QUIRKS` of each module are collected automatically."""
+
+NO_SHADER = "raw_hash_map<>::at"  # the only error that a shader which does not compile gives
