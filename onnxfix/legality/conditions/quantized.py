@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, constant, dim, dims, rank, type_name
+from onnxfix.graph import attribute, dim, dims, rank, type_name
 from onnxfix.graph.folded import folded_constant
 from onnxfix.legality.conditions.operands import has_input, operand
 
@@ -15,7 +15,7 @@ def is_vector(value: ir.Value | None) -> bool:
 
 def may_differ(zero_point: ir.Value | None) -> bool:
     """Whether the channels can have different zero points."""
-    return is_vector(zero_point) and ((known := constant(zero_point)) is None or len(set(known.flat)) > 1)
+    return is_vector(zero_point) and ((known := folded_constant(zero_point)) is None or len(set(known.flat)) > 1)
 
 
 def loses_zero_points(node: ir.Node) -> bool:

@@ -2,13 +2,14 @@
 
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, constant, dims, inputs, type_name
+from onnxfix.graph import attribute, dims, inputs, type_name
+from onnxfix.graph.folded import folded_constant
 from onnxfix.graph.values import contents
 from onnxfix.legality.conditions.operands import fixed, operand
 
 
 def known_scales(node: ir.Node) -> list[float] | None:
-    known = attribute(node, "scales") or constant(operand(node, min(2, max(1, len(node.inputs) - 1))))
+    known = attribute(node, "scales") or folded_constant(operand(node, min(2, max(1, len(node.inputs) - 1))))
     return None if known is None else list(map(float, known))
 
 
@@ -19,7 +20,7 @@ def interpolated_axes(node: ir.Node) -> set[int]:
         return set()
     axes = [axis % len(shape) for axis in attribute(node, "axes") or range(len(shape))]
     _, _, scales, sizes = inputs(node, 4) if len(node.inputs) != 2 else (None, None, node.inputs[1], None)
-    if (factors := constant(scales)) is not None and factors.size:
+    if (factors := folded_constant(scales)) is not None and factors.size:
         return {axis for axis, factor in zip(axes, factors.flat, strict=False) if factor != 1}
     asked = contents(sizes)
     pairs = zip(axes, [] if asked is None else asked.ravel().tolist(), strict=False)

@@ -2,7 +2,8 @@
 
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, constant, dims
+from onnxfix.graph import attribute, dims
+from onnxfix.graph.folded import folded_constant
 from onnxfix.graph.values import contents
 from onnxfix.legality.conditions.operands import fixed, operand
 
@@ -21,7 +22,7 @@ def may_step_back_from_within(node: ir.Node) -> bool:
     """Whether a Slice may run backwards from another element than the last."""
     if (given := operand(node, 4)) is None:
         return False
-    starts, axes, steps = constant(node.inputs[1]), constant(operand(node, 3)), constant(given)
+    starts, axes, steps = folded_constant(node.inputs[1]), folded_constant(operand(node, 3)), folded_constant(given)
     if steps is None or starts is None or starts.shape != steps.shape:
         return steps is None or bool((steps < 0).any())
     named = range(steps.size) if operand(node, 3) is None else [None] * steps.size if axes is None else axes.flat

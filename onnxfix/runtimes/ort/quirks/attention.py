@@ -7,7 +7,8 @@ CPU, and CUDA is assumed to have changed in the same releases.
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, constant, rank, wants
+from onnxfix.graph import attribute, rank, wants
+from onnxfix.graph.folded import folded_constant
 from onnxfix.legality.conditions.dynamic_sizes import length, may_be_one, unequal_lengths
 from onnxfix.legality.conditions.operands import differ, fixed, has_input, is_broadcast
 from onnxfix.legality.example import Example
@@ -42,7 +43,7 @@ def _broadcasts_mask(node: ir.Node) -> bool:
 def _may_hide_every_key(node: ir.Node) -> bool:
     if has_input(node, LENGTHS) or not has_input(node, MASK):
         return has_input(node, LENGTHS)
-    if (mask := constant(node.inputs[MASK])) is None:
+    if (mask := folded_constant(node.inputs[MASK])) is None:
         return True
     visible = np.atleast_1d(mask if mask.dtype == bool else mask > -np.inf)
     return not (visible[..., :1] if attribute(node, "is_causal") else visible).any(axis=-1).all()

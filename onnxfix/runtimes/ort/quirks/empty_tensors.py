@@ -1,7 +1,8 @@
 """Quirks that several providers have with empty tensors.
 
-A 0 in a fixed shape is always reported. A dynamic size is not, merely because it could be 0 in theory. It is reported
-where the data decides it, as behind NonZero, Compress or NonMaxSuppression, since it is then 0 on everyday inputs.
+A 0 in a fixed shape is reported. Any dynamic size could be 0 in theory, and that alone is no finding. A dynamic size
+counts if the data decides it, as behind NonZero, Compress or NonMaxSuppression, since it is then 0 on everyday inputs.
+It also counts if the node maps a model input straight to an output.
 """
 
 from collections.abc import Callable

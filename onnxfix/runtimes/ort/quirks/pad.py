@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, constant, dims, inputs
+from onnxfix.graph import attribute, dims, inputs
 from onnxfix.graph.folded import folded_constant
 from onnxfix.graph.values import Dim
 from onnxfix.legality.example import Example
@@ -11,29 +11,23 @@ from onnxfix.legality.quirk import Avoid, Quirk, is_model_input
 from onnxfix.runtimes.ort.releases import ORT, releases
 
 
-def _may_replace_whole_axis(pad: ir.Node) -> bool:
-    """Whether the Pad can crop all of an axis that it also pads, as a shift by one does to a sequence of one."""
-    _, pads, _, axes = inputs(pad, 4)
-    amounts, shape = folded_constant(pads), dims(pad.inputs[0])
-    chosen = range(len(shape or ())) if axes is None else folded_constant(axes)
-    if attribute(pad, "mode", "constant") != "constant" or amounts is None or not shape or chosen is None:
-        return False
-    sizes = [shape[axis % len(shape)] for axis in chosen]
-    return any(
-        min(ends) < 0 < max(ends) and (not isinstance(size, int) or size + min(ends) == 0)
-        for size, *ends in zip(sizes, amounts.flat, amounts.flat[len(sizes) :], strict=False)
-    )
-
-
 def _padded_axes(node: ir.Node, mode: str) -> list[tuple[Dim, int, int]]:
     """The size and the two amounts of each axis, if those are known and the Pad has this mode."""
     _, pads, _, axes = inputs(node, 4)
-    amounts, shape = constant(pads), dims(node.inputs[0])
-    chosen = range(len(shape or ())) if axes is None else constant(axes)
+    amounts, shape = folded_constant(pads), dims(node.inputs[0])
+    chosen = range(len(shape or ())) if axes is None else folded_constant(axes)
     if attribute(node, "mode", "constant") != mode or amounts is None or not shape or chosen is None:
         return []
     sizes = [shape[axis % len(shape)] for axis in chosen]
     return list(zip(sizes, amounts.flat, amounts.flat[len(sizes) :], strict=False))
+
+
+def _may_replace_whole_axis(pad: ir.Node) -> bool:
+    """Whether the Pad can crop all of an axis that it also pads, as a shift by one does to a sequence of one."""
+    return any(
+        min(begin, end) < 0 < max(begin, end) and (not isinstance(size, int) or size + min(begin, end) == 0)
+        for size, begin, end in _padded_axes(pad, "constant")
+    )
 
 
 def _may_crop_beyond_the_axis(node: ir.Node) -> bool:

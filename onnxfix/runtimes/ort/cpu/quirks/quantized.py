@@ -6,7 +6,8 @@ On x86 without VNNI, the integer kernels add two products of uint8 by int8 in 16
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, constant
+from onnxfix.graph import attribute
+from onnxfix.graph.folded import folded_constant
 from onnxfix.legality.conditions.operands import differ, has_input, operand
 from onnxfix.legality.conditions.quantized import loses_zero_points
 from onnxfix.legality.conditions.saturation import INTEGER_KERNELS, LAYERS, saturating_operands
@@ -116,7 +117,9 @@ QUIRKS = [
         Effect.FAILS,
         releases("cpu", last="1.23"),
         lambda node: (
-            input_type(node, 0) == ir.DataType.INT32 and (zero := constant(operand(node, 2))) is not None and zero.any()
+            input_type(node, 0) == ir.DataType.INT32
+            and (zero := folded_constant(operand(node, 2))) is not None
+            and zero.any()
         ),
         "DequantizeLinear with type int32 or float8 should have no zero point",
         example=Example(

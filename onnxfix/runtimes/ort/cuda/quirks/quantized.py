@@ -5,7 +5,8 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, constant, dims, rank, type_name
+from onnxfix.graph import attribute, dims, rank, type_name
+from onnxfix.graph.folded import folded_constant
 from onnxfix.legality.conditions.dynamic_sizes import ordinary_count
 from onnxfix.legality.conditions.operands import fixed, has_input, operand
 from onnxfix.legality.conditions.quantized import implies_zero_points, is_vector
@@ -35,7 +36,7 @@ def _multiplies_too_many_rows(node: ir.Node) -> bool | Avoid:
 def _ignores_groups(node: ir.Node) -> bool:
     if operand(node, 4) is None or operand(node, 3) is None or input_type(node, 3) == ir.DataType.UINT8:
         return False
-    groups, block = constant(node.inputs[4]), attribute(node, "block_size") or 1
+    groups, block = folded_constant(node.inputs[4]), attribute(node, "block_size") or 1
     return groups is None or not np.array_equal(groups.ravel(), np.arange(groups.size) // block)
 
 
@@ -52,7 +53,7 @@ def _pads_zero_points(node: ir.Node) -> bool:
     bits = attribute(node, "bits", 4)
     if not (fixed(node, 2, -1) or 0) * bits % 8:
         return False
-    packed = constant(node.inputs[3])
+    packed = folded_constant(node.inputs[3])
     return packed is None or not (packed == (int(packed.max(initial=0)) % 2**bits) * (255 // (2**bits - 1))).all()
 
 

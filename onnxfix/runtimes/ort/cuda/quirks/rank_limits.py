@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, constant, dims, rank, same_size
+from onnxfix.graph import attribute, dims, rank, same_size
 from onnxfix.graph.axes import Shape, aligned, broadcast_runs, runs
 from onnxfix.graph.einsum_equations import equation
+from onnxfix.graph.folded import folded_constant
 from onnxfix.graph.limits import Limit
 from onnxfix.legality.conditions.axes import BROADCASTING, REDUCTIONS
 from onnxfix.legality.conditions.operands import fixed
@@ -60,7 +61,7 @@ def _expands_too_many(node: ir.Node) -> bool:
 
 def _tiles_too_many(node: ir.Node) -> bool:
     """The kernel has paths with no rank limit for copies of the whole tensor, or of each slice of its first axis."""
-    if not _has_too_many_axes(node) or (repeats := constant(node.inputs[1])) is None:
+    if not _has_too_many_axes(node) or (repeats := folded_constant(node.inputs[1])) is None:
         return _has_too_many_axes(node)
     last = max((axis for axis, count in enumerate(repeats.flat) if count != 1), default=0)
     return last > 1 and _count_axes_above_one((dims(node.inputs[0]) or ())[:last]) > 0

@@ -2,7 +2,8 @@
 
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, constant, type_name
+from onnxfix.graph import attribute, type_name
+from onnxfix.graph.folded import folded_constant
 from onnxfix.legality.conditions.operands import operand
 from onnxfix.legality.conditions.slices import may_step_back_from_within
 from onnxfix.legality.example import Example
@@ -12,7 +13,7 @@ from onnxfix.runtimes.ort.releases import releases
 
 
 def _has_far_diagonal(trilu: ir.Node) -> bool:
-    known = constant(operand(trilu, 1))
+    known = folded_constant(operand(trilu, 1))
     return known is not None and bool((abs(known.astype(float)) >= 2**31).any())
 
 

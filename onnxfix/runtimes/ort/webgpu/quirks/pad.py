@@ -2,7 +2,8 @@
 
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, constant
+from onnxfix.graph import attribute
+from onnxfix.graph.folded import folded_constant
 from onnxfix.legality.conditions.operands import operand
 from onnxfix.legality.example import Example
 from onnxfix.legality.problems import Effect
@@ -11,7 +12,7 @@ from onnxfix.runtimes.ort.releases import releases
 
 
 def _wraps_what_it_crops(pad: ir.Node) -> bool:
-    amounts = constant(operand(pad, 1))
+    amounts = folded_constant(operand(pad, 1))
     return attribute(pad, "mode") == "wrap" and amounts is not None and amounts.min(initial=0) < 0
 
 
