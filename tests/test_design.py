@@ -1,96 +1,87 @@
-"""The properties of the source that keep it open to new providers and passes."""
+"""The properties of the source that keep it open to new runtimes and passes. Ruff's banned imports enforce more."""
 
 import ast
-import os
 import re
-import shutil
-import subprocess
-import sys
 from pathlib import Path
-
-import onnx
 
 import onnxfix
 import onnxfix.passes
-from tests.helpers import assert_same, ops, parse, random_feeds, run, saved
+from onnxfix.legality import RUNTIMES
 
 CORE, PASSES = Path(onnxfix.__file__).parent, Path(onnxfix.passes.__file__).parent
+MAP = Path(__file__).parent.parent / "docs" / "extending.md"
 
-# A layer may import only those before it.
-LAYERS = """_version errors folders options hub tables graph files runtime targets kinds symptoms findings verification
-    rewrite passes plugins pipeline job experiments report commands batch api recheck cli __main__""".split()
+# A layer may import only those before it. `runtimes` is the interface, and `implementations` are behind it.
+LAYERS = """_version errors folders options hub signatures schemas runtimes graph files legality implementations
+    findings explain verification rewrite passes plugins report driver batch api recheck cli __main__""".split()
+
+
+def layer_of(parts):
+    is_implementation = parts[0] == "runtimes" and parts[1:2] in (["ort"], ["tensorrt"], ["standard"])
+    return "implementations" if is_implementation else parts[0]
 
 
 def sources():
     """Each module's layer, and its file."""
-    core = [(path.relative_to(CORE).parts[0].removesuffix(".py"), path) for path in CORE.rglob("*.py")]
-    return [found for found in core if found[0] not in ("__init__", "passes")] + [
-        ("passes", path) for path in PASSES.rglob("*.py")
-    ]
+    core = [(layer_of(list(path.relative_to(CORE).with_suffix("").parts)), path) for path in CORE.rglob("*.py")]
+    passes = [("passes", path) for path in PASSES.rglob("*.py")]
+    return [found for found in core if found[0] not in ("__init__", "passes")] + passes
 
 
-def imported_layers(path):
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.ImportFrom):
-            names = [f"{node.module}.{alias.name}" for alias in node.names]
-        else:
-            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-        yield from (name.split(".")[1] for name in names if name.startswith("onnxfix."))
+def imported_layers(node):
+    """An import that only the type checker sees is no dependency."""
+    if isinstance(node, ast.ImportFrom | ast.Import):
+        prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+        names = (f"{prefix}{alias.name}".split(".") for alias in node.names)
+        yield from (layer_of(inner) for package, *inner in names if package == "onnxfix" and inner)
+    elif not (isinstance(node, ast.If) and getattr(node.test, "id", "") == "TYPE_CHECKING"):
+        for child in ast.iter_child_nodes(node):
+            yield from imported_layers(child)
+
+
+def imports():
+    return [(layer, path, other) for layer, path in sources() for other in imported_layers(ast.parse(path.read_text()))]
 
 
 def test_imports_go_one_way():
-    upwards = {
-        (str(path), other)
+    assert not {(str(path), other) for layer, path, other in imports() if LAYERS.index(other) > LAYERS.index(layer)}
+
+
+def test_only_a_runtime_imports_its_implementation():
+    assert {layer for layer, _, other in imports() if other == "implementations"} == {"implementations"}
+
+
+def test_no_pass_imports_a_runtime():
+    assert "runtimes" not in {other for layer, _, other in imports() if layer == "passes"}
+
+
+def test_nothing_outside_the_runtimes_names_one():
+    """The exceptions are part of the contract: the values of `--device`, and the JSON report's fields for CUDA."""
+    names = set(RUNTIMES) - {"onnx"}
+    naming = {
+        path.name
         for layer, path in sources()
-        for other in imported_layers(path)
-        if LAYERS.index(other) > LAYERS.index(layer)
+        for node in ast.walk(ast.parse(path.read_text()))
+        if "runtimes" not in path.parts and isinstance(node, ast.Constant) and node.value in names
     }
-    assert not upwards
-
-
-def test_the_core_hardly_names_a_provider():
-    core = [path for layer, path in sources() if layer != "passes" and not {"providers", "quirks"} & set(path.parts)]
-    assert sum(len(re.findall(r'"(?:cpu|cuda)"', path.read_text())) for path in core) <= 20
+    assert naming == {"options.py", "flags.py", "claims.py"}
 
 
 def test_passes_hold_no_release_numbers():
     assert not [str(path) for path in PASSES.rglob("*.py") if re.search(r'"1\.\d\d"', path.read_text())]
 
 
-TOY = """
-from onnxfix.targets.provider import Provider
-
-
-class Toy(Provider):
-    name, title = "toy", "Toy"
-    example, meaning = "toy", "A runtime that has three operators."
-
-    def has_kernel(self, signature, release):
-        return signature.op in ("Add", "Mul", "Sigmoid")
-
-
-PROVIDER = Toy()
-"""
-
-
-def test_a_provider_is_one_folder(tmp_path):
-    copy = tmp_path / "onnxfix"
-    shutil.copytree(CORE, copy, ignore=shutil.ignore_patterns("passes"))
-    shutil.copytree(PASSES, copy / "passes")
-    (copy / "targets" / "providers" / "toy").mkdir()
-    (copy / "targets" / "providers" / "toy" / "__init__.py").write_text(TOY)
-
-    def command(*arguments):
-        variables = os.environ | {"PYTHONPATH": str(tmp_path)}
-        call = [sys.executable, "-m", "onnxfix", *arguments, "--target", "toy"]
-        return subprocess.run(call, cwd=tmp_path, env=variables, capture_output=True, text=True, check=False)
-
-    gate = parse("g (float[n] x) => (float[n] y) { y = com.microsoft.QuickGelu(x) }", com_microsoft=1)
-    saved(gate, tmp_path / "gate.onnx")
-    saved(parse("g (float[n] x) => (float[n] y) { y = Cos(x) }"), tmp_path / "cosine.onnx")
-
-    assert command("repair", "gate.onnx", "out.onnx").returncode == 0
-    assert ops(onnx.load(tmp_path / "out.onnx")) == {"Mul": 2, "Sigmoid": 1}
-    assert_same(run(tmp_path / "out.onnx", random_feeds(gate)), run(gate, random_feeds(gate)))
-    refusal = command("check", "cosine.onnx")
-    assert refusal.returncode == 1 and "Toy does not take Cos" in refusal.stdout
+def test_the_map_of_the_source_is_true():
+    drawing = MAP.read_text().split("```")[1].strip().splitlines()
+    listed, parents = set(), {}
+    for line in drawing:
+        indent, names = re.match(r"( *)(\S+(?: \S+)*)", line).groups()
+        for name in names.split():
+            parents[len(indent)] = path = parents.get(len(indent) - 2, MAP.parent.parent) / name
+            listed.add(path)
+    packages = {path.parent for root in (CORE, PASSES) for path in root.glob("*/__init__.py")}
+    packages |= {path.parent for path in CORE.glob("runtimes/*/__init__.py")}
+    modules = {path for path in CORE.glob("*.py") if not path.name.startswith("_")}
+    assert len(drawing) <= 45
+    assert not [path for path in listed if not path.exists()]
+    assert {path.name for path in packages | modules} <= {path.name for path in listed}

@@ -48,8 +48,21 @@ def test_a_report_of_format_1_opens_whole():
     for finding in reread["fixed"]:
         assert finding["fix"].pop("caveat") is finding["fix"].pop("unfused") is None  # newer, as are the next two
     assert reread["verification"].pop("worth") is None
+    assert reread["verification"].pop("untried") == []
+    devices, verification = reread["verification"].pop("devices"), stored["verification"]
+    assert [device["after"] for device in devices] == [*filter(None, [verification["cuda_after"]])]
     assert {claim.pop("provider") for claim in reread["verification"]["claims"]} == {None}
     assert reread | {"onnxfix": stored["onnxfix"]} == stored
+
+
+def test_an_older_report_keeps_its_placement():
+    stored = json.loads((FIXTURES / "formats" / "report-1.json").read_text())
+    profiles = {
+        "cuda_before": {"stranded": {"ScatterND": 4}, "copies": 8, "latency_ms": 750.0},
+        "cuda_after": {"stranded": {}, "copies": 0, "latency_ms": 7.1},
+    }
+    stored["verification"] |= profiles
+    assert profiles.items() <= as_json.of_one(as_json.to_report(stored))["verification"].items()
 
 
 def test_names_stay_plain_text_in_the_terminal_and_whole_in_json(cli, hostile, monkeypatch):

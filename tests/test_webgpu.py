@@ -8,10 +8,10 @@ import onnx_ir as ir
 import pytest
 
 import onnxfix
+from onnxfix.graph import Builder
 from onnxfix.graph.inference import infer_graph
 from onnxfix.graph.spans import span
 from onnxfix.legality import RUNTIMES
-from onnxfix.passes.limits import buffers
 from onnxfix.recheck.__main__ import quirks_to_try, start_oracle
 from onnxfix.recheck.trial import Trial
 from onnxfix.runtimes import outputs_of
@@ -130,8 +130,8 @@ def test_a_span_holds_what_is_computed(seed):
 
 @pytest.mark.parametrize("call", ["Gather(w, at)", "MatMul(x, w)"])
 def test_a_weight_beyond_a_buffer_is_cut(call, monkeypatch, tmp_path):
-    for module in (adapter_limits, buffers):
-        monkeypatch.setattr(module, "LARGEST_BUFFER", 4096)
+    monkeypatch.setattr(adapter_limits, "LARGEST_BUFFER", 4096)
+    monkeypatch.setattr(Builder, "limit", lambda *_: 4096)
     model = parse(f"g (float[2, 50] x, int64[2] at) => (float[2, 70] y) {{ y = {call} }}")
     weight = np.random.default_rng(0).standard_normal((50, 70), dtype=np.float32)
     model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))

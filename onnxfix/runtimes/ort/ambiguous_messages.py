@@ -43,8 +43,8 @@ MESSAGES = [
             r"CUDA failure 2:|cudaErrorMemoryAllocation|CU(BLAS|DNN)_STATUS_\w*ALLOC\w*_FAILED|CUBLAS failure 3:",
         ],
         Kind(
-            "An allocation failed. Try smaller inputs, see what else holds the memory, and check gpu_mem_limit. An absurd "
-            "size in the message points to a shape that was computed wrongly.",
+            "An allocation failed. Try smaller inputs, see what else holds the memory, and check gpu_mem_limit. An "
+            "absurd size in the message points to a shape that was computed wrongly.",
             None,
         ),
     ),
@@ -61,8 +61,8 @@ MESSAGES = [
         "gpu-architecture",
         [r"no kernel image is available", r"PTX was compiled with an unsupported toolchain", r"STATUS_ARCH_MISMATCH"],
         Kind(
-            "This build of onnxruntime-gpu holds no code that this GPU and driver can run. Take a release or a build that "
-            "covers the GPU's compute capability, and update the driver.",
+            "This build of onnxruntime-gpu holds no code that this GPU and driver can run. Take a release or a build "
+            "that covers the GPU's compute capability, and update the driver.",
             None,
         ),
     ),
@@ -77,9 +77,9 @@ MESSAGES = [
             r"CUDNN_STATUS_SUBLIBRARY_",
         ],
         Kind(
-            "The CUDA provider cannot load: a CUDA or cuDNN library is missing, off the search path, or of another major "
-            "version than the release was built for. The model is not at fault. From ONNX Runtime 1.21 on, `pip install "
-            '"onnxruntime-gpu[cuda,cudnn]"` brings them, and `onnxruntime.preload_dlls()` loads them.',
+            "The CUDA provider cannot load: a CUDA or cuDNN library is missing, off the search path, or of another "
+            "major version than the release was built for. The model is not at fault. From ONNX Runtime 1.21 on, `pip "
+            'install "onnxruntime-gpu[cuda,cudnn]"` brings them, and `onnxruntime.preload_dlls()` loads them.',
             None,
         ),
     ),
@@ -97,7 +97,8 @@ MESSAGES = [
         [r"CU(DNN|BLAS)_STATUS_NOT_INITIALIZED", r"(CUDNN|CUBLAS) failure.*expr=(cudnn|cublas(Lt)?)Create\("],
         Kind(
             "cuDNN or cuBLAS could not start. This has several causes, none of them in the model: the GPU's memory is "
-            "full, the libraries' versions do not fit each other or the driver, or the process forked after using CUDA.",
+            "full, the libraries' versions do not fit each other or the driver, or the process forked after using "
+            "CUDA.",
             None,
         ),
     ),
@@ -110,7 +111,8 @@ MESSAGES = [
         several_causes(
             "The model cannot be captured as one graph of GPU work.",
             "It has an If, a Loop or a Scan.",
-            "A node runs on the CPU, for want of a kernel or by ONNX Runtime's choice, so tensors are copied in mid-graph.",
+            "A node runs on the CPU, for want of a kernel or by ONNX Runtime's choice, so tensors are copied in "
+            "mid-graph.",
             "A kernel waits for the GPU during the capture, or other code uses the same stream.",
             command="onnxfix check model.onnx --target cuda-graph@RELEASE",
         ),
@@ -120,7 +122,8 @@ MESSAGES = [
         [r"\b(CUDNN(_FE)?|CUBLAS|CUDA) (failure|error)\b", r"CU(DNN|BLAS)_STATUS_"],
         several_causes(
             "A call into CUDA, cuDNN or cuBLAS failed.",
-            "It refuses this node's rank, type or sizes, often an empty tensor (BAD_PARAM, NOT_SUPPORTED, invalid value).",
+            "It refuses this node's rank, type or sizes, often an empty tensor (BAD_PARAM, NOT_SUPPORTED, invalid "
+            "value).",
             "An earlier kernel went wrong, say on an index out of range: CUDA reports errors late.",
             "The GPU's memory is full, or the libraries do not fit the release or the GPU.",
             command=_CHECK,
@@ -155,8 +158,8 @@ MESSAGES = [
         "widened-float16",
         [r"of input parameter \(InsertedPrecisionFreeCast"],
         Kind(
-            "The CPU provider has no float16 kernel for the node, and the float32 that ONNX Runtime tried instead is not "
-            "allowed for it. The model is valid, and may well run on CUDA.",
+            "The CPU provider has no float16 kernel for the node, and the float32 that ONNX Runtime tried instead is "
+            "not allowed for it. The model is valid, and may well run on CUDA.",
             _CHECK,
         ),
     ),
@@ -189,8 +192,8 @@ MESSAGES = [
             r"Invalid (feed )?(in|out)put name",
         ],
         Kind(
-            "The names, types or shapes that were passed to `run` are not those that the model declares. Change what you "
-            "feed, or export the model with dynamic axes.",
+            "The names, types or shapes that were passed to `run` are not those that the model declares. Change what "
+            "you feed, or export the model with dynamic axes.",
             None,
         ),
     ),

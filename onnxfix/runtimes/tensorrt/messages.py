@@ -21,7 +21,8 @@ MESSAGES = [
         "no-shape",
         [r"has no shape specified"],
         several_causes(
-            "ONNX Runtime's TensorRT provider has cut the model into pieces, and a tensor between two has no known shape.",
+            "ONNX Runtime's TensorRT provider has cut the model into pieces, and a tensor between two has no known "
+            "shape.",
             "TensorRT refuses a node, which causes the cut. A model that builds into one engine needs none.",
             "An input of the model has no shape. --freeze-shape gives it one.",
             command=_BUILD,
@@ -31,8 +32,8 @@ MESSAGES = [
         "no-profile",
         [r"no optimization profile has been defined"],
         Kind(
-            "The model has dynamic sizes, and TensorRT was given no range for them. Pass an optimization profile, as with "
-            "trtexec's --minShapes, --optShapes and --maxShapes, or fix the sizes in the model.",
+            "The model has dynamic sizes, and TensorRT was given no range for them. Pass an optimization profile, as "
+            "with trtexec's --minShapes, --optShapes and --maxShapes, or fix the sizes in the model.",
             "onnxfix repair model.onnx repaired.onnx --target tensorrt --freeze-shape NAME=1x3x224x224",
         ),
     ),

@@ -1,6 +1,6 @@
 """Reads a release's table out of its real onnxruntime-gpu wheel, on the null device.
 
-usage: python -m onnxfix.targets.generate [VERSION]...    (default: every release that has a table)
+usage: python -m onnxfix.runtimes.ort.tables.generate [VERSION]...    (default: every release that has a table)
 """
 
 import itertools

@@ -1,6 +1,6 @@
 """Reads the kernels out of the real plugin. That takes a 64-bit Linux, and an adapter, for which software will do.
 
-usage: python -m onnxfix.targets.providers.webgpu.generate ORT_VERSION PLUGIN_VERSION
+usage: python -m onnxfix.runtimes.ort.webgpu.generate ORT_VERSION PLUGIN_VERSION
 """
 
 import sys
