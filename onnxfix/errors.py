@@ -2,7 +2,9 @@
 
 import contextlib
 import logging
+import traceback
 from collections.abc import Iterator
+from pathlib import Path
 
 _logger = logging.getLogger("onnxfix")
 trace = _logger.debug
@@ -30,6 +32,17 @@ class Unsupported(Exception):
 
 def internal(where: str, error: BaseException) -> str:
     return f"internal error in {where} ({error!r}). Please report it, with the traceback that --debug gives"
+
+
+def users_pass_raised(name: str, error: BaseException) -> str:
+    """The message for a bug in a user's own pass, with the line of their code if the traceback has one."""
+    libraries = ("onnxfix", "onnxscript", "contextlib")
+    places = (
+        f" at {Path(frame.f_code.co_filename).name}:{line}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in libraries
+    )
+    return f"the pass {name} raised {error!r}{next(places, '')}"
 
 
 class _Once(logging.Filter):

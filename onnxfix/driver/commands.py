@@ -79,7 +79,7 @@ def check(job: Job, pool: Pool) -> Report:
         copies_before=log.copies_before,
         copies_after=log.copies_after,
         verification=verification,
-        notes=target.notes,
+        notes=(*target.notes, *log.notes),
     )
 
 
@@ -160,7 +160,7 @@ def _repair_report(attempt: Attempt, pool: Pool | None) -> Report:
         copies_after=log.copies_after,
         verification=_concluded(attempt.evidence, pool.options) if pool else None,
         verification_required=bool(pool and pool.options.require_verified),
-        notes=(*target.notes, *findings.side_effects(log.problems_before, log.problems_after, target)),
+        notes=(*target.notes, *log.notes, *findings.side_effects(log.problems_before, log.problems_after, target)),
     )
 
 

@@ -19,6 +19,7 @@ class Log:
     copies_before: tuple[Transfer, ...] = ()
     copies_after: tuple[Transfer, ...] = ()
     premises: list[Premise] = field(default_factory=list)
+    notes: tuple[str, ...] = ()
 
     def found(self, occurrence: Occurrence, target: Target) -> None:
         """Note a problem of the original."""

@@ -26,7 +26,11 @@ _BYSTANDERS = [runtime for name, runtime in RUNTIMES.items() if runtime.is_porta
 
 def run(context: Context, catalog: Catalog) -> Log:
     """Repair `context.model` in place. If the log says that nothing changed, keep the source instead."""
-    return _Pipeline(context, catalog).run()
+    log = _Pipeline(context, catalog).run()
+    # If another pass repairs the node, no finding says that the user's own pass has a bug.
+    unreported = (e for e in context.pass_errors.values() if not any(e in (o.reason or "") for o in log.remaining))
+    log.notes = tuple(f"The repair went on after {error}." for error in unreported)
+    return log
 
 
 class _Pipeline:

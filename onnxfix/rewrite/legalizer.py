@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 import onnx_ir as ir
 
 from onnxfix import schemas
-from onnxfix.errors import Unsupported, internal, trace
+from onnxfix.errors import Unsupported, internal, trace, users_pass_raised
 from onnxfix.graph import Builder, Draft, op_name, rank, stored_tensor, subgraphs, type_name, unreliable_sizes, wants
 from onnxfix.graph.limits import Limit
 from onnxfix.graph.nodes import attribute_key, detach, label
@@ -28,6 +28,7 @@ Trail = tuple[tuple[str, str], ...]  # the (pass, operator) pairs that led to a 
 class Legalizer:
     def __init__(self, context: Context, catalog: Catalog, opset: int) -> None:
         self._catalog, self._target, self._options, self._opset = catalog, context.target, context.options, opset
+        self._pass_errors = context.pass_errors
         self._drafted: list[ir.Node] = []
         self._dead_ends: dict[Hashable, str | None] = {}  # met below one node of the model, each with its refusal
 
@@ -192,8 +193,11 @@ class Legalizer:
         except Exception as error:
             if self._options.debug or isinstance(error, Unsupported | MemoryError):
                 raise
-            is_users = name in self._catalog.users
-            raise Unsupported(f"the pass {name} raised {error!r}" if is_users else internal(name, error)) from error
+            if name not in self._catalog.users:
+                raise Unsupported(internal(name, error)) from error
+            message = users_pass_raised(name, error)
+            self._pass_errors.setdefault(name, message)
+            raise Unsupported(message) from error
 
     def _step(self, node: ir.Node, opset: int) -> Draft | None:
         op, written_for = op_name(node), node.version or opset

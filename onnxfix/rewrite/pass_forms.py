@@ -7,7 +7,7 @@ removes traffic between host and device. A `Cleanup` removes what rewrites left 
 import enum
 import inspect
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import onnx_ir as ir
@@ -82,6 +82,7 @@ class Context:
     editor: Editor
     target: Target
     options: RepairOptions
+    pass_errors: dict[str, str] = field(default_factory=dict)  # the first exception of each user's node pass, by name
 
     @property
     def model(self) -> ir.Model:
