@@ -180,9 +180,13 @@ def without_weights(buffer: wire.Buffer) -> bytes:
 
 
 def _parse_text(path: Path, form: str) -> onnx.ModelProto:
-    content = path.read_bytes()
     try:
-        text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = path.read_bytes().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise OnnxfixError(
+            f"{path} is not UTF-8 text (at byte {error.start}). Save it as UTF-8, or name it .onnx if it is binary"
+        ) from error
+    try:
         with warnings.catch_warnings(action="ignore"):  # onnx calls its own text format experimental
             proto: onnx.ModelProto = onnx.serialization.registry.get(form).deserialize_proto(text, onnx.ModelProto())
     except Exception as error:  # each parser has its own

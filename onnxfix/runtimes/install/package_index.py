@@ -101,14 +101,15 @@ def _uv_files() -> Iterator[Path]:
 
 def _uv_table(path: Path) -> Any:
     try:
-        content = tomllib.loads(path.read_text(encoding="utf-8"))
+        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         return content["tool"]["uv"] if path.name == "pyproject.toml" else content
     except (OSError, KeyError, TypeError):
         return None
-    except ValueError:
+    except ValueError as error:
         if path.name == "pyproject.toml":  # uv passes over these too
             return None
-        raise Unavailable(f"{path} is not valid TOML") from None
+        cause = "UTF-8 text. Save it as UTF-8" if isinstance(error, UnicodeDecodeError) else "valid TOML"
+        raise Unavailable(f"{path} is not {cause}") from None
 
 
 def _add_uv(index: Index, table: dict[str, Any], base: Path) -> None:
