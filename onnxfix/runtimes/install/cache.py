@@ -1,4 +1,8 @@
-"""The cache's folders. Each is made under a lock, and is complete once it holds a file named `ready`."""
+"""The cache's folders. Each is made under a lock, and is complete once it holds a file named `ready`.
+
+`ONNXFIX_CACHE` may name a place that holds other things too, so each folder has a marker file that shows that onnxfix
+made it. The marker is inside the folder, and beside it while the folder is being built or deleted.
+"""
 
 import contextlib
 import os
@@ -14,7 +18,7 @@ from onnxfix.errors import Unavailable
 from onnxfix.runtimes.install.tools import Deadline
 
 READY = "ready"
-_NAME = re.compile(r"(\w+-[\d.]+-)?onnxruntime(-gpu)?-\d[\w.+]*|\w+-rtx-[\d.]+|null-device-[0-9a-f]{16}")
+_MARKER = "made-by-onnxfix"
 
 
 def folder() -> Path:
@@ -24,8 +28,8 @@ def folder() -> Path:
 
 
 def entries() -> list[Path]:
-    """The folders that onnxfix made. `ONNXFIX_CACHE` may name a place that holds other things too."""
-    return sorted(path for path in folder().glob("*") if _NAME.fullmatch(path.name) and _is_ours(path))
+    """The folders that onnxfix made, for any runtime."""
+    return sorted(filter(_is_ours, folder().glob("*")))
 
 
 def is_complete(entry: Path) -> bool:
@@ -53,10 +57,13 @@ def provide(entry: Path, is_sound: Callable[[], bool], build: Callable[[], None]
             if is_sound():
                 return
             _delete(entry)
+            _outer_marker(entry).touch()
             try:
                 build()
+                _outer_marker(entry).replace(entry / _MARKER)
             except BaseException:
-                shutil.rmtree(entry, ignore_errors=True)
+                with contextlib.suppress(OSError):
+                    _delete(entry)
                 raise
     except Timeout as error:
         raise Unavailable(f"another onnxfix was still writing {entry} after {deadline.seconds:g} s") from error
@@ -95,13 +102,25 @@ def _lock(entry: Path) -> Path:
     return entry.with_name(f"{entry.name}.lock")
 
 
+def _outer_marker(entry: Path) -> Path:
+    return entry.with_name(f"{entry.name}.{_MARKER}")
+
+
 def _is_ours(entry: Path) -> bool:
-    return entry.is_dir() and (is_complete(entry) or _lock(entry).is_file())
+    try:
+        if entry.is_dir() and (_outer_marker(entry).is_file() or (entry / _MARKER).is_file()):
+            return True
+        # A cache that was filled before there were markers: its folders have a lock, and a SHA-256 in `ready`.
+        return _lock(entry).is_file() and bool(re.fullmatch(rb"[0-9a-f]{64}", (entry / READY).read_bytes()))
+    except OSError:
+        return False
 
 
 def _delete(entry: Path) -> None:
     if entry.is_symlink():
         entry.unlink()
     elif entry.exists():
+        _outer_marker(entry).touch()
         (entry / READY).unlink(missing_ok=True)  # first, so that an interruption leaves nothing that seems complete
         shutil.rmtree(entry)
+    _outer_marker(entry).unlink(missing_ok=True)
