@@ -35,7 +35,7 @@ __all__ = [
 ]
 
 # Imported on first use, so that `onnxfix --help` does not wait for onnx.
-_HOMES = {
+_LAZY_EXPORTS = {
     "api": ("Result", "check", "repair", "verify"),
     "batch": ("repair_many",),
     "verification.claims": ("Verification",),
@@ -47,7 +47,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    for module, names in _HOMES.items():
+    for module, names in _LAZY_EXPORTS.items():
         if name in names:
             return getattr(importlib.import_module(f"onnxfix.{module}"), name)
     raise AttributeError(f"module 'onnxfix' has no attribute {name!r}")

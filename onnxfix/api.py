@@ -24,12 +24,12 @@ from onnxfix.verification.claims import Verification
 
 
 @dataclass
-class _Product:
+class _ResultModel:
     source: files.Source
     repaired: ir.Model | None  # None if nothing changed
-    given: files.ModelLike  # a copy, if it is to be the result
+    given: files.ModelLike  # the caller's model; a copy, if it is a ModelProto that needed no repair
     data_root: PathLike | None
-    snapshot: Snapshot | None = None  # of the model that the user holds, as it was handed out or saved in place
+    snapshot: Snapshot | None = None  # taken when the model was handed out or saved in place, to notice later edits
 
     def hand_out(self) -> Any:
         self.snapshot = Snapshot(self._as_given(), self.data_root)
@@ -50,12 +50,12 @@ class _Product:
         model = self.repaired
         if self.snapshot and self.snapshot.is_outdated():
             edited = files.read(self.snapshot.model, self.data_root)
-            files.destination(out, edited)  # an edit may have brought in data files, which must stay whole too
+            files.destination(out, edited)  # nor may the data files that an edit brought in be overwritten
             model = edited.load()
         if model or not in_place:
             with files.stage(self.source, model, out) as staged:
                 staged.publish()
-            if in_place:  # the weights that were left in the old file are gone with it
+            if in_place:  # the old file is gone, so weights must now be read from the new one
                 self.source, self.repaired = files.read(out), None
                 self.snapshot = self.snapshot and Snapshot(self.snapshot.model, self.data_root)
         return out
@@ -65,18 +65,18 @@ class _Product:
 class Result(Report):
     """A report, with the model that it is about."""
 
-    _product: _Product = field(repr=False, compare=False)
+    _result_model: _ResultModel = field(repr=False, compare=False)
 
     @cached_property
     def model(self) -> Any:
         """The result, of the kind that was given (for a path, an `onnx_ir.Model`). Edits to it are not verified."""
-        return self._product.hand_out()
+        return self._result_model.hand_out()
 
     def save(self, path: PathLike) -> Path:
         """Write `model` as it now is, atomically, with a data file if it needs one, and return its path."""
         if self.exit_code == MISMATCH and self.verification:
             raise MismatchError(f"nothing was written: {self.verification.summary}")
-        return self._product.save(path)
+        return self._result_model.save(path)
 
 
 def repair(
@@ -99,7 +99,7 @@ def repair(
         job, report = commands.repair_in_memory(job, pool if verification else None)
     content = {option.name: getattr(report, option.name) for option in fields(Report)}
     kept = copy.deepcopy(model) if isinstance(model, onnx.ModelProto) and not job.repaired else model
-    return Result(**content, _product=_Product(job.source, job.repaired, kept, wanted.data_root))
+    return Result(**content, _result_model=_ResultModel(job.source, job.repaired, kept, wanted.data_root))
 
 
 def check(model: files.ModelLike, target: str | Sequence[str] = "portable", **options: Unpack[CheckOptions]) -> Report:

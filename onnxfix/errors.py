@@ -1,4 +1,4 @@
-"""The exceptions that callers can catch. A node that cannot be repaired is a finding, not an exception."""
+"""The exceptions, and the messages for bugs. A node that cannot be repaired is a finding, not an exception."""
 
 import contextlib
 import logging
@@ -30,7 +30,23 @@ class Unsupported(Exception):
     """Raised inside a pass: this node cannot be rewritten, and the message says why."""
 
 
+class Unavailable(OnnxfixError):
+    """A release or the null device cannot be set up on this machine."""
+
+
+class RunFailure(Exception):
+    """A call raised, or its process crashed, hung or outgrew its memory."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(" ".join(message.split()))
+
+
+class Hang(RunFailure):
+    """A call did not finish within its time limit."""
+
+
 def internal(where: str, error: BaseException) -> str:
+    """The message for a bug in onnxfix itself."""
     return f"internal error in {where} ({error!r}). Please report it, with the traceback that --debug gives"
 
 
@@ -45,8 +61,8 @@ def users_pass_raised(name: str, error: BaseException) -> str:
     return f"the pass {name} raised {error!r}{next(places, '')}"
 
 
-class _Once(logging.Filter):
-    """The planner asks a pass about a node again for each opset, and gets the same answer."""
+class _NoRepeats(logging.Filter):
+    """Drops repeated log lines. The planner asks a pass about a node once for each opset."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -60,10 +76,10 @@ class _Once(logging.Filter):
 
 @contextlib.contextmanager
 def owning_up(debug: bool) -> Iterator[None]:
-    """Call onnxfix's own exceptions what they are. With `debug` they go on as they are, and the trace is shown."""
+    """Turn an unexpected exception into an `InternalError`. With `debug`, let it through and show the trace log."""
     handler, level = logging.StreamHandler(), _logger.level
     if debug and not _logger.handlers:
-        handler.addFilter(_Once())
+        handler.addFilter(_NoRepeats())
         _logger.addHandler(handler)
         _logger.setLevel(logging.DEBUG)
     try:
@@ -79,18 +95,3 @@ def owning_up(debug: bool) -> Iterator[None]:
     finally:
         _logger.removeHandler(handler)
         _logger.setLevel(level)
-
-
-class Unavailable(OnnxfixError):
-    """A release or the null device cannot be set up on this machine."""
-
-
-class RunFailure(Exception):
-    """A call raised, or its process crashed, hung or outgrew its memory."""
-
-    def __init__(self, message: str) -> None:
-        super().__init__(" ".join(message.split()))
-
-
-class Hang(RunFailure):
-    """A call did not finish within its time limit."""

@@ -13,7 +13,7 @@ from onnxfix.runtimes.versions import spans
 
 @dataclass(frozen=True)
 class SketchNode:
-    """Just enough of a node to draw it."""
+    """The parts of a node that a report needs to draw it."""
 
     op: str
     inputs: tuple[str, ...]
@@ -44,7 +44,7 @@ class Finding:
     effect: str  # "hint", "stranded", "wrong" or "fails"
     error: str  # what ONNX Runtime would say
     where: tuple[str, ...]
-    affects: tuple[str, ...]  # the target's runtimes that have the problem, such as "cuda@1.17"
+    affects: tuple[str, ...]  # the target's releases that have the problem, such as "cuda@1.17"
     upgrade: str | None  # the release from which on no repair is needed
     blocking: bool  # whether it keeps the model from meeting the target
     fix: Fix | None = None
@@ -62,9 +62,9 @@ class Transfer:
 
 
 class Premise(NamedTuple):
-    """What has to be true of a machine for the original to compute there what it is meant to."""
+    """A condition that a machine must meet for the original model to be a valid reference on it."""
 
-    text: str  # why the original is no reference otherwise
+    text: str  # why the original is not a valid reference if the condition fails
     probe: str | None = None  # a model without inputs, in ONNX's text format, that returns whether it is true
 
 
@@ -76,7 +76,7 @@ class Occurrence(NamedTuple):
 
 
 def group(occurrences: Iterable[Occurrence], target: Target, upgrade: str | None = None) -> tuple[Finding, ...]:
-    """One finding a cause, the gravest first."""
+    """Make one finding for each cause, with the most serious first."""
     places: dict[tuple[Problem, Fix | None, str | None], list[str]] = {}
     for problem, where, fix, reason in occurrences:
         places.setdefault((problem, fix, reason), []).append(where)
@@ -109,7 +109,7 @@ def first_sound_version(problems: Iterable[Problem], target: Target) -> str | No
 
 
 def side_effects(before: Iterable[Problem], after: Collection[Problem], target: Target) -> Iterator[str]:
-    """How a repair makes the model worse for the standard, and for the portable runtimes beside the target."""
+    """Notes on how a repair harms ONNX conformance, or the portable runtimes that are outside the target."""
     was, versions = worst_effects(before), {cpu_beside(release).version for release in target.releases}
     watched = {r for r in all_releases() if r.version in versions and RUNTIMES[r.runtime].is_portable} | {STANDARD}
     worse: dict[tuple[Effect, str], set[Release]] = defaultdict(set)
@@ -125,7 +125,7 @@ def side_effects(before: Iterable[Problem], after: Collection[Problem], target: 
 
 @dataclass(frozen=True)
 class Status:
-    """How a model fares on one runtime."""
+    """The worst effect that a model has on one release."""
 
     effect: str  # "ok", "stranded", "wrong" or "fails"
     stranded: int = 0  # nodes

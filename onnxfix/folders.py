@@ -1,4 +1,4 @@
-"""Finds the models and the files beside them in a tree, and makes room for new ones."""
+"""Lists the models and other files in a folder tree, and creates staging folders for output."""
 
 import os
 import tempfile
@@ -18,7 +18,7 @@ def is_model(path: Path) -> bool:
 
 
 def walk(root: Path, without: Path | None = None) -> Iterator[Path]:
-    """Every file, in order, as a path relative to `root`. Links are followed, except back into the path so far."""
+    """Every file, sorted, as a path relative to `root`. Links are followed unless they form a cycle."""
     pending = [(Path(), frozenset([root.resolve(), *([without.resolve()] if without else [])]))]
     while pending:
         folder, closed = pending.pop()

@@ -44,7 +44,7 @@ def fetch_folder(address: str) -> Path:
 
 
 def blob_folders(folder: Path) -> list[Path]:
-    """Where the links in a folder of the cache lead: to its repository's blobs, or to those that all share."""
+    """The blob folders that links in a folder of the Hub's cache lead to: the repository's own, and the shared one."""
     for snapshots in folder.parents:
         if snapshots.name == "snapshots" and "--" in snapshots.parent.name:
             return [snapshots.parent / "blobs", snapshots.parent.parent / "blobs"]
@@ -81,5 +81,5 @@ def _repository(address: str) -> Iterator[tuple[Any, dict[str, Any], str]]:
         yield huggingface_hub, {"repo_id": uri.id, "repo_type": uri.type, "revision": uri.revision}, uri.path_in_repo
     except OnnxfixError:
         raise
-    except Exception as error:  # its HTTP library's errors share no base class with its own
+    except Exception as error:  # huggingface_hub's errors and its HTTP library's share no base class
         raise OnnxfixError(f"cannot download {address}: {' '.join(str(error).split())[:300]}") from error

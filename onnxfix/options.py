@@ -23,7 +23,7 @@ Inputs = PathLike | Mapping[str, Any] | Sequence[PathLike | Mapping[str, Any]]
 
 
 class Notice(str):
-    """A step of `progress` that has to stay in sight."""
+    """A `progress` message that must stay on the screen, where others are overwritten by the next."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,7 +130,7 @@ class VerifyKeywords(CheckOptions, total=False):
 
 
 def names_in(given: str | Sequence[str]) -> list[str]:
-    """One name serves for a list of one."""
+    """The names as a list. A single string counts as a list of one."""
     return [given] if isinstance(given, str) else [os.fspath(name).strip() for name in given]
 
 
@@ -168,7 +168,7 @@ def split(given: Mapping[str, Any]) -> tuple[RepairOptions, VerifyOptions]:
 
 
 def verification_of(checks: VerifyOptions, verify: bool) -> VerifyOptions | None:
-    """The options if verification is on. With it off, a demand that only verification can meet is an error."""
+    """Return `checks`, or None if verification is off. Raises if it is off and another option needs it."""
     if not verify and (checks.prove is True or checks.python or checks.require_verified or checks.needs_gpu):
         raise OnnxfixError("--no-verify contradicts --prove, --python, --require-verified and --device cuda")
     return checks if verify else None

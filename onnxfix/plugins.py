@@ -55,7 +55,7 @@ def plugged_in(options: RepairOptions) -> list[Any]:
 
 
 def _defined_in(module: str) -> list[Any]:
-    """A file's path, or the name of a module that is installed or lies in the current folder."""
+    """The passes and rules in a plugin: a `.py` file, or a module that is installed or in the current folder."""
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)
     try:

@@ -16,7 +16,7 @@ OpSchema = Any  # onnx.defs.OpSchema, whose type stubs lack half of it
 
 @cache
 def onnx_schema(op: str, opset: int) -> OpSchema | None:
-    """The version of a standard operator that an opset means, even a deprecated one."""
+    """The schema that a standard operator has at an opset, even if it is deprecated."""
     domain, _, op_type = op.rpartition("::")
     try:
         return onnx.defs.get_schema(op_type, max(0, min(opset, _LARGEST_VERSION)), domain)

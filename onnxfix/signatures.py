@@ -1,4 +1,4 @@
-"""Operator schemas, and what they look at in a node.
+"""Operator schemas, and the signature of a node that they are checked against.
 
 Types are spelled as ONNX spells them, without `tensor(...)` around a plain tensor: `float`, `seq(tensor(int64))`.
 """
@@ -11,7 +11,7 @@ _SAME_TYPE_VARIADICS = frozenset(["Concat", "Einsum", "Max", "Mean", "Min", "Seq
 
 
 class Signature(NamedTuple):
-    """All that schemas and kernels look at. A type is None where it is unknown, and "" for an omitted value."""
+    """The parts of a node that select a schema or kernel. A type is None if unknown, and "" for an omitted value."""
 
     op: str
     opset: int
@@ -41,7 +41,7 @@ class Parameter(NamedTuple):
 
 
 def parameter_at(parameters: Sequence[Parameter], position: int) -> Parameter:
-    """The last one stands for all later positions, as it may be variadic."""
+    """The parameter for a position. The last parameter covers all later positions, as it may be variadic."""
     return parameters[min(position, len(parameters) - 1)]
 
 

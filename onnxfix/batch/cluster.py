@@ -34,7 +34,7 @@ def run(tasks: Sequence[Task], address: str) -> Generator[tuple[Task, Outcome], 
 
 
 def _handle(task: Task) -> Outcome:
-    """In a child process, so that a model that crashes or hangs cannot take the Dask worker along."""
+    """Run a task in a child process, so that a model that crashes or hangs cannot kill the Dask worker."""
     if not hasattr(_this_thread, "worker"):
         _this_thread.worker = Worker()
     worker: Worker = _this_thread.worker

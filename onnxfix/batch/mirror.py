@@ -1,4 +1,4 @@
-"""Mirrors a tree: each model repaired, every other file copied."""
+"""`repair_many`: repairs each model of a folder tree into another tree, and copies every other file."""
 
 import contextlib
 import os
@@ -44,11 +44,11 @@ def repair_many(
     nothing. Running again redoes only what changed.
     """
     wanted, given = split({"target": target, **options})
-    out = Path(os.path.abspath(out_dir))  # noqa: PTH100, since links are to stay
+    out = Path(os.path.abspath(out_dir))  # noqa: PTH100, since links must not be resolved
     checks = verification_of(replace(given, progress=partial(notices.post, out / _SCRATCH)), verify)
     if (jobs is not None and jobs < 1) or not time_limit > 0:
         raise OnnxfixError("the number of jobs and the time limit must be positive")
-    if wanted.skip or wanted.passes or wanted.plugins:  # fail once here, not once a model
+    if wanted.skip or wanted.passes or wanted.plugins:  # report a bad pass once here, not for each model
         from onnxfix.plugins import catalog_for
 
         catalog_for(wanted)
@@ -61,25 +61,27 @@ def repair_many(
         from onnxfix.runtimes.pool import Pool
         from onnxfix.verification.lineup import Lineup
 
-        with Pool(replace(checks, progress=given.progress)) as pool:  # again, one message
+        with Pool(replace(checks, progress=given.progress)) as pool:  # report a bad --python or a missing GPU once
             Lineup(Target.parse(wanted.target), pool)
     state = State(source, out, settings_digest(wanted, checks))
-    # Where a rerun finds what a killed run left, if ONNX Runtime can open that path.
+    # Temporary files go where a rerun can remove a killed run's, unless ONNX Runtime cannot open that path.
     scratch = out / _SCRATCH if str(out).isprintable() else None
     tasks = [
         Task(name.as_posix(), source / name, out / name, wanted, checks, time_limit, _size(source / name), scratch)
         for name in folders.models_in(source, without=out)
     ]
 
-    with _owning(out), notices.relayed(out / _SCRATCH, given.progress), contextlib.ExitStack() as cleanup:
+    with _locked(out), notices.relayed(out / _SCRATCH, given.progress), contextlib.ExitStack() as cleanup:
         cleanup.callback(cache.remove_unfinished)  # a worker may be killed in the middle of an installation
         stamps = {task.name: stamp(task.source) for task in tasks}
         earlier = {path for task in tasks for path in state.written_before(task)}
-        outcomes = {task.name: _withdraw(task, outcome, state) for task in tasks if (outcome := state.finished(task))}
+        outcomes = {
+            task.name: _remove_stale_result(task, outcome, state) for task in tasks if (outcome := state.finished(task))
+        }
         pending = [task for task in tasks if task.name not in outcomes]
         running = cluster.run(pending, scheduler) if scheduler else local.run(pending, jobs or _cores())
         for task, outcome in cleanup.enter_context(contextlib.closing(running)):
-            outcomes[task.name] = _withdraw(task, outcome, state)
+            outcomes[task.name] = _remove_stale_result(task, outcome, state)
             if outcome.report.error is None:
                 with contextlib.suppress(OSError):  # a full disk: without its record, the model is only done again
                     state.record(task, outcome, stamps[task.name])
@@ -95,8 +97,8 @@ def repair_many(
     return [outcomes[task.name].report for task in tasks] + failures
 
 
-def _withdraw(task: Task, outcome: Outcome, state: State) -> Outcome:
-    """If the model has failed, remove the earlier result, which would pass for this one's. Its data files go later."""
+def _remove_stale_result(task: Task, outcome: Outcome, state: State) -> Outcome:
+    """If the model failed, remove its earlier output, which would look current. The caller removes its data files."""
     if outcome.report.exit_code not in (BAD_INPUT, MISMATCH) or stamp(task.out) is None:
         return outcome
     stays = f"{task.out} is not a result of this run. It stays, since"
@@ -127,7 +129,7 @@ def _refuse_overlap(source: Path, out: Path) -> None:
 
 
 def _needed_by_other_models(out: Path, written: set[Path]) -> set[Path]:
-    """Models that this run did not write stay whole, with their data files."""
+    """The models in `out` that this run did not write, and their data files. None of these may be removed."""
     needed = {out / name for name in folders.walk(out) if folders.is_model(name)} - written
     for model in list(needed):
         from onnxfix.files.reading import data_locations  # imports onnx, which most runs do not need here
@@ -142,13 +144,13 @@ def _cores() -> int:
 
 
 def _size(model: Path) -> int:
-    """Exporters name data files `model.onnx.data` or `model.onnx_data`; the model itself is not opened here."""
+    """The size of a model and its data files, which are found by their usual names without opening the model."""
     files = (model, model.with_name(f"{model.name}.data"), model.with_name(f"{model.name}_data"))
     return sum(found[0] for found in map(stamp, files) if found)
 
 
 @contextlib.contextmanager
-def _owning(out: Path) -> Iterator[None]:
+def _locked(out: Path) -> Iterator[None]:
     """Keep other runs out of the folder, and clear away what killed workers staged there."""
     try:
         (out / folders.STATE_FOLDER).mkdir(parents=True, exist_ok=True)
@@ -174,7 +176,7 @@ def _clear_leftovers(out: Path) -> None:
 
 
 def _copy_other_files(source: Path, out: Path, read: set[Path], needed: set[Path]) -> Iterator[Report]:
-    """Yields a report for each file that cannot be copied. A model's data files are its own task's business."""
+    """Copy all files but models and their data files. Yields a report for each file that cannot be copied."""
     for name in folders.walk(source, without=out):
         original, copy = source / name, out / name
         if folders.is_model(name) or Path(os.path.normpath(original)) in read or copy in needed:

@@ -13,7 +13,7 @@ _POLL_SECONDS = 0.1
 
 
 def post(folder: Path, message: str) -> None:
-    """The file is named for its text, so a notice that several workers give is shown once."""
+    """Write a notice to a file named by its hash, so that a notice that several workers give is shown once."""
     if isinstance(message, Notice):
         text = os.fsencode(message)
         with contextlib.suppress(OSError), (folder / f"{hashlib.sha256(text).hexdigest()}.notice").open("xb") as file:
@@ -22,7 +22,7 @@ def post(folder: Path, message: str) -> None:
 
 @contextlib.contextmanager
 def relayed(folder: Path, progress: Callable[[str], None]) -> Iterator[None]:
-    """Pass each notice on while the work that it announces is still under way."""
+    """Poll the folder in a thread, and pass each new notice to `progress` while the workers run."""
     shown, stop = set[Path](), threading.Event()
 
     def show_new() -> None:

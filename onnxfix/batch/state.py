@@ -1,4 +1,4 @@
-"""What earlier runs finished: one JSON record a model, in `OUT_DIR/.onnxfix/`."""
+"""The record of what earlier runs finished: one JSON file for each model, in `OUT_DIR/.onnxfix/`."""
 
 import dataclasses
 import hashlib
@@ -33,27 +33,32 @@ def stamp(path: Path) -> list[int] | None:
 
 
 def settings_digest(options: RepairOptions, checks: VerifyOptions | None) -> str:
-    """Changes whenever the same model could come out differently."""
+    """A hash of all the settings that can change a model's result."""
     plain = dataclasses.replace(options, target=sorted(map(str, Target.parse(options.target).releases)), passes=())
-    settings = [__version__, Target.parse(options.target).names, plain, _content(options.passes)]
+    settings = [__version__, Target.parse(options.target).names, plain, _fingerprint(options.passes)]
     if plugin_modules(options):
         from onnxfix.plugins import plugged_in  # imports onnx, which most runs do not need here
 
-        settings.append(_content(plugged_in(options)))
+        settings.append(_fingerprint(plugged_in(options)))
     if checks:
         bare = dataclasses.replace(checks, inputs=None, reference=None, progress=print)
-        settings += [reference_runtime().installed_version(), bare, _content(checks.inputs), _content(checks.reference)]
+        settings += [
+            reference_runtime().installed_version(),
+            bare,
+            _fingerprint(checks.inputs),
+            _fingerprint(checks.reference),
+        ]
     return hashlib.sha256(repr(settings).encode()).hexdigest()
 
 
-def _content(item: Any) -> object:
-    """What stands for an option that is a file, a folder, an array or code."""
+def _fingerprint(item: Any) -> object:
+    """A value that changes when an option that is a file, a folder, an array or code changes."""
     if isinstance(item, str | os.PathLike):
         path = Path(item)
         return str(path), [stamp(path / file) for file in walk(path)] if path.is_dir() else stamp(path)
     if isinstance(item, list | tuple):
-        return [_content(part) for part in item]
-    code = getattr(getattr(item, "rewrite", None), "__code__", None)  # a pickle names a module's function only
+        return [_fingerprint(part) for part in item]
+    code = getattr(getattr(item, "rewrite", None), "__code__", None)  # a pickle has only a function's name
     return hashlib.sha256(cloudpickle.dumps((item, code))).hexdigest()
 
 
@@ -113,7 +118,10 @@ class State:
         return self._out / STATE_FOLDER / f"{hashlib.sha256(os.fsencode(task.name)).hexdigest()[:32]}.json"
 
     def _read(self, task: Task) -> dict[str, Any]:
-        """A record that is missing, damaged or from a later format only means that the work is done again."""
+        """The model's record.
+
+        It is empty if missing, damaged or of a later format, and the model is then done again.
+        """
         try:
             record = json.loads(self._path(task).read_bytes())
         except (OSError, ValueError):

@@ -1,4 +1,4 @@
-"""One model's work, as it travels to a worker process and back."""
+"""The task of repairing one model, its outcome, and the worker process that runs it."""
 
 import sys
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ class Task:
 
     @property
     def memory(self) -> int:
-        """An estimate of its peak."""
+        """An estimate of the task's peak memory, in bytes."""
         return _BASE_MEMORY + (_COPIES_WHILE_VERIFYING * self.size if self.checks else 0)
 
     def failure(self, why: str) -> Outcome:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @cache
 def _pool() -> "Pool":
-    """Its processes stay up between models, and exit with this process."""
+    """The runtimes' processes, which are reused between models and exit with this process."""
     from onnxfix.runtimes.pool import Pool
 
     return Pool()

@@ -1,4 +1,4 @@
-"""The commands."""
+"""The commands of the `onnxfix` program."""
 
 import atexit
 import gc
@@ -115,7 +115,7 @@ def check(
     paths, reports = list(_expand(models)), []
     with output.spinner() as progress, Pool() as pool:
         options, pool.options = split(keywords | {"progress": progress})
-        Target.parse(options.target), catalog_for(options)  # bad usage is one message, not one a model
+        Target.parse(options.target), catalog_for(options)  # report bad usage once, not for each model
         for path in paths:
             progress(f"Checking {wording.printable(path)}")
             try:
@@ -242,7 +242,7 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")  # a model's names need not fit the terminal's encoding
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so that staged files are removed
     gc.set_threshold(100_000)  # importing makes many objects, and no garbage
-    atexit.register(gc.freeze)  # walking the graph at exit would only free what the system frees anyway
+    atexit.register(gc.freeze)  # skip the last garbage collection, which is slow for a large graph
     try:
         app(prog_name="onnxfix")
     except OnnxfixError as error:

@@ -92,7 +92,7 @@ Timeout = Annotated[
 
 
 def _html_file(page: Path | None) -> Path | None:
-    """The suffix keeps a slip of the hand from overwriting a model. The place is tried before any work is done."""
+    """Check `--report` before any work is done. It must end in .html, so that a mistake cannot overwrite a model."""
     if page is None:
         return None
     try:
@@ -111,7 +111,7 @@ ReportFlag = Annotated[
 
 
 def as_keywords(given: dict[str, Any], *own: str) -> dict[str, Any]:
-    """A command's parameters, but for its `own` and the output format, as the API's keyword arguments."""
+    """Turn a command's parameters into the API's keyword arguments, leaving out `own` and the output options."""
     keywords = {
         name: value
         for name, value in given.items()

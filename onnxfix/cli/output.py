@@ -18,15 +18,15 @@ from onnxfix.report.report import BAD_INPUT, MISMATCH, worst_exit_code
 
 @contextlib.contextmanager
 def spinner() -> Iterator[Callable[[str], None]]:
-    """A log gets only the notices."""
+    """Yields a `progress` function that updates a spinner. Outside a terminal, it prints only the notices."""
     console = Console(stderr=True)
     with console.status("Reading the model") if console.is_terminal else contextlib.nullcontext() as status:
 
         def update(message: str) -> None:
-            if status and not isinstance(message, Notice):
-                status.update(Text(message))
-            elif isinstance(message, Notice):
+            if isinstance(message, Notice):
                 console.print(Text(message), soft_wrap=True)
+            elif status:
+                status.update(Text(message))
 
         yield update
 
@@ -54,7 +54,7 @@ def progress_bar() -> Iterator[tuple[Callable[[Report, int, int], None], Callabl
 def finish(
     reports: Sequence[Report], form: Format, page: Path | None, *, many: bool = False, brief: bool = False
 ) -> None:
-    """Print the reports, and exit with the worst code. `brief` prints one row a model."""
+    """Print the reports, and exit with the worst code. `brief` prints one row for each model."""
     console = Console(highlight=False)
     if form == Format.JSON:
         print(json.dumps(as_json.of_many(reports) if many else as_json.of_one(reports[0]), indent=2))
@@ -83,5 +83,5 @@ def _write_page(reports: Sequence[Report], page: Path) -> None:
     try:
         page.parent.mkdir(parents=True, exist_ok=True)
         page.write_text(as_html.page(reports), encoding="utf-8")
-    except OSError as error:  # a full disk, say. Exit 2 would deny that the models have been written
+    except OSError as error:  # only warn, since exit 2 would suggest that no model was written
         print(f"onnxfix: cannot write {wording.printable(str(page))}: {error.strerror}", file=sys.stderr)

@@ -16,7 +16,7 @@ from onnxfix.runtimes.registry import reference_runtime
 
 
 def explain(query: str) -> int:
-    """Returns the exit code."""
+    """Describe a pass, a kind of problem or an error message, and return the exit code."""
     if name := query if query in EXPLANATIONS else diagnose(query):
         kind = EXPLANATIONS[name]
         print(f"{name}: {kind.explanation}\n")

@@ -28,14 +28,14 @@ def separate_duplicates(scopes: list[protos.Scope]) -> list[Redefinition]:
     return found
 
 
-def _given(scope: protos.Scope) -> list[str]:
+def _inputs_and_initializers(scope: protos.Scope) -> list[str]:
     if isinstance(scope, onnx.FunctionProto):
         return list(scope.input)
     return list(dict.fromkeys([info.name for info in scope.input] + [tensor.name for tensor in scope.initializer]))
 
 
 def _definitions(scope: protos.Scope) -> list[str]:
-    return [*_given(scope), *(name for node in scope.node for name in node.output if name)]
+    return [*_inputs_and_initializers(scope), *(name for node in scope.node for name in node.output if name)]
 
 
 def _drop_repeats(entries: Any, role: Literal["input", "initializer"]) -> list[Redefinition]:
@@ -49,20 +49,20 @@ def _drop_repeats(entries: Any, role: Literal["input", "initializer"]) -> list[R
 
 
 def _rename(scope: protos.Scope, repeated: list[str], taken: set[str], *, is_main: bool) -> Iterator[Redefinition]:
-    given = set(_given(scope)).intersection(repeated)
+    given = set(_inputs_and_initializers(scope)).intersection(repeated)
     suffixes = {name: itertools.count(1) for name in repeated}
     remaining = Counter(name for node in scope.node for name in node.output if name in suffixes)
     current, unread, ambiguous = {name: name for name in given}, set(given), set()
     aliases: dict[str, list[str]] = defaultdict(list)
     for node in scope.node:
-        for name in _follow(node, ChainMap(current)) & suffixes.keys():
-            if name not in current:  # read before any definition, so the order says nothing
+        for name in _rewire(node, ChainMap(current)) & suffixes.keys():
+            if name not in current:  # it is read before any definition, so the order cannot decide which is meant
                 ambiguous.add(name)
             unread.discard(name)
         for position, name in enumerate(node.output):
             if name not in suffixes:
                 continue
-            if name in unread:  # nothing computes a value in vain, so some later reader may have meant it
+            if name in unread:  # the previous definition has no reader yet, so a later reader may have meant that one
                 ambiguous.add(name)
             unread.add(name)
             remaining[name] -= 1
@@ -85,14 +85,14 @@ def _rename(scope: protos.Scope, repeated: list[str], taken: set[str], *, is_mai
         yield Redefinition(name, "interface" if name in clashing else "value", name in ambiguous, tuple(aliases[name]))
 
 
-def _follow(node: onnx.NodeProto, current: ChainMap[str, str]) -> set[str]:
+def _rewire(node: onnx.NodeProto, current: ChainMap[str, str]) -> set[str]:
     """Point a node and its subgraphs at the current definitions, and return the outer names that they read."""
     read = set(node.input)
     node.input[:] = [current.get(name, name) for name in node.input]
     for graph in protos.subgraphs(node):
         local = {name: name for name in _definitions(graph)}
         for inner in graph.node:
-            read |= _follow(inner, current.new_child(local)) - local.keys()
+            read |= _rewire(inner, current.new_child(local)) - local.keys()
         for info in graph.output:
             if info.name not in local:
                 read.add(info.name)

@@ -20,7 +20,10 @@ class Snapshot:
         return digest is None or digest != self._digest or list(map(id, lazy)) != list(map(id, self._lazy))
 
     def _take(self) -> tuple[bytes | None, ir_conversion.Tensors]:
-        """A digest, and the tensors that it leaves out. Those can only be replaced, so they need not be read."""
+        """A digest of the model, and the lazy tensors that it leaves out.
+
+        A lazy tensor cannot be edited in place, so comparing its identity is enough.
+        """
         try:
             if isinstance(self.model, ir.Model):
                 proto, held = ir_conversion.to_proto(self.model, lambda t: _is_lazy(t) or t.nbytes > LEFT_ON_DISK_BYTES)

@@ -1,4 +1,4 @@
-"""Finds a model's external data, and keeps a model from naming files that are none of its business."""
+"""Finds a model's external data files, and refuses locations outside the folders that are allowed."""
 
 import os
 from pathlib import Path, PureWindowsPath
@@ -20,10 +20,10 @@ class DataFinder:
         self._folder = (model_path.parent if model_path else data_root or Path()).absolute()
         self._in_memory = model_path is None
         # ONNX Runtime also looks beside the file that a linked model leads to.
-        self._homes = [self._folder.resolve(), *([model_path.resolve().parent] if model_path else [])]
+        self._allowed_folders = [self._folder.resolve(), *([model_path.resolve().parent] if model_path else [])]
         self._data_root = data_root.resolve() if data_root else None
         self.files: dict[str, DataFile] = {}  # by location, as the model spells it
-        self.faults: set[FileFault] = set()  # why ONNX Runtime will not follow them
+        self.faults: set[FileFault] = set()  # why ONNX Runtime would refuse these locations
 
     def tensor(self, proto: onnx.TensorProto) -> FileTensor:
         entries = {entry.key: entry.value for entry in proto.external_data}
@@ -68,7 +68,7 @@ class DataFinder:
                 self.faults.add(
                     FileFault("a data file holds pre-packed weights", location, Trait.READS_PREPACKED_WEIGHTS)
                 )
-            elif key == "basepath":  # the folder that onnx once found the file in
+            elif key == "basepath":  # onnx writes this key for the folder that it loaded the data from
                 self.faults.add(FileFault("a data location has a basepath", location))
             elif key not in _LOCATING_KEYS:
                 raise OnnxfixError(
@@ -79,9 +79,9 @@ class DataFinder:
                 self.faults.add(FileFault(f"a data location has an empty {key}", location))
 
     def _is_in_hub_cache(self, path: Path, resolved: Path) -> bool:
-        """Only through the snapshot's own links, since the shared blobs also hold other repositories' files."""
+        """Whether the path is one of the Hub snapshot's own links to a blob. Other blobs may be other repositories'."""
         blobs = hub.blob_folders(path.parent.resolve())
-        is_own = path.parent.resolve().is_relative_to(self._homes[0])
+        is_own = path.parent.resolve().is_relative_to(self._allowed_folders[0])
         return is_own and any(map(resolved.is_relative_to, blobs))
 
     def _find(self, location: str, tensor_name: str) -> DataFile:
@@ -92,7 +92,7 @@ class DataFinder:
             self.faults.add(FileFault("a data location has backslashes, which only Windows follows", location))
             path = self._folder / PureWindowsPath(location).as_posix()
         resolved = Path(os.path.realpath(path))
-        if any(map(resolved.is_relative_to, self._homes)):
+        if any(map(resolved.is_relative_to, self._allowed_folders)):
             if Path(location).is_absolute() or ".." in PureWindowsPath(location).parts:
                 self.faults.add(FileFault("a data location is not a plain relative path", location))
         elif self._is_in_hub_cache(path, resolved):

@@ -8,7 +8,7 @@ _EXPORT = "Export the model with torch.onnx.export first"
 _UNPACK = "Unpack it and pass the .onnx file inside"
 
 # The first match wins.
-_SIGNS = (
+_SIGNATURES = (
     (rb"\A\Z", "is empty. The download or export that made it did not finish; repeat it"),
     (rb"\Aversion https://git-lfs", "is a Git LFS pointer, not the model. Run `git lfs pull` to fetch it"),
     (
@@ -32,7 +32,7 @@ _SIGNS = (
 
 
 def what_it_is(path: Path) -> str | None:
-    """The rest of a sentence that begins with the file's name."""
+    """What the file is, as the rest of a sentence that begins with its name. None if no signature matches."""
     with path.open("rb") as file:
         head = file.read(_HEAD_BYTES)
-    return next((verdict for sign, verdict in _SIGNS if re.match(sign, head)), None)
+    return next((verdict for signature, verdict in _SIGNATURES if re.match(signature, head)), None)

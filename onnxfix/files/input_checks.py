@@ -1,4 +1,4 @@
-"""Refuses, quickly and by name, what no repair can start from."""
+"""Early checks that refuse a damaged or oversized model with a clear message."""
 
 import graphlib
 import math
@@ -63,7 +63,7 @@ def check_attributes(scopes: list[protos.Scope]) -> None:
 
 
 def check_size(model: onnx.ModelProto) -> None:
-    """Functions that call each other can stand for more nodes than any memory holds."""
+    """Refuse a model whose functions are recursive, or would inline to more nodes than fit in memory."""
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
 
     def callees(scope: protos.Scope) -> list[tuple[str, str, str]]:

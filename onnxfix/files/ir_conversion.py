@@ -1,7 +1,7 @@
-"""Between ModelProto and the IR, without reading weights and without losing what onnx-ir cannot hold.
+"""Converts between ModelProto and the IR, without reading weights or losing what onnx-ir cannot represent.
 
-A tensor crosses as a stub that holds an index into a list. Sparse tensors cross the same way, map types as opaque
-types, and training graphs in `model.meta`.
+During the conversion, a large or sparse tensor is replaced by a stub: an external tensor whose offset is an index into
+a list of the real tensors. Map types become opaque types, and training graphs are kept in `model.meta`.
 """
 
 import contextlib
@@ -42,7 +42,7 @@ def point_to(proto: onnx.TensorProto, **entries: object) -> None:
 
 
 def to_ir(proto: onnx.ModelProto, held: Tensors) -> ir.Model:
-    """Consumes `proto`, whose only external tensors are stubs."""
+    """Convert to the IR. This modifies `proto`, whose external tensors must all be stubs."""
     scopes = protos.scopes(proto)
     _stub_sparse_tensors(scopes, held)
     for kind in protos.types(scopes):
@@ -59,7 +59,7 @@ def to_ir(proto: onnx.ModelProto, held: Tensors) -> ir.Model:
         raise OnnxfixError(f"it is damaged: {_root_cause(error)}") from error
 
     def unstub(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
-        if (real := _behind(tensor, held)) is tensor:
+        if (real := _resolve_stub(tensor, held)) is tensor:
             return tensor
         real.name, real.doc_string = tensor.name, tensor.doc_string
         real.metadata_props.update(tensor.metadata_props)
@@ -102,7 +102,7 @@ def to_proto(model: ir.Model, keep_out: Callable[[ir.TensorProtocol], bool]) -> 
         raise OnnxfixError(f"the model cannot be serialized: {_root_cause(error)}") from error
     finally:
         if held:
-            _map_tensors(model, lambda tensor: _behind(tensor, held))
+            _map_tensors(model, lambda tensor: _resolve_stub(tensor, held))
 
     scopes = protos.scopes(proto)
     if any(isinstance(tensor, SparseTensor) for tensor in held):
@@ -119,7 +119,7 @@ def to_proto(model: ir.Model, keep_out: Callable[[ir.TensorProtocol], bool]) -> 
     return proto, held
 
 
-def _behind(tensor: ir.TensorProtocol, held: Tensors) -> ir.TensorProtocol:
+def _resolve_stub(tensor: ir.TensorProtocol, held: Tensors) -> ir.TensorProtocol:
     return held[tensor.offset or 0] if isinstance(tensor, ir.ExternalTensor) and tensor.location == STUB else tensor
 
 
@@ -186,7 +186,7 @@ def _names_in_training(proto: onnx.ModelProto) -> set[str]:
 
 @contextlib.contextmanager
 def quiet() -> Iterator[None]:
-    """onnx-ir logs each fault of an invalid model; the passes report them instead."""
+    """Silence onnx-ir's warnings about an invalid model, since the passes report those faults."""
     logger = logging.getLogger("onnx_ir")
     level = logger.level
     logger.setLevel(logging.ERROR)

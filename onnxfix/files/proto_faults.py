@@ -1,4 +1,4 @@
-"""Faults of a file that vanish on the way into the IR, where no pass could find them."""
+"""Finds the faults of a ModelProto that the conversion to the IR hides, so that passes can still report them."""
 
 from collections.abc import Iterator
 from typing import Any

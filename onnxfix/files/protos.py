@@ -1,4 +1,4 @@
-"""Walks over a ModelProto."""
+"""Iterators over the graphs, attributes, tensors and types in a ModelProto."""
 
 from collections.abc import Iterable, Iterator
 

@@ -57,10 +57,10 @@ class Source:
 
     @property
     def runnable_path(self) -> Path | None:
-        """The file, if ONNX Runtime can open it as it lies."""
+        """The file's path, if ONNX Runtime can open it without a repair."""
         if self.file is None or self.format != BINARY or self.faults:
             return None
-        return self.file.path if str(self.file.path).isprintable() else None  # it takes only UTF-8 paths
+        return self.file.path if str(self.file.path).isprintable() else None  # ORT takes only UTF-8 paths
 
 
 def format_of(path: Path) -> str:
@@ -101,7 +101,7 @@ def is_graphsurgeon(model: object) -> bool:
 def _export(graph: Any) -> onnx.ModelProto:
     import onnx_graphsurgeon as gs
 
-    imports = graph.import_domains  # which exporting completes in place
+    imports = graph.import_domains  # exporting adds to this list in place
     graph.import_domains = copy.deepcopy(imports and list(imports))
     try:
         proto: onnx.ModelProto = gs.export_onnx(graph, do_type_check=False)
@@ -156,7 +156,7 @@ def _parse_binary(path: Path, file: DataFile) -> onnx.ModelProto:
 def _decode(serialized: bytes) -> onnx.ModelProto:
     try:
         return onnx.ModelProto.FromString(serialized)
-    except DecodeError:  # only recent releases of protobuf say why, so walk all of it for a better reason
+    except DecodeError:  # older protobuf gives no cause, so walk the message to raise a better error
         wire.edit_tensors(serialized, lambda start, end: True, lambda start, end: [])
         raise
 
@@ -189,7 +189,7 @@ def _parse_text(path: Path, form: str) -> onnx.ModelProto:
     try:
         with warnings.catch_warnings(action="ignore"):  # onnx calls its own text format experimental
             proto: onnx.ModelProto = onnx.serialization.registry.get(form).deserialize_proto(text, onnx.ModelProto())
-    except Exception as error:  # each parser has its own
+    except Exception as error:  # each format's parser has its own exception type
         said = error.args[0].decode(errors="replace") if error.args and isinstance(error.args[0], bytes) else str(error)
         detail = " ".join(said.split())[:200]
         raise OnnxfixError(f"{path} is not a model in the {form} format that its name promises: {detail}") from error
@@ -248,7 +248,7 @@ def _stub_weights(
 
 
 def _view(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
-    """The same data under a name of its own, since the IR renames a tensor along with its value."""
+    """A new tensor object over the same data, since the IR renames a tensor when its value is renamed."""
     view = ir.LazyTensor(lambda: tensor, tensor.dtype, ir.Shape(tensor.shape.numpy()))
     view.meta.update(tensor.meta)
     return view

@@ -1,4 +1,4 @@
-"""Tensors that are read only when somebody needs their values."""
+"""Lazy tensors, whose data is read when it is first needed."""
 
 import os
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ _LARGEST_DENSE_BYTES = 2 << 30
 
 @dataclass(frozen=True)
 class DataFile:
-    """A file as it was when the model was read. Reading fails, rather than misleads, once it has changed."""
+    """A file with the size and time that it had when the model was read. Reading it fails if those have changed."""
 
     path: Path
     size: int
@@ -77,7 +77,7 @@ class FileTensor(ir.LazyTensor):
 
 
 class SparseTensor(ir.LazyTensor):
-    """Dense to the passes, sparse again in the file."""
+    """A sparse tensor that passes read as a dense one, and that is written back as sparse."""
 
     def __init__(self, proto: onnx.SparseTensorProto) -> None:
         super().__init__(self._densify, ir.DataType(proto.values.data_type), ir.Shape(proto.dims))

@@ -39,7 +39,7 @@ class Field(NamedTuple):
 
 
 def fields(buffer: Buffer, start: int, end: int) -> Iterator[Field]:
-    """A group, which ONNX does not use and protobuf keeps as unknown, is one field with all that it holds."""
+    """The fields of a message. A protobuf group, which ONNX does not use, counts as one field with its contents."""
     position, groups = start, list[int]()
     while position < end or groups:
         tag, position = _read_varint(buffer, position, end)

@@ -1,4 +1,4 @@
-"""Writes a model aside, then renames it into place. No existing data file is ever overwritten."""
+"""Writes a model into a staging folder, then renames it into place. No existing data file is ever overwritten."""
 
 import contextlib
 import filecmp
@@ -69,7 +69,7 @@ def destination(out: str | os.PathLike[str], source: Source) -> Path:
 
 @contextlib.contextmanager
 def stage(source: Source, model: ir.Model | None, out: Path) -> Iterator[Staged]:
-    """Write `model`, or with None a copy of the source, aside from `out`. Whatever is not published is removed."""
+    """Stage `model` for `out`, or a copy of the source if `model` is None. Whatever is not published is removed."""
     with _as_user_error(out), folder_beside(out) as folder:
         staged = Staged(Path(folder) / out.name, out)
         if model is not None or not _copy(source, staged):
@@ -100,21 +100,24 @@ def _as_user_error(path: Path) -> Iterator[None]:
 @contextlib.contextmanager
 def _create(path: Path, durable: bool = True) -> Iterator[IO[bytes]]:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("wb") as file, _reaching_the_disk(file) if durable else contextlib.nullcontext():
+    with path.open("wb") as file, _synced(file) if durable else contextlib.nullcontext():
         yield file
 
 
 @contextlib.contextmanager
-def _reaching_the_disk(file: IO[bytes]) -> Iterator[None]:
-    """Else a power cut could leave the new name on an empty file. The disk works while the rest is being written."""
+def _synced(file: IO[bytes]) -> Iterator[None]:
+    """Sync the file before it is renamed, or a power cut could leave an empty file under the new name.
+
+    A thread syncs while the file is still being written, which shortens the final wait.
+    """
     written = threading.Event()
 
-    def keep_up() -> None:
+    def sync_periodically() -> None:
         while not written.wait(_SYNC_SECONDS):
             os.fsync(file.fileno())
 
     with ThreadPoolExecutor(1) as pool:
-        syncing = pool.submit(keep_up)
+        syncing = pool.submit(sync_periodically)
         try:
             yield
         finally:
@@ -160,16 +163,16 @@ def _write(model: ir.Model, staged: Staged, *, external: bool, durable: bool = T
     pieces = with_weights(proto.SerializeToString(), marker, [tensor for _, tensor in stubs])
     if (form := format_of(staged.path)) != BINARY:
         whole = onnx.ModelProto.FromString(b"".join(p if isinstance(p, bytes) else p.tobytes() for p in pieces))
-        if form == "onnxtxt" and (lost := _beyond_the_text_syntax(whole)):
+        if form == "onnxtxt" and (lost := _lost_in_onnxtxt(whole)):
             raise OnnxfixError(f"cannot write {staged.destination}: its format has no {lost}. Use .onnx or .textproto")
         with warnings.catch_warnings(action="ignore"):
             pieces = [onnx.serialization.registry.get(form).serialize_proto(whole)]
     with _create(staged.path, durable) as sink:
         for piece in pieces:
-            _put(piece, sink)
+            _write_piece(piece, sink)
 
 
-def _beyond_the_text_syntax(model: onnx.ModelProto) -> str | None:
+def _lost_in_onnxtxt(model: onnx.ModelProto) -> str | None:
     scopes = protos.scopes(model)
     graphs = [scope for scope in scopes if isinstance(scope, onnx.GraphProto)]
     infos = [info for graph in graphs for info in (*graph.input, *graph.output, *graph.value_info)]
@@ -190,7 +193,7 @@ def with_weights(serialized: bytes, marker: bytes, tensors: ir_conversion.Tensor
     return wire.edit_tensors(serialized, lambda start, end: serialized.find(marker, start, end) >= 0, fill)
 
 
-def _put(piece: wire.Piece, sink: IO[bytes]) -> None:
+def _write_piece(piece: wire.Piece, sink: IO[bytes]) -> None:
     if isinstance(piece, bytes):
         sink.write(piece)
     elif isinstance(piece, ir.LazyTensor):
@@ -207,8 +210,8 @@ def _write_data_file(stubs: list[tuple[onnx.TensorProto, ir.TensorProtocol]], st
             if tensor.nbytes >= _ALIGNED_BYTES:
                 sink.write(bytes(-sink.tell() % _ALIGNMENT))
             offsets.append(sink.tell())
-            _put(tensor, sink)
-    # An existing file may serve the source, a sibling or an earlier result, all of which must stay whole.
+            _write_piece(tensor, sink)
+    # An existing data file may belong to the source, another model or an earlier result, so choose a free name.
     stem = staged.path.name.encode(errors="replace").decode().replace("?", "_")  # a location is UTF-8
     names = (f"{stem}{f'.{n}' if n else ''}.data" for n in itertools.count())
     location = next(name for name in names if _is_free_for(scratch, staged.destination.parent / name))

@@ -21,7 +21,7 @@ _BROADCASTING = frozenset(
     Mod Mul Or Pow Sub Sum Where Xor""".split()
 )
 # IEEE 754 fixes how these round, so every runtime agrees with NumPy.
-_ROUNDED_ALIKE: dict[str, Callable[..., Array]] = {
+_IEEE_OPERATIONS: dict[str, Callable[..., Array]] = {
     "Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide, "Floor": np.floor, "Ceil": np.ceil,
     "Neg": np.negative, "Abs": np.abs, "Sqrt": np.sqrt,
 }  # fmt: skip
@@ -30,7 +30,7 @@ _ROUNDED_ALIKE: dict[str, Callable[..., Array]] = {
 def evaluate(node: ir.Node) -> Array | None:
     """The contents of the node's first output, where its inputs and inferred shape decide them."""
     output, op = node.outputs[0], node.op_type
-    if node.domain or not (op in _RULES or op in _MOVE_ONLY or op in _ROUNDED_ALIKE or op in ASK_FOR_SIZES):
+    if node.domain or not (op in _RULES or op in _MOVE_ONLY or op in _IEEE_OPERATIONS or op in ASK_FOR_SIZES):
         return None
     shape: Any = dims(output)
     if shape is None or not all(isinstance(size, int) for size in shape) or math.prod(shape) > SMALL:
@@ -67,9 +67,9 @@ def _elements(node: ir.Node) -> object:
     if any(known is not None and known.dtype.kind not in "iubO" for known in operands):
         if not all(value is None or value.dtype in _EXACT_TYPES + _FLOATS for value in node.inputs):
             return None
-        if node.op_type in _ROUNDED_ALIKE:
+        if node.op_type in _IEEE_OPERATIONS:
             with np.errstate(all="raise"):
-                return _ROUNDED_ALIKE[node.op_type](*operands)
+                return _IEEE_OPERATIONS[node.op_type](*operands)
         if node.op_type not in ("Cast", "Concat", "Gather", "Slice"):
             return None
     return _RULES[node.op_type](node, *[None if known is None else known.astype(object) for known in operands])
@@ -169,7 +169,7 @@ def computed_dims(node: ir.Node) -> tuple[Dim, ...] | None:
 
 
 def broadcast_dims(node: ir.Node, inferred: tuple[Dim, ...]) -> tuple[Dim, ...]:
-    """With the names that onnx loses where two tagged sizes are broadcast against each other."""
+    """The inferred shape, with the names that onnx loses when two tagged sizes (see `size_names`) are broadcast."""
     kept = 2 if node.op_type == "MatMul" else 0
     if not (kept or node.op_type in _BROADCASTING):
         return inferred

@@ -9,13 +9,13 @@ Shape = tuple[Dim, ...]
 
 
 def runs(roles: Sequence[Hashable | None]) -> list[list[int]]:
-    """The axes in groups of neighbours with equal roles. One whose role is None has size 1, and is in no group."""
+    """Group neighbouring axes that have equal roles. An axis whose role is None has size 1, and is left out."""
     kept = [axis for axis, role in enumerate(roles) if role is not None]
     return [list(group) for _, group in itertools.groupby(kept, roles.__getitem__)]
 
 
 def aligned(shapes: Sequence[Shape]) -> list[Shape]:
-    """With leading axes of size 1, as broadcasting adds them."""
+    """Pad the shapes to one rank with leading axes of size 1, as broadcasting does."""
     longest = max(map(len, shapes))
     return [(1,) * (longest - len(shape)) + shape for shape in shapes]
 

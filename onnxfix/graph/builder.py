@@ -1,4 +1,4 @@
-"""Writes new nodes aside from the model: `op.Add(op.Conv(x, w, pads=[1, 1, 1, 1]), 1.0)`."""
+"""Builds new nodes outside the model: `op.Add(op.Conv(x, w, pads=[1, 1, 1, 1]), 1.0)`."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -16,12 +16,12 @@ from onnxfix.graph.nodes import all_nodes, attributes, detach, op_name, wants
 from onnxfix.graph.values import Array, constant, contents, shared_shape, stored_tensor
 from onnxfix.graph.vendor_schemas import newest_schema
 from onnxfix.schemas import standard_schema
-from onnxfix.signatures import Schema
+from onnxfix.signatures import Schema, parameter_at
 
 
 @dataclass(frozen=True, eq=False)
 class Bound:
-    """A value and the builder that emits what is done to it. `Term` gives it its notation."""
+    """A value together with the builder that emits operations on it. The subclass `Term` adds Python's operators."""
 
     op: "Builder"
     value: ir.Value
@@ -132,7 +132,7 @@ class Builder:
         return self._shapes[value]
 
     def limit(self, what: Limit) -> int:
-        """The most that the target takes, as the node's own problem gives it."""
+        """The target's value for a limit, taken from the problem of the node that is being rewritten."""
         return self._limits.get(what, what.value)
 
     def lossy(self, why: str) -> None:
@@ -144,7 +144,7 @@ class Builder:
         self._caveat = text
 
     def adopt(self, nodes: Sequence[ir.Node]) -> None:
-        """Take in nodes that were made elsewhere."""
+        """Add nodes that were not made by this builder, and infer their types and shapes."""
         for node in all_nodes(nodes):
             node.version = node.version or (1 if node.domain else self.opset)
         for node in nodes:
@@ -158,7 +158,7 @@ class Builder:
         return nodes
 
     def draft(self, replaced: ir.Node, results: Outputs) -> Draft:
-        """Close a replacement. Each of its outputs is a value of its own, so that it can take over the old name."""
+        """Finish a replacement. Each output gets a distinct new value, so that it can take over the old name."""
         given = [results] if isinstance(results, ir.Value) else list(results)
         emitted = set(self._nodes)
         outputs: list[ir.Value | None] = []
@@ -179,9 +179,7 @@ class Builder:
         if all(isinstance(operand, ir.Value) for operand in operands):
             return cast("list[ir.Value | None]", operands)
         formals = schema.inputs if schema else ()
-        parameters = [
-            formals[min(position, len(formals) - 1)] if formals else None for position in range(len(operands))
-        ]
+        parameters = [parameter_at(formals, position) if formals else None for position in range(len(operands))]
         bound = {p.type: v.dtype for p, v in zip(parameters, operands, strict=True) if p and isinstance(v, ir.Value)}
         values = []
         for parameter, operand in zip(parameters, operands, strict=True):
@@ -194,7 +192,7 @@ class Builder:
         return values
 
     def _joined(self, operand: Operand) -> Any:
-        """A term as its value, and a list that has values among its integers as one vector."""
+        """Unwrap a `Term`, and concatenate a list that mixes integers and values into one vector."""
         if isinstance(operand, Bound):
             return operand.value
         if not isinstance(operand, list) or not any(isinstance(item, ir.Value | Bound) for item in operand):
@@ -214,7 +212,7 @@ def _as_number(item: ir.Value | int) -> ir.Value | int:
 
 
 def _casts_as_numpy_does(array: Array, dtype: ir.DataType) -> bool:
-    """Floats beyond an integer's range, and the saturating 8-bit floats, are left to the runtime."""
+    """Whether NumPy's cast equals ONNX's. It may not from floats to integers, or to the saturating 8-bit floats."""
     source = ir.DataType.from_numpy(array.dtype)
     if dtype.is_floating_point():
         return dtype.bitwidth >= 16 and array.dtype.kind != "c"

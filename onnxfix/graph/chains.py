@@ -1,6 +1,7 @@
-"""The one form for patterns of several nodes: `Chain("MatMul Reshape|Transpose* [BatchNormalization]")`.
+"""Patterns of several nodes, such as `Chain("MatMul Reshape|Transpose* [BatchNormalization]")`.
 
-onnxscript's matcher has no repetition, cannot look at a node's readers or into a draft, and is slow to import.
+onnxscript's matcher is not used, since it has no repetition, cannot look at a node's readers or into a draft, and is
+slow to import.
 """
 
 import re
@@ -16,7 +17,7 @@ from onnxfix.graph.meta_keys import REPLACES
 from onnxfix.graph.nodes import consumers, op_name
 from onnxfix.graph.values import rank
 
-ELIMINATED = frozenset(["Identity", "Dropout"])  # gone by the time that a fusion looks
+ELIMINATED = frozenset(["Identity", "Dropout"])  # the optimizer removes these before it fuses
 _LINK = re.compile(r"(?P<anchor>\[)?(?P<ops>[\w.:|]+)\]?(?P<shared>!)?(?P<count>[*?])?")
 _LONGEST = 32
 
@@ -61,7 +62,7 @@ class Chain:
         self.required = [link.ops for link in links if not link.repeat]  # a match has one operator of each set
 
     def matches(self, node: ir.Node) -> Iterator[Match]:
-        if op_name(node) not in self.anchors or (self._after and not _fits(node, self._anchor)):
+        if op_name(node) not in self.anchors or (self._after and not _may_be_inside(node, self._anchor)):
             return
         for before in _follow(self._before, producers(node), downstream=False):
             for after in _follow(self._after, readers(node) if self._after else [], downstream=True):
@@ -73,7 +74,10 @@ def producers(node: ir.Node) -> list[ir.Node]:
 
 
 def readers(node: ir.Node) -> list[ir.Node]:
-    """A draft's output has the readers of the value that it is to replace."""
+    """The nodes that read a node's first output.
+
+    For a draft, this includes the readers of the value that it replaces.
+    """
     found: list[ir.Node] = []
     for value in successions(node):
         owner = value.producer()
@@ -82,8 +86,8 @@ def readers(node: ir.Node) -> list[ir.Node]:
 
 
 def feeds(node: ir.Node, value: ir.Value | None) -> bool:
-    """Whether a value is the node's result, or the one that a draft is to replace by it, as a chain sees it."""
-    return not set(successions(node)).isdisjoint(upstream(value, _handed_on))
+    """Whether `value` is the node's result or the value that it replaces, ignoring nodes that the optimizer removes."""
+    return not set(successions(node)).isdisjoint(upstream(value, _skipped_to))
 
 
 def is_returned(node: ir.Node) -> bool:
@@ -97,7 +101,7 @@ def home(node: ir.Node) -> ir.Graph | None:
 
 
 def reachable(node: ir.Node, neighbours: Neighbours, through: Callable[[ir.Node], bool]) -> Iterator[ir.Node]:
-    """The nodes that a walk meets, which goes on only `through` some."""
+    """The nodes that can be reached by `neighbours`. The walk continues only past nodes for which `through` is true."""
     seen, pending = {node}, [node]
     while pending:
         for neighbour in neighbours(pending.pop()):
@@ -109,7 +113,7 @@ def reachable(node: ir.Node, neighbours: Neighbours, through: Callable[[ir.Node]
 
 
 def barrier(op: Builder, x: ir.Value) -> ir.Value:
-    """A copy that breaks a chain. An Identity would be eliminated; a Concat stays, and has kernels for every type."""
+    """A copy that prevents a fusion. The optimizer removes an Identity, but keeps a Concat, which takes every type."""
     return op.Reshape(op.Concat(op.Reshape(x, [1]), axis=0), []) if rank(x) == 0 else op.Concat(x, axis=0)
 
 
@@ -121,11 +125,11 @@ def successions(node: ir.Node) -> Iterator[ir.Value]:
         value = value.meta.get(REPLACES)
 
 
-def _handed_on(node: ir.Node) -> ir.Value | None:
+def _skipped_to(node: ir.Node) -> ir.Value | None:
     return idle_input(node) or absorbed_input(node)
 
 
-def _fits(node: ir.Node, link: _Link) -> bool:
+def _may_be_inside(node: ir.Node, link: _Link) -> bool:
     """Whether the node's value may lie inside a chain."""
     return link.may_be_shared or not any(v.is_graph_output() or len(consumers(v)) > 1 for v in successions(node))
 
@@ -139,12 +143,12 @@ def _follow(
         return
     link, rest = links[0], links[1:]
     for node in candidates if depth < _LONGEST else ():
-        if op_name(node) in link.ops and ((downstream and not rest) or _fits(node, link)):
+        if op_name(node) in link.ops and ((downstream and not rest) or _may_be_inside(node, link)):
             onward, beyond = links if link.repeat == "*" else rest, readers(node) if downstream else producers(node)
             yield from ((node, *tail) for tail in _follow(onward, beyond, downstream=downstream, depth=depth + 1))
-            if link.repeat == "*":  # passing over it too would find every match twice
+            if link.repeat == "*":  # also skipping this node would find every match twice
                 continue
-        if (data := _handed_on(node)) and _fits(node, link):
+        if (data := _skipped_to(node)) and _may_be_inside(node, link):
             beyond = readers(node) if downstream else list(filter(None, [data.producer()]))
             yield from _follow(links, beyond, downstream=downstream, depth=depth + 1)
     if link.repeat:

@@ -1,4 +1,4 @@
-"""The one way to change a model: it keeps names unique, the interface intact, and leaves no orphans behind."""
+"""Edits a model while keeping its names unique and its interface intact, and removes what is no longer used."""
 
 import contextlib
 import itertools
@@ -37,7 +37,7 @@ class Editor:
     def __init__(self, model: ir.Model) -> None:
         self.model = model
         self.changed = False
-        self.author = ""  # the pass at work
+        self.author = ""  # the name of the pass that is running
         self._counters: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
         self._constants: dict[Hashable, ir.Value] = {}
         self._abandoned: dict[ir.Value | None, None] = {}  # a set that keeps its order
@@ -56,7 +56,7 @@ class Editor:
         return values | {node.name for root in roots for node in all_nodes(root)}
 
     def nodes(self, *ops: str) -> list[ir.Node]:
-        """The nodes of these operators, in every scope. Asking for what the model lacks costs no walk."""
+        """The nodes of these operators, in every scope. This needs no walk if the model has none of them."""
         if self._operators is None:
             self._operators = set(map(op_name, all_nodes(self.model.graph)))
         if self._operators.isdisjoint(ops):
@@ -64,7 +64,7 @@ class Editor:
         return [node for node in all_nodes(self.model.graph) if op_name(node) in ops]
 
     def forget_operators(self) -> None:
-        """Call it when nodes may have come in by another way than `insert`."""
+        """Reset the cached set of operators. Call this after adding nodes in any other way than by `insert`."""
         self._operators = None
 
     def fresh_name(self, stem: str) -> str:
@@ -113,9 +113,9 @@ class Editor:
         for old, new in zip(node.outputs, draft.outputs, strict=True):
             if new is not None:
                 self.redirect(old, new)
-        if heir := next((value.producer() for value in draft.outputs if value is not None), None):
-            heir.name, heir.doc_string = node.name, node.doc_string
-            heir.metadata_props.update(node.metadata_props)
+        if successor := next((value.producer() for value in draft.outputs if value is not None), None):
+            successor.name, successor.doc_string = node.name, node.doc_string
+            successor.metadata_props.update(node.metadata_props)
         self.remove([node])
 
     def redirect(self, old: ir.Value, new: ir.Value) -> None:
@@ -136,11 +136,9 @@ class Editor:
 
     def set_input(self, node: ir.Node, position: int, value: ir.Value | None) -> None:
         self._abandoned[node.inputs[position]] = None
+        node.replace_input_with(position, value)
         if value is not None and value.graph is None and value.const_value is not None:
-            node.replace_input_with(position, value)
             self._place_constant(value, node, label(node))
-        else:
-            node.replace_input_with(position, value)
         self.changed = True
 
     def remove(self, nodes: Iterable[ir.Node]) -> None:
@@ -154,7 +152,7 @@ class Editor:
 
     @contextlib.contextmanager
     def batch(self) -> Iterator[_Leaving]:
-        """Removed nodes leave their graph when this ends: onnx-ir walks all of a graph's outputs for each removal."""
+        """Defer removals to the end of the block, since onnx-ir walks all of a graph's outputs for each one."""
         if self._leaving is not None:
             yield self._leaving
             return
@@ -168,7 +166,10 @@ class Editor:
                 graph.remove(nodes)
 
     def bypass(self, node: ir.Node, source: ir.Value) -> bool:
-        """Remove a node whose one output equals `source`. False if it has to stay, to name a graph output."""
+        """Remove a node whose one output equals `source`.
+
+        Returns False if the node has to stay to name a graph output.
+        """
         (output,) = node.outputs
         if not output.is_graph_output():
             output.replace_all_uses_with(source)
@@ -204,7 +205,10 @@ class Editor:
                 del graph.initializers[value.name or ""]
 
     def _place_among_outputs(self, value: ir.Value, graph: ir.Graph) -> int:
-        """onnx-ir would search the outputs for each replacement. The name outlives the value, and so does its place."""
+        """A value's index among the graph's outputs.
+
+        It is cached by name, since onnx-ir would search them each time.
+        """
         place = self._output_places.get(value.name, len(graph.outputs))
         if place >= len(graph.outputs) or graph.outputs[place] is not value:
             self._output_places |= {output.name: index for index, output in enumerate(graph.outputs)}

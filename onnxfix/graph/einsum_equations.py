@@ -1,4 +1,4 @@
-"""An Einsum's equation, as a label for each axis."""
+"""Parses an Einsum's equation into a label for each axis."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from onnxfix.graph.values import rank
 
 
 class Equation(NamedTuple):
-    """The axes of an ellipsis are numbered from the back, as they broadcast. It has none where a rank is not known."""
+    """An ellipsis's axes are numbered from the last, as they broadcast. It has no axes if the rank is unknown."""
 
     operands: list[list[str]]
     result: list[str]

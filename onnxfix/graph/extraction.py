@@ -1,4 +1,4 @@
-"""The one way to cut a piece out of a model."""
+"""Extracts the part of a model that computes certain values."""
 
 from collections.abc import Callable, Sequence
 
@@ -7,7 +7,7 @@ import onnx_ir as ir
 from onnxfix.graph.inference import Declaration, declare
 from onnxfix.graph.nodes import all_nodes, detach
 
-InputName = Callable[[ir.Value], str | None]  # for a value that the piece is to get as an input; else None
+InputName = Callable[[ir.Value], str | None]  # gives the name for a value that is to become an input, else None
 
 
 def reads(node: ir.Node) -> list[ir.Value]:
@@ -29,7 +29,7 @@ def needed_nodes(outputs: Sequence[ir.Value], is_cut: Callable[[ir.Value], objec
 
 
 def extract(model: ir.Model, outputs: Sequence[ir.Value], input_name: InputName = lambda _: None) -> None:
-    """Reduce a scratch copy to what these outputs need. A value that is cut can be an output too."""
+    """Reduce a model, in place, to what these outputs need. A value that becomes an input can be an output too."""
     graph, kept = model.graph, set(needed_nodes(outputs, input_name))
     graph.outputs.clear()
     graph.outputs.extend(outputs)

@@ -1,6 +1,6 @@
 """The graph as ONNX Runtime's fusions see it: constants are folded, and nodes that do nothing are gone.
 
-In doubt, a value counts as folded and a node as gone, since a fault that is missed costs more than a copy.
+In doubt, a value counts as folded and a node as removed, since missing a fault is worse than a needless repair.
 """
 
 import contextlib
@@ -12,6 +12,7 @@ import onnx
 import onnx_ir as ir
 
 from onnxfix.graph.nodes import SMALL, attribute, op_name, subgraphs
+from onnxfix.graph.terms import TO_THE_END
 from onnxfix.graph.values import Array, constant, dims, element_count, rank, small_constant, stored_tensor
 
 _NEVER_FOLDED = frozenset(
@@ -20,18 +21,17 @@ _NEVER_FOLDED = frozenset(
 )
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 _COMMUTATIVE = ("Add", "Mul")
-_MOST_FOLDED_NODES = 32  # behind one operand; most questions are about data, and that walk has to end early
-_TO_THE_END = 2**63 - 1
+_MOST_FOLDED_NODES = 32  # for one operand; most operands are not constant, so the search must end early
 _EVALUATED = "onnxfix.evaluated"
 
 
 def is_repeatable(node: ir.Node) -> bool:
-    """Whether the optimizer may fold it, or merge it with its like."""
+    """Whether the node is deterministic, so that the optimizer may fold it or merge it with an equal node."""
     return not (node.domain or node.op_type in _NEVER_FOLDED or subgraphs(node))
 
 
 def is_constant(value: ir.Value | None) -> bool:
-    """Whether it is stored, or follows from what is stored and from fixed sizes. This reads no weight."""
+    """Whether a value is a constant after constant folding, which includes fixed sizes. This reads no weight."""
     return value is not None and _computation(value) is not None
 
 
@@ -50,13 +50,13 @@ def is_scalar_constant(value: ir.Value | None) -> bool:
 
 
 def is_number(value: ir.Value | None, number: float) -> bool:
-    """Whether it is a constant of one element, which is this number."""
+    """Whether a value is a constant with one element, which equals `number`."""
     known = folded_constant(value) if value is not None and element_count(value) == 1 else None
     return known is not None and bool(known.item() == number)
 
 
 def upstream(value: ir.Value | None, step: Callable[[ir.Node], ir.Value | None]) -> Iterator[ir.Value]:
-    """A value, and each one that `step` leads to from the producer of the one before."""
+    """Walk up the graph from a value. `step` chooses which input of each producer to follow, or returns None."""
     seen = set()  # an invalid model may have a cycle
     while value is not None and value not in seen:
         yield value
@@ -66,7 +66,7 @@ def upstream(value: ir.Value | None, step: Callable[[ir.Node], ir.Value | None])
 
 
 def source(value: ir.Value | None) -> ir.Value | None:
-    """The value that its readers get once the idle nodes before it are gone."""
+    """The value that takes this one's place once the optimizer has removed the no-op nodes before it."""
     return [None, *upstream(value, idle_input)][-1]
 
 
@@ -76,7 +76,7 @@ def producer(value: ir.Value | None) -> ir.Node | None:
 
 
 def idle_input(node: ir.Node) -> ir.Value | None:
-    """The input that a node hands on unchanged, if the optimizer removes the node for that."""
+    """If the optimizer removes the node as a no-op, the input that it passes through."""
     op, x = op_name(node), next(iter(node.inputs), None)
     if x is None or op in ("Identity", "Dropout"):
         return x
@@ -93,8 +93,8 @@ def idle_input(node: ir.Node) -> ir.Value | None:
 def absorbed_input(node: ir.Node) -> ir.Value | None:
     """The data input of a node that is merged into a neighbour, or that a fusion looks through.
 
-    A Conv takes in a constant factor or offset for each channel. A Transpose is fused into a MatMul across a Cast or
-    a scalar factor.
+    A Conv absorbs a constant factor or offset for each channel. A Transpose is fused into a MatMul across a Cast or a
+    scalar factor.
     """
     if data := _scaled_by_channel(node):
         conv = _origin(data, _scaled_by_channel)
@@ -111,7 +111,7 @@ def _origin(value: ir.Value, step: Callable[[ir.Node], ir.Value | None]) -> ir.N
 
 
 def _operand_pairs(node: ir.Node) -> list[tuple[ir.Value, ir.Value]]:
-    """Each way to read a node as something that its second operand does to its first."""
+    """The possible (data, constant) orders of a binary node's operands: both, if the operator is commutative."""
     first, second = (*node.inputs, None, None)[:2]
     if first is None or second is None:
         return []
@@ -120,8 +120,8 @@ def _operand_pairs(node: ir.Node) -> list[tuple[ir.Value, ir.Value]]:
 
 def _takes_everything(node: ir.Node) -> bool:
     if len(node.inputs) < 3:
-        return not any(attribute(node, "starts", [1])) and set(attribute(node, "ends", [])) == {_TO_THE_END}
-    wanted = zip(node.inputs[1:], (0, _TO_THE_END, None, 1), strict=False)
+        return not any(attribute(node, "starts", [1])) and set(attribute(node, "ends", [])) == {TO_THE_END}
+    wanted = zip(node.inputs[1:], (0, TO_THE_END, None, 1), strict=False)
     given = ((folded_constant(value), number) for value, number in wanted if value and number is not None)
     return all(known is not None and (known == number).all() for known, number in given)
 
@@ -157,7 +157,7 @@ def _is_given(value: ir.Value) -> bool:
 
 
 def _computation(value: ir.Value) -> list[ir.Node] | None:
-    """The nodes that compute a value from known ones, in order; None if it depends on the run."""
+    """The nodes that compute a value from constants, in order. None if the value depends on an input."""
     order: list[ir.Node] = []
     seen: set[ir.Node] = set()
 
@@ -182,7 +182,7 @@ def _evaluated(value: ir.Value, nodes: list[ir.Node]) -> Array | None:
     from onnx.reference import ReferenceEvaluator
 
     known = {each: constant(each) for each in values}
-    with warnings.catch_warnings(action="ignore"), contextlib.suppress(Exception):  # the evaluator raises every kind
+    with warnings.catch_warnings(action="ignore"), contextlib.suppress(Exception):  # the evaluator may raise anything
         for node in nodes:
             feeds = {f"x{at}": known[each] for at, each in enumerate(node.inputs) if each}
             names = [f"x{at}" if each else "" for at, each in enumerate(node.inputs)]

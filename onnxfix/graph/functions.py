@@ -54,7 +54,7 @@ def expand(op: Builder, node: ir.Node) -> list[ir.Value | None]:
 
 
 def standard_body(node: ir.Node) -> tuple[list[ir.Node], list[ir.Value | None]]:
-    """The nodes of that body, each marked with the opset that it is written for; and its outputs."""
+    """The nodes of a standard operator's function body, each marked with its opset, and the body's outputs."""
     schema = schemas.onnx_schema(op_name(node), node.version or 1)
     if schema is None or not has_body(op_name(node), schema.since_version):
         raise Unsupported("ONNX defines no function body for it")

@@ -68,14 +68,14 @@ def restore_declarations(graph: ir.Graph) -> None:
 
 
 def infer_graph(graph: ir.Graph) -> None:
-    """Declarations fill the gaps that inference leaves; their sizes do only if none of them has proved stale."""
+    """Infer all types and shapes. Declarations fill the gaps, but declared sizes are used only if none proves wrong."""
     for value in graph.inputs:
         value.meta[MODEL_INPUT] = True
-    walk = _Walk(trust_sizes=True)
+    walk = _Inference(trust_sizes=True)
     walk.graph(graph, [])
     graph.meta[_BORROWS_SIZES] = walk.borrowed_size
     if walk.met_stale_size:
-        _Walk(trust_sizes=False).graph(graph, [])
+        _Inference(trust_sizes=False).graph(graph, [])
 
 
 def borrows_sizes(graph: ir.Graph) -> bool:
@@ -84,7 +84,7 @@ def borrows_sizes(graph: ir.Graph) -> bool:
 
 
 def trial_dims(graph: ir.Graph, trial_size: int) -> dict[ir.Value, tuple[Dim, ...] | None]:
-    """The shapes that one size of the dynamic inputs leads to. Empty if no declared size could differ from them."""
+    """The shapes when each dynamic input size is `trial_size`. Empty if no declared size could contradict them."""
     dynamic = {
         value: value.shape for value in graph.inputs if not all(isinstance(size, int) for size in dims(value) or ())
     }
@@ -92,7 +92,7 @@ def trial_dims(graph: ir.Graph, trial_size: int) -> dict[ir.Value, tuple[Dim, ..
         return {}
     for value in dynamic:
         value.shape = ir.Shape([size if isinstance(size, int) else trial_size for size in dims(value) or ()])
-    _Walk(trust_sizes=False).graph(graph, [])
+    _Inference(trust_sizes=False).graph(graph, [])
     found = {value: dims(value) for value in all_values(graph) if value not in dynamic}
     for value, shape in dynamic.items():
         value.shape = shape
@@ -102,17 +102,17 @@ def trial_dims(graph: ir.Graph, trial_size: int) -> dict[ir.Value, tuple[Dim, ..
 
 def rejected_at_load(graph: ir.Graph) -> set[ir.Node]:
     """The nodes whose inference error shows without evaluating shape arithmetic, as when a session is created."""
-    _Walk(trust_sizes=True, evaluates=False).graph(graph, [])
+    _Inference(trust_sizes=True, evaluates=False).graph(graph, [])
     found = set(filter(inference_error, all_nodes(graph)))
     infer_graph(graph)
     return found
 
 
 def infer_node(node: ir.Node) -> None:
-    _Walk(trust_sizes=True).node(node)
+    _Inference(trust_sizes=True).node(node)
 
 
-class _Walk:
+class _Inference:
     def __init__(self, trust_sizes: bool, evaluates: bool = True) -> None:
         self.trust_sizes, self.evaluates = trust_sizes, evaluates
         self.met_stale_size = self.borrowed_size = False
@@ -134,7 +134,7 @@ class _Walk:
     def node(self, node: ir.Node) -> None:
         annotations = self._outputs(node)
         if unreliable_sizes.concern(node):
-            annotations = _with_doubts(node, annotations)
+            annotations = _without_unreliable_sizes(node, annotations)
         for position, value in enumerate(node.outputs):
             self._annotate(value, annotations[position] if position < len(annotations) else UNKNOWN)
         if node.outputs and node.inputs:
@@ -185,8 +185,8 @@ class _Walk:
         if not may_borrow:
             return inferred
         self.borrowed_size |= any(a is None and isinstance(b, int) for a, b in pairs)
-        # A declared name is no evidence: exporters give one name to sizes that differ.
-        # Nor is a 0, which some write for a size that they do not know.
+        # A declared name is not used, since exporters give one name to sizes that differ.
+        # Nor is a declared 0, which some exporters write for an unknown size.
         return tuple(b if a is None and isinstance(b, int) and b and self.trust_sizes else a for a, b in pairs)
 
     def _control_flow(self, node: ir.Node, bodies: list[ir.Graph]) -> list[Annotation]:
@@ -208,7 +208,7 @@ class _Walk:
 
     def _loop(self, body: ir.Graph, carried: list[Annotation]) -> list[Annotation]:
         counters = [Annotation(ir.TensorType(dtype), None) for dtype in (ir.DataType.INT64, ir.DataType.BOOL)]
-        for value in body.inputs[2:]:  # it may grow from one iteration to the next
+        for value in body.inputs[2:]:  # a loop-carried value may grow from one iteration to the next
             value.meta[unreliable_sizes.UNSTEADY] = True
         self.loop_depth += 1
         if self.loop_depth > _DEEPEST_REFINED_LOOP:
@@ -231,8 +231,8 @@ class _Walk:
         return [*given[:states], *map(_with_axis, results[states:], output_axes)]
 
 
-def _with_doubts(node: ir.Node, annotations: Sequence[Annotation]) -> list[Annotation]:
-    """Without the sizes that are disputed. Marks the outputs whose sizes cannot be trusted."""
+def _without_unreliable_sizes(node: ir.Node, annotations: Sequence[Annotation]) -> list[Annotation]:
+    """Drop the sizes on which onnx and ONNX Runtime disagree, and mark the outputs whose sizes are unreliable."""
     first = annotations[0].dims if annotations and not node.domain else None
     disputed = unreliable_sizes.disputed_axes(node, first) if first else []
     is_unsteady = bool(disputed) or unreliable_sizes.is_sized_by_data(node)
@@ -244,7 +244,7 @@ def _with_doubts(node: ir.Node, annotations: Sequence[Annotation]) -> list[Annot
             shape = tuple(None if axis in disputed else size for axis, size in enumerate(shape))
         if is_unsteady:
             value.meta[unreliable_sizes.UNSTEADY] = True
-        # Once all its sizes are known again, as behind a Reshape or a global pool, the doubt has ended.
+        # An output whose sizes are all known, as after a Reshape or a global pool, is reliable again.
         is_open = not all(isinstance(size, int) for size in (shape if shape is not None else [None]))
         if is_misinferred and is_open:
             value.meta[unreliable_sizes.MISINFERRED] = True
@@ -255,7 +255,7 @@ def _with_doubts(node: ir.Node, annotations: Sequence[Annotation]) -> list[Annot
 
 
 def _join(alternatives: Iterable[Annotation]) -> Annotation:
-    """What holds whichever alternative is taken."""
+    """The type and the sizes that the alternatives have in common."""
     kinds, shapes = zip(*alternatives, strict=True)
     kind = next(filter(None, kinds), None)
     if None in shapes or len(set(map(len, shapes))) > 1:

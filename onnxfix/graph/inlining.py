@@ -1,4 +1,4 @@
-"""A model's local functions are repaired inline, where their types and constants are known."""
+"""Inlines a model's local functions for the repair, since their types and constants are known only at a call."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ FUNCTION_OPSET = "onnxfix.function_opset"  # on an inlined node whose function i
 
 @dataclass
 class _Call:
-    node: ir.Node  # out of the graph, but still reading its inputs, so that it follows their replacement
+    node: ir.Node  # removed from the graph, but it keeps its inputs, so that it sees them being replaced
     body: list[ir.Node]
     outputs: list[ir.Value | None]
     wiring: object = None
@@ -72,7 +72,7 @@ class InlinedFunctions:
                 node.meta[FUNCTION_OPSET] = own
             for body in subgraphs(node):
                 set_declarations_aside(body)
-        # Every node stays, even one that this call does not need: ONNX Runtime inlines that one too.
+        # Keep the nodes that this call does not need, since ONNX Runtime inlines those too.
         op = Builder(editor.opset)
         op.adopt(nodes)
         outputs = _own_outputs(op, call, results)
@@ -135,7 +135,10 @@ class InlinedFunctions:
         return not any(self._refers_to_a_lost_attribute(node) for body in bodies for node in all_nodes(body))
 
     def _refers_to_a_lost_attribute(self, node: ir.Node) -> bool:
-        """An attribute that the call leaves unset is not in the inlined node, so no opset step has seen it."""
+        """Whether the node refers to an attribute that the new opset lacks.
+
+        An attribute that the call leaves unset is not in the inlined node, so no opset step has converted it.
+        """
         schema = None if node.domain else schemas.onnx_schema(node.op_type, self._editor.opset)
         return schema is not None and any(
             a.is_ref() and a.name not in schema.attributes for a in node.attributes.values()

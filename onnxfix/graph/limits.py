@@ -4,7 +4,10 @@ import enum
 
 
 class Limit(enum.Enum):
-    """A problem carries the target's own number. The value here is assumed where a run failed without giving one."""
+    """The values are defaults, for a run that failed without naming a limit.
+
+    A problem carries the target's own value.
+    """
 
     AXES = 8  # of a tensor
     OPERANDS = 7  # the inputs of a Concat, or the outputs of a Split

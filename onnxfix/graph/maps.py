@@ -15,7 +15,7 @@ def unwrapped(name: str) -> onnx.TypeProto:
 
 
 def with_elements(kind: ir.TypeProtocol | None, key: ir.DataType, value: ir.DataType) -> ir.TypeProtocol | None:
-    """A sequence of maps with other keys and values. Any other type stays as it is."""
+    """Change the key and value types of a sequence of maps. Any other type is returned unchanged."""
     if not isinstance(kind, ir.OpaqueType) or kind.domain != DOMAIN:
         return kind
     proto = unwrapped(kind.name or "")

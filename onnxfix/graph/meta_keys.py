@@ -1,4 +1,4 @@
-"""Keys in `meta` for what the IR cannot hold."""
+"""The keys under which onnxfix stores facts in the `meta` of onnx-ir's objects, and the types of those facts."""
 
 from typing import Literal, NamedTuple
 

@@ -1,4 +1,4 @@
-"""What an operator demands of a node. Shape rules, opset steps, passes and quirks may take all of it for granted."""
+"""Checks that a node is well formed. Shape rules, opset steps, passes and quirks may assume that it passes these."""
 
 from functools import cache
 from typing import Any
@@ -73,17 +73,17 @@ def _attributes(node: ir.Node) -> tuple[tuple[str, str], ...]:
 
 
 def damage(node: ir.Node) -> str | None:
-    """Why a node means nothing, whatever its types and whatever is to run it."""
+    """Why a node is invalid for any element types and on any runtime, or None."""
     return malformation(node) or bad_attribute(node) or bad_rank(node)
 
 
 def bad_attribute(node: ir.Node) -> str | None:
-    """For a node that fits its schema: an attribute that no input can make sense of."""
+    """Describe an attribute that is invalid for any input. The node must already fit its schema."""
     if _CHECKED.isdisjoint(node.attributes.data) or not _schema_of(node):
         return None
     for name, found in node.attributes.items():
         numbers = {ir.AttributeType.INT: (found.value,), ir.AttributeType.INTS: found.value}.get(found.type) or ()
-        least = 0 if node.op_type.endswith("RotaryEmbedding") else 1  # which counts its heads itself
+        least = 0 if node.op_type.endswith("RotaryEmbedding") else 1  # there, 0 heads means to infer them
         if name in _COUNTS and min(numbers, default=least) < least:
             return f"has {min(numbers)} as its {name}"
         if name in _ELEMENT_TYPES and numbers and (numbers[0] not in _DATA_TYPES or (name, *numbers) == ("to", 0)):
@@ -92,8 +92,8 @@ def bad_attribute(node: ir.Node) -> str | None:
 
 
 def bad_rank(node: ir.Node) -> str | None:
-    """For a node that fits its schema: an input of a rank that the operator or its attributes rule out."""
-    if not _minds_ranks(op_name(node), node.version or 1) or not (schema := _schema_of(node)):
+    """Describe an input whose rank the operator or its attributes rule out. The node must already fit its schema."""
+    if not _has_rank_rules(op_name(node), node.version or 1) or not (schema := _schema_of(node)):
         return None
     demanded, first = _RANKS.get(op_name(node)) or _RANKS.get(node.op_type) or [], _rank(node, 0)
     for position, wanted in enumerate(demanded):
@@ -107,7 +107,7 @@ def bad_rank(node: ir.Node) -> str | None:
 
 
 @cache
-def _minds_ranks(op: str, opset: int) -> bool:
+def _has_rank_rules(op: str, opset: int) -> bool:
     schema = _nearest_schema(op, opset)
     names = {*schema.attributes, *(formal.name for formal in schema.inputs)} if schema else set()
     return op in _RANKS or op.rpartition("::")[2] in _RANKS or not names.isdisjoint(["axis", "axes"])
@@ -151,7 +151,7 @@ def _schema_of(node: ir.Node) -> Schema | None:
 
 @cache
 def _nearest_schema(op: str, opset: int) -> Schema | None:
-    """Where the opset has no such operator, that of the nearest opset which has."""
+    """The operator's schema at this opset or, if it has none there, at the nearest opset that has one."""
     nearest = sorted(schemas.versions(op), key=lambda version: (version > opset, abs(version - opset)))
     own = [opset, max(opset, 1)]
     found = (schemas.standard_schema(op, version) or newest_schema(op, version) for version in (*own, *nearest))

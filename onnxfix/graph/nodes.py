@@ -33,7 +33,7 @@ def origin(node: ir.Node) -> Origin | None:
 
 
 def label(node: ir.Node) -> str:
-    """What the user can search the original model for."""
+    """A name for the node that the user can find in the original model."""
     if found := origin(node):
         return found.label
     return node.name or next((output.name for output in node.outputs if output.name), node.op_type)
@@ -138,7 +138,7 @@ def all_values(graph: ir.Graph) -> Iterator[ir.Value]:
 
 
 def detach(nodes: Iterable[ir.Node]) -> None:
-    """Make nodes that are not in the model let go of their inputs."""
+    """Disconnect nodes that are not in the model from their inputs, so that they no longer count as uses."""
     for node in all_nodes(nodes):
         for position in range(len(node.inputs)):
             node.replace_input_with(position, None)

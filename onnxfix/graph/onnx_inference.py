@@ -1,4 +1,4 @@
-"""What onnx's own inference says about the outputs of one node."""
+"""Runs onnx's own type and shape inference on one node."""
 
 from collections.abc import Hashable
 from typing import NamedTuple
@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from onnxfix.graph import contrib
 from onnxfix.graph.nodes import attribute, attribute_key, op_name
-from onnxfix.graph.values import Dim, dims, telling_contents, type_name, value_key
+from onnxfix.graph.values import Dim, dims, shaping_contents, type_name, value_key
 from onnxfix.schemas import OpSchema
 
 _CACHE_LIMIT = 50_000
@@ -31,7 +31,7 @@ _answers: dict[Hashable, tuple[list[Annotation], str | None]] = {}
 
 
 def ask_onnx(schema: OpSchema, node: ir.Node) -> tuple[list[Annotation], str | None]:
-    """Networks repeat their layers, so most questions have been asked before."""
+    """The node's output types and shapes, and onnx's error if any. Cached, since networks repeat their layers."""
     present = tuple([value.name != "" for value in node.outputs])
     key = schema, attribute_key(node), tuple([value_key(value, node) for value in node.inputs]), present
     if (answer := _answers.get(key)) is None:
@@ -62,24 +62,24 @@ def anonymous_proto(node: ir.Node) -> tuple[onnx.NodeProto, dict[str, onnx.TypeP
 def _infer(schema: OpSchema, node: ir.Node) -> tuple[list[Annotation], str | None]:
     if schema.deprecated:  # onnx refuses to infer these; whether they are legal is for the target to say
         keeps_shape = node.op_type in ("GroupNormalization", "Scatter") and len(node.outputs) == 1 and node.inputs
-        return [Annotation.of(node.inputs[0])] if keeps_shape else _types_alone(node), None
+        return [Annotation.of(node.inputs[0])] if keeps_shape else _types_only(node), None
     if any(value is not None and type_name(value) is None for value in node.inputs):
-        return _types_alone(node), None
+        return _types_only(node), None
     proto, types = anonymous_proto(node)
     for axes in proto.attribute if node.op_type == "Squeeze" else ():
         axes.ints.sort()  # before opset 11, onnx overlooks an axis that is out of order
     data = {
         name: onnx.numpy_helper.from_array(known)
         for name, value in zip(proto.input, node.inputs, strict=True)
-        if (known := telling_contents(value, node)) is not None and known.dtype != object
+        if (known := shaping_contents(value, node)) is not None and known.dtype != object
     }
     imports = [onnx.helper.make_opsetid(schema.domain, schema.since_version)]
     try:
         answers = onnx.shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=imports)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, RuntimeError) as error:
-        return _types_alone(node), str(error)
+        return _types_only(node), str(error)
     annotations = []
-    for name, fallback in zip(proto.output, _types_alone(node), strict=True):
+    for name, fallback in zip(proto.output, _types_only(node), strict=True):
         try:
             value = ir.serde.deserialize_value_info_proto(onnx.ValueInfoProto(type=answers.get(name)), None)
         except ir.serde.SerdeError:  # onnx-ir has no map types
@@ -89,7 +89,7 @@ def _infer(schema: OpSchema, node: ir.Node) -> tuple[list[Annotation], str | Non
 
 
 def _without_false_zeros(annotation: Annotation, node: ir.Node) -> Annotation:
-    """Some of onnx's rules compute with a dynamic size as if it were 0, such as Attention's."""
+    """Make an inferred 0 unknown, since some of onnx's rules, such as Attention's, treat a dynamic size as 0."""
     sizes = {size for value in node.inputs for size in dims(value) or ()}
     is_static = all(isinstance(size, int) for size in sizes)
     if not annotation.dims or is_static or 0 in sizes or node.op_type in _MAY_EMPTY_AN_AXIS:
@@ -97,7 +97,7 @@ def _without_false_zeros(annotation: Annotation, node: ir.Node) -> Annotation:
     return annotation._replace(dims=tuple(size or None for size in annotation.dims))
 
 
-def _types_alone(node: ir.Node) -> list[Annotation]:
+def _types_only(node: ir.Node) -> list[Annotation]:
     types = contrib.output_types(node) or [None] * len(node.outputs)
     if op_name(node) == "Cast" and isinstance(to := attribute(node, "to"), int) and to in list(ir.DataType):
         types = [ir.DataType(to)] * len(node.outputs)

@@ -1,4 +1,4 @@
-"""Computes beforehand what follows from the sizes that are known."""
+"""Constant folding for the values and If branches that depend only on known sizes."""
 
 import onnx_ir as ir
 
@@ -10,7 +10,7 @@ from onnxfix.graph.values import Array, small_constant
 
 
 def fold_sizes(editor: Editor) -> None:
-    """The graph has to be inferred, and stays so."""
+    """Fold the graph. Its types and shapes must have been inferred, and are kept up to date."""
     while branches := [(n, taken) for n in all_nodes(editor.model.graph) if (taken := _taken_branch(n)) is not None]:
         for node, branch in reversed(branches):  # the inner ones first
             inline_branch(editor, node, branch)

@@ -1,4 +1,4 @@
-"""Keeps apart the input axes that share a dimension's name. ONNX Runtime does not hold inputs to their names.
+"""Distinguishes input axes that share a dimension name, since ONNX Runtime does not require them to be equal.
 
 During a repair each such axis has its name with a tag of its own, so that equal names prove equal sizes. Where two of
 them are broadcast against each other, the result has both tags. Tags never reach a file or a report.

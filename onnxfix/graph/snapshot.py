@@ -1,4 +1,4 @@
-"""The state of a model's graph, to go back to. Nodes and values keep their identity, and no weight is copied."""
+"""A snapshot of a model's graph, for undoing edits. Nodes and values keep their identity, and no weight is copied."""
 
 from typing import Any
 

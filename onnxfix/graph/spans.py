@@ -1,4 +1,4 @@
-"""What an int64 can be, and how many of its bits matter: the grounds for computing it in fewer."""
+"""Range analysis of integer tensors, which tells when an int64 can be computed in a narrower type."""
 
 import itertools
 import math
@@ -12,12 +12,12 @@ from onnxfix.graph.nodes import ASK_FOR_SIZES, attribute, op_name
 from onnxfix.graph.terms import Term
 from onnxfix.graph.values import constant, dim, dims, stored_tensor
 
-LARGEST_SIZE = 2**28  # taken for a dynamic axis and for a tensor's elements: WebGPU guarantees no larger buffer
+LARGEST_SIZE = 2**28  # assumed for a dynamic axis and for a tensor's elements: WebGPU guarantees no larger buffer
 _IS_POSITION = "onnxfix.is_position"
 _DEEPEST = 100
 _LARGEST_TO_READ = 2**22
 
-# These hand on elements of the inputs in that slice.
+# The output of these operators consists of elements of the inputs that the slice selects.
 _CARRIED = dict.fromkeys(
     """Compress Expand Flatten Gather GatherElements GatherND Identity ReduceMax ReduceMin Reshape Slice Split Squeeze
     Tile TopK Transpose Unsqueeze""".split(),
@@ -45,7 +45,7 @@ _UNKNOWN = Span(-math.inf, math.inf)
 
 @cache
 def span_of_type(dtype: ir.DataType | None) -> Span:
-    """The integers that it holds without a gap."""
+    """The range of integers that a type represents exactly."""
     if dtype == ir.DataType.BOOL:
         return Span(0, 1)
     if dtype is not None and dtype.is_integer():
@@ -55,7 +55,7 @@ def span_of_type(dtype: ir.DataType | None) -> Span:
 
 
 def as_position(x: Term) -> Term:
-    """A whole float as an int64 that is promised to lie in or near an axis, or else not to matter."""
+    """Cast a whole float to int64. The caller promises that it lies in or near an axis, or that its value is unused."""
     position = x.to(ir.DataType.INT64)
     if cast := position.value.producer():
         cast.meta[_IS_POSITION] = True
@@ -140,7 +140,7 @@ def _hull(*numbers: float) -> Span:
 
 
 def _count(value: ir.Value | None) -> int:
-    """No axis is longer, and there are no more elements."""
+    """An upper bound on a tensor's number of elements, and on the size of each axis."""
     shape = dims(value)
     sizes = [max(size, 1) for size in shape or () if isinstance(size, int)]
     return math.prod(sizes) if shape is not None and len(sizes) == len(shape) else max([LARGEST_SIZE, *sizes])
@@ -152,7 +152,7 @@ def keeps_low_bits(node: ir.Node) -> bool:
 
 
 def only_indexes(value: ir.Value) -> bool:
-    """Whether it ends up as an index and nothing else. A valid index is small, so its low bits are all of it."""
+    """Whether a value is only ever used as an index. A valid index is small, so its high bits do not matter."""
     pending, seen = [value], {value}
     while pending:
         current = pending.pop()
@@ -160,7 +160,8 @@ def only_indexes(value: ir.Value) -> bool:
             return False
         followers = [current.meta[REPLACES]] if REPLACES in current.meta else []
         for reader, position in current.uses():
-            if reader.graph is None and current.graph is not None:  # a draft: the node itself stands for it
+            # Skip a draft, since the node that it would replace is checked.
+            if reader.graph is None and current.graph is not None:
                 continue
             name = op_name(reader)
             if (name in _INDEXED and position == 1) or name in ASK_FOR_SIZES:

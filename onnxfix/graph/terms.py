@@ -87,7 +87,7 @@ class Term(Bound):
         return Term(self.op, self.op.cast(self.value, dtype))
 
     def widened(self) -> "Term":
-        """In float32 at least, which keeps the rounding of intermediate results out of sight."""
+        """Cast to float32 unless this is float64, so that the rounding of intermediate results is negligible."""
         return self if self.dtype == ir.DataType.DOUBLE else self.to(ir.DataType.FLOAT)
 
     def like(self, elements: Any) -> "Term":
@@ -95,7 +95,7 @@ class Term(Bound):
         return elements.to(self.dtype) if isinstance(elements, Term) else const(self.op, elements, self.dtype)
 
     def along(self, axis: int, rank: int) -> "Term":
-        """With axes of size 1 behind it, so that its first axis lines up with `axis` of a tensor of that rank."""
+        """Append axes of size 1, so that the first axis broadcasts against `axis` of a tensor of that rank."""
         added = rank - axis % rank - self.rank
         return self.Unsqueeze(list(range(self.rank, self.rank + added))) if added else self
 
@@ -113,15 +113,15 @@ class Term(Bound):
         return Term(self.op, self.op.emit("Reshape", [self, shape], settings, version=max(self.op.opset, 14))[0])
 
     def regrouped(self, kept: int, sizes: Sequence[Size]) -> "Term":
-        """With its first `kept` axes as they are, and these sizes behind them."""
+        """Reshape, keeping the first `kept` axes and replacing the others with these sizes."""
         if all(isinstance(size, int) and size > 0 for size in sizes):
             return self.Reshape([0] * kept + list(sizes))
         return self.shaped([*map(self.size, range(kept)), *sizes])
 
     def never_empty(self, compute: Callable[["Term"], "Term"]) -> "Term":
-        """For kernels that fail on an empty tensor: each empty axis gets one position, which the result loses again.
+        """Run `compute` for a kernel that fails on empty tensors: pad each empty axis to size 1, and slice the result.
 
-        `compute` keeps the rank, and makes no axis longer.
+        `compute` must keep the rank, and make no axis longer.
         """
         if not may_be_empty(self.value):
             return compute(self)
@@ -169,12 +169,15 @@ def clamped(index: Term, last: Size) -> Term:
 
 
 def front_axis(x: ir.Value, axis: int) -> int:
-    """Counted from the front if the rank is known: old releases do not reduce an empty tensor along a negative axis."""
+    """The axis as a non-negative number, if the rank is known.
+
+    Old releases do not reduce an empty tensor along a negative axis.
+    """
     return axis + (rank(x) or 0) if axis < 0 else axis
 
 
 def check_axis(axis: int, rank: int) -> int:
-    """The axis counted from the front."""
+    """The axis as a non-negative number. Refuses an axis that is out of range."""
     if not -rank <= axis < rank:
         raise Unsupported(f"its input has no axis {axis}")
     return axis % rank

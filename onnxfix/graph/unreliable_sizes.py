@@ -1,4 +1,7 @@
-"""The sizes that neither onnx's inference nor a file's declarations can be trusted on. Rewrites bake sizes in."""
+"""Finds the sizes for which neither onnx's inference nor the file's declarations can be trusted.
+
+A rewrite turns known sizes into constants, so a wrong size would give a wrong model.
+"""
 
 from collections.abc import Iterator
 
@@ -10,9 +13,9 @@ from onnxfix.graph.values import Dim, constant, dims, stored_tensor
 from onnxfix.graph.windows import window_axes
 
 UNSTEADY = "onnxfix.unsteady"  # on a value whose sizes may differ from the declared ones in a model that runs
-MISINFERRED = "onnxfix.misinferred"  # on one for which ONNX Runtime infers a size that its kernels do not give
-SELECTED = "onnxfix.selected"  # on one that has no elements when a selection by the data finds none
-UNCONFIRMED = "onnxfix.unconfirmed"  # on one whose declared sizes may be those of one example
+MISINFERRED = "onnxfix.misinferred"  # on a value for which ONNX Runtime infers a size that its kernels do not give
+SELECTED = "onnxfix.selected"  # on a value that is empty when an operator such as NonZero selects nothing
+UNCONFIRMED = "onnxfix.unconfirmed"  # on a value whose declared sizes may hold only for the exporter's example
 _SELECTING = ("Compress", "NonMaxSuppression", "NonZero")
 _SIZED_BY_DATA = frozenset("Compress Loop NonMaxSuppression NonZero SequenceAt Unique".split())
 # The first of the operands whose elements decide the size of the result.
@@ -21,16 +24,16 @@ _SIZED_BY_OPERANDS = {
     **dict.fromkeys("CenterCropPad Expand Pad Reshape Resize Slice Split Tile Upsample".split(), 1),
 }
 _POOLS = ("AveragePool", "LpPool", "MaxPool")
-_BEGIN_DOUBTS = _SIZED_BY_DATA | {*_POOLS, "Resize", "STFT", "TopK", "Upsample"}
+_MAY_BE_UNRELIABLE = _SIZED_BY_DATA | {*_POOLS, "Resize", "STFT", "TopK", "Upsample"}
 
 
 def concern(node: ir.Node) -> bool:
-    """False for most nodes, which need no closer look."""
-    return node.op_type in _BEGIN_DOUBTS or reads(node, UNSTEADY)
+    """Whether the node's output sizes may be unreliable. This is a quick test that rules out most nodes."""
+    return node.op_type in _MAY_BE_UNRELIABLE or reads(node, UNSTEADY)
 
 
 def is_sized_by_data(node: ir.Node) -> bool:
-    """An exporter declares the size that its one example led to."""
+    """Whether the node's output sizes depend on the data. Exporters declare the sizes that their example gave."""
     if node.op_type in _SIZED_BY_DATA:
         return True
     if node.op_type == "TopK" and len(node.inputs) > 1 and constant(node.inputs[1]) is None:
@@ -39,7 +42,7 @@ def is_sized_by_data(node: ir.Node) -> bool:
 
 
 def is_doubted(value: ir.Value) -> bool:
-    """Whether only those of its declared sizes count that inference confirms."""
+    """Whether a value's declared sizes may be used only where inference confirms them."""
     return UNSTEADY in value.meta.data or UNCONFIRMED in value.meta.data
 
 
@@ -57,7 +60,10 @@ def sized_by_inputs(graph: ir.Graph) -> Iterator[ir.Value]:
 
 
 def is_selected(node: ir.Node) -> bool:
-    """A scatter of a selection has the size of the whole again."""
+    """Whether the node's output is sized by a selection such as NonZero.
+
+    A scatter's is sized by its first input alone.
+    """
     if node.op_type.startswith("Scatter"):
         return node.inputs[0] is not None and SELECTED in node.inputs[0].meta
     return node.op_type in _SELECTING or reads(node, SELECTED)
@@ -68,12 +74,15 @@ def reads(node: ir.Node, mark: str) -> bool:
 
 
 def asks_for_size(node: ir.Node, mark: str) -> bool:
-    """ONNX Runtime answers that at load, from what it has inferred or been told."""
+    """Whether this is a Shape or Size of a marked value.
+
+    ONNX Runtime folds those at load, from the sizes it assumes.
+    """
     return node.op_type in ASK_FOR_SIZES and reads(node, mark)
 
 
 def unbinds(node: ir.Node) -> bool:
-    """Whether it is a SplitToSequence whose pieces lose the axis.
+    """Whether the node is a SplitToSequence whose pieces lose the axis.
 
     With a length given, onnx ignores `keepdims`. ONNX Runtime does not, and PyTorch's `unbind` relies on that.
     """

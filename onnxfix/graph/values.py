@@ -38,7 +38,10 @@ def dims(value: ir.Value | None) -> tuple[Dim, ...] | None:
 
 
 def shared_shape(sizes: tuple[Dim, ...]) -> ir.Shape:
-    """Networks repeat their shapes, and reading one back is the commonest question of all."""
+    """One shared, frozen `ir.Shape` for these sizes, which lets `dims` answer from a cache.
+
+    `dims` is called very often.
+    """
     shape = _shared_shapes.get(sizes)
     if shape is None:
         shape = ir.Shape(sizes, frozen=True)
@@ -62,7 +65,7 @@ def untagged(size: Dim) -> Dim:
 
 
 def same_size(left: Dim, right: Dim) -> bool:
-    """Whether two sizes are equal in every run. For names, that rests on `size_names.tell_apart`."""
+    """Whether two sizes are equal in every run. Equal names prove that only after `size_names.tell_apart`."""
     return left is not None and left == right
 
 
@@ -71,7 +74,7 @@ def shape_dims(shape: ir.Shape) -> tuple[Dim, ...]:
 
 
 def _name_of(dim: ir.SymbolicDim) -> str | None:
-    """These only say that a size is dynamic."""
+    """A dimension's name, or None for a placeholder such as "?", which only says that the size is dynamic."""
     return None if dim.value in _PLACEHOLDERS else dim.value
 
 
@@ -81,7 +84,7 @@ def rank(value: ir.Value | None) -> int | None:
 
 
 def element_count(value: ir.Value) -> float:
-    """Infinite if a size is not fixed."""
+    """The number of elements, or infinity if a size is not fixed."""
     shape = dims(value)
     return math.inf if shape is None else math.prod(size if isinstance(size, int) else math.inf for size in shape)
 
@@ -149,8 +152,8 @@ def constant(value: ir.Value | None) -> Array | None:
     return None if tensor is None else tensor.numpy()
 
 
-def telling_contents(value: ir.Value | None, reader: ir.Node) -> Array | None:
-    """The contents, unless they are a vector of weights, which decides neither a shape nor a choice of opset."""
+def shaping_contents(value: ir.Value | None, reader: ir.Node) -> Array | None:
+    """The contents, if they can affect a shape or the choice of opset. A vector of float weights cannot."""
     kind = None if value is None else value.type
     is_float = isinstance(kind, ir.TensorType) and kind.dtype in _WEIGHT_TYPES
     is_weight = is_float and reader.op_type not in _SIZED_BY_FLOATS and dims(value) not in ((), (1,))
@@ -158,10 +161,13 @@ def telling_contents(value: ir.Value | None, reader: ir.Node) -> Array | None:
 
 
 def value_key(value: ir.Value | None, reader: ir.Node | None = None) -> Hashable:
-    """Equal for values with the same type, shape and small contents; with a `reader`, those that are telling."""
+    """A key that is equal for values with the same type, shape and small contents.
+
+    With a `reader`, weights are ignored.
+    """
     if value is None:
         return None
-    known = contents(value) if reader is None else telling_contents(value, reader)
+    known = contents(value) if reader is None else shaping_contents(value, reader)
     elements = None if known is None else tuple(known.flat) if known.dtype == object else known.tobytes()
     return type_name(value), dims(value), elements
 

@@ -1,4 +1,4 @@
-"""The operators that runtimes define beyond the standard. Any model may hold them, whatever its target is."""
+"""The schemas of operators that runtimes define beyond the standard. A model may hold them whatever its target is."""
 
 from functools import cache
 

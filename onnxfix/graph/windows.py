@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnxfix.graph.nodes import attribute
 from onnxfix.graph.values import dims
 
-_LONGEST_STRIDE = 2**16  # far beyond real ones; a damaged model's must not make the search endless
+_LONGEST_STRIDE = 2**16  # far beyond real strides; it keeps the search short for a damaged model
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class WindowAxis:
 
     @property
     def sizes(self) -> range:
-        """The size, or one for each way in which an unknown size can meet the stride."""
+        """The size or, if it is unknown, one example for each remainder modulo the stride."""
         first = self.extent if self.size is None else self.size
         return range(first, first + (min(self.stride, _LONGEST_STRIDE) if self.size is None else 1))
 
@@ -57,7 +57,7 @@ class WindowAxis:
 
     @property
     def may_start_in_padding(self) -> bool:
-        """Whether `ceil_mode` may count a window that sees none of the input, which is to be dropped."""
+        """Whether `ceil_mode` may add a window that starts in the padding. ONNX says to drop such a window."""
         return any(map(self._starts_in_padding, self.sizes))
 
     @property

@@ -1,4 +1,4 @@
-"""What passes are made of, and the machinery that applies them."""
+"""The kinds of pass, and the engine that chooses and applies them."""
 
 from onnxfix.errors import Unsupported
 from onnxfix.rewrite.opset_steps import Step

@@ -21,7 +21,10 @@ class Catalog:
         return [*self.node_passes, *(found for stage in self.stages.values() for found in stage)]
 
     def extended(self, extra: Sequence[Pass | ModelPass]) -> "Catalog":
-        """A user's node passes go first, and the rules once the model is valid."""
+        """Add a user's passes.
+
+        Node passes go before the built-in ones, and model passes and rules end the TYPES stage.
+        """
         rules = tuple(found for found in extra if isinstance(found, ModelPass))
         return Catalog(
             (*(found for found in extra if isinstance(found, Pass)), *self.node_passes),
@@ -38,14 +41,18 @@ class Catalog:
             for found in stage:
                 if found.name not in skip:
                     yield found
-                elif isinstance(found, ModelPass) and found.name not in self.users:  # it is its own detector
+                # Only the pass itself can find its problem, so it still runs, without mending.
+                elif isinstance(found, ModelPass) and found.name not in self.users:
                     yield replace(found, find=partial(_unmended, found))
 
         kept = tuple(found for found in self.node_passes if found.name not in skip)
         return replace(self, node_passes=kept, stages={key: tuple(remaining(s)) for key, s in self.stages.items()})
 
     def for_op(self, op: str) -> list[Pass]:
-        """The passes written for this operator, then the general ones. Those for one kind of fault change the least."""
+        """The passes for an operator, in the order to try them.
+
+        Passes for one kind of fault come early, since they change the least.
+        """
         found = self._by_op.get(op, []) + self._by_op.get(ANY_OP, [])
         return sorted(
             found,

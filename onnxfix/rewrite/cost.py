@@ -1,4 +1,4 @@
-"""What makes one form of a node or a model better than another. Every choice between forms goes by this."""
+"""The one order of cost by which alternative forms of a node or a model are compared."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -21,11 +21,11 @@ _FUSED = """
     RotaryEmbedding com.microsoft::RotaryEmbedding
     RMSNormalization SimplifiedLayerNormalization com.microsoft::SkipSimplifiedLayerNormalization
 """
-_PEERS = {op: frozenset(line.split()) for line in _FUSED.splitlines() for op in line.split()}
+_EQUIVALENT_FUSED = {op: frozenset(line.split()) for line in _FUSED.splitlines() for op in line.split()}
 
 
 class Cost(NamedTuple):
-    """Compared field by field, and less is better. A choice fills in the fields that it can affect.
+    """Costs are compared field by field, and less is better. A caller fills in the fields that its choice affects.
 
     No field falls as nodes are added, so a candidate can be abandoned as soon as it costs more than the best.
     """
@@ -50,7 +50,7 @@ def is_worse_anywhere(after: Mapping[Release, Effect], before: Mapping[Release, 
 
 
 def harm(before: list[Problem], after: list[Problem], target: Target) -> str | None:
-    """The problem by which one of the target's releases fares worse afterwards, or has more nodes stranded."""
+    """The message of a problem that makes a target release worse off than before, or leaves more nodes on the CPU."""
     was, stranded_more = worst_effects(before), _stranded(after) - _stranded(before)
     for problem in after:
         affected = problem.releases & target.releases
@@ -66,15 +66,15 @@ def _stranded(problems: list[Problem]) -> Counter[Release]:
 
 
 def is_fused(node: ir.Node) -> bool:
-    return op_name(node) in _PEERS
+    return op_name(node) in _EQUIVALENT_FUSED
 
 
 def loses_fusion(node: ir.Node, replacement: Iterable[ir.Node]) -> bool:
-    return is_fused(node) and _PEERS[op_name(node)].isdisjoint(map(op_name, replacement))
+    return is_fused(node) and _EQUIVALENT_FUSED[op_name(node)].isdisjoint(map(op_name, replacement))
 
 
 def read_backs(replacement: Iterable[ir.Node], opset: int, target: Target) -> int:
-    """The values that it computes from data on the device, and that a kernel then wants on the host.
+    """Count the values that the replacement computes from data on the device, and that a kernel needs on the host.
 
     Copies to the device do not count, since the placement stage removes them.
     """
@@ -86,7 +86,7 @@ def read_backs(replacement: Iterable[ir.Node], opset: int, target: Target) -> in
             for node in replacement
             for slot in _host_inputs(signature_of(node, opset), target.releases)
             for value in node.inputs[slot : slot + 1]
-            if _drafter(value) and _follows_from_data(value)
+            if _drafted_producer(value) and _follows_from_data(value)
         }
     )
 
@@ -96,8 +96,8 @@ def _host_inputs(signature: Signature, releases: frozenset[Release]) -> frozense
     return frozenset(slot for r in releases for slot in RUNTIMES[r.runtime].host_inputs(signature, r.version))
 
 
-def _drafter(value: ir.Value | None) -> ir.Node | None:
-    """The node that computes it, unless that is in the model already."""
+def _drafted_producer(value: ir.Value | None) -> ir.Node | None:
+    """The node that computes a value, if that node is in a draft and not yet in the model."""
     source = value.producer() if value else None
     return source if source and source.graph is None else None
 
@@ -105,7 +105,7 @@ def _drafter(value: ir.Value | None) -> ir.Node | None:
 def _follows_from_data(value: ir.Value | None) -> bool:
     pending, seen = [value], {value, None}
     while pending:
-        if source := _drafter(current := pending.pop()):
+        if source := _drafted_producer(current := pending.pop()):
             unseen = set() if source.op_type in ASK_FOR_SIZES else set(source.inputs) - seen
             pending += unseen
             seen |= unseen

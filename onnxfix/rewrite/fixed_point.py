@@ -1,4 +1,4 @@
-"""The one loop that applies rewrites until nothing more comes of them."""
+"""The loop that repeats a round of rewrites until the result stops improving."""
 
 from collections.abc import Callable
 from typing import TypeVar

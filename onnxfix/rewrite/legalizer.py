@@ -1,4 +1,8 @@
-"""Finds the best way to write one node for a target at one opset. Rewrites chain; nothing touches the model."""
+"""Finds the best way to write one node for a target at one opset.
+
+The nodes of a replacement are rewritten in turn, if they need it. All of this is drafted beside the model, which
+changes only when an outcome is committed.
+"""
 
 import contextlib
 from collections.abc import Hashable, Iterable, Iterator, Mapping
@@ -30,7 +34,8 @@ class Legalizer:
         self._catalog, self._target, self._options, self._opset = catalog, context.target, context.options, opset
         self._pass_errors = context.pass_errors
         self._drafted: list[ir.Node] = []
-        self._dead_ends: dict[Hashable, str | None] = {}  # met below one node of the model, each with its refusal
+        # Drafted nodes that no pass improved, with the reason; reset for each node of the model.
+        self._dead_ends: dict[Hashable, str | None] = {}
 
     def settle_all(self, nodes: Iterable[ir.Node], trail: Trail = ()) -> Iterator[Outcome]:
         """An outcome for each node, and for the nodes in the subgraphs of those that stay."""
@@ -42,13 +47,13 @@ class Legalizer:
                     yield from self.settle_all(graph, trail)
 
     def settle(self, node: ir.Node, trail: Trail = ()) -> Outcome:
-        plain = best = self._carried(node, trail)
+        plain = best = self._at_model_opset(node, trail)
         if plain.is_perfect or len(trail) >= _LONGEST_CHAIN or not self._catalog.steps.understand(node):
             return plain
         if not trail:
             self._dead_ends.clear()
-        elif (situation := _situation(plain, trail)) in self._dead_ends:
-            plain.refusal = self._dead_ends[situation]
+        elif (search_key := _search_key(plain, trail)) in self._dead_ends:
+            plain.refusal = self._dead_ends[search_key]
             return plain
         op, reasons = op_name(node), []
         for rewrite in self._passes_for(plain):
@@ -61,18 +66,18 @@ class Legalizer:
             except Unsupported as refusal:
                 if self._options.debug:
                     trace(f"{rewrite.name} declined {op} {label(node)}: {refusal}")
-                is_long_shot = ANY_OP in rewrite.ops or rewrite.only_for == OBSERVED or rewrite.keeps_fused
-                if not is_long_shot or refusal.__cause__:
+                is_speculative = ANY_OP in rewrite.ops or rewrite.only_for == OBSERVED or rewrite.keeps_fused
+                if not is_speculative or refusal.__cause__:
                     reasons.append(str(refusal))
                 continue
             if (self.cost(candidate), candidate.merely_delegates) < (self.cost(best), best.merely_delegates):
                 best = candidate
-            if self._will_do(best) and not best.merely_delegates:
+            if self._is_good_enough(best) and not best.merely_delegates:
                 break
         if best is plain and reasons:
             plain.refusal = next((reason for reason in reasons if reason != _NO_OFFER), _NO_OFFER)
         if best is plain and trail:
-            self._dead_ends[situation] = plain.refusal
+            self._dead_ends[search_key] = plain.refusal
         return best
 
     def _read_backs(self, outcome: Outcome) -> int:
@@ -81,12 +86,12 @@ class Legalizer:
         return outcome.read_backs
 
     def close(self) -> None:
-        """Let go of every draft that was not committed."""
+        """Detach the drafts that were not committed from the model's values."""
         detach(node for node in self._drafted if node.graph is None)
         self._drafted.clear()
 
     def _passes_for(self, plain: Outcome) -> list[Pass]:
-        """Nobody knows the cause of a fault that was only observed, so in the end every pass has a turn."""
+        """The passes to try, in order. A fault that was only observed in a run has no known cause, so all are tried."""
         problems = [problem for leaf in plain.leaves for problem in leaf.problems]
         kinds, passes = {None, *(problem.kind for problem in problems)}, self._catalog.for_op(op_name(plain.node))
         others = passes if any(problem.is_observed for problem in problems) else []
@@ -101,22 +106,24 @@ class Legalizer:
             unfused=outcome.loses_fusion,
         )
 
-    def _will_do(self, outcome: Outcome) -> bool:
-        """Whether the search can end. The passes that keep a kernel fused have had their turn before the others."""
+    def _is_good_enough(self, outcome: Outcome) -> bool:
+        """Whether the search can end. No later pass can keep more fusion, since the passes that do are tried first."""
         return outcome.is_perfect and not self._read_backs(outcome)
 
-    def _carried(self, node: ir.Node, trail: Trail) -> Outcome:
+    def _at_model_opset(self, node: ir.Node, trail: Trail) -> Outcome:
         """The node at the model's opset, by opset steps alone."""
         try:
             draft = self._step(node, self._opset)
         except Unsupported as refusal:
             return Outcome(node, misfit=str(refusal))
         if draft is None:
-            return self._judged(node)
-        parts = [self._carried(n, trail) if n.op_type == node.op_type else self.settle(n, trail) for n in draft.nodes]
+            return self._as_it_stands(node)
+        parts = [
+            self._at_model_opset(n, trail) if n.op_type == node.op_type else self.settle(n, trail) for n in draft.nodes
+        ]
         return Outcome(node, draft=draft, parts=parts)
 
-    def _judged(self, node: ir.Node) -> Outcome:
+    def _as_it_stands(self, node: ir.Node) -> Outcome:
         found = [problem.within(self._target.releases) for problem in check.problems(node, self._opset, self._target)]
         outcome = Outcome(node, [problem for problem in found if problem.releases and not problem.is_regional])
         op, written_for = op_name(node), node.version or self._opset
@@ -131,39 +138,42 @@ class Legalizer:
         return outcome
 
     def _is_flawed(self, node: ir.Node) -> bool:
-        """Even a hint counts, and so does a quirk of the fallback: a model that runs there has to be right there."""
-        outcome, hosts = self._judged(node), self._target.fallbacks
+        """Whether the node has any problem, even a hint or a quirk of the fallback provider, where it may also run."""
+        outcome, hosts = self._as_it_stands(node), self._target.fallbacks
         on_hosts = (p for p in check.problems(node, self._opset, hosts) if hosts.minds(p) and p.kind != NO_KERNEL)
         return bool(outcome.problems or outcome.misfit or any(on_hosts))
 
-    def _rewritten(self, rewrite: Pass, node: ir.Node, trail: Trail, rival: Outcome) -> Outcome:
-        """The best that one pass offers, once the node is spelled as that pass reads it."""
+    def _rewritten(self, rewrite: Pass, node: ir.Node, trail: Trail, baseline: Outcome) -> Outcome:
+        """The best replacement from one pass, after converting the node to the opset that the pass is written for."""
         if rewrite.opset and (draft := self._step(node, rewrite.opset)):
             parts = [
-                self._rewritten(rewrite, n, trail, rival) if n.op_type == node.op_type else self.settle(n, trail)
+                self._rewritten(rewrite, n, trail, baseline) if n.op_type == node.op_type else self.settle(n, trail)
                 for n in draft.nodes
             ]
             return Outcome(node, draft=draft, parts=parts)
         if reason := validity.obstacle_to_passes(node):
             raise Unsupported(f"it {reason}")
         offers = []
-        for draft in self._drafts(rewrite, node, _limits(rival)):
+        for draft in self._drafts(rewrite, node, _limits(baseline)):
             if rewrite.keeps_fused and any(self._is_flawed(n) for n in draft.nodes if cost.is_fused(n)):
                 continue
-            offer = Outcome(node, draft=draft, author=rewrite, parts=self._parts(draft, trail, rival))
+            offer = Outcome(node, draft=draft, author=rewrite, parts=self._parts(draft, trail, baseline))
             offers.append(offer)
-            if self._will_do(offer):
+            if self._is_good_enough(offer):
                 break
         if not offers:
             raise Unsupported(_NO_OFFER)
-        return min(offers, key=lambda offer: (not offer.improves_on(rival), self.cost(offer)))
+        return min(offers, key=lambda offer: (not offer.improves_on(baseline), self.cost(offer)))
 
-    def _parts(self, draft: Draft, trail: Trail, rival: Outcome) -> list[Outcome]:
-        """The outcomes of a draft's nodes, up to the one that makes it no better than `rival`: chains branch fast."""
+    def _parts(self, draft: Draft, trail: Trail, baseline: Outcome) -> list[Outcome]:
+        """The outcomes of a draft's nodes.
+
+        To bound the search, this stops once the draft is no better than `baseline`.
+        """
         parts = []
         for part in self.settle_all(draft.nodes, trail):
             parts.append(part)
-            if not part.is_perfect and not Outcome(rival.node, draft=draft, parts=parts).improves_on(rival):
+            if not part.is_perfect and not Outcome(baseline.node, draft=draft, parts=parts).improves_on(baseline):
                 break
         return parts
 
@@ -180,14 +190,14 @@ class Legalizer:
             detach(op.take())
 
     def _offered(self, rewrite: Pass, op: Builder, node: ir.Node) -> Iterator[Draft]:
-        with self._contained(rewrite.name):
+        with self._catching_bugs(rewrite.name):
             results = rewrite.rewrite(op, node)
             for outputs in results if isinstance(results, Iterator) else [results]:
                 yield op.draft(node, outputs)
 
     @contextlib.contextmanager
-    def _contained(self, name: str) -> Iterator[None]:
-        """A bug in one pass costs the repair of one node, and the report says whose bug it is."""
+    def _catching_bugs(self, name: str) -> Iterator[None]:
+        """Turn an exception in a pass into a refusal of this node, which says whose bug it is."""
         try:
             yield
         except Exception as error:
@@ -202,11 +212,12 @@ class Legalizer:
     def _step(self, node: ir.Node, opset: int) -> Draft | None:
         op, written_for = op_name(node), node.version or opset
         crosses = not node.domain and schemas.since(op, written_for) != schemas.since(op, opset)
-        if crosses and node.graph is not None and (reason := validity.damage(node)):  # a step would overlook it
+        # An opset step assumes a well-formed node.
+        if crosses and node.graph is not None and (reason := validity.damage(node)):
             raise Unsupported(f"{op} {reason}")
         if written_for == opset or node.domain:
             return None
-        with self._contained("an opset step"):
+        with self._catching_bugs("an opset step"):
             draft = self._catalog.steps.carry(node, opset)
         if draft:
             self._drafted += draft.nodes
@@ -214,13 +225,13 @@ class Legalizer:
 
 
 def _limits(outcome: Outcome) -> dict[Limit, int]:
-    """Of each limit that the node exceeds, the lowest in any release."""
+    """For each limit that the node exceeds, the lowest value that any release has."""
     exceeded = (problem.limit for leaf in outcome.leaves for problem in leaf.problems if problem.limit)
     return dict(sorted(exceeded, key=lambda limit: -limit[1]))
 
 
-def _situation(plain: Outcome, trail: Trail) -> Hashable:
-    """What the search from a drafted node depends on. Chains of rewrites meet the same one thousands of times."""
+def _search_key(plain: Outcome, trail: Trail) -> Hashable:
+    """A key for all that the search from a drafted node depends on. Chains of rewrites repeat it thousands of times."""
     node, problems = plain.node, frozenset(problem for leaf in plain.leaves for problem in leaf.problems)
     sources = tuple(source.op_type if value and (source := value.producer()) else None for value in node.inputs)
     spent = frozenset(name for name, op in trail if op == op_name(node))
@@ -228,7 +239,7 @@ def _situation(plain: Outcome, trail: Trail) -> Hashable:
 
 
 def kind_of(node: ir.Node) -> Hashable:
-    """All that rewrites can tell nodes apart by, but for the values of weights."""
+    """A key that is equal for nodes which rewrites treat alike, unless a rewrite reads the values of weights."""
     if op_name(node) == "Constant":
         return node.version, tuple(node.attributes), node.outputs[0].dtype if node.outputs else None
     operands = tuple([(value_key(value, node), stored_tensor(value) is None) for value in node.inputs])
@@ -237,7 +248,7 @@ def kind_of(node: ir.Node) -> Hashable:
 
 
 def _flaw(node: ir.Node, draft: Draft) -> str | None:
-    """Why a draft cannot stand for a node, whatever the target."""
+    """Why a draft is not a valid replacement for a node on any target, or None."""
     if any(value in node.outputs for new in draft.nodes for value in new.inputs):
         return "reads the node's own output"
     if any(unreliable_sizes.asks_for_size(new, unreliable_sizes.MISINFERRED) for new in draft.nodes):

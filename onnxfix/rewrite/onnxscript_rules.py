@@ -14,7 +14,7 @@ from onnxfix.rewrite.pass_forms import Context, Defect, ModelPass, Pass, written
 
 
 def is_rule(given: object) -> bool:
-    """By its class's module, so that onnxscript need not be installed."""
+    """Whether this is an onnxscript rule or rule set. It goes by class name, so onnxscript need not be installed."""
     is_onnxscripts = type(given).__module__.startswith("onnxscript.")
     return is_onnxscripts and type(given).__name__ in ("RewriteRule", "RewriteRuleSet")
 
@@ -36,7 +36,7 @@ def _matches(rule: Any, name: str, context: Context) -> Iterator[Defect]:
     """One sweep over the nodes that exist, so that a rule that matches its own output cannot loop."""
     nodes, hint = list(all_nodes(context.model.graph)), Problem("user-rule", f"the rule {name} matches", Effect.HINT)
     for node in nodes:
-        if node.op_type == "Constant":  # where patterns look for constants
+        if node.op_type == "Constant":  # onnxscript's patterns read constants from `const_value`
             node.outputs[0].const_value = stored_tensor(node.outputs[0])
     if rule.graph_pre_visitor:
         rule.graph_pre_visitor()
@@ -66,7 +66,7 @@ def _apply(editor: Editor, delta: Any, root: ir.Node) -> None:
     editor.insert(op.take(), before=root)
     for old, new in zip(delta.match.outputs, results, strict=True):
         editor.redirect(old, new)
-    editor.remove(dict.fromkeys(value.producer() for value in delta.match.outputs if _is_spent(value.producer())))
+    editor.remove(dict.fromkeys(value.producer() for value in delta.match.outputs if _is_unused(value.producer())))
     if len(results) > 1:  # a reader of another output may stand before the root
         graph.sort()
 
@@ -81,5 +81,5 @@ def _mismatch(old: ir.Value, new: ir.Value) -> str | None:
     return f"gives the shape {list(after)} for {list(before)}" if differs or len(before) != len(after) else None
 
 
-def _is_spent(node: ir.Node) -> bool:
+def _is_unused(node: ir.Node) -> bool:
     return not any(map(is_used, node.outputs))

@@ -1,4 +1,4 @@
-"""Carries a node from the opset that it is written for to another, one operator version at a time."""
+"""Converts a node from the opset that it is written for to another, one operator version at a time."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
@@ -14,16 +14,16 @@ from onnxfix.graph.nodes import detach
 
 Conversion = Callable[[Builder, ir.Node], Outputs | None]
 
-_HINTS = ("consumed_inputs", "output_sequence")  # legacy attributes that never affected the result
+_IGNORED_ATTRIBUTES = ("consumed_inputs", "output_sequence")  # legacy attributes that never affected the result
 
 
 @dataclass(frozen=True)
 class Step:
-    """How to cross the version of some operators that begins at opset `version`.
+    """The conversion of some operators across the change that they had at opset `version`.
 
     `down` gets a node written for `version` and a builder for the opset before it; `up` the reverse. Either returns
-    None if the node needs no change, and raises `Unsupported` if its meaning cannot be kept. Attributes that the
-    other version lacks need no code: they are dropped at their default, and refused otherwise.
+    None if the node needs no change, and raises `Unsupported` if its meaning cannot be kept. Attributes that the other
+    version lacks need no code: they are dropped at their default, and refused otherwise.
     """
 
     ops: str  # separated by spaces
@@ -58,7 +58,7 @@ class Steps:
         return (op, version) in self._steps or changes_only_types(op, version)
 
     def understand(self, node: ir.Node) -> bool:
-        """False for an operator version newer than onnxfix or onnx, which passes would take for the one before."""
+        """False for an operator version unknown to onnxfix or onnx, which passes would mistake for an older one."""
         if node.domain:
             return True
         opset = node.version or 1
@@ -66,12 +66,12 @@ class Steps:
         return opset <= schemas.NEWEST_OPSET and all(self.covers(node.op_type, version) for version in behind)
 
     def only_relabel(self, op: str, start: int, end: int) -> bool:
-        """Whether no step between these opsets has code, which might look beyond the node."""
+        """Whether no step between these opsets has conversion code, which could depend on the node's neighbours."""
         crossed = (self._steps.get((op, version)) for version in range(min(start, end) + 1, max(start, end) + 1))
         return not any(step and (step.up or step.down) for step in crossed)
 
     def carry(self, node: ir.Node, opset: int) -> Draft | None:
-        """The first rewrite on the node's way to `opset`; None if it means the same there as it stands."""
+        """The first conversion that the node needs on its way to `opset`, or None if it needs none."""
         op, start = op_name(node), node.version or opset
         if start == opset or node.domain or schemas.onnx_schema(op, start) is None:
             return None
@@ -115,30 +115,30 @@ class Steps:
 
 
 @cache
-def _outline(op: str, opset: int) -> tuple[int, int, frozenset[str]]:
-    """The most inputs and outputs, and the attributes. onnx builds these anew at each access."""
+def _schema_summary(op: str, opset: int) -> tuple[int, int, frozenset[str]]:
+    """The maximum numbers of inputs and outputs, and the attribute names. onnx builds these anew at each access."""
     schema = schemas.onnx_schema(op, opset)
     assert schema is not None
     return schema.max_input, schema.max_output, frozenset(schema.attributes)
 
 
 def _has_unknown_parts(node: ir.Node, opset: int) -> bool:
-    most_inputs, most_outputs, _ = _outline(op_name(node), opset)
+    most_inputs, most_outputs, _ = _schema_summary(op_name(node), opset)
     return len(node.inputs) > most_inputs or len(node.outputs) > most_outputs or bool(_unknown_attributes(node, opset))
 
 
 def _unknown_attributes(node: ir.Node, opset: int) -> list[str]:
-    known = _outline(op_name(node), opset)[2]
+    known = _schema_summary(op_name(node), opset)[2]
     return sorted(key for key in node.attributes.data if key not in known and not key.startswith("__"))
 
 
 def _drop_unknown_parts(node: ir.Node, version: int) -> None:
-    """Rid a node that has crossed `version` of what its schema lacks, provided that it had no effect."""
+    """Remove the attributes that a converted node's new schema lacks. Refuses if one of them had an effect."""
     name, upwards = op_name(node), node.version == version
-    most_inputs, most_outputs, _ = _outline(name, node.version or version)
+    most_inputs, most_outputs, _ = _schema_summary(name, node.version or version)
     where = f"from opset {version} on" if upwards else f"before opset {version}"
     for key in _unknown_attributes(node, node.version or version):
-        if key not in _HINTS and attribute(node, key) != schemas.default(name, version - upwards, key):
+        if key not in _IGNORED_ATTRIBUTES and attribute(node, key) != schemas.default(name, version - upwards, key):
             raise Unsupported(f"{name} has no {key}={attribute(node, key)} {where}")
         del node.attributes[key]
     if len(node.inputs) > most_inputs:

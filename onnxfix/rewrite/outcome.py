@@ -1,4 +1,4 @@
-"""What becomes of one node, and how two such outcomes compare."""
+"""The result of legalizing one node, and how two such results compare."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ from onnxfix.rewrite.pass_forms import ANY_OP, Pass
 
 @dataclass
 class Outcome:
-    """A node as it stays, or the draft that replaces it together with the outcomes of the draft's own nodes."""
+    """A node that stays as it is, or the draft that replaces it together with the outcomes of the draft's own nodes."""
 
     node: ir.Node
     problems: list[Problem] = field(default_factory=list)
@@ -39,7 +39,7 @@ class Outcome:
 
     @cached_property
     def faults(self) -> dict[Release, Effect]:
-        """The worst effect that remains on each runtime."""
+        """The worst effect that remains on each release."""
         return worst_effects(problem for leaf in self.leaves for problem in leaf.problems)
 
     @cached_property
@@ -57,7 +57,10 @@ class Outcome:
 
     @cached_property
     def growth(self) -> int:
-        """The nodes that it adds. A way around one fault is not worth moving the whole model to another opset."""
+        """The number of nodes added.
+
+        A workaround for one fault counts as 0, so that it never causes a change of opset.
+        """
         if self.author and self.author.only_for:
             return 0
         return max(0, sum(op_name(leaf.node) not in ("Identity", "Constant") for leaf in self.leaves) - 1)
@@ -72,13 +75,13 @@ class Outcome:
 
     @property
     def is_perfect(self) -> bool:
-        if self.draft is None:  # asked of every node, so it takes no detour through the cached properties
+        if self.draft is None:  # this runs for every node, so it avoids the slower cached properties
             return not (self.misfit or any(problem.effect for problem in self.problems))
         return not (self.stuck or self.faults or self.loss)
 
     @property
     def merely_delegates(self) -> bool:
-        """Whether a pass for this operator only handed it on to a general pass, which may well do alone."""
+        """Whether the operator's own pass only led to a general pass, which may give the same result by itself."""
         same = (part for part in self.walk() if op_name(part.node) == op_name(self.node))
         is_general = [ANY_OP in part.author.ops for part in same if part.author]
         return any(is_general) and not is_general[0]

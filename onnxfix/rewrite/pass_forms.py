@@ -1,4 +1,4 @@
-"""The forms of a repair.
+"""The kinds of pass, and the decorators that define them.
 
 A `Pass` rewrites one node that the target rejects. A `ModelPass` finds and mends what no single node shows. A `Remedy`
 removes traffic between host and device. A `Cleanup` removes what rewrites left behind, and reports nothing.
@@ -57,17 +57,17 @@ def rewrites(*ops: str, opset: int | None = None, only_for: str | None = None) -
 
 
 def goes_first(rewrite: Pass) -> Pass:
-    """For a pass that no other can better where it applies at all."""
+    """Mark a pass to be tried first, because no other gives a better result wherever it applies."""
     return replace(rewrite, goes_first=True)
 
 
 def keeps_fused(rewrite: Pass) -> Pass:
-    """For a pass that offers another fused kernel. An offer counts only if the target takes that as it stands."""
+    """Mark a pass that offers another fused kernel. Its offer counts only if the target accepts it unchanged."""
     return replace(rewrite, keeps_fused=True)
 
 
 class Stage(enum.IntEnum):
-    """When a pass runs that is not for single nodes."""
+    """The stages in which passes over the whole model run, in order."""
 
     STRUCTURE = enum.auto()  # on the file as it is: functions are not inlined, no types are inferred
     TYPES = enum.auto()  # on a sorted, inlined and typed model, to make it valid
@@ -102,18 +102,19 @@ class Defect:
     reason: str | None = None
     loss: str | None = None
     description: str | None = None  # what `mend` does, where the pass's summary is not precise enough
-    is_forced: bool = False  # reading the file has mended it, so if that is refused, nothing may be written anew
+    # Reading the file already mended it, so if the mend is refused, the file must stay as it is.
+    is_forced: bool = False
     premise: Premise | None = None
     caveat: str | None = None  # the unusual inputs for which the mended model differs
 
 
 def written_anew() -> None:
-    """The `mend` of a defect that the model in memory no longer has, so that writing it is the cure."""
+    """The `mend` for a defect that reading the file removed. Writing the model is all that it takes to repair it."""
 
 
 @dataclass(frozen=True)
 class ModelPass(_Documented):
-    """Once the model is typed, its mends are kept only if the whole graph is no worse off."""
+    """Finds defects in the whole model. From the TYPES stage on, mends are kept only if the graph is no worse off."""
 
     find: Callable[[Context], Iterable[Defect]]
 
@@ -124,7 +125,7 @@ def repairs(function: Callable[[Context], Iterable[Defect]]) -> ModelPass:
 
 @dataclass(frozen=True)
 class Remedy(_Documented):
-    """Edits the graph, given where its nodes and copies will be. It is undone unless less then runs through the CPU."""
+    """Edits the graph, given its predicted placement. The edit is undone unless it reduces CPU work or copies."""
 
     apply: Callable[[Editor, Layout], None]
 

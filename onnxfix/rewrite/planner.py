@@ -1,4 +1,4 @@
-"""Chooses the one opset for the whole model: the one that leaves the least illegal, with the smallest change."""
+"""Chooses the model's opset: the one that leaves the fewest problems, with the smallest change."""
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Sequence
@@ -26,12 +26,12 @@ class Plan:
     opset: int
     outcomes: list[Outcome]
     legalizer: Legalizer
-    stamp: Problem | None  # the opset's own
-    relabelled: Collection[ir.Node] = ()  # they need no outcome
+    stamp: Problem | None  # the problem with the opset number itself, if a release refuses it
+    relabelled: Collection[ir.Node] = ()  # nodes that only need the new opset number
 
     @property
     def problems(self) -> list[Problem]:
-        """Those that it leaves."""
+        """The problems that remain once the plan is committed."""
         found = [problem for outcome in self.outcomes for leaf in outcome.leaves for problem in leaf.problems]
         return [self.stamp, *found] if self.stamp else found
 
@@ -64,12 +64,12 @@ class Planner:
         return Planner(replace(self.context, options=options), self._catalog, self._found, self._earlier)
 
     def best(self) -> Plan | None:
-        """None if the nodes fit no single opset."""
+        """The plan for the cheapest opset, or None if no single opset fits all nodes."""
         candidates = self._candidates()
         while candidates:
             opset = self._cheapest(candidates)
             plan = self.plan(opset)
-            # A rewrite can depend on a weight's values, in which nodes of one kind differ.
+            # Costs come from one node of each kind, but a rewrite may fail on another node's weights.
             if not any(outcome.stuck for outcome in plan.outcomes):
                 return plan
             plan.legalizer.close()
@@ -94,7 +94,7 @@ class Planner:
         return "; ".join(list(reasons)[:3]) or None
 
     def _relabelled(self, legalizer: Legalizer, opset: int) -> set[ir.Node]:
-        """Most nodes have no problem, and mean the same at the opset. One of each kind shows that for all."""
+        """The nodes that have no problem, and mean the same at the opset. Only one node of each kind is examined."""
         troubled, found = {node for node, _ in self._found}, set[ir.Node]()
         for members in self._kinds:
             sound, op = [node for node in members if node not in troubled], op_name(members[0])
@@ -114,7 +114,7 @@ class Planner:
         return [self._start, *sorted(others, key=lambda opset: (abs(opset - self._start), opset))]
 
     def _cheapest(self, candidates: list[int]) -> int:
-        # Opsets that the target loads come first, so that the others are dismissed at a glance.
+        # Opsets that the target loads come first, so that the others exceed the lowest cost at once.
         ordered = sorted(candidates, key=lambda opset: next(self._costs(opset))._replace(distance=0))
         best, lowest = ordered[0], None
         for opset in ordered:
@@ -155,7 +155,7 @@ class Planner:
 
 
 def _distinct(graph: ir.Graph) -> list[list[ir.Node]]:
-    """The nodes of each kind that rewrites can tell apart."""
+    """Group the nodes that rewrites treat alike."""
     kinds: dict[Hashable, list[ir.Node]] = {}
     for node in all_nodes(graph):
         kinds.setdefault(kind_of(node), []).append(node)

@@ -15,7 +15,7 @@ _Argument = TypeVar("_Argument")
 
 
 class Transaction:
-    """Both sides are judged as they would be once single nodes are rewritten, since an edit may count on that."""
+    """Compares the model before and after the edits as it would be after node rewrites, which an edit may rely on."""
 
     def __init__(self, context: Context, catalog: Catalog) -> None:
         self._context, self._catalog = context, catalog
@@ -23,8 +23,8 @@ class Transaction:
         self._undo: Callable[[], None] | None = None
 
     def apply(self, cured: Problem, edit: Callable[[_Argument], object], argument: _Argument) -> None:
-        is_at_its_worst = cured.effect == Effect.FAILS and cured.releases >= self._context.target.releases
-        if not (self._cured or self._undo or is_at_its_worst):
+        fails_everywhere = cured.effect == Effect.FAILS and cured.releases >= self._context.target.releases
+        if not (self._cured or self._undo or fails_everywhere):
             self._undo = self._context.editor.checkpoint()
         edit(argument)
         self._cured.append(cured)
@@ -35,16 +35,16 @@ class Transaction:
             return None
         target = self._context.target
         infer_graph(self._context.model.graph)
-        if self._undo is None or not cost.harm(self._cured, after := self._outlook(), target):
+        if self._undo is None or not cost.harm(self._cured, after := self._remaining_problems(), target):
             return None
         redo = self._context.editor.checkpoint()
         self._undo()
-        if not (harm := cost.harm(self._cured + self._outlook(), after, target)):
+        if not (harm := cost.harm(self._cured + self._remaining_problems(), after, target)):
             redo()
         return harm
 
-    def _outlook(self) -> list[Problem]:
-        """The problems that would remain."""
+    def _remaining_problems(self) -> list[Problem]:
+        """The problems that would remain after the node rewrites."""
         model, target = self._context.model, self._context.target
         self._context.editor.tidy()
         located = [(node, problem) for node, problem in check.survey(model, target) if target.minds(problem)]

@@ -1,4 +1,4 @@
-"""Shapes of the floating-point operators."""
+"""Shape rules for ONNX Runtime's floating-point contrib operators."""
 
 import onnx_ir as ir
 
@@ -37,11 +37,11 @@ def _grid_sample(node: ir.Node) -> list[Dims]:
 
 
 def _gated(node: ir.Node) -> list[Dims]:
-    """One input holds both halves, unless SwiGLU has two."""
+    """The output is half as wide as the input, unless a SwiGLU gets its two halves as separate inputs."""
     shape = dims(node.inputs[0])
     if shape is None or (node.op_type == "SwiGLU" and any(node.inputs[1:])):
         return [shape]
-    return [(*shape[:-1], _share(shape[-1], 1, 2))]
+    return [(*shape[:-1], _scaled(shape[-1], 1, 2))]
 
 
 def _skip_layer_norm(node: ir.Node) -> list[Dims]:
@@ -63,27 +63,27 @@ def _group_norm(node: ir.Node) -> list[Dims]:
 def _attention(node: ir.Node) -> list[Dims]:
     batch, sequence, _ = input_dims(node, 0, 3)
     sizes, heads = attribute(node, "qkv_hidden_sizes"), attribute(node, "num_heads")
-    hidden = sizes[2] if sizes else _share(input_dims(node, 1, 2)[1], 1, 3)
-    return [(batch, sequence, hidden), (2, batch, heads, None, _share(hidden, 1, heads))]
+    hidden = sizes[2] if sizes else _scaled(input_dims(node, 1, 2)[1], 1, 3)
+    return [(batch, sequence, hidden), (2, batch, heads, None, _scaled(hidden, 1, heads))]
 
 
 def _multi_head_attention(node: ir.Node) -> list[Dims]:
     heads, (batch, sequence, *query) = attribute(node, "num_heads"), input_dims(node, 0, 3)
-    key_size = _share(query[0], 1, heads) if len(query) == 1 else query[-1]
+    key_size = _scaled(query[0], 1, heads) if len(query) == 1 else query[-1]
     value_size = key_size
     if any(node.inputs[2:3]):
         value = input_dims(node, 2, 3)
-        value_size = _share(value[2], 1, heads) if len(value) == 3 else value[-1]
+        value_size = _scaled(value[2], 1, heads) if len(value) == 3 else value[-1]
     caches = [(batch, heads, None, size) for size in (key_size, value_size)]
-    return [(batch, sequence, _share(value_size, heads, 1)), *caches, (batch, heads, sequence, None)]
+    return [(batch, sequence, _scaled(value_size, heads, 1)), *caches, (batch, heads, sequence, None)]
 
 
 def _group_query_attention(node: ir.Node) -> list[Dims]:
     heads, shared = attribute(node, "num_heads"), attribute(node, "kv_num_heads")
     batch, sequence, hidden = input_dims(node, 0, 3)
-    size = _share(hidden, 1, heads if any(node.inputs[1:2]) else heads + 2 * shared)
+    size = _scaled(hidden, 1, heads if any(node.inputs[1:2]) else heads + 2 * shared)
     cache = (batch, shared, None, None if attribute(node, "kv_cache_bit_width") == 4 else size)
-    return [(batch, sequence, _share(size, heads, 1)), cache, cache, (batch, heads, sequence, None)]
+    return [(batch, sequence, _scaled(size, heads, 1)), cache, cache, (batch, heads, sequence, None)]
 
 
 def _position_bias(node: ir.Node) -> list[Dims]:
@@ -115,7 +115,7 @@ def _rank_changed(node: ir.Node) -> list[Dims]:
     return [(*indices[:-1], *data[indices[-1] :])] if data and indices and isinstance(indices[-1], int) else []
 
 
-def _share(size: Dim, numerator: int, denominator: int) -> Dim:
+def _scaled(size: Dim, numerator: int, denominator: int) -> Dim:
     return size * numerator // denominator if isinstance(size, int) and denominator else None
 
 

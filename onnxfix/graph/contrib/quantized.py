@@ -1,4 +1,4 @@
-"""Shapes of the quantized operators, and the element types that ONNX Runtime's schemas leave open."""
+"""Shape rules for ONNX Runtime's quantized contrib operators, and the element types that their schemas leave open."""
 
 from collections.abc import Callable
 from functools import reduce

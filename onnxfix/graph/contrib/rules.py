@@ -1,4 +1,4 @@
-"""A shape rule returns one shape for each of a node's leading outputs."""
+"""Helpers for shape rules. A shape rule returns one shape for each of a node's leading outputs."""
 
 from collections.abc import Callable, Sequence
 
@@ -21,7 +21,7 @@ def same_rank(node: ir.Node) -> list[Dims]:
 
 
 def input_dims(node: ir.Node, position: int, rank: int = 0) -> tuple[Dim, ...]:
-    """An input's shape; where that is unknown, one of the rank that the operator demands."""
+    """An input's shape or, if that is unknown, `rank` unknown sizes."""
     shape = dims(node.inputs[position])
     return (None,) * rank if shape is None else shape
 

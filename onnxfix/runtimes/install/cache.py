@@ -77,7 +77,7 @@ def remove(entry: Path) -> None:
 
 
 def remove_unfinished() -> None:
-    """A process that is killed outright cannot remove what it was making."""
+    """Remove the incomplete folders that killed processes have left."""
     for entry in entries():
         if not is_complete(entry):
             with contextlib.suppress(Unavailable), _unless_busy(entry):

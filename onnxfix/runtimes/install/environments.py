@@ -40,7 +40,7 @@ class Environment:
 
 
 def cached(name: str, requirements: Sequence[str] = ()) -> Environment | None:
-    """An environment that is damaged, or that does not meet the requirements, counts as absent."""
+    """The cached environment of this name, or None if it is missing, damaged or does not meet the requirements."""
     home = cache.folder() / name
     is_sound = cache.is_complete(home) and not integrity.fault(home, requirements)
     return Environment(integrity.python_in(home)) if is_sound else None
@@ -49,7 +49,7 @@ def cached(name: str, requirements: Sequence[str] = ()) -> Environment | None:
 def install(
     name: str, requirements: Sequence[str], progress: Progress, *, terms: str = "", timeout: float = INSTALL_SECONDS
 ) -> Environment:
-    """The cache's environment of this name, made anew unless it is sound.
+    """Return the cached environment of this name, and install it first if it is missing or damaged.
 
     `terms` tell the user the size of the download, and any licence that is not open source.
     """
@@ -77,7 +77,8 @@ def _fill(home: Path, arguments: Sequence[str], deadline: Deadline) -> None:
     except FileNotFoundError as error:
         raise Unavailable("uv's program is missing; reinstall the package uv") from error
     if not sys.version.startswith(f"{_PYTHON}."):
-        with contextlib.suppress(Failed):  # where uv cannot get that Python, onnxfix's own serves for newer releases
+        # If uv cannot get that Python, use onnxfix's own, which newer releases support.
+        with contextlib.suppress(Failed):
             run("venv", "--no-project", "--python", _PYTHON, home)
     if not home.exists():
         run("venv", "--no-project", "--python", sys.executable, home)

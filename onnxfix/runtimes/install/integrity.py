@@ -26,8 +26,8 @@ def python_in(home: Path) -> Path:
 def fault(home: Path, requirements: Sequence[str]) -> str | None:
     """What is wrong with the environment, if anything. Without requirements, all that it holds is checked.
 
-    Hashing and importing take seconds. So a pass is noted in the `ready` file, and holds until a file's size or
-    time changes.
+    Hashing and importing take seconds. So a successful check is recorded in the `ready` file, and is trusted until a
+    file's size or time changes.
     """
     try:
         packages = _packages(home, requirements)

@@ -1,7 +1,7 @@
-"""Finds the user's package index in uv's and pip's settings, and leaves all their other settings behind.
+"""Finds the user's package index in uv's and pip's settings, and ignores all their other settings.
 
-The cache serves every project, so one project's overrides and constraints must not shape it. The index travels in
-environment variables, since its address may hold a password, and a command line is public.
+All projects share the cache, so one project's overrides and constraints must not affect it. The index is passed to uv
+in environment variables, since its address may hold a password, and other users can read a command line.
 """
 
 import configparser
@@ -62,7 +62,7 @@ class Index:
 
 
 def users_index() -> Index:
-    """uv's settings come first. pip's count unless those name the main index."""
+    """The index from uv's settings, with pip's settings added unless uv's name the main index."""
     variable = os.environ.get
     index = Index(
         defaults=list(filter(None, [variable("UV_DEFAULT_INDEX"), variable("UV_INDEX_URL")])),
@@ -106,7 +106,7 @@ def _uv_table(path: Path) -> Any:
     except (OSError, KeyError, TypeError):
         return None
     except ValueError as error:
-        if path.name == "pyproject.toml":  # uv passes over these too
+        if path.name == "pyproject.toml":  # uv also ignores a pyproject.toml that it cannot parse
             return None
         cause = "UTF-8 text. Save it as UTF-8" if isinstance(error, UnicodeDecodeError) else "valid TOML"
         raise Unavailable(f"{path} is not {cause}") from None
@@ -176,7 +176,7 @@ def _address(given: str, base: Path) -> str:
 
 
 def _may_exist(address: str) -> bool:
-    """pip passes over a folder that is missing, while uv would stop."""
+    """False for a local folder that is missing, which pip ignores but uv treats as an error."""
     from urllib.request import url2pathname  # slow to import
 
     with contextlib.suppress(OSError):

@@ -34,7 +34,7 @@ class Failed(Unavailable):
 
 
 def execute(*command: str | Path, deadline: Deadline, variables: Mapping[str, str] = os.environ) -> str:
-    """What the command prints, on either stream. A signal or the deadline kills it, with its children."""
+    """Run a command, and return its combined output. A signal or the deadline kills it, with its children."""
     program = Path(command[0]).name
     try:
         process = subprocess.Popen(
