@@ -37,9 +37,9 @@ def _with_named_errors(model_pass: ModelPass) -> ModelPass:
     def naming_the_pass(*expected: type[Exception]) -> Iterator[None]:
         try:
             yield
-        except (MemoryError, *expected):
-            raise
         except Exception as error:
+            if isinstance(error, (MemoryError, *expected)):
+                raise
             raise OnnxfixError(f"{users_pass_raised(model_pass.name, error)}. --debug shows the traceback") from error
 
     def find(context: Context) -> Iterator[Defect]:
