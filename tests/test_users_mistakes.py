@@ -145,8 +145,6 @@ def test_the_cache_command_covers_any_runtime_and_nothing_else(cli, folder):
         (folder / name / cache.READY).write_text("yes")
         (folder / f"{name}.lock").touch()
     users_own = set(folder.rglob("*"))
-    with pytest.raises(Unavailable, match="not made by onnxfix"):
-        provide(folder / "poetry")
     provide(folder / "toy-v5")
     out = cli("cache").out
     assert "toy-v5" in out and "poetry" not in out and "1.18.0" not in out
@@ -169,4 +167,8 @@ def test_a_folder_from_before_the_markers_is_still_listed(folder):
     (entry := folder / "onnxruntime-1.17.3").mkdir()
     (entry / cache.READY).write_text("0f" * 32)
     (folder / f"{entry.name}.lock").touch()
+    assert cache.entries() == [entry]
+    (entry / cache.READY).write_text("")  # too little to list it, but it does not block an installation
+    assert cache.entries() == []
+    provide(entry)
     assert cache.entries() == [entry]

@@ -50,7 +50,9 @@ def provide(entry: Path, is_sound: Callable[[], bool], build: Callable[[], None]
     if is_sound():
         return
     try:
-        if entry.exists() and not _is_ours(entry) and any(entry.iterdir()):
+        # onnxfix chose this name, so here its `ready` file and lock are enough to identify a folder with no marker.
+        is_ours = _is_ours(entry) or (is_complete(entry) and _lock(entry).is_file())
+        if entry.exists() and not is_ours and any(entry.iterdir()):
             raise Unavailable(f"{entry} was not made by onnxfix; move it, or set ONNXFIX_CACHE")
         entry.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(_lock(entry), timeout=deadline.left):
