@@ -1,4 +1,8 @@
-"""The cache's folders. Each is made under a lock, and is complete once it holds a file named `ready`."""
+"""The cache's folders. Each is made under a lock, and is complete once it holds a file named `ready`.
+
+`ONNXFIX_CACHE` may name a place that holds other things too, so each folder has a marker file that shows that onnxfix
+made it. The marker is inside the folder, and beside it while the folder is being built or deleted.
+"""
 
 import contextlib
 import os
@@ -14,7 +18,7 @@ from onnxfix.errors import Unavailable
 from onnxfix.runtimes.install.tools import Deadline
 
 READY = "ready"
-_NAME = re.compile(r"(\w+-[\d.]+-)?onnxruntime(-gpu)?-\d[\w.+]*|\w+-rtx-[\d.]+|null-device-[0-9a-f]{16}")
+_MARKER = "made-by-onnxfix"
 
 
 def folder() -> Path:
@@ -24,8 +28,8 @@ def folder() -> Path:
 
 
 def entries() -> list[Path]:
-    """The folders that onnxfix made. `ONNXFIX_CACHE` may name a place that holds other things too."""
-    return sorted(path for path in folder().glob("*") if _NAME.fullmatch(path.name) and _is_ours(path))
+    """The folders that onnxfix made, for any runtime."""
+    return sorted(filter(_is_ours, folder().glob("*")))
 
 
 def is_complete(entry: Path) -> bool:
@@ -46,17 +50,22 @@ def provide(entry: Path, is_sound: Callable[[], bool], build: Callable[[], None]
     if is_sound():
         return
     try:
-        if entry.exists() and not _is_ours(entry) and any(entry.iterdir()):
+        # onnxfix chose this name, so here its `ready` file and lock are enough to identify a folder with no marker.
+        is_ours = _is_ours(entry) or (is_complete(entry) and _lock(entry).is_file())
+        if entry.exists() and not is_ours and any(entry.iterdir()):
             raise Unavailable(f"{entry} was not made by onnxfix; move it, or set ONNXFIX_CACHE")
         entry.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(_lock(entry), timeout=deadline.left):
             if is_sound():
                 return
             _delete(entry)
+            _outer_marker(entry).touch()
             try:
                 build()
+                _outer_marker(entry).replace(entry / _MARKER)
             except BaseException:
-                shutil.rmtree(entry, ignore_errors=True)
+                with contextlib.suppress(OSError):
+                    _delete(entry)
                 raise
     except Timeout as error:
         raise Unavailable(f"another onnxfix was still writing {entry} after {deadline.seconds:g} s") from error
@@ -70,7 +79,7 @@ def remove(entry: Path) -> None:
 
 
 def remove_unfinished() -> None:
-    """A process that is killed outright cannot remove what it was making."""
+    """Remove the incomplete folders that killed processes have left."""
     for entry in entries():
         if not is_complete(entry):
             with contextlib.suppress(Unavailable), _unless_busy(entry):
@@ -95,13 +104,25 @@ def _lock(entry: Path) -> Path:
     return entry.with_name(f"{entry.name}.lock")
 
 
+def _outer_marker(entry: Path) -> Path:
+    return entry.with_name(f"{entry.name}.{_MARKER}")
+
+
 def _is_ours(entry: Path) -> bool:
-    return entry.is_dir() and (is_complete(entry) or _lock(entry).is_file())
+    try:
+        if entry.is_dir() and (_outer_marker(entry).is_file() or (entry / _MARKER).is_file()):
+            return True
+        # A cache that was filled before there were markers: its folders have a lock, and a SHA-256 in `ready`.
+        return _lock(entry).is_file() and bool(re.fullmatch(rb"[0-9a-f]{64}", (entry / READY).read_bytes()))
+    except OSError:
+        return False
 
 
 def _delete(entry: Path) -> None:
     if entry.is_symlink():
         entry.unlink()
     elif entry.exists():
+        _outer_marker(entry).touch()
         (entry / READY).unlink(missing_ok=True)  # first, so that an interruption leaves nothing that seems complete
         shutil.rmtree(entry)
+    _outer_marker(entry).unlink(missing_ok=True)
