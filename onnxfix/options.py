@@ -30,6 +30,7 @@ class Notice(str):
 class RepairOptions:
     target: str | Sequence[str] = "portable"
     allow_lossy: bool = False
+    float16: bool = False
     block_size: int | None = None
     freeze_initializers: bool = False
     freeze_shapes: Mapping[str, int | Sequence[int]] = field(default_factory=dict)  # by input or by dimension name
@@ -46,6 +47,8 @@ class RepairOptions:
         object.__setattr__(
             self, "freeze_shapes", {name: _sizes(name, given) for name, given in self.freeze_shapes.items()}
         )
+        if self.float16:
+            object.__setattr__(self, "allow_lossy", True)
         for name in names_in(self.custom_ops):
             if not re.fullmatch(r"\S+::\S+", name):
                 raise OnnxfixError(f"a custom operator is named as DOMAIN::OP, not {name!r}")
@@ -97,6 +100,7 @@ class VerifyOptions:
 class Options(TypedDict, total=False):
     """The API's further keyword arguments, for editors and type checkers."""
 
+    float16: bool
     freeze_initializers: bool
     freeze_shapes: Mapping[str, int | Sequence[int]]
     data_root: PathLike | None

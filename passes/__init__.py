@@ -44,6 +44,7 @@ STAGES = {
         align-channel-parameters
         name-impossible-shapes
         name-sizes-apart
+        convert-to-float16
     """,
     Stage.PATTERNS: """
         unpack-nchwc
@@ -55,6 +56,7 @@ STAGES = {
         symmetric-quantizers
         unsigned-weights
         widen-inner-tensors
+        keep-in-float32
     """,
     # Here the planner chooses an opset, and single nodes are rewritten.
     Stage.TIDY: """

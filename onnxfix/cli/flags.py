@@ -42,6 +42,9 @@ Target = Annotated[
     ),
 ]
 AllowLossy = Annotated[bool, _repair("--allow-lossy", help="Allow repairs that change the numbers beyond rounding.")]
+Float16 = Annotated[
+    bool, _repair("--float16", help="Convert to float16, except where that would change the answers. It is lossy.")
+]
 BlockSize = Annotated[int | None, _repair(metavar="8|16", help="The NCHWc block size of the CPU that saved the model.")]
 FreezeInitializers = Annotated[bool, _repair("--freeze-initializers", help="Stop listing initializers as inputs.")]
 FreezeShapes = Annotated[

@@ -125,7 +125,8 @@ def _in_standard_operators(model: Path) -> ir.Model | None:
 
 
 def _verified(job: Job, written: Path | None, pool: Pool) -> Evidence:
-    return _evidence(_request(job, files.read(written) if written else job.source), job.options, pool)
+    request = _request(job, files.read(written) if written else job.source)
+    return _evidence(replace(request, is_repair=True, converts_to_float16=job.options.float16), job.options, pool)
 
 
 def _evidence(request: Request, options: RepairOptions, pool: Pool) -> Evidence:

@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import onnx_ir as ir
@@ -56,7 +56,7 @@ class Attempt:
             places = self.places_of([seen])
             yield from (Occurrence(seen.problem, place[0], reason=self._reason(seen, place)) for place in places)
             if not seen.suspects:
-                yield Occurrence(seen.problem, "", reason=self._reason(seen, None))
+                yield Occurrence(seen.problem, seen.where, reason=self._reason(seen, None))
 
     def _place(self, nodes: tuple[ir.Node, ...]) -> _Place:
         name = next((value.name for value in nodes[-1].outputs if value.name), "")
@@ -74,11 +74,21 @@ class Attempt:
 def experiment(job: Job, attempt: Callable[[Job], Attempt]) -> Attempt:
     """The attempt that has cured the most. The files of the others are gone."""
     with owning_up(job.options.debug):
-        return _best_attempt(job, attempt)
+        return _best_attempt(job, partial(_with_wide_tensors, attempt))
+
+
+def _with_wide_tensors(attempt: Callable[[Job], Attempt], job: Job) -> Attempt:
+    """Repair again for as long as emulated float16 asks for more tensors in float32."""
+    while wide := (latest := attempt(job)).evidence.wide_tensors:
+        latest.files.close()
+        trace(f"keeping {len(wide)} tensors in float32: {', '.join(tensor.name for tensor in wide)}")
+        job = Job.run(job.source, job.options, replace(job.target, wide_tensors=(*job.target.wide_tensors, wide)))
+    return latest
 
 
 def _best_attempt(job: Job, attempt: Callable[[Job], Attempt]) -> Attempt:
     best = latest = attempt(job)
+    job = best.job
     illegal: dict[_Place, Observed] = {}
     dead_ends: dict[_Place, str] = {}
     deadline = time.monotonic() + MOST_SECONDS

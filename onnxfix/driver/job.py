@@ -13,7 +13,7 @@ from onnxfix.driver import pipeline
 from onnxfix.errors import OnnxfixError, owning_up
 from onnxfix.files.ir_conversion import quiet
 from onnxfix.graph import Editor
-from onnxfix.legality import RUNTIMES, Target
+from onnxfix.legality import RUNTIMES, Target, float16
 from onnxfix.options import RepairOptions, names_in
 from onnxfix.plugins import catalog_for
 from onnxfix.rewrite import Context
@@ -36,6 +36,8 @@ class Job:
             working = source.load()
             _require_opset(working.opset_imports.get("", 1), source.name)
             log = pipeline.run(Context(Editor(working), target, options), catalog)
+        for left in (one for one in log.remaining if one.problem.kind == float16.CONVERSION):
+            raise OnnxfixError(f"cannot convert {source.name} to float16: {left.reason}")
         if (guarded := guarding_the_cpu(target, log.problems_before, log.problems_after)) != target:
             return cls.run(source, options, guarded)
         return cls(source, target, log, working if log.changed else None, options)

@@ -141,6 +141,10 @@ class Editor:
             self._place_constant(value, node, label(node))
         self.changed = True
 
+    def abandon(self, values: Iterable[ir.Value]) -> None:
+        """Have `tidy` remove the nodes that compute these values, if nothing reads them by then."""
+        self._abandoned |= dict.fromkeys(values)
+
     def remove(self, nodes: Iterable[ir.Node]) -> None:
         with self.batch() as leaving:
             for node in list(nodes):

@@ -157,6 +157,12 @@ KINDS = {
         "On x86 processors without VNNI, ONNX Runtime adds two products of uint8 by int8 in 16 bits. Unless the "
         "weights were quantized with `reduce_range`, the sums saturate and the answers are wrong. uint8 is exact."
     ),
+    "float16": Kind(
+        "A tensor overflows float16, which ends at 65,504, or needs more than its three digits. ONNX Runtime's CPU "
+        "provider hides that, and a GPU gives NaN or wrong answers. Real inputs show the most.",
+        f"{_REPAIR} --inputs real.npz",
+    ),
+    "float16-conversion": Kind("The model was converted to float16, as --float16 asked.", command=None),
     "too-many-axes": Kind(
         "CUDA's kernels keep a tensor's strides in an array of eight, and cuDNN has the same limit. Reshape takes any "
         "number of axes, so onnxfix merges some of them around the node."

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from onnxfix.errors import OnnxfixError
+from onnxfix.legality.float16 import WideTensor
 from onnxfix.legality.problems import Effect, Problem
 from onnxfix.runtimes import Release, Runtime
 from onnxfix.runtimes.registry import RUNTIMES, reference_runtime
@@ -30,6 +31,7 @@ class Target:
     named: frozenset[tuple[str, str]] = frozenset()  # those of the ends that are tried by default
     custom_ops: frozenset[str] = frozenset()  # supplied by the user's own library
     observed: tuple["Observed", ...] = ()  # what runs of this very model have shown
+    wide_tensors: tuple[tuple[WideTensor, ...], ...] = ()  # what each run in emulated float16 has asked for
 
     @classmethod
     def parse(cls, target: str | Sequence[str], custom_ops: Sequence[str] = ()) -> "Target":

@@ -7,7 +7,7 @@ import jinja2
 
 from onnxfix._version import __version__
 from onnxfix.findings import Status
-from onnxfix.report import drawing, wording
+from onnxfix.report import drawing, range_plot, wording
 from onnxfix.report.report import Report
 
 _GRAVITY = {"ok": 0, "stranded": 1, "wrong": 2, "fails": 3}
@@ -27,6 +27,7 @@ def page(reports: Sequence[Report]) -> str:
         version=__version__,
         wording=wording,
         drawing=drawing,
+        range_plot=range_plot,
         rank=_rank,
     )
 

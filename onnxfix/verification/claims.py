@@ -49,6 +49,14 @@ class DeviceReport:
 
 
 @dataclass(frozen=True)
+class TensorRange:
+    tensor: str
+    op: str
+    peak: float  # the largest finite magnitude in any run, computed in float32
+    is_float16: bool
+
+
+@dataclass(frozen=True)
 class Verification:
     verdict: Verdict
     summary: str
@@ -58,6 +66,7 @@ class Verification:
     notes: tuple[str, ...] = ()
     worth: str | None = None  # where in the target the model was tried, if anywhere
     untried: tuple[str, ...] = ()  # the named targets that could not be tried
+    ranges: tuple[TensorRange, ...] = ()  # along the graph, if float16 was emulated
 
     @property
     def passed(self) -> bool:

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from onnxfix import files
 from onnxfix.findings import Premise
 from onnxfix.legality import Problem, Release, Target
+from onnxfix.legality.float16 import WideTensor
 from onnxfix.options import PathLike
 from onnxfix.verification.claims import Verification
 
@@ -23,6 +24,8 @@ class Request:
     authors: Mapping[str, str] = field(default_factory=dict)  # value name -> the pass that rewrote its producer
     premises: Sequence[Premise] = ()
     is_lossy: bool = False  # the result may compute in narrower types than the original
+    converts_to_float16: bool = False
+    is_repair: bool = False  # whether the caller repairs again with the evidence
     frozen_shapes: Mapping[str, int | Sequence[int]] = field(default_factory=dict)  # all that the result takes
     data_root: PathLike | None = None
     in_standard_operators: Callable[[Path], ir.Model | None] = lambda path: None  # a repair for the target onnx
@@ -37,6 +40,7 @@ class Observation:
     workaround: str | None = None
     is_dispute: bool = False  # two implementations disagree, and another form of the node has to say which is right
     advice: str | None = None  # what the user can do, where no experiment can help
+    where: str = ""  # the node, if there are no suspects to try in other forms
 
 
 @dataclass(frozen=True)
@@ -47,3 +51,4 @@ class Evidence:
     was_compared: bool = False  # the result's outputs matched a reference somewhere
     reproducer: Mapping[str, bytes] = field(default_factory=dict)  # by file name, if one was asked for
     has_faulty_reference: bool = False  # the reference is a release that is thought to miscompute the original
+    wide_tensors: tuple[WideTensor, ...] = ()  # if any, nothing else was tried: repair again with these in float32

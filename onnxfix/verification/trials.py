@@ -8,13 +8,14 @@ from onnxfix.legality import Effect, Release, Target
 from onnxfix.legality.target import cpu_beside
 from onnxfix.runtimes import RunFailure, Runner, outputs_of
 from onnxfix.verification import changes, rules
-from onnxfix.verification.claims import Claim, DeviceProfile, DeviceReport
+from onnxfix.verification.claims import Claim, DeviceProfile, DeviceReport, TensorRange
 from onnxfix.verification.compare.comparer import Comparer, Comparison
 from onnxfix.verification.inputs.generator import Generator, NoInputs
 from onnxfix.verification.lineup import Absence
 from onnxfix.verification.locate.locator import Location, Locator, stranded_nodes
 from onnxfix.verification.model_under_test import ModelUnderTest
 from onnxfix.verification.reference.outputs import Reference, Sampler
+from onnxfix.verification.request import Observation
 
 _SUCCESS = {"dry-run": "passes a dry run on", "built": "builds an engine for"}
 _UNTRIED = {"matched": "run on", "placed": "placed on", "built": "built for"}
@@ -53,6 +54,8 @@ class Trials:
     rewrites: Comparison | None = None  # the result against the original, both in the oracle
     mismatch: Comparison | None = None  # a rewrite is wrong
     devices: dict[str, DeviceReport] = field(default_factory=dict)
+    observations: list[Observation] = field(default_factory=list)  # of the emulation, which is no runner
+    ranges: tuple[TensorRange, ...] = ()
 
     @property
     def result(self) -> ModelUnderTest:

@@ -10,12 +10,14 @@ from onnxfix import files
 from onnxfix.errors import DamagedFunction, OnnxfixError
 from onnxfix.graph import all_nodes, op_name
 from onnxfix.legality import RUNTIMES, Effect, Problem
+from onnxfix.legality.float16 import WideTensor
 from onnxfix.legality.problems import worst_effects
 from onnxfix.runtimes import RunFailure
 from onnxfix.runtimes.pool import Pool
 from onnxfix.verification import observations, second_opinion, static_checks, verdict
 from onnxfix.verification.claims import Divergence, Verification
 from onnxfix.verification.compare.comparer import Comparer
+from onnxfix.verification.float16 import trial as float16_trial
 from onnxfix.verification.inputs.generator import NoInputs
 from onnxfix.verification.lineup import Absence, Lineup
 from onnxfix.verification.model_under_test import ModelUnderTest
@@ -24,6 +26,7 @@ from onnxfix.verification.reference.outputs import Reference
 from onnxfix.verification.request import Evidence, Observation, Request
 from onnxfix.verification.trials import Trials
 
+_MOST_FLOAT16_PLANS = 4
 _STAND_INS = "Pass --reference MODEL, or --inputs with the expected outputs"
 _WRONG_EXPECTATIONS = "check that they belong to this model and these inputs, or allow more with --atol and --rtol"
 
@@ -62,6 +65,8 @@ class _Verifier:
     def run(self) -> Evidence:
         self.options.progress("Running the original")
         trials, lack = self._settle_reference()
+        if wide := self._try_float16(trials):
+            return Evidence(Verification("unverified", ""), wide_tensors=wide)
         for runner in self.lineup.runners:
             if trials.mismatch is None and runner not in trials.visited:
                 self.options.progress(f"Trying the result on {runner.runtime.title} ({runner})")
@@ -69,6 +74,31 @@ class _Verifier:
         for absence in self._absences(trials) if trials.mismatch is None else ():
             trials.absent(absence)
         return self._evidence(trials, lack)
+
+    def _try_float16(self, trials: Trials) -> tuple[WideTensor, ...]:
+        """Returns the tensors that another repair should keep in float32, if one is worth making."""
+        request, reference, plans = self.request, trials.reference, self.target.wide_tensors
+        releases = float16_trial.affected_releases(request)
+        runner = next(filter(None, [reference.runner, *self.lineup.installed_references]), None)
+        if not (releases and runner and reference.ordinary):
+            return ()
+        if request.is_repair and request.converts_to_float16 and not plans:
+            self.options.progress("Measuring the original for float16")
+            if wide := float16_trial.plan_conversion(self.original, reference, runner.unoptimized()):
+                return wide
+        outcome = (
+            None if trials.mismatch else float16_trial.try_result(request, self.result, reference, runner.unoptimized())
+        )
+        if outcome is None:
+            return ()
+        trials.claims.append(outcome.claim)
+        trials.ranges = outcome.ranges
+        if outcome.observation:
+            trials.observations.append(outcome.observation)
+            trials.predicted |= {one: max(Effect.WRONG, trials.predicted.get(one, Effect.HINT)) for one in releases}
+        known = {tensor[:2] for plan in plans for tensor in plan}
+        is_news = any(tensor[:2] not in known for tensor in outcome.wide_tensors)
+        return outcome.wide_tensors if request.is_repair and is_news and len(plans) < _MOST_FLOAT16_PLANS else ()
 
     def _settle_reference(self) -> tuple[Trials, str | None]:
         """Try the result against each candidate until one can be trusted. Also says why there is none, if so."""
@@ -142,7 +172,7 @@ class _Verifier:
 
     def _observations(self, trials: Trials, lack: str | None) -> tuple[list[Observation], bool]:
         """What keeps the target from being met, and whether a rewrite is to blame for it."""
-        found, is_ours = [], False
+        found, is_ours = list(trials.observations), False
         for fault in trials.faults:
             seen = observations.observation_of(fault, trials)
             if seen.problem.releases:
@@ -191,6 +221,7 @@ class _Verifier:
             tuple(trials.notes),
             observations.worth(trials),
             tuple(f"{absence.runtime.name}@{absence.version}" for absence in named),
+            trials.ranges,
         )
         failed_in = frozenset(runner.release for runner in trials.failed)
         is_faulty = bool(reference.runner and reference.doubt)

@@ -24,7 +24,12 @@ class TensorRt(Runtime):
         return table.accepts(signature)
 
     def traits(self, version: Version) -> Collection[Trait]:
-        return Trait.NEEDS_UNIQUE_LAYER_NAMES, Trait.TIES_DIMENSION_NAMES, Trait.LACKS_INTEGER_TYPES
+        return (
+            Trait.NEEDS_UNIQUE_LAYER_NAMES,
+            Trait.TIES_DIMENSION_NAMES,
+            Trait.LACKS_INTEGER_TYPES,
+            Trait.COMPUTES_IN_FLOAT16,
+        )
 
     def holds_type(self, name: str) -> bool:
         return name in table.interface_types()

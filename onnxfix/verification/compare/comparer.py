@@ -18,7 +18,7 @@ from onnxfix.verification import rules
 from onnxfix.verification.compare import noise
 from onnxfix.verification.compare.arrays import Difference, difference, leaves, scale_of, shape_difference
 from onnxfix.verification.compare.pieces import Culprit, Pieces
-from onnxfix.verification.compare.tolerance import COARSE, FLOAT32, Tolerance, leeway_of, precision
+from onnxfix.verification.compare.tolerance import CHAOTIC, COARSE, FLOAT16, FLOAT32, Tolerance, leeway_of, precision
 from onnxfix.verification.model_under_test import ModelUnderTest
 from onnxfix.verification.reference.outputs import Reference
 
@@ -66,6 +66,7 @@ class Comparer:
         self._live = [needed_nodes(graph.outputs) for graph in graphs]
         self._leeways = list(map(leeway_of, graphs[0].outputs))
         self._noise = noise.Noise(reference)
+        self._is_float16_copy = is_lossy and precision(self._live[0]) < precision(self._live[1]) == FLOAT16
 
     @cached_property
     def rewrites(self) -> Pieces:
@@ -86,6 +87,8 @@ class Comparer:
         share = precision([*before, *after * self._is_lossy], is_optimized=not same_kernels)
         tolerance = Tolerance(share, self._options.atol, self._options.rtol)
         tolerance = tolerance if self.reference.model else tolerance.for_a_file()
+        if same_kernels and self._is_float16_copy:  # every weight has been rounded
+            return replace(tolerance, share=max(tolerance.share, CHAOTIC))
         return tolerance if same_kernels else tolerance.for_other_kernels()
 
     def run(self, runner: Runner, copy: Path | None = None) -> Comparison:
@@ -158,7 +161,8 @@ class Comparer:
         """A miss is rounding only if the reference moves as far under rounding errors, and each piece is right."""
         typical, same_kernels = self.reference.typical, runner is self.reference.oracle
         is_own = not (tolerance.is_users and any(miss.feed < typical for miss in misses))
-        limits = self._noise_limits(misses, 0 if same_kernels else tolerance.rounding) if is_own else None
+        rounding = noise.FLOAT16 if self._is_float16_copy else 0 if same_kernels else tolerance.rounding
+        limits = self._noise_limits(misses, rounding) if is_own else None
         beyond = [m for m in misses if not limits or m.difference.error > limits[m[:2]] or _is_overflow(m.difference)]
         worst = max(beyond or misses, key=lambda miss: (miss.feed < typical, miss.difference.error))
         feeds = [worst.feed, *(miss.feed for miss in misses)]
@@ -168,6 +172,8 @@ class Comparer:
             return Comparison(True, error, blind_spot=f"{self._name(worst.output)} is nothing but rounding errors")
         if not same_kernels:
             return mismatch if beyond else self._node_by_node(runner, mismatch, feeds, "the model amplifies rounding")
+        if limits and not beyond and self._is_float16_copy:
+            return Comparison(True, error, blind_spot=f"the model amplifies rounding, so {self._describe(worst)}")
         if limits and not beyond and (share := max(limits.values())) <= tolerance.ceiling:
             return Comparison(True, error, share, "within the model's own rounding noise")
 

@@ -15,6 +15,7 @@ from onnxfix.verification.compare.arrays import difference, jitter
 from onnxfix.verification.reference.outputs import Reference
 
 FACTOR = 4  # a right result may differ by this many times the noise that was measured
+FLOAT16 = 1e-3  # as a share for `estimates`: one unit in the last place of a float16
 _FEWEST_TRIALS, _MOST_TRIALS = 2, 6  # one trial tips a near tie about half of the time
 
 

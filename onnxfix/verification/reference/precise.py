@@ -39,20 +39,12 @@ class PreciseRunner(Runner):
         given = ModelUnderTest(files.read(model), self._scratch)
         copy = given.fresh_model()
         is_half = [_element_type(value) == ir.DataType.FLOAT16 for value in copy.graph.outputs]
-        _avoid_saturation(copy)
-        if is_widened := _has_halves(copy.graph):
-            _widen(copy)
-            feeds = [_converted(feed, np.float16, np.float32) for feed in feeds]
-        for value in all_values(copy.graph):
-            if not (value.is_graph_input() or value.is_graph_output()):
-                declare(value, None)
+        if is_widened := make_precise(copy):
+            feeds = [converted(feed, np.float16, np.float32) for feed in feeds]
         with given.temporary(copy) as path:
             runs = self._inner.run(path, feeds)
         return [
-            [
-                _converted(item, np.float32, np.float16) if half else item
-                for item, half in zip(run, is_half, strict=True)
-            ]
+            [converted(item, np.float32, np.float16) if half else item for item, half in zip(run, is_half, strict=True)]
             if is_widened and isinstance(run, list)
             else run
             for run in runs
@@ -60,6 +52,17 @@ class PreciseRunner(Runner):
 
     def executed(self, model: Path, feeds: Sequence[Feed]) -> set[str] | None:
         return self._inner.executed(model, feeds)
+
+
+def make_precise(copy: ir.Model) -> bool:
+    """Edit a scratch copy. Returns whether it had 16-bit floats, which are now float32."""
+    _avoid_saturation(copy)
+    if has_halves := _has_halves(copy.graph):
+        _widen(copy)
+    for value in all_values(copy.graph):
+        if not (value.is_graph_input() or value.is_graph_output()):
+            declare(value, None)
+    return has_halves
 
 
 def _is_imprecise(graph: ir.Graph) -> bool:
@@ -133,11 +136,11 @@ def _widened(kind: ir.TypeProtocol) -> ir.TypeProtocol:
     return ir.TensorType(ir.DataType.FLOAT)
 
 
-def _converted(item: Any, old: type, new: type) -> Any:
+def converted(item: Any, old: type, new: type) -> Any:
     """The arrays of one type in a feed or an output, as another."""
     if isinstance(item, Mapping):
-        return {name: _converted(part, old, new) for name, part in item.items()}
+        return {name: converted(part, old, new) for name, part in item.items()}
     if isinstance(item, list):
-        return [_converted(part, old, new) for part in item]
+        return [converted(part, old, new) for part in item]
     with np.errstate(over="ignore"):
         return item.astype(new) if isinstance(item, np.ndarray) and item.dtype == old else item

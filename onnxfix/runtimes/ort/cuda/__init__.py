@@ -25,7 +25,7 @@ class Cuda(OrtProvider):
     )
 
     def traits(self, version: Version) -> Collection[Trait]:
-        return [*super().traits(version), Trait.PREFERS_FLOAT16]
+        return [*super().traits(version), Trait.PREFERS_FLOAT16, Trait.COMPUTES_IN_FLOAT16]
 
     def start(self, pool: "Pool", version: str | None) -> "Runner":
         from onnxfix.runtimes.ort.cuda import devices

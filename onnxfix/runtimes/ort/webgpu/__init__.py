@@ -1,7 +1,9 @@
 """ONNX Runtime's WebGPU provider, which is also the one in onnxruntime-web, at its default options."""
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
+from onnxfix.runtimes import Trait, Version
 from onnxfix.runtimes.ort import cpu
 from onnxfix.runtimes.ort.provider import OrtProvider
 from onnxfix.runtimes.ort.tables import versions_with
@@ -28,6 +30,9 @@ class WebGpu(OrtProvider):
 
     def installed_version(self) -> None:
         """A browser has its own, so a bare target means the newest version that is known."""
+
+    def traits(self, version: Version) -> Collection[Trait]:
+        return [*super().traits(version), Trait.COMPUTES_IN_FLOAT16]
 
     def may_leave(self, node: "ir.Node") -> bool:
         from onnxfix.runtimes.ort.webgpu import host_nodes

@@ -1,0 +1,150 @@
+"""Float32 copies of a model: one measures its tensors, and one rounds any chosen set of them to float16.
+
+ONNX Runtime's CPU provider keeps float32 between float16 nodes, so the model itself shows no overflow there.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxfix.graph import Builder, Editor, all_graphs, is_used, label, op_name, stored_tensor
+from onnxfix.graph.fills import fills
+from onnxfix.graph.inference import Declaration, declare
+from onnxfix.runtimes import RunFailure, Runner
+from onnxfix.runtimes.runner import Feed, Run
+from onnxfix.verification.model_under_test import ModelUnderTest
+from onnxfix.verification.reference import precise
+
+HALF, FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
+EXACT = 0.0  # as a tensor's scale: it is not rounded
+_SCALES = "onnxfix.scales"
+_LARGEST_WEIGHT = 2**18  # elements. Rounding larger ones in every run would take most of the time.
+_FIRST_OPSET_WITH_WHERE = 9
+
+Scales = Mapping[int, float]  # by a tensor's position: the factor at which it is rounded. One that is missing is exact.
+
+
+class Tensor(NamedTuple):
+    name: str
+    op: str  # of the node that computes it
+    node: str
+    is_rounded: bool  # whether the target holds it in float16
+    is_mask: bool
+
+
+class Emulation:
+    def __init__(self, model: ModelUnderTest, runner: Runner, *, converts: bool = False) -> None:
+        """With `converts`, the model is in float32, and every tensor counts as one that would become float16."""
+        self._model, self._runner, self._converts = model, runner, converts
+        graph = model.model.graph
+        masks = fills(graph)
+
+        def described(value: ir.Value) -> Tensor:
+            node, name = value.producer(), value.name or ""
+            is_rounded = value not in masks if converts else value.dtype == HALF and value not in graph.outputs
+            source = "a constant" if stored_tensor(value) else op_name(node) if node else "an input"
+            return Tensor(name, source, label(node) if node else name, is_rounded, value in masks)
+
+        self.tensors = list(map(described, self._floats(graph)))
+
+    def measure(self, feeds: Sequence[Feed]) -> list[tuple[list[Any], Any] | None]:
+        """For each feed that runs: the float32 outputs, and each tensor's largest finite magnitude."""
+        copy, values = self._copy()
+        editor, peaks = Editor(copy), []
+        end, op = _append_identity(editor, copy.graph.outputs[0], copy.graph[-1]), Builder(editor.opset)
+        for value in values:
+            if value.graph is copy.graph:
+                size = op.Concat(op.Reshape(op.Abs(value), [-1]), [0.0], axis=0)
+                peaks.append(op.ReduceMax(op.Where(op.Less(size, math.inf), size, 0.0), keepdims=1))
+            else:  # a subgraph returns nothing but its outputs
+                peaks.append(op.const([math.nan]))
+        copy.graph.outputs.append(op.Concat(*peaks, axis=0))
+        editor.insert(op.take(), before=end)
+        with self._model.temporary(copy) as path:
+            runs = self._run(path, feeds)
+        return [(run[:-1], run[-1]) if isinstance(run, list) else None for run in runs]
+
+    def run(self, feeds: Sequence[Feed], choices: Sequence[Scales]) -> list[list[Any] | None]:
+        """The outputs for each feed with its own choice of tensors to round. None where the rounding made it fail."""
+        vectors = np.zeros((len(choices), len(self.tensors) + 1), np.float32)
+        vectors[:, -1] = 1
+        for vector, scales in zip(vectors, choices, strict=True):
+            vector[list(scales)] = list(scales.values())
+        runs = self._run(self._rounding, [{**feed, _SCALES: one} for feed, one in zip(feeds, vectors, strict=True)])
+        if any(isinstance(run, list) and np.isfinite(run[-1]) for run in runs):
+            raise RunFailure("the runtime skips the rounding")
+        return [run[:-1] if isinstance(run, list) else None for run in runs]
+
+    def _run(self, path: Path, feeds: Sequence[Feed]) -> Sequence[Run]:
+        feeds = [precise.converted(feed, np.float16, np.float32) for feed in feeds]
+        if self._model.is_random:  # only the first run of a session draws the same numbers
+            return [run for feed in feeds for run in self._runner.run(path, [feed])]
+        return self._runner.run(path, feeds)
+
+    @cached_property
+    def _rounding(self) -> Path:
+        """An input switches each tensor's rounding, so that one file serves the whole search."""
+        copy, values = self._copy()
+        editor, graph = Editor(copy), copy.graph
+        scales = ir.Value(name=_SCALES, type=ir.TensorType(FLOAT), shape=ir.Shape([len(values) + 1]))
+        declare(scales, Declaration(scales.type, scales.shape))
+        graph.inputs.append(scales)
+
+        def rounded(op: Builder, value: ir.Value, position: int) -> ir.Value:
+            scale = op.Gather(scales, position)
+            half = op.Identity(op.Cast(op.Mul(value, scale), to=HALF))  # two Casts in a row would be dropped
+            return op.Where(op.Greater(scale, EXACT), op.Div(op.Cast(half, to=FLOAT), scale), value)
+
+        with editor.batch():
+            for position, value in enumerate(values):
+                if self.tensors[position].is_rounded:
+                    uses, place = list(value.uses()), _append_identity(editor, value, value.producer())
+                    for reader, index in uses:
+                        reader.replace_input_with(index, place.outputs[0])
+                    outputs = place.graph.outputs if place.graph is not None else []
+                    for index in [index for index, output in enumerate(outputs) if output is value]:
+                        outputs[index] = place.outputs[0]
+                    op = Builder(editor.opset)
+                    editor.replace(place, op.draft(place, rounded(op, value, position)))
+        # The last output has to overflow. It shows that the rounding takes place.
+        end, op = _append_identity(editor, scales, graph[-1]), Builder(editor.opset)
+        graph.outputs.append(rounded(op, op.const(1e5), len(values)))
+        editor.insert(op.take(), before=end)
+        return self._model.write(copy)
+
+    def _copy(self) -> tuple[ir.Model, list[ir.Value]]:
+        copy = self._model.fresh_model()
+        values = list(self._floats(copy.graph))
+        precise.make_precise(copy)
+        copy.opset_imports[""] = max(copy.opset_imports[""], _FIRST_OPSET_WITH_WHERE)
+        return copy, values
+
+    def _floats(self, graph: ir.Graph) -> Iterator[ir.Value]:
+        """In the order of the nodes. What is given to a float16 model has been rounded already."""
+        for scope in all_graphs(graph):
+            given = dict.fromkeys([*scope.inputs, *scope.initializers.values()] if self._converts else ())
+            for value in (*given, *(value for node in scope for value in node.outputs)):
+                tensor = stored_tensor(value) or value.const_value
+                is_float = isinstance(value.type, ir.TensorType) and value.dtype in (HALF, FLOAT)
+                if is_float and is_used(value) and (not tensor or (self._converts and tensor.size <= _LARGEST_WEIGHT)):
+                    yield value
+
+
+def _append_identity(editor: Editor, value: ir.Value, after: ir.Node | None) -> ir.Node:
+    """A node to insert others before. Without `after`, it comes first in the value's graph."""
+    node = ir.Node("", "Identity", [value], name=editor.fresh_name("emulation"), version=editor.opset)
+    node.outputs[0].name, node.outputs[0].type = editor.fresh_name("emulation_output"), value.type
+    graph = value.graph if after is None else after.graph
+    assert graph is not None
+    if after is None and len(graph):
+        graph.insert_before(graph[0], node)
+    elif after is None:
+        graph.append(node)
+    else:
+        graph.insert_after(after, node)
+    return node
