@@ -36,6 +36,8 @@ def fills(graph: ir.Graph) -> dict[ir.Value, float]:
             fill = sum(map(fill_of, node.inputs))
         elif name in MOVES or name in _PICKS:
             fill = max(map(fill_of, node.inputs[_PICKS.get(name, slice(1))]), default=0)
+        elif name in ("Max", "Min"):  # a fill that is cut
+            fill = min(map(fill_of, node.inputs), default=0)
         elif name == "ConstantOfShape":
             fill = _stored_fill(attribute(node, "value"))
         found |= {value: fill for value in node.outputs if fill and value.dtype and value.dtype.is_floating_point()}

@@ -84,7 +84,7 @@ def _success(search: Search, reference: Reference) -> str:
     sizes = [peak for peak, one in zip(search.peaks, search.tensors, strict=True) if one.is_rounded and not one.is_mask]
     facts = [f"max error {search.error:.0e}".replace("0e+00", "0")]
     facts += ["beside outputs that any rounding moves"] * search.is_noisy
-    facts += [f"largest value {number(float(np.nanmax([0, *sizes])))}"]
+    facts += [f"largest value {number(largest)}"] if (largest := float(np.nanmax([0, *sizes]))) else []
     advice = "" if reference.given else "; only generated inputs were seen, and real --inputs would tell more"
     return f"right in emulated float16 ({', '.join(facts)}{advice})"
 
