@@ -100,7 +100,7 @@ def main():
             original, older = (
                 o and export(module.eval(), inputs, o, Path(folder)) for o in (row.opset, row.older_opset)
             )
-            for version in [args.version] if args.version else row.versions:
+            for version in [args.release] if args.release else row.releases:
                 columns = [f"{row.title}, opset {row.opset}", version, *cells(original, older, version, args.device)]
                 print(f"| {' | '.join(columns)} |", flush=True)
 

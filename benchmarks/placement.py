@@ -44,7 +44,7 @@ def main():
     given, tally = parser.parse_args(), collections.Counter()
     with (
         tempfile.TemporaryDirectory() as name,
-        OrtProcess(on_null_device(install_release(given.version, print))) as runner,
+        OrtProcess(on_null_device(install_release(given.release, print))) as runner,
     ):
         folder = Path(name)
         generated = [folder / f"seed-{seed}.onnx" for seed in range(given.generated)]

@@ -70,7 +70,7 @@ def main():
     original = generate(args.model, newest, request)
     print(f"original in {newest}: {describe(args.model, original)}")
     all_agree = True
-    for version in args.version or OLD_RELEASES:
+    for version in args.release or OLD_RELEASES:
         result = onnxfix.repair(args.model, target=f"cpu@{version}", verify=False, allow_lossy=args.allow_lossy)
         if not result.ok:
             print(f"cpu@{version}: not repaired:", *(f"{f.message}: {f.reason}" for f in result.remaining), sep="\n  ")

@@ -238,7 +238,7 @@ def test_telemetry_is_off_in_every_process(tmp_path, monkeypatch):
     setting = "__import__('os').environ['ORT_DISABLE_TELEMETRY']"
     assert tools.execute(sys.executable, "-c", f"print({setting})", deadline=tools.Deadline(60)).strip() == "1"
     script = tmp_path / "script.py"
-    script.write_text(f"from onnxfix.runtime.channel import serve\ndef ask(): return {setting}\nserve(ask)")
+    script.write_text(f"from onnxfix.runtimes.channel import serve\ndef ask(): return {setting}\nserve(ask)")
     with Child("it", Path(sys.executable), script, {}, 60, None) as child:
         assert child.call("ask") == "1"
 

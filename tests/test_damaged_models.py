@@ -101,9 +101,12 @@ def test_a_crash_in_the_planner_is_not_taken_for_damage(tmp_path, monkeypatch):
         ("com.microsoft.FusedConv<strides = [1, 1], pads = [0, 0]>(x, x)", "of different lengths"),
         ("com.microsoft.FusedConv<strides = [1]>(x, x)", "do not fit an input of rank 4"),
         ("com.microsoft.FusedGemm(x, x)", "has an input A of rank 4"),
+        ("RoiAlign<sampling_ratio = 1>(x, x, nine)", "has an input rois of rank 4"),
+        (f"Split<num_outputs = {2**62}>(x)", "as its num_outputs, not 1"),
         ("Cast<to = 99>(x)", "has the unknown element type 99"),
     ],
 )
 def test_damage_is_named(node, words):
     text = f"g (float[1, 2, 3, 3] x) => (float[a, b, c, d] y) <int64 nine = {{9}}> {{ y = {node} }}"
-    assert words in refusal(parse(text, 9 if "Hardmax" in node else 11, com_microsoft=1), "portable", debug=True)
+    opset = {"Hardmax": 9, "Split": 18}.get(node.partition("<")[0], 11)
+    assert words in refusal(parse(text, opset, com_microsoft=1), "portable", debug=True)

@@ -34,7 +34,7 @@ def no_quirks(release):
         "into the wrong axis of a MatMul",
         "CUDA has no kernel for select_last_index",
         "pooling works out SAME padding as if there were no dilations",
-        "drops a Cast to integers before a Cast to bool",  # wrong only beside its neighbour, and at every level
+        "drops a Cast that truncates or wraps",  # wrong only beside its neighbour, and at every level
         "may move a Transpose across a Pad or Resize",  # no copy stops that
         "a reduction fails when the data leaves it no elements",
     ],

@@ -29,6 +29,7 @@ REPAIRED = {
     "mean of 224 x 224": (example("float16[1, 2, 224, 224] x", MEAN % [2, 3]), "ReduceMean keeps"),
     "mean of tokens": (example("float16[n, t, 8] x", MEAN % [1]), "ReduceMean keeps"),
     "unequal lengths": (example("float[1, s, 16] q, float[1, t, 16] k", CAUSAL, t=5), "causal mask"),
+    "lengths equal only by name": (example("float[1, s, 16] q, float[1, s, 16] k", CAUSAL), "causal mask"),
     "scale of one": (example("float[2, n] x", "y = LayerNormalization(x, g)", g=[2.0]), "broadcast its scale"),
     "scalar scale": (example("float[2, 4] x", "y = LayerNormalization(x, g)", g=2.0), "broadcast its scale"),
 }
@@ -38,14 +39,18 @@ HINTED = {
         example("float16[1, s, 16] q, float16[1, t, 16] k, float16[1, 2, s, t] bias", BIASED),
         "a multiple of 8 queries",
     ),
+    "bias square only by name": (
+        example("float16[1, s, 16] q, float16[1, s, 16] k, float16[1, 2, s, s] bias", BIASED),
+        "a multiple of 8 queries",
+    ),
     "short signal": (example("float[n] x", 'y = Pad<mode = "reflect">(x, p)', p=[4, 2]), "fewer than 5 elements"),
     "single pixel": (example("float[n, 1, h, w] x", "y = InstanceNormalization(x, p, p)", p=[1.0]), "images of 1 x 1"),
     "small image": (example("float[h, w] x", 'y = Resize<mode = "linear">(x, "", s)', s=[1.2, 1.2]), "images so small"),
 }
 SPARED = {
     "even count": example("float16[n, 342] x", GELU, 20),
-    "equal lengths": example("float[1, s, 16] q, float[1, s, 16] k", CAUSAL),
-    "square bias": example("float16[1, s, 16] q, float16[1, s, 16] k, float16[1, 2, s, s] bias", BIASED),
+    "equal lengths": example("float[1, s, 16] q", f"k = Neg(q) {CAUSAL}"),
+    "square bias": example("float16[1, s, 16] q, float16[1, 2, s, s] bias", f"k = Neg(q) {BIASED}"),
     "fused norm": example("float16[n, 4096] x", RMS, two=np.float16(2)),
 }
 

@@ -179,5 +179,5 @@ def test_the_manuals_recipe_gets_through_a_session_on_the_null_device(release, t
 def test_verifications_replay_gets_through_a_session_on_the_null_device(release, tmp_path):
     path = saved(repaired(parse(MEAN), f"cuda-graph@{NEWEST}"), tmp_path / "captured.onnx")
     setup = CAPTURED._replace(replays=True)._asdict() | {"model": str(path), "level": "all"}
-    ((output,),) = release(NEWEST).call("run", setup=setup, feeds=[{"x": np.ones((4, 8), "f4")}])
+    (output,) = release(NEWEST).call("replay", setup=setup, feed={"x": np.ones((4, 8), "f4")})
     assert output.shape == (4, 8)

@@ -4,7 +4,7 @@ import pytest
 
 import onnxfix
 from onnxfix.legality import Target
-from onnxfix.runtimes import ort
+from onnxfix.runtimes.ort import provider
 from onnxfix.runtimes.ort.releases import releases
 from onnxfix.runtimes.ort.tables import DATA, VERSIONS, Kernel, generate, table
 from onnxfix.runtimes.versions import Version, spans
@@ -41,14 +41,14 @@ def test_bad_targets_are_refused(text):
 
 @pytest.mark.parametrize(("installed", "judged"), [("1.20.2", "1.20"), (None, VERSIONS[-1]), ("1.99.0", VERSIONS[-1])])
 def test_a_bare_provider_means_the_installed_release(monkeypatch, installed, judged):
-    monkeypatch.setattr(ort, "installed_version", lambda: installed)
+    monkeypatch.setattr(provider, "installed_version", lambda: installed)
     assert names("cuda") == [f"cuda {judged}"]
     assert any("newer than the tables" in note for note in Target.parse("cuda").notes) == (installed == "1.99.0")
 
 
 def test_a_range_is_proved_at_its_two_ends():
-    assert Target.parse("cuda@1.17.0+").proofs == (("cuda", "1.17.0"), ("cuda", NEWEST))
-    assert Target.parse("cpu@1.17").proofs == (("cpu", OLD),)
+    assert Target.parse("cuda@1.17.0+").range_ends == (("cuda", "1.17.0"), ("cuda", NEWEST))
+    assert Target.parse("cpu@1.17").range_ends == (("cpu", OLD),)
 
 
 def test_an_open_ended_kernel_serves_only_its_own_version():

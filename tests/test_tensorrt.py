@@ -77,10 +77,12 @@ def test_a_fixture_builds_only_once_it_is_repaired(path, builder, tmp_path):
     feed = random_feeds(fixture.model, **fixture.literal("inputs"))
     least, most = {
         "always-squeeze": (feed, {"x": np.zeros((2, 3, 2))}),
+        "name-sizes-apart": ({"x": np.zeros((1, 3, 2, 4))},) * 2,
         "state-squeezed-axes": ({"x": np.zeros((1, 1, 4))},) * 2,
     }.get(fixture.pass_name, (feed, feed))
     with pytest.raises(RunFailure):
         builder.build(saved(fixture.model, tmp_path / "original.onnx"), least, most)
+    feed = most if fixture.pass_name == "name-sizes-apart" else feed  # the original takes square images too
     assert builder.build(fixture.repair(fixture.model).save(tmp_path / "repaired.onnx"), feed, feed)
 
 
@@ -97,6 +99,10 @@ def test_a_layer_stays_quantized(fixture, kept):
     model = given.repair(given.model).model
     assert kept.items() <= ops(model).items()
     producers = {node.output[0]: node.op_type for node in model.graph.node}
+    # A copy keeps the CPU from saturating. TensorRT removes it, and builds the same kernels.
+    copies = [node for node in model.graph.node if node.op_type == "Concat" and len(node.input) == 1]
+    assert len(copies) == (fixture == "asymmetric")
+    producers |= {node.output[0]: producers[node.input[0]] for node in copies}
     read = [[producers.get(name) for name in node.input[:2]] for node in model.graph.node if node.op_type in LAYERS]
     assert read.count(["DequantizeLinear"] * 2) == kept["QuantizeLinear"]
 

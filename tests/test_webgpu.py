@@ -70,7 +70,7 @@ def test_without_an_adapter_the_tables_judge(webgpu, monkeypatch, tmp_path):
         pytest.skip("a GPU cannot be hidden")
     monkeypatch.setenv("VK_DRIVER_FILES", str(tmp_path / "none.json"))
     result = onnxfix.repair(parse(SIGN), target="webgpu")
-    assert result.ok and "not run on WebGPU: there is no adapter" in result.verification.summary
+    assert result.ok and f"not run on WebGPU (ORT {NEWEST}): there is no adapter" in result.verification.summary
     assert "lavapipe" in result.verification.summary and "tables alone" in result.verification.worth
 
 

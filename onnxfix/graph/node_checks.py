@@ -19,7 +19,7 @@ _COUNTS = frozenset(
 )
 _ELEMENT_TYPES = frozenset("dtype output_datatype output_dtype precision softmax_precision stash_type to".split())
 _PER_SPATIAL_AXIS = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_padding": 1, "pads": 2}
-_CHECKED = _COUNTS | _ELEMENT_TYPES | frozenset(_PER_SPATIAL_AXIS)
+_CHECKED = _COUNTS | _ELEMENT_TYPES | {*_PER_SPATIAL_AXIS, "num_outputs"}
 _COUNT_AFTER_LAST_AXIS = ("Flatten", "OneHot")
 _MAY_IGNORE_AXIS = ("QuantizeLinear", "DequantizeLinear")
 
@@ -32,6 +32,8 @@ _RANKS = {
         "QLinearConv": "3+ 0+ 0+ =",
         "DeformConv": "3+ = = 1 =",
         "GridSample": "3+ =",
+        "RoiAlign": "4 2 1",
+        "MaxRoiPool": "4 2",
         "ScatterElements": "1+ = =",
         "GatherElements TensorScatter": "1+ =",
         "CumProd CumSum BiasSplitGelu SwiGLU MatMulBnb4 MatMulNBits GatherBlockQuantized": "1+",
@@ -86,6 +88,8 @@ def bad_attribute(node: ir.Node) -> str | None:
         least = 0 if node.op_type.endswith("RotaryEmbedding") else 1  # there, 0 heads means to infer them
         if name in _COUNTS and min(numbers, default=least) < least:
             return f"has {min(numbers)} as its {name}"
+        if name == "num_outputs" and node.op_type == "Split" and found.value != len(node.outputs):
+            return f"has {found.value} as its num_outputs, not {len(node.outputs)}"
         if name in _ELEMENT_TYPES and numbers and (numbers[0] not in _DATA_TYPES or (name, *numbers) == ("to", 0)):
             return f"has the unknown element type {numbers[0]}"
     return "has window attributes of different lengths" if len(_spatial_counts(node)) > 1 else None

@@ -83,6 +83,7 @@ class Runtime(abc.ABC):
     versions: tuple[Version, ...] = (UNVERSIONED,)  # those that `has_kernel` knows, the oldest first
     fallback: "Runtime | None" = None  # runs the nodes that this one has no kernel for. It has the same versions.
     verb: "Verb" = "matched"  # the most that trying a model in it can show
+    places_without_device = False  # whether its sessions can be created, and their placement read, on any machine
     is_portable = False  # whether it is part of the default target
     is_reference = False  # whether its unoptimized outputs are what the other runtimes are held to
 

@@ -103,7 +103,7 @@ class Trials:
 
     def absent(self, absence: Absence) -> None:
         runtime, version, reason = absence
-        verb = "placed" if version and runtime.fallback else runtime.verb
+        verb = "placed" if version and runtime.places_without_device else runtime.verb
         where = f"{runtime.title} ({runtime.product} {version})" if version else runtime.title
         text = f"not {_UNTRIED[verb]} {where}: {reason}"
         version = version or next((runner.version for runner in self.visited), "")

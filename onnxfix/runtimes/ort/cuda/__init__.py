@@ -19,6 +19,7 @@ class Cuda(OrtProvider):
     example = "cuda@1.17"
     meaning = "Its CUDA provider: as for the CPU, and no node is stranded on the CPU."
     fallback = cpu.RUNTIME
+    places_without_device = True
     is_portable = True
     traffic = TrafficRules(
         copy_advice="the target allows it; --target cuda-graph removes the copies that can be removed"
