@@ -89,7 +89,7 @@ class Generator:
         return feed
 
     def activations(self, recipe: Recipe) -> float:
-        """How many elements a run on such a feed computes. Infinite if inference cannot tell."""
+        """How many elements a run on such a feed reads and computes. Infinite if inference cannot tell."""
         return sizes.activations(self._inferred(recipe, self._least))
 
     @property

@@ -44,7 +44,8 @@ def least_lengths(graph: ir.Graph, names: Sequence[str], inferred: Inference) ->
 
 
 def activations(graph: ir.Graph) -> float:
-    return sum(element_count(value) for value in computed_at_run_time(graph) if value.name)
+    fed = [value for value in graph.inputs if isinstance(value.type, ir.TensorType) and not value.is_initializer()]
+    return sum(element_count(value) for value in {*fed, *computed_at_run_time(graph)} if value.name)
 
 
 def _has_window(node: ir.Node) -> bool:
