@@ -1,0 +1,162 @@
+"""Float16 models are judged here as a GPU rounds them: by ONNX's reference evaluator, which computes in float16."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from onnx.reference import ReferenceEvaluator
+
+import onnxfix
+from tests.helpers import parse, saved
+
+CUDA = {"target": "cuda@1.32", "prove": False}
+RNG = np.random.default_rng(0)
+X = RNG.standard_normal((4, 16)).astype(np.float16)
+
+
+def model(body, kind="float16", **weights):
+    made = parse(f"g ({kind}[n, 16] x) => ({kind}[n, m] y) {{ {body} }}")
+    dtype = np.float16 if kind == "float16" else np.float32
+    made.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(w, dtype), n) for n, w in weights.items())
+    return made
+
+
+def weight(scale=0.25, seed=1):
+    return np.random.default_rng(seed).standard_normal((16, 16)) * scale
+
+
+def computed(made, x):
+    with np.errstate(all="ignore"):
+        return ReferenceEvaluator(made).run(None, {"x": x})[0].astype(np.float64)
+
+
+def error(made, x, expected):
+    return np.nan_to_num(np.abs(computed(made, x) - expected).max() / np.abs(expected).max(), nan=np.inf)
+
+
+def types_of(made, op):
+    inferred = onnx.shape_inference.infer_shapes(made).graph
+    types = {value.name: value.type.tensor_type.elem_type for value in (*inferred.value_info, *inferred.output)}
+    return [onnx.TensorProto.DataType.Name(types[n.output[0]]) for n in inferred.node if n.op_type == op]
+
+
+# Each is a graph, its weights, and an input on which float16 goes wrong.
+PATTERNS = {
+    "a square": ("s = Mul(x, x) m = ReduceMean<axes = [1]>(s) r = Sqrt(m) y = Div(x, r)", {}, X * 300),
+    "a small square": ("s = Mul(x, x) m = ReduceMean<axes = [1]>(s) r = Sqrt(m) y = Div(x, r)", {}, X / 5000),
+    "an Exp": ("e = Exp(x) p = Add(e, one) y = Log(p)", {"one": 1}, X * 10),
+    "two masks": ("a = Add(m, m) b = Add(x, a) y = Softmax(b)", {"m": [[-65504], [0], [0], [0]]}, X * 0),
+}
+SEEN_IN_A_RUN = {
+    "a product": ("h = MatMul(x, w) o = MatMul(h, w) y = Mul(o, small)", {"w": weight(100), "small": 1e-4}, X),
+    "a difference": ("a = Add(x, far) y = Sub(a, far)", {"far": 1000}, X),
+}
+
+
+@pytest.mark.parametrize(("name", "verify"), [*((n, False) for n in PATTERNS), *((n, True) for n in SEEN_IN_A_RUN)])
+def test_it_is_right_after_the_repair_and_stays_so(name, verify):
+    body, weights, x = (PATTERNS | SEEN_IN_A_RUN)[name]
+    halves = {key: np.asarray(value, np.float16) for key, value in weights.items()}
+    broken, expected = model(body, **halves), computed(model(body, "float", **halves), x.astype(np.float32))
+    result = onnxfix.repair(broken, target="cuda@1.32", verify=verify, **{"prove": False} if verify else {})
+    assert error(broken, x, expected) > 0.02
+    assert result.ok and error(result.model, x, expected) < 0.005
+    assert not onnxfix.repair(result.model, **CUDA).changed
+
+
+def test_a_product_that_is_only_too_large_stays_in_float16():
+    body, weights, _ = SEEN_IN_A_RUN["a product"]
+    result = onnxfix.repair(model(body, **weights), **CUDA)
+    (finding,) = result.fixed
+    assert finding.message.startswith("MatMul reaches ") and finding.message.endswith("float16 ends at 65,504")
+    assert types_of(result.model, "MatMul") == ["FLOAT16"] * 2
+    assert {t.data_type for t in result.model.graph.initializer if t.dims} == {onnx.TensorProto.FLOAT16}
+
+
+def test_only_real_inputs_show_some_faults_and_the_report_asks_for_them():
+    fragile = model("h = MatMul(x, w) y = Mul(h, small)", w=weight(4), small=1e-3)
+    blind, told = onnxfix.repair(fragile, **CUDA), onnxfix.repair(fragile, inputs={"x": X * 4000}, **CUDA)
+    assert not blind.changed and "real --inputs would tell more" in blind.verification.summary
+    assert told.ok and told.changed and "--inputs" not in told.verification.summary
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "h = MatMul(x, w) s = Mul(h, h) c = Mul(s, h) a = Add(h, c) y = Tanh(a)",  # it overflows, and that is harmless
+        "m = ReduceMax<axes = [1]>(x) d = Sub(x, m) e = Exp(d) t = ReduceMean<axes = [1]>(e) y = Div(e, t)",
+    ],
+)
+def test_a_healthy_model_is_left_alone(body):
+    result = onnxfix.repair(model(body, w=weight(20)), **CUDA)
+    assert result.ok and not result.changed and "right in emulated float16" in result.verification.summary
+
+
+def test_the_cpu_does_not_mind():
+    body, weights, _ = PATTERNS["an Exp"]
+    assert not onnxfix.repair(model(body, **weights), target="cpu").changed
+
+
+def test_without_the_pass_the_fault_blocks_the_target():
+    body, weights, _ = SEEN_IN_A_RUN["a product"]
+    result = onnxfix.repair(model(body, **weights), skip=["keep-in-float32"], **CUDA)
+    assert result.exit_code == 1 and "float16 ends at 65,504" in result.remaining[0].message
+
+
+def test_verify_rejects_a_float16_copy_that_overflows_and_plots_it(cli, tmp_path):
+    body, weights, _ = SEEN_IN_A_RUN["a product"]
+    copy = model(
+        f"half = Cast<to = 10>(x) {body.replace('(x', '(half').replace('y =', 'z =')} y = Cast<to = 1>(z)", **weights
+    )
+    for value in (*copy.graph.input, *copy.graph.output):
+        value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    files = saved(model(body, "float", **weights), tmp_path / "a.onnx"), saved(copy, tmp_path / "b.onnx")
+    code, out, _ = cli("verify", *files, "--allow-lossy", "--format", "json", "--report", tmp_path / "page.html")
+    report = json.loads(out)
+    assert code == 1 and report["remaining"][0]["message"].startswith("MatMul reaches")
+    assert [one["tensor"] for one in report["verification"]["ranges"] if one["peak"] > 65504] == ["o"]
+    assert (tmp_path / "page.html").read_text().count('<circle class="overflow"') == 1
+
+
+CONVERSIONS = {
+    "an epsilon": (
+        "z = Relu(x) a = Add(z, epsilon) l = Log(a) y = MatMul(l, w)",
+        {"epsilon": 1e-12, "w": weight()},
+    ),
+    "a mask": (
+        "h = MatMul(x, w) a = Add(h, mask) y = Softmax(a)",
+        {"w": weight(), "mask": [0] * 8 + [np.finfo(np.float32).min] * 8},
+    ),
+    "a large product": SEEN_IN_A_RUN["a product"][:2],
+}
+
+
+@pytest.mark.parametrize("name", CONVERSIONS)
+def test_a_conversion_keeps_the_answers_and_the_interface(name):
+    body, weights = CONVERSIONS[name]
+    original, x = model(body, "float", **weights), X.astype(np.float32)
+    result = onnxfix.repair(original, float16=True, **CUDA)
+    assert result.ok and result.verification.passed and error(result.model, x, computed(original, x)) < 0.005
+    assert (result.model.graph.input, result.model.graph.output) == (original.graph.input, original.graph.output)
+    assert set(types_of(result.model, "MatMul")) == {"FLOAT16"}
+    assert all(np.isfinite(onnx.numpy_helper.to_array(t)).all() for t in result.model.graph.initializer)
+
+
+def test_a_conversion_halves_the_weights_and_leaves_sizes_alone(cli, tmp_path):
+    original = parse(
+        """g (float[n, 256] x) => (float[m, 256] y) <float half = {0.5}, int64[1] zero = {0}> {
+            h = MatMul(x, w) rows = Shape<end = 1>(x) f = Cast<to = 1>(rows) g = Mul(f, half) end = Cast<to = 7>(g)
+            y = Slice(h, zero, end)
+        }"""
+    )
+    original.graph.initializer.append(onnx.numpy_helper.from_array(RNG.standard_normal((256, 256), np.float32), "w"))
+    source, out = saved(original, tmp_path / "in.onnx"), tmp_path / "out.onnx"
+    assert cli("repair", source, out, "--float16").code == 0
+    assert out.stat().st_size < 0.52 * source.stat().st_size
+    assert len(computed(onnx.load(out), np.ones((4099, 256), np.float32))) == 2049
+
+
+def test_a_conversion_that_is_skipped_is_an_error():
+    with pytest.raises(onnxfix.OnnxfixError, match=r"cannot convert .* is skipped"):
+        onnxfix.repair(model("y = Tanh(x)", "float"), float16=True, skip=["convert-to-float16"], verify=False)
