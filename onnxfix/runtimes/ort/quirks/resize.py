@@ -8,7 +8,7 @@ from onnxfix.legality.conditions.operands import fixed
 from onnxfix.legality.conditions.resize import interpolated_axes, known_scales, scales_to_the_same_size
 from onnxfix.legality.example import Example
 from onnxfix.legality.problems import Effect
-from onnxfix.legality.quirk import Avoid, Quirk
+from onnxfix.legality.quirk import Avoid, Basis, Quirk
 from onnxfix.runtimes.ort.releases import ORT, releases
 
 
@@ -102,5 +102,18 @@ QUIRKS = [
         lambda node: rank(node.inputs[0]) not in (None, 4, 4 if attribute(node, "mode") == "cubic" else 5),
         "Only 4-D or 5-D tensor is supported",
         example=Example(20, "(float[1, 2, 5] x, float[1, 4, 1] grid) => (y) { y = GridSample(x, grid) }"),
+    ),
+    Quirk(
+        "GridSample com.microsoft::GridSample",
+        "bicubic GridSample moves a point onto the border, in place of its neighbours",
+        Effect.WRONG,
+        releases("cpu", last="1.16") | releases("cuda", last="1.17"),
+        lambda node: attribute(node, "mode") == "bicubic" and attribute(node, "padding_mode") == "border",
+        example=Example(
+            16,
+            """(float[1, 2, 4, 5] x, float[1, 5, 5, 2] grid) => (y) {
+            y = com.microsoft.GridSample<mode = "bicubic", padding_mode = "border">(x, grid) }""",
+        ),
+        basis=Basis.GPU,
     ),
 ]

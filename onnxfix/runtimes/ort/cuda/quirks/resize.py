@@ -154,19 +154,6 @@ QUIRKS = [
         basis=Basis.GPU,
     ),
     Quirk(
-        "com.microsoft::GridSample",
-        "CUDA's bicubic GridSample moves a point onto the border, in place of its neighbours",
-        Effect.WRONG,
-        releases("cuda", last="1.17"),
-        lambda node: attribute(node, "mode") == "bicubic" and attribute(node, "padding_mode") == "border",
-        example=Example(
-            16,
-            """(float[1, 2, 4, 5] x, float[1, 5, 5, 2] grid) => (y) {
-            y = com.microsoft.GridSample<mode = "bicubic", padding_mode = "border">(x, grid) }""",
-        ),
-        basis=Basis.GPU,
-    ),
-    Quirk(
         "GridSample",
         "CUDA's GridSample takes only 4-D input",
         Effect.FAILS,
