@@ -10,6 +10,7 @@ from onnxfix.runtimes.install import environments
 from onnxfix.runtimes.ort.process import OrtProcess
 from onnxfix.verification.inputs.generator import ROUNDS, Generator
 from onnxfix.verification.model_under_test import ModelUnderTest
+from onnxfix.verification.reference import evaluator
 from tests.helpers import NEWEST, OLD, parse, saved, with_weights
 
 CPU = f"cpu@{NEWEST}"
@@ -44,6 +45,16 @@ def test_a_dispute_that_stays_open_is_a_finding():
     model = parse("g (int64[2] a, int64[2] b) => (int64[2] y) { y = Pow(a, b) }")
     result = onnxfix.repair(model, CPU, inputs={"a": np.array([3, 7]), "b": np.array([39, 22])})
     assert result.exit_code == 1 and "disagree on Pow" in result.remaining[0].message
+
+
+@pytest.mark.parametrize("is_listed", [True, False])
+def test_a_fault_of_onnxs_evaluator_changes_no_healthy_model(is_listed, release, monkeypatch):
+    release(NEWEST)
+    if not is_listed:
+        monkeypatch.setattr(evaluator, "miscomputes", lambda node: False)
+    text = "g (float[n, 2, 3] x) => (float[n, 2, 3] y) <float[2] s = {1, 2}> { y = BatchNormalization(x, s, s, s, s) }"
+    result = onnxfix.repair(parse(text, 13), f"cpu@{NEWEST}", prove=True)
+    assert result.ok and not result.changed
 
 
 def test_portable_does_not_tolerate_a_failure_that_was_seen(release):

@@ -112,7 +112,7 @@ def _best_attempt(job: Job, attempt: Callable[[Job], Attempt]) -> Attempt:
             if again is None or (fresh.keys() <= dead_ends.keys() and not culprit):
                 break
             earlier, latest = latest, attempt(again)
-            best.is_upheld |= latest.evidence.has_faulty_reference and _is_clean(latest)
+            best.is_upheld |= latest.evidence.upholds_original and _is_clean(latest)
             loser, best = (best, latest) if _cures(latest, best) else (None, best)
             for spent in (earlier, loser):
                 if spent and spent is not best:
@@ -168,7 +168,7 @@ def _cures(latest: Attempt, best: Attempt) -> bool:
     if not rules.may_keep_experiment(latest.evidence):
         return False
     if any(seen.is_dispute for seen in best.evidence.observations):
-        return _is_clean(latest) and not latest.evidence.has_faulty_reference
+        return _is_clean(latest) and not latest.evidence.upholds_original
     firm = [seen for seen in latest.evidence.observations if not seen.is_dispute]
     is_unlocated = any(not seen.suspects for seen in firm)
     blocked = [

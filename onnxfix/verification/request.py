@@ -50,5 +50,5 @@ class Evidence:
     failed_in: frozenset[Release] = frozenset()  # where the result was seen to fail or to be wrong
     was_compared: bool = False  # the result's outputs matched a reference somewhere
     reproducer: Mapping[str, bytes] = field(default_factory=dict)  # by file name, if one was asked for
-    has_faulty_reference: bool = False  # the reference is a release that is thought to miscompute the original
+    upholds_original: bool = False  # a release that is thought to miscompute the original gave the same outputs
     wide_tensors: tuple[WideTensor, ...] = ()  # if any, nothing else was tried: repair again with these in float32

@@ -168,7 +168,7 @@ class Trials:
 
     def _investigate(self, runner: Runner, seen: Comparison) -> None:
         is_changed = self.original is not self.result and runner.computes
-        was_right = self._original_is_right(runner) if is_changed else None
+        was_right = self.original_is_right(runner) if is_changed else None
         is_beside = runner.release in set(map(cpu_beside, self.target.releases)) - self.target.releases
         if self._is_predicted(runner) and not (is_beside and was_right):
             return
@@ -182,7 +182,7 @@ class Trials:
             was_right = not location.suspects or location.suspects[0][0] in written
         fault.is_ours = bool(was_right and seen.ran and not location.workaround)
 
-    def _original_is_right(self, runner: Runner) -> bool | None:
+    def original_is_right(self, runner: Runner) -> bool | None:
         """None if it does not run there."""
         with contextlib.suppress(RunFailure):
             runs = rules.run_as_deployed(runner, self.original, self.reference.ordinary)

@@ -224,5 +224,12 @@ class _Verifier:
             trials.ranges,
         )
         failed_in = frozenset(runner.release for runner in trials.failed)
-        is_faulty = bool(reference.runner and reference.doubt)
-        return Evidence(verification, found, failed_in, trials.was_compared, reproducer, is_faulty)
+        return Evidence(verification, found, failed_in, trials.was_compared, reproducer, self._upholds_original(trials))
+
+    def _upholds_original(self, trials: Trials) -> bool:
+        """If another form of a disputed node changes nothing in the disputed release, that release was right."""
+        if trials.reference.runner and trials.reference.doubt:
+            return True
+        disputed = {release for seen in self.target.observed for release in seen.problem.releases}
+        runners = [runner for runner in trials.passed if runner.runtime.is_reference and runner.release in disputed]
+        return bool(runners) and all(map(trials.original_is_right, runners))

@@ -57,6 +57,8 @@ def miscomputes(node: ir.Node) -> bool:
 
 def _is_known_fault(node: ir.Node) -> bool:
     """It ignores the lengths of sequences, misplaces MaxPool's padding and indices, and rounds integer images."""
+    if node.op_type == "BatchNormalization":  # before opset 14, it mixes the batch's own statistics in
+        return (node.version or 1) < 14
     if node.op_type in ("GRU", "LSTM", "RNN"):
         return any(node.inputs[4:5])
     if node.op_type == "MaxPool":
