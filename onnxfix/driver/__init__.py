@@ -1,1 +1,1 @@
-"""One repair: read, rewrite until legal, write aside, try in the runtime, and repeat with what that showed."""
+"""Drives a repair: read the model, rewrite it until it is legal, run a temporary copy, and repeat if that fails."""

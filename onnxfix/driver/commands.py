@@ -27,7 +27,7 @@ from onnxfix.verification.request import Evidence, Request
 
 
 def repair_in_memory(job: Job, pool: Pool | None) -> tuple[Job, Report]:
-    """Also returns the job that the report is about, which is another if a trial has led to a further repair."""
+    """Repair and verify. Returns the final job too, since a failed trial can lead to a new one."""
     if pool is None:
         return job, _repair_report(Attempt(job, _UNTRIED), None)
 
@@ -41,7 +41,7 @@ def repair_in_memory(job: Job, pool: Pool | None) -> tuple[Job, Report]:
 
 
 def repair_to_file(job: Job, out: PathLike, pool: Pool | None) -> tuple[Report, list[Path]]:
-    """Write aside, verify those very files, then rename. Also returns the files written."""
+    """Write temporary files, verify them, then rename them. Returns the report and the files written."""
     path = files.destination(out, job.source)
 
     def attempt(job: Job) -> Attempt:
@@ -61,21 +61,21 @@ def repair_to_file(job: Job, out: PathLike, pool: Pool | None) -> tuple[Report, 
 
 
 def check(job: Job, pool: Pool) -> Report:
-    """The model as it is, with the fixes that a repair would make."""
+    """Report the unchanged model's problems, with the fixes that a repair would make."""
     log, target, checks = job.log, job.target, pool.options
-    verification, surprises = None, list[Occurrence]()
+    verification, unpredicted = None, list[Occurrence]()
     if checks.prove is True or checks.python:
         request = replace(_request(job, job.source), problems_after=log.problems_before, is_lossy=False)
         attempt = Attempt(job, _evidence(request, job.options, pool))
-        verification, surprises = _concluded(attempt.evidence, checks), list(attempt.occurrences)
+        verification, unpredicted = _concluded(attempt.evidence, checks), list(attempt.occurrences)
         target = attempt.target
     return Report(
         command="check",
         source=job.source.name,
         target=target.names,
-        remaining=findings.group([*log.fixed, *log.remaining, *surprises], target, _upgrade(job, surprises)),
-        before=findings.statuses([*log.before, *surprises], target),
-        after=findings.statuses([*log.remaining, *surprises], target),
+        remaining=findings.group([*log.fixed, *log.remaining, *unpredicted], target, _upgrade(job, unpredicted)),
+        before=findings.statuses([*log.before, *unpredicted], target),
+        after=findings.statuses([*log.remaining, *unpredicted], target),
         copies_before=log.copies_before,
         copies_after=log.copies_after,
         verification=verification,
@@ -85,7 +85,7 @@ def check(job: Job, pool: Pool) -> Report:
 
 def verify(original: files.ModelLike, repaired: files.ModelLike, options: RepairOptions, pool: Pool) -> Report:
     before, after = (Job.run(model, options) for model in (original, repaired))
-    # This command reports only what runs show, so the tables excuse nothing within the target.
+    # This command reports only what runs show, so the tables' predictions for the target are ignored.
     outside = {problem for problem in after.log.problems_before if not after.target.minds(problem)}
     request = replace(_request(before, after.source), problems_after=outside, authors={}, is_lossy=options.allow_lossy)
     attempt = Attempt(after, _evidence(request, options, pool))
@@ -135,7 +135,7 @@ def _evidence(request: Request, options: RepairOptions, pool: Pool) -> Evidence:
 
 
 def _concluded(evidence: Evidence, checks: VerifyOptions) -> Verification:
-    """Only the attempt that is reported leaves its reproducer behind."""
+    """The verification to report, after saving its reproducer if one was asked for."""
     verification = evidence.verification
     if not (checks.save_repro and evidence.reproducer):
         return verification
@@ -146,8 +146,8 @@ def _concluded(evidence: Evidence, checks: VerifyOptions) -> Verification:
 
 
 def _repair_report(attempt: Attempt, pool: Pool | None) -> Report:
-    job, log, target, surprises = attempt.job, attempt.job.log, attempt.target, list(attempt.occurrences)
-    remaining, upgrade = [*log.remaining, *surprises], _upgrade(job, surprises)
+    job, log, target, unpredicted = attempt.job, attempt.job.log, attempt.target, list(attempt.occurrences)
+    remaining, upgrade = [*log.remaining, *unpredicted], _upgrade(job, unpredicted)
     return Report(
         command="repair",
         source=job.source.name,
@@ -165,7 +165,7 @@ def _repair_report(attempt: Attempt, pool: Pool | None) -> Report:
     )
 
 
-def _upgrade(job: Job, surprises: Sequence[Occurrence]) -> str | None:
-    """Nothing is promised for other releases once one has shown what the tables did not know."""
-    is_unforeseen = surprises or job.target.observed
+def _upgrade(job: Job, unpredicted: Sequence[Occurrence]) -> str | None:
+    """The first version that needs no repair. None once a run has shown a fault that the tables lack."""
+    is_unforeseen = unpredicted or job.target.observed
     return None if is_unforeseen else findings.first_sound_version(job.log.problems_before, job.target)

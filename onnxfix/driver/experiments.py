@@ -1,4 +1,4 @@
-"""Repair by experiment: what a trial shows becomes illegal, and the planner tries what else it has."""
+"""Repair by experiment: a node that fails in a trial becomes illegal, and the planner tries other rewrites of it."""
 
 import contextlib
 import time
@@ -31,7 +31,7 @@ class Attempt:
     job: Job
     evidence: Evidence
     publish: Callable[[], list[Path]] | None = None
-    files: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)  # holds what was written aside
+    files: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)  # holds the temporary files
     dead_ends: dict[_Place, str] = field(default_factory=dict)  # why no other form was left to try
     is_upheld: bool = False  # in a dispute, another form of the node has agreed with the runtime
 
@@ -49,7 +49,7 @@ class Attempt:
 
     @property
     def occurrences(self) -> Iterator[Occurrence]:
-        """What remains of the evidence, for the report."""
+        """The observed problems that remain, for the report."""
         for seen in self.evidence.observations:
             if seen.is_dispute and self.is_upheld:
                 continue
@@ -72,7 +72,7 @@ class Attempt:
 
 
 def experiment(job: Job, attempt: Callable[[Job], Attempt]) -> Attempt:
-    """The attempt that has cured the most. The files of the others are gone."""
+    """Return the attempt that fixes the most faults, and delete the other attempts' files."""
     with owning_up(job.options.debug):
         return _best_attempt(job, partial(_with_wide_tensors, attempt))
 
@@ -108,7 +108,7 @@ def _best_attempt(job: Job, attempt: Callable[[Job], Attempt]) -> Attempt:
             if culprit:
                 trace(f"trial {trials}: {culprit} changes the outputs")
                 job = replace(job, options=replace(job.options, skip=[*names_in(job.options.skip), culprit]))
-            again = _without(job, illegal, dead_ends)
+            again = _repair_avoiding(job, illegal, dead_ends)
             if again is None or (fresh.keys() <= dead_ends.keys() and not culprit):
                 break
             earlier, latest = latest, attempt(again)
@@ -127,8 +127,8 @@ def _best_attempt(job: Job, attempt: Callable[[Job], Attempt]) -> Attempt:
     return best
 
 
-def _without(job: Job, illegal: dict[_Place, Observed], dead_ends: dict[_Place, str]) -> Job | None:
-    """The repair that avoids these faults. Those that no repair avoids become dead ends."""
+def _repair_avoiding(job: Job, illegal: dict[_Place, Observed], dead_ends: dict[_Place, str]) -> Job | None:
+    """Repair again without these faults. A fault that no rewrite avoids is added to `dead_ends`."""
     while faults := {place: seen for place, seen in illegal.items() if place not in dead_ends}:
         again = Job.run(job.source, job.options, replace(job.target, observed=tuple(set(faults.values()))))
         left = {o.problem.message: o.reason or "" for o in again.log.remaining if o.problem.is_observed}
@@ -142,7 +142,7 @@ def _without(job: Job, illegal: dict[_Place, Observed], dead_ends: dict[_Place, 
 
 
 def _cures_within_rewrites(fixed: list[Occurrence], faults: dict[_Place, Observed]) -> list[Occurrence]:
-    """A fault that only a rewrite's own nodes had is in no survey of the original, yet it chose the fix."""
+    """Report entries for faults that the original lacks, but that ruled out one rewrite in favour of another."""
     listed, fixes = {(o.problem.message, o.where) for o in fixed}, {o.where: o.fix for o in fixed}
     return [
         Occurrence(seen.problem, where, fixes[where])
@@ -152,19 +152,19 @@ def _cures_within_rewrites(fixed: list[Occurrence], faults: dict[_Place, Observe
 
 
 def _wrong_pass(attempt: Attempt) -> str | None:
-    """A pass that was tried outside the cases that it was written for may be wrong there."""
+    """The pass that changed the outputs, if it was applied only as an experiment, outside its usual cases."""
     divergence = attempt.evidence.verification.divergence
     tried = {name for o in attempt.job.log.fixed if o.problem.is_observed and o.fix for name in o.fix.passes}
     return divergence.author if divergence and divergence.author in tried else None
 
 
 def _is_clean(attempt: Attempt) -> bool:
-    """Whether its outputs matched wherever they were compared."""
+    """Whether the attempt's outputs matched wherever they were compared."""
     return rules.may_keep_experiment(attempt.evidence) and not attempt.evidence.observations
 
 
 def _cures(latest: Attempt, best: Attempt) -> bool:
-    """Whether some node that went wrong no longer does, with nothing given up for that."""
+    """Whether `latest` fixes a node that failed in `best`, without making anything else worse."""
     if not rules.may_keep_experiment(latest.evidence):
         return False
     if any(seen.is_dispute for seen in best.evidence.observations):

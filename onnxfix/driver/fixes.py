@@ -1,4 +1,4 @@
-"""What a plan does about each problem, in the report's terms."""
+"""Turns a rewrite plan into the fixes that the report lists."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -15,7 +15,7 @@ from onnxfix.rewrite.planner import Plan
 
 
 def made_by(plan: Plan, illegal: list[Located], context: Context) -> Iterator[Occurrence]:
-    """Ask before the plan is committed."""
+    """The problems that the plan fixes, each with its fix. Call this before the plan is committed."""
     moved = Fix(f"Moved the model from opset {context.editor.opset} to {plan.opset}.")
     outcomes = {outcome.node: outcome for outcome in plan.outcomes}
     drawn: dict[tuple[str, Fix], Fix] = {}
@@ -39,7 +39,7 @@ def made_by(plan: Plan, illegal: list[Located], context: Context) -> Iterator[Oc
 
 
 def _fix_of(outcome: Outcome, drawn: dict[tuple[str, Fix], Fix]) -> Fix | None:
-    """Equal fixes are reported together, with the first one's sketches."""
+    """The fix for one node. Equal fixes are reported together, so they share the first one's sketches."""
     if not (authors := outcome.authors):
         return Fix("Wrote it for the other opset.", caveat=outcome.caveat) if outcome.caveat else None
     names = tuple(author.name for author in authors)

@@ -55,7 +55,7 @@ def _without_garbage_collection() -> Iterator[None]:
     try:
         yield
     finally:
-        if not gc.get_freeze_count():  # this makes the graph old at once, without a walk for each generation
+        if not gc.get_freeze_count():  # move the graph to the oldest generation without scanning it
             gc.freeze()
             gc.unfreeze()
         if was_enabled:

@@ -1,4 +1,4 @@
-"""One repair from start to end, in memory. `passes.STAGES` has the order of what it runs."""
+"""One repair from start to end, in memory. `passes.STAGES` gives the order of the passes."""
 
 from onnxfix.driver import fixes, reasons
 from onnxfix.driver.log import Log
@@ -20,8 +20,8 @@ from onnxfix.rewrite.planner import Planner
 __all__ = ["Log", "run"]
 
 _DYNAMIC_INPUT = Problem("frozen-shape", "an input had dynamic sizes", Effect.HINT)
-# A model may already serve these, so the report says if a repair for another provider spoils that.
-_BYSTANDERS = [runtime for name, runtime in RUNTIMES.items() if runtime.is_portable or name == STANDARD.runtime]
+# The model may already work on these runtimes, so the report says if a repair for another one breaks that.
+_ALSO_CHECKED = [runtime for name, runtime in RUNTIMES.items() if runtime.is_portable or name == STANDARD.runtime]
 
 
 def run(context: Context, catalog: Catalog) -> Log:
@@ -44,7 +44,7 @@ class _Pipeline:
         self.stages.run(Stage.STRUCTURE)
         if self.stages.veto:
             return self._unchanged(self.stages.veto)
-        self._stamp_nodes()
+        self._set_node_versions()
         try:
             functions = InlinedFunctions(self.editor)
         except DamagedFunction as damage:
@@ -53,7 +53,7 @@ class _Pipeline:
         size_names.tell_apart(self.model.graph)
         infer_graph(self.model.graph)
         self.stages.run(Stage.TYPES)
-        # Unpacking a vendor's layout takes its copies away, before the survey could count them.
+        # Count the copies now, since unpacking a vendor's layout removes them before the survey.
         has_own_nodes = any(node.domain for node in self.model.graph)
         copies_as_saved = Survey(self.context, []).copies() if has_own_nodes else ()
         is_unpacked = self.stages.run(Stage.PATTERNS)
@@ -67,7 +67,7 @@ class _Pipeline:
         self.log.problems_before.update(self._traffic_after_an_upgrade(first.found))
 
         found = fixed_point(self._rewrite_nodes, first.found)
-        if self._has_foreign_nodes():
+        if self._has_mixed_opsets():
             obstacle = self._planner(found).obstacle(self.editor.opset)
             return self._unchanged(f"the repaired nodes fit no single opset: {obstacle}")
         if self.editor.changed:
@@ -77,7 +77,7 @@ class _Pipeline:
         self.log.fixed += placing.fixed([*first.crossings, *settled.crossings], last)
         self.log.copies_after = last.copies()
 
-        illegal = self._minded(last.found)
+        illegal = self._illegal(last.found)
         explained = list(reasons.explain(illegal, self._planner(last.found), self.stages.unmended)) if illegal else []
         explained += [*self._hints(last.found), *last.occurrences()]
         for node in all_nodes(self.model.graph):
@@ -93,7 +93,7 @@ class _Pipeline:
         self.log.problems_after = set(last.problems) | self.stages.left
         return self.log
 
-    def _stamp_nodes(self) -> None:
+    def _set_node_versions(self) -> None:
         imports = self.model.opset_imports
         imports.setdefault("", 1 if any(not node.domain for node in all_nodes(self.model.graph)) else 13)
         for node in all_nodes(self.model.graph):
@@ -110,7 +110,7 @@ class _Pipeline:
                 self.log.fixed.append(Occurrence(_DYNAMIC_INPUT, value.name or "", fix))
 
     def _traffic_after_an_upgrade(self, found: list[Located]) -> list[Problem]:
-        """The report may name a release that needs no repair. That has to hold for placement too."""
+        """Placement problems in later releases, which must not be recommended as needing no repair."""
         if not (sound := first_sound_version(self.log.problems_before, self.target)):
             return []
         later = frozenset().union(*(runtime.releases(first=sound) for runtime in self.target.runtimes))
@@ -119,8 +119,8 @@ class _Pipeline:
 
     def _rewrite_nodes(self, found: list[Located]) -> tuple[list[Located], bool]:
         """Rewrite the illegal nodes once. Returns a survey of the result, and whether it has problems that are new."""
-        illegal = self._minded(found)
-        plan = self._planner(found).best() if illegal or self._has_foreign_nodes() else None
+        illegal = self._illegal(found)
+        plan = self._planner(found).best() if illegal or self._has_mixed_opsets() else None
         if plan is None:
             return found, False
         self.log.fixed += fixes.made_by(plan, illegal, self.context)
@@ -129,11 +129,11 @@ class _Pipeline:
         mended_more = self.stages.run(Stage.PATTERNS)
         found = self._tidied() if self.editor.changed else found
         # A rewrite can make its neighbour illegal, where a quirk depends on several nodes.
-        # And once a rewrite's nodes are priced one by one, another opset may leave fewer of them illegal.
-        return found, mended_more or any(n and (n, p.message) not in predicted for n, p in self._minded(found))
+        # Also, once the new nodes are checked one by one, another opset may leave fewer of them illegal.
+        return found, mended_more or any(n and (n, p.message) not in predicted for n, p in self._illegal(found))
 
     def _settle(self) -> list[Located] | None:
-        """Write a remedy's new nodes for the model's opset and the target. None if they cannot be."""
+        """Legalize the nodes that a placement remedy added, and survey the result. None if that is impossible."""
         if (plan := self._planner(self._survey()).best()) is None:
             return None
         plan.commit(self.editor)
@@ -146,17 +146,17 @@ class _Pipeline:
         return self._survey()
 
     def _survey(self) -> list[Located]:
-        return list(check.survey(self.model, self.target, also=_BYSTANDERS))
+        return list(check.survey(self.model, self.target, also=_ALSO_CHECKED))
 
-    def _minded(self, found: list[Located]) -> list[Located]:
+    def _illegal(self, found: list[Located]) -> list[Located]:
         return [(node, problem) for node, problem in found if problem.effect and self.target.minds(problem)]
 
     def _hints(self, found: list[Located]) -> list[Occurrence]:
-        """They are reported, and no reason to plan a rewrite."""
+        """The problems that are only hints. They are reported, but cause no rewrite."""
         mild = ((node, problem) for node, problem in found if not problem.effect and self.target.minds(problem))
         return [Occurrence(problem, label(node) if node else "") for node, problem in mild]
 
-    def _has_foreign_nodes(self) -> bool:
+    def _has_mixed_opsets(self) -> bool:
         """Whether a model pass has left nodes that are written for another opset than the model's."""
         return any(not node.domain and node.version != self.editor.opset for node in all_nodes(self.model.graph))
 
@@ -169,7 +169,7 @@ class _Pipeline:
         return self._unchanged(damage)
 
     def _unchanged(self, reason: str) -> Log:
-        """Give up every repair. What had no repair anyway keeps its own reason."""
+        """Abandon the whole repair. A problem that had no repair anyway keeps its own reason."""
         log, own = self.log, {(o.problem, o.where): o.reason for o in self.stages.unmended}
         log.fixed, log.problems_after, log.copies_after = [], log.problems_before, log.copies_before
         log.remaining = [o._replace(reason=own.get((o.problem, o.where), reason)) for o in log.before]

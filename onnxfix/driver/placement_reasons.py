@@ -14,10 +14,10 @@ from onnxfix.legality.placement import Crossing, Layout
 
 
 class _Roots(NamedTuple):
-    """What decides a value."""
+    """What a value depends on."""
 
-    data: str | None = None  # one of the things whose elements do
-    shapes: frozenset[str] = frozenset()  # as `--freeze-shape` takes them
+    data: str | None = None  # names one source of data that it depends on, if there is any
+    shapes: frozenset[str] = frozenset()  # the dynamic sizes, as `--freeze-shape` takes them
 
 
 class Obstacles:

@@ -1,4 +1,4 @@
-"""Removes traffic between host and device. Each remedy is kept only if the whole graph is then better off."""
+"""Removes copies between host and device. A remedy is kept only if it lowers the cost of the whole graph."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -16,11 +16,11 @@ from onnxfix.rewrite.catalog import Catalog
 from onnxfix.rewrite.cost import Cost
 from onnxfix.rewrite.fixed_point import fixed_point
 
-_BY_THE_WAY = Fix("It went with the other repairs.")
+_SIDE_EFFECT = Fix("It went with the other repairs.")
 
 
 class Survey:
-    """The problems of a model at both scales."""
+    """A model's problems: those of single nodes, and those of the graph's placement."""
 
     def __init__(self, context: Context, found: list[Located]) -> None:
         self.found, self._target = found, context.target
@@ -42,7 +42,7 @@ class Survey:
         return Cost(unusable=unusable, faults=effects[Effect.STRANDED], transfers=crossings)
 
     def copies(self) -> tuple[Transfer, ...]:
-        """On the runtime that has the most."""
+        """The predicted copies, in the release that has the most."""
         return tuple(
             Transfer(
                 placement.name_of(copy),
@@ -54,7 +54,7 @@ class Survey:
         )
 
     def occurrences(self) -> Iterator[Occurrence]:
-        """A tolerated copy is worth a hint only to those who have named the provider."""
+        """The placement problems to report. A tolerated copy is listed only if the user named that runtime."""
         for layout in self.layouts:
             explain, is_named = placement_reasons.Obstacles(layout), not layout.releases.isdisjoint(self._target.strict)
             for crossing in layout.crossings:
@@ -64,13 +64,13 @@ class Survey:
 
 class Placing:
     def __init__(self, context: Context, catalog: Catalog, settle: Callable[[], list[Located] | None]) -> None:
-        """`settle` rewrites the nodes that a remedy has left illegal. It surveys the result, if there is one."""
+        """`settle` legalizes the nodes that a remedy added, and returns their problems, or None if it cannot."""
         self._context, self._settle = context, settle
         self._remedies = [found for found in catalog.stages[Stage.PLACEMENT] if isinstance(found, Remedy)]
         self._cures: dict[tuple[str, str], Remedy] = {}
 
     def improve(self, survey: Survey) -> Survey:
-        """A value that has moved to the device can leave another without its partner, so this takes rounds."""
+        """Apply the remedies until none helps, since moving one value to the device can cause another copy."""
         return fixed_point(self._try_each_remedy, survey)
 
     def _try_each_remedy(self, start: Survey) -> tuple[Survey, bool]:
@@ -90,7 +90,7 @@ class Placing:
             if problem.effect and (cured := problem.releases - seen):
                 seen.update(cured)
                 cure = self._cures.get(_key(crossing))
-                fix = Fix(cure.summary, (cure.name,)) if cure else _BY_THE_WAY
+                fix = Fix(cure.summary, (cure.name,)) if cure else _SIDE_EFFECT
                 yield Occurrence(problem.within(cured), crossing.where, fix)
 
     def _tried(self, remedy: Remedy, before: Survey, layout: placement.Layout) -> Survey:

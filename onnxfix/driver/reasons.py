@@ -60,7 +60,7 @@ def _explained(illegal: list[Located], planner: Planner) -> Iterator[Occurrence]
 
 
 def _cures(outcome: Outcome, problem: Problem, target: Target) -> bool:
-    """Only a trial could tell that of a fault that was observed, and outcomes do not list those of a region."""
+    """Whether the rewrite is known to fix the problem. That is never known for an observed or regional one."""
     if problem.is_observed or problem.is_regional:
         return False
     left = ((outcome.faults.get(release, Effect.HINT), release) for release in problem.releases & target.releases)
@@ -68,7 +68,7 @@ def _cures(outcome: Outcome, problem: Problem, target: Target) -> bool:
 
 
 def _whole_loss(outcome: Outcome, target: Target) -> str:
-    """With what the target makes of the new nodes, such as float64 that it computes in float32."""
+    """The precision lost by the rewrite, and by the target itself, as when it computes float64 in float32."""
     losses = (part.draft.loss for part in outcome.walk() if part.draft and part.draft.loss)
     found = (p for leaf in outcome.leaves for p in check.problems(leaf.node, leaf.node.version or 1, target))
     hints = (problem.message for problem in found if not problem.effect and target.minds(problem))
@@ -76,7 +76,7 @@ def _whole_loss(outcome: Outcome, target: Target) -> str:
 
 
 def _loss_beside(node: ir.Node, outcomes: Mapping[ir.Node, Outcome]) -> str | None:
-    """The pass for quantizers waits until the integer layer beside this one has been rewritten."""
+    """The loss of a neighbour's rewrite. A quantizer is repaired only after the integer layer next to it."""
     neighbours = (outcomes.get(other) for other in (*node.predecessors(), *node.successors()))
     return next((outcome.loss for outcome in neighbours if outcome and outcome.loss and not outcome.faults), None)
 

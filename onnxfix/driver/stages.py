@@ -12,7 +12,7 @@ from onnxfix.rewrite import Cleanup, Context, Defect, ModelPass, Stage
 from onnxfix.rewrite.catalog import Catalog
 from onnxfix.rewrite.transaction import Transaction
 
-_TYPED = (Stage.TYPES, Stage.PATTERNS)  # before these nothing can be judged, and after them no node changes
+_TYPED = (Stage.TYPES, Stage.PATTERNS)  # earlier stages lack types; later ones change no node
 
 _Attempt = tuple[Defect, str | None]  # with the reason that it was not mended
 
@@ -20,8 +20,8 @@ _Attempt = tuple[Defect, str | None]  # with the reason that it was not mended
 class Stages:
     def __init__(self, context: Context, catalog: Catalog, log: Log) -> None:
         self._context, self._catalog, self._log = context, catalog, log
-        self._unmended: dict[Stage, list[Occurrence]] = {}  # a stage that runs again finds its own again
-        self.left: set[Problem] = set()  # what was not mended, whether or not the target minds
+        self._unmended: dict[Stage, list[Occurrence]] = {}  # replaced when a stage runs again
+        self.left: set[Problem] = set()  # the unrepaired problems, in or outside the target
         self.veto: str | None = None  # why the file has to stay as it is
 
     @property
@@ -47,7 +47,7 @@ class Stages:
         return len(self._log.fixed) > fixes
 
     def _as_transaction(self, model_pass: ModelPass) -> list[_Attempt]:
-        """All of a pass's mends at once. Only if that does harm are they judged one by one."""
+        """Apply all of a pass's repairs at once. If that makes the model worse, try them one by one."""
         whole = Transaction(self._context, self._catalog)
         attempts = list(self._attempts(model_pass, lambda defect: whole.apply(defect.problem, self._mend, defect)))
         if whole.settle() is None:

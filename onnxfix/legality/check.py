@@ -1,4 +1,4 @@
-"""The one legality check, at two scales: a node with its neighbours, and the whole graph."""
+"""The legality check: finds the problems of one node in its context, or of every node in a model."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -20,31 +20,31 @@ from onnxfix.runtimes.registry import RUNTIMES, all_releases
 from onnxfix.runtimes.runtime import Runtime
 
 _DEEPEST_INLINING = 4
-_MOST_FOR_BYSTANDERS = 1000  # nodes of one operator: providers outside the target get only a note
+_MOST_OUTSIDE_TARGET = 1000  # nodes per operator; other runtimes get only a note
 
 Located = tuple[ir.Node | None, Problem]  # the opset's own problem has no node
 
 
 def problems(node: ir.Node, opset: int, target: Target) -> list[Problem]:
-    """A node's problems in a model of this opset, in every release of the target's providers."""
+    """A node's problems in a model of this opset, in every release of the target's runtimes."""
     return _problems(node, opset, target, target.runtimes)
 
 
 def survey(model: ir.Model, target: Target, also: Sequence[Runtime] = ()) -> Iterator[Located]:
-    """The problems of a model's opset and of each node, on the target's providers and `also` on these."""
+    """The problems of a model's opset and of each node, on the target's runtimes and those in `also`."""
     opset, nodes = model.opset_imports[""], list(all_nodes(model.graph))
     folding.forget(nodes)
     if stamp := opset_problem("", opset, target.max_opset):
         yield None, stamp
-    everyone, ops = tuple(dict.fromkeys([*target.runtimes, *also])), set(map(op_name, nodes))
+    all_runtimes, ops = tuple(dict.fromkeys([*target.runtimes, *also])), set(map(op_name, nodes))
     possible = {
         runtimes: {op: [q for q in quirks_by_op(runtimes).get(op, ()) if q.can_occur_among(ops)] for op in ops}
-        for runtimes in (target.runtimes, everyone)
+        for runtimes in (target.runtimes, all_runtimes)
     }
     seen: Counter[str] = Counter()
     for node in nodes:
         seen[op := op_name(node)] += 1
-        runtimes = everyone if seen[op] <= _MOST_FOR_BYSTANDERS else target.runtimes
+        runtimes = all_runtimes if seen[op] <= _MOST_OUTSIDE_TARGET else target.runtimes
         version = opset if node.domain else node.version or opset
         for problem in _problems(node, version, target, runtimes, known=possible[runtimes][op]):
             yield node, problem
@@ -88,7 +88,7 @@ def _problems(
     quirks = [seen for quirk in candidates if (seen := quirk.problem(node))] if candidates and not damage(node) else []
     if not (found or quirks):
         return observed
-    # A quirk of this kind is about the function body, which runs only where there is no kernel.
+    # A no-kernel quirk describes the function body, which runs only in releases that have no kernel.
     lacking = frozenset().union(*(problem.releases for problem in found if problem.kind == NO_KERNEL))
     quirks = [problem.within(lacking) if problem.kind == NO_KERNEL else problem for problem in quirks]
     found += [problem for problem in quirks if problem.effect == Effect.STRANDED]
@@ -117,7 +117,7 @@ def _stranded_on(found: list[Problem]) -> frozenset[Release]:
 
 
 def _as_placed(quirk: Problem, on_cpu: frozenset[Release]) -> Problem:
-    """A node that is left to the fallback has that provider's quirks in place of its own provider's."""
+    """A node that runs on the fallback has the fallback's quirks in place of its own runtime's."""
     if not on_cpu:
         return quirk
 

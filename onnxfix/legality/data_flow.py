@@ -15,7 +15,7 @@ _SELECTIONS = ("NonMaxSuppression", "NonZero", "Unique")  # only the CPU runs th
 
 
 class Source(enum.IntEnum):
-    """What a value depends on. The last of these that it sees decides."""
+    """What a value depends on. With several sources, the highest one counts."""
 
     SIZES = 0  # and constants
     INTEGER_INPUTS = 1
@@ -31,7 +31,7 @@ def _source(value: ir.Value) -> Source:
     while pending:
         current = pending[-1]
         operands = _operands(current)
-        current.meta[_SOURCE] = Source.DATA  # for now; this also ends a walk around a cycle
+        current.meta[_SOURCE] = Source.DATA  # provisional; this also stops the walk at a cycle
         if unseen := next((operand for operand in operands if _SOURCE not in operand.meta), None):
             pending.append(unseen)
         else:
@@ -63,13 +63,13 @@ def _derived(value: ir.Value, operands: list[Source]) -> Source:
 
 
 def _counts_as_float(value: ir.Value) -> bool:
-    """A Cast to float64 is how a value is kept from the GPU."""
+    """Whether the value is a float, other than a Cast to float64, which is used to keep a value on the CPU."""
     node = value.producer()
     return _is_float(value) and not (node and op_name(node) == "Cast" and value.dtype == ir.DataType.DOUBLE)
 
 
 def _is_float(value: ir.Value) -> bool:
-    """Or of a type that is unknown."""
+    """Whether the value is a float, or its type is unknown."""
     name = type_name(value)
     return value.name != "" and (name is None or "float" in name or "double" in name)
 

@@ -1,4 +1,4 @@
-"""The small model that shows a quirk, written short enough to stand in line."""
+"""A small model that reproduces a quirk, in a notation short enough to write inside the quirk's definition."""
 
 import itertools
 import re
@@ -53,7 +53,7 @@ class Example:
         return f"<ir_version: {ir_version}, opset_import: [{listed}]>"
 
     def _values(self, info: onnx.ValueInfoProto) -> NDArray[Any]:
-        """As given, or else floats of both signs, and integers from 0 to 3."""
+        """The given values, or else random ones: floats of both signs, or integers from 0 to 3."""
         dtype = onnx.helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type)
         shape = list(self._sizes(info))
         if info.name in self.given:

@@ -1,6 +1,6 @@
-"""What a runtime computes once, at load, because it depends on constants alone.
+"""Predicts constant folding: which nodes a runtime computes once, at load.
 
-Placement relies on this, so it says yes only where that is certain. Quirks of the optimizer ask `graph/folded.py`.
+Placement relies on this, so a node counts only if it is certain to fold. Optimizer quirks use `graph/folded.py`.
 """
 
 from collections.abc import Iterable
@@ -33,7 +33,7 @@ def is_folded(node: ir.Node) -> bool:
             for dependant in pending:
                 dependant.meta[_FOLDED] = False
             return False
-        current.meta[_FOLDED] = True  # for now; this also ends a walk around a cycle
+        current.meta[_FOLDED] = True  # provisional; this also stops the walk at a cycle
         if unseen := next((p for p in producers if p is not None and _FOLDED not in p.meta), None):
             pending.append(unseen)
         else:
@@ -42,7 +42,7 @@ def is_folded(node: ir.Node) -> bool:
 
 
 def forget(nodes: Iterable[ir.Node]) -> None:
-    """A rewrite upstream can make a node constant, or no longer so."""
+    """Clear the cached answers, since a rewrite upstream can change whether a node is constant."""
     for node in nodes:
         node.meta.data.pop(_FOLDED, None)
 
@@ -63,6 +63,6 @@ def _folds_in_newest_reference(signature: Signature) -> bool:
 
 
 def is_known_at_load(value: ir.Value | None) -> bool:
-    """Whether a kernel finds it constant when it is constructed."""
+    """Whether the value is already a constant when the runtime constructs its kernels."""
     producer = value.producer() if value else None
     return stored_tensor(value) is not None or (producer is not None and is_folded(producer))

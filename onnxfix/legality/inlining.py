@@ -1,4 +1,4 @@
-"""Where a runtime replaces a node that has no kernel by its function body, the body is what gets judged."""
+"""Checks the function body of a node that has no kernel, for the runtimes that inline it."""
 
 from collections.abc import Callable, Hashable
 from functools import cache
@@ -18,13 +18,13 @@ from onnxfix.runtimes import Release
 from onnxfix.runtimes.registry import RUNTIMES, all_releases
 
 _CACHE_LIMIT = 5_000
-_bodies: dict[Hashable, list[Problem]] = {}  # networks repeat their layers
+_bodies: dict[Hashable, list[Problem]] = {}  # a cache, since networks repeat their layers
 
 Judge = Callable[[ir.Node], list[Problem]]
 
 
 def once_inlined(node: ir.Node, opset: int, problem: Problem, judge: Judge, key: Hashable) -> list[Problem]:
-    """What becomes of one of the node's problems. `key` stands for `judge`."""
+    """The problems that replace `problem` once the node is inlined. `key` identifies `judge` in the cache."""
     if problem.kind != NO_KERNEL or problem.releases.isdisjoint(_inlining(op_name(node), opset)):
         return [problem]
     operands = tuple((value_key(value), _provenance(value)) for value in node.inputs)
@@ -42,7 +42,7 @@ def _inlining(op: str, opset: int) -> frozenset[Release]:
 
 
 def _provenance(value: ir.Value | None) -> tuple[bool, bool, bool]:
-    """Whether it is stored, computed, and computed at load."""
+    """Whether the value is stored, whether it is computed, and whether it is computed at load."""
     producer = value.producer() if value else None
     return stored_tensor(value) is not None, producer is not None, producer is not None and is_folded(producer)
 

@@ -1,4 +1,4 @@
-"""What the providers' own tables say about a node: whether they know it, and have a kernel for it."""
+"""What the runtimes' tables say about a node: whether they know its operator, and have a kernel for it."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from onnxfix.signatures import Signature
 
 @cache
 def table_problems(signature: Signature, runtimes: Sequence[Runtime]) -> tuple[Problem, ...]:
-    """Releases that lack the opset are left to `opset_problem`."""
+    """The problems that the tables give. A release that lacks the opset is reported by `opset_problem`."""
     causes: dict[Problem, set[Release]] = defaultdict(set)
     for runtime in runtimes:
         for version in runtime.versions:

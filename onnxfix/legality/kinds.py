@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 # The kinds that passes ask for by name.
 COPY, MISPLACED, CONTROL_FLOW = "copy", "on-cpu-by-choice", "control-flow"
-OBSERVED = "observed"  # as a pass's `only_for`: no table calls for it, and only a trial can tell whether it helps
+OBSERVED = "observed"  # in a pass's `only_for`: the pass is tried only on faults that a trial has shown
 NO_KERNEL = "no-kernel"
 OPTIMIZER_BUG = "optimizer-bug"
-# The kinds of fault that have a pass of their own, which would only add work on any other.
+# These kinds each have a pass of their own, which would only slow the model if applied to other faults.
 CONV_CHANNELS, FLASH_ATTENTION, PARTIAL_SUMS = "conv-channels", "flash-attention", "partial-sums"
 LACKING_TYPE = "lacking-type"
 QUANTIZED_FORM = "quantized-form"

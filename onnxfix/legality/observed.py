@@ -1,4 +1,4 @@
-"""A fault that a trial of this very model has shown, as a rule for which nodes are illegal."""
+"""Turns a fault that was seen in a trial of the user's model into a rule for which nodes are illegal."""
 
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, replace
@@ -12,15 +12,15 @@ from onnxfix.graph.nodes import SMALL, attribute_key
 from onnxfix.legality.problems import Problem
 
 Traits = frozenset[tuple[str, Hashable]]
-Form = tuple[Traits, ...]  # of each node
+Form = tuple[Traits, ...]  # one entry for each node
 
-_PARTICULARS = frozenset(["sizes", "values", "sources"])  # in which the layers of a network differ
-_KIND = frozenset(["types", "ranks", "constants", "attributes", "outputs", "version"])
+_LAYER_TRAITS = frozenset(["sizes", "values", "sources"])  # the traits that vary between a network's layers
+_KIND_TRAITS = frozenset(["types", "ranks", "constants", "attributes", "outputs", "version"])
 
 
 @dataclass(frozen=True)
 class Observed:
-    """Nodes in a form that has failed are illegal. A form that differs in any trait is worth a trial."""
+    """Makes nodes illegal if they have all the traits of a form that failed. Any other form may be tried."""
 
     problem: Problem
     ops: tuple[str, ...]  # one node, or two of which the second reads the first
@@ -29,22 +29,22 @@ class Observed:
     @classmethod
     def of(cls, problem: Problem, nodes: tuple[ir.Node, ...]) -> "Observed":
         form = tuple(_traits(node, node.version) for node in nodes)
-        # Between two nodes a copy is the cure that was seen to work, so another opset is no way out.
-        form = _without(form, {"version", *_PARTICULARS}) if len(nodes) > 1 else form
+        # A fault between two nodes was seen to need a copy between them, so another opset does not avoid it.
+        form = _without(form, {"version", *_LAYER_TRAITS}) if len(nodes) > 1 else form
         return cls(problem, tuple(map(op_name, nodes)), frozenset([form]))
 
     def widened(self, again: "Observed") -> "Observed":
-        """Another form has failed too. If it was illegal already, its draft had other traits, so fewer must do."""
+        """Add another failed form. If it is listed already, the rule missed it, so match on fewer traits."""
         (form,) = again.forms
-        looser = (_without(form, {"version", *traits}) for traits in ((), _PARTICULARS, _PARTICULARS | _KIND))
+        looser = (_without(form, {"version", *traits}) for traits in ((), _LAYER_TRAITS, _LAYER_TRAITS | _KIND_TRAITS))
         fresh = next((form for form in looser if form not in self.forms), None)
         problem = replace(self.problem, releases=self.problem.releases | again.problem.releases)
         return Observed(problem, self.ops, self.forms | {fresh} if fresh else self.forms)
 
     def among(self, others: Collection["Observed"]) -> "Observed":
-        """Once a second node of a kind has failed, all of that kind are taken to."""
-        kinds = {_without(form, _PARTICULARS) for other in others if other.ops == self.ops for form in other.forms}
-        return replace(self, forms=self.forms | (kinds & {_without(form, _PARTICULARS) for form in self.forms}))
+        """If a similar node has failed before, extend the rule to all nodes of that kind."""
+        kinds = {_without(form, _LAYER_TRAITS) for other in others if other.ops == self.ops for form in other.forms}
+        return replace(self, forms=self.forms | (kinds & {_without(form, _LAYER_TRAITS) for form in self.forms}))
 
     def holds(self, node: ir.Node, opset: int) -> bool:
         if op_name(node) != self.ops[-1]:
@@ -84,7 +84,7 @@ def _small_constant(value: ir.Value | None) -> bytes | None:
 
 
 def _source(value: ir.Value | None) -> str | None:
-    """The operator that computes a value. A mere copy changes nothing for a kernel."""
+    """The operator that computes a value, looking through nodes that only copy it."""
     node = value.producer() if value and stored_tensor(value) is None else None
     if node is None:
         return None

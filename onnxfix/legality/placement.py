@@ -1,4 +1,4 @@
-"""Legality at the scale of the graph: what crosses between host and device, on each runtime."""
+"""The placement problems of a whole graph: what is copied between host and device, in each runtime."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -29,12 +29,12 @@ class Crossing(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """A model's placement on those releases of one provider that place it alike."""
+    """A model's placement in a group of releases of one runtime, all of which place it the same way."""
 
     graph: ir.Graph
     releases: frozenset[Release]
     forecast: Forecast
-    stranded: frozenset[ir.Node]  # these are problems of their own, which explain the copies around them
+    stranded: frozenset[ir.Node]  # reported on their own, so the copies around them are not
     stays_on_device: Callable[[Signature], bool]
 
     @property
@@ -70,7 +70,7 @@ class Layout:
 
     @property
     def weight(self) -> int:
-        """The copies, and whatever else the provider forbids."""
+        """The cost of this placement: the number of unexpected copies and forbidden control-flow nodes."""
         copies = sum(_direction(copy) not in self.rules.expected for copy in self.forecast.copies)
         return copies + sum(one.problem.kind == CONTROL_FLOW for one in self.crossings)
 
@@ -107,7 +107,7 @@ def _direction(copy: Copy) -> Traffic:
 
 
 def _is_unwanted(crossing: Crossing) -> bool:
-    """A copy that the provider tolerates is left alone, unless a repair has brought it about."""
+    """Whether to remove the crossing. A copy that the runtime tolerates stays, unless a repair caused it."""
     copy = crossing.subject
     return bool(crossing.problem.effect) or (isinstance(copy, Copy) and any(origin(end.owner) for end in copy.ends))
 
@@ -118,6 +118,6 @@ def name_of(copy: Copy) -> str:
 
 
 def layouts(model: ir.Model, releases: frozenset[Release], found: Iterable[Located]) -> list[Layout]:
-    """What each runtime predicts for its own among these releases. `found` holds the problems of single nodes."""
+    """The predicted placements in these releases. `found` holds the problems of single nodes."""
     own = {name: frozenset(r for r in releases if r.runtime == name) for name, _ in sorted(releases)}
     return [layout for name, chosen in own.items() for layout in RUNTIMES[name].layouts(model, chosen, found)]

@@ -33,7 +33,7 @@ class Problem:
     releases: frozenset[Release] = field(default_factory=all_releases)
     error: str = ""  # what the runtime would say
     is_observed: bool = False  # in a run of one release, and only presumed in the others
-    is_regional: bool = False  # a pass for several nodes mends it, so a rewrite of one node may leave it behind
+    is_regional: bool = False  # a multi-node pass repairs it, so a rewrite of one node may leave it
     limit: "tuple[Limit, int] | None" = None  # what is exceeded, and the most that these releases take
 
     def within(self, chosen: frozenset[Release]) -> "Problem":
@@ -41,6 +41,6 @@ class Problem:
 
 
 def worst_effects(problems: Iterable[Problem]) -> dict[Release, Effect]:
-    """The gravest effect on each runtime that has any."""
+    """The worst effect in each release that has more than a hint."""
     ordered = sorted(set(problems), key=lambda problem: problem.effect)
     return {release: problem.effect for problem in ordered if problem.effect for release in problem.releases}

@@ -1,4 +1,4 @@
-"""What the tables cannot show: a node that has a kernel, yet is refused or computed wrongly."""
+"""Quirks: cases in which a node has a kernel, but the runtime refuses it or computes it wrongly."""
 
 import enum
 from collections import defaultdict
@@ -21,7 +21,7 @@ from onnxfix.runtimes.runtime import Runtime
 
 
 class Basis(enum.Enum):
-    """What a quirk rests on."""
+    """The evidence for a quirk."""
 
     MEASURED = "measured"  # in the real releases: on the CPU, by placement, or in a dry run
     GPU = "seen on an H100"  # in some releases; the source gives the range
@@ -31,7 +31,7 @@ class Basis(enum.Enum):
 
 @dataclass(frozen=True)
 class Avoid:
-    """What a condition returns if a dynamic size may set the fault off, and a repair would slow every other size."""
+    """Returned by a condition when a dynamic size may trigger the fault, but a repair would slow all other sizes."""
 
     sizes: str  # completes "avoid ..."
 
@@ -40,8 +40,8 @@ class Avoid:
 class Quirk:
     """A condition on operator, attributes, types and release.
 
-    `when` sees the node in any version of its operator. It may return a set of runtimes, to narrow `on`.
-    It holds for a dynamic size if an ordinary value of it sets the fault off, or returns `Avoid` for a hint instead.
+    `when` gets the node in any version of its operator. It may return a set of releases, to narrow `on`.
+    For a dynamic size, it returns true if an ordinary value triggers the fault, or `Avoid` to give only a hint.
     """
 
     ops: str  # separated by spaces
@@ -55,13 +55,13 @@ class Quirk:
     example: Example | None = None  # only what was observed in a user's model has none
     basis: Basis = Basis.MEASURED
     spared_opsets: range = range(0)  # of the model
-    only_with: str = ""  # the unusual values that set it off, such as "NaN": it is then listed, and is no finding
-    is_regional: bool = False  # a pass for several nodes mends it afterwards, so a node's rewrite may leave it
+    only_with: str = ""  # unusual values that it needs, such as "NaN"; it is then documented, but not reported
+    is_regional: bool = False  # a multi-node pass repairs it later, so a rewrite of one node may leave it
     limit: tuple[Limit, int] | None = None  # what the node exceeds, and the most that the runtime takes
 
     @cached_property
     def anchors(self) -> frozenset[str]:
-        """The operators of the nodes that it can be found on."""
+        """The operators of the nodes that the quirk is reported on."""
         return frozenset(self.ops.split())
 
     def can_occur_among(self, ops: Set[str]) -> bool:
@@ -83,7 +83,7 @@ class Quirk:
 
 @dataclass(frozen=True)
 class FusionQuirk(Quirk):
-    """Nodes that are right one by one, and that an optimizer breaks. `ops` is a `Chain`, and `when` sees its match."""
+    """An optimizer bug on nodes that are each correct alone. `ops` is a `Chain`, and `when` gets its match."""
 
     when: Callable[[Match], object] = lambda match: True
     kind: str = OPTIMIZER_BUG
@@ -105,14 +105,14 @@ class FusionQuirk(Quirk):
 
 
 def quirks_of(*runtimes: Runtime) -> list[Quirk]:
-    """Each runtime's own, and those of the runtimes whose kernels it has or falls back on."""
-    drawn_on = (kin for runtime in runtimes for kin in (runtime, RUNTIMES[runtime.kernels], runtime.fallback) if kin)
+    """The quirks of these runtimes, and of the runtimes whose kernels they share or fall back on."""
+    drawn_on = (used for runtime in runtimes for used in (runtime, RUNTIMES[runtime.kernels], runtime.fallback) if used)
     return list({id(quirk): quirk for runtime in dict.fromkeys(drawn_on) for quirk in runtime.quirks()}.values())
 
 
 @cache
 def quirks_by_op(runtimes: tuple[Runtime, ...]) -> Mapping[str, tuple[Quirk, ...]]:
-    names = {kin.name for runtime in runtimes for kin in (runtime, runtime.fallback) if kin}
+    names = {used.name for runtime in runtimes for used in (runtime, runtime.fallback) if used}
     index: dict[str, tuple[Quirk, ...]] = defaultdict(tuple)
     for quirk in quirks_of(*runtimes):
         if not quirk.only_with and any(release.runtime in names for release in quirk.on):
@@ -122,5 +122,5 @@ def quirks_by_op(runtimes: tuple[Runtime, ...]) -> Mapping[str, tuple[Quirk, ...
 
 
 def is_model_input(value: ir.Value | None) -> bool:
-    """For a quirk that only some values set off: a caller may pass any, but those that a model computes are trusted."""
+    """Whether a caller supplies the value, and so may pass one that triggers a quirk. Computed ones are trusted."""
     return value is not None and value.producer() is None and value.const_value is None

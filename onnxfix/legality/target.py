@@ -28,7 +28,7 @@ class Target:
     max_opset: int | None = None
     range_ends: tuple[tuple[str, str], ...] = ()  # each a runtime's name and an exact version
     notes: tuple[str, ...] = ()
-    named: frozenset[tuple[str, str]] = frozenset()  # those of the ends that are tried by default
+    named: frozenset[tuple[str, str]] = frozenset()  # the range ends that are tried by default
     custom_ops: frozenset[str] = frozenset()  # supplied by the user's own library
     observed: tuple["Observed", ...] = ()  # what runs of this very model have shown
     wide_tensors: tuple[tuple[WideTensor, ...], ...] = ()  # what each run in emulated float16 has asked for
@@ -76,7 +76,7 @@ def fallback_of(release: Release) -> Release | None:
 
 
 def cpu_beside(release: Release) -> Release:
-    """The CPU that a user of this release has too: its fallback, itself, or the newest reference runtime."""
+    """The CPU release that a user of this release also has: its fallback, itself, or the newest reference one."""
     reference = reference_runtime()
     return fallback_of(release) or (release if release.runtime == reference.name else max(reference.releases()))
 

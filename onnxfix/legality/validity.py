@@ -1,4 +1,4 @@
-"""Whether a node fits its operator's schema, whatever is to run it."""
+"""Whether a node fits its operator's schema, regardless of the runtime."""
 
 from functools import cache
 
@@ -23,7 +23,7 @@ def violation(node: ir.Node, opset: int) -> str | None:
 
 
 def obstacle_to_passes(node: ir.Node) -> str | None:
-    """Why no pass may see a node. A wrong type is no obstacle, since passes mend that."""
+    """Why the node is too malformed for passes, if it is. A wrong type does not count, since passes repair that."""
     if inference_error(node) and not violation(node, node.version or 1):
         return damage(node) or "cannot take its inputs"
     return damage(node) or _excess(node)

@@ -23,9 +23,9 @@ _SHOWN = (Verdict.CURED, Verdict.THERE, Verdict.UNREPAIRED)
 def recheck(
     quirks: Sequence[Quirk], release: Release, runner: Runner | None, oracle: Runner | None, *, thorough: bool = False
 ) -> Iterator[tuple[Quirk, Outcome]]:
-    """Where a fault of the optimizer shows, its example is also varied.
+    """Try each quirk's example, and variations of the examples that show an optimizer bug.
 
-    With `thorough`, so are the examples of kernel faults, and every variation that shows the fault is repaired.
+    With `thorough`, kernel faults are varied too, and every variation that shows the fault is repaired.
     """
     for quirk in quirks:
         if not (quirk.example and listed_for_example(quirk)):
@@ -40,10 +40,10 @@ def recheck(
 
 
 def quirks_to_try(runtime: Runtime) -> list[Quirk]:
-    """A portable runtime is also tried on the quirks of its siblings, where a fault might have gone unnoticed."""
+    """The quirks to try. A portable runtime gets all those of its product, in case it shares one unnoticed."""
     if runtime.is_portable:
         return quirks_of(*(other for other in RUNTIMES.values() if other.product == runtime.product))
-    # The quirks that it is only presumed to share cost a rewrite at worst.
+    # Skip the quirks that the runtime is only presumed to share: at worst they cost a needless rewrite.
     named = ((quirk, {release.runtime for release in quirk.on}) for quirk in quirks_of(runtime))
     return [quirk for quirk, on in named if runtime.name in on and not any(RUNTIMES[name].is_portable for name in on)]
 
@@ -79,7 +79,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _names(text: str) -> list[str]:
-    """A bare version stands for the reference runtime, and each sibling that has kernels of its own by then."""
+    """Expand a bare version to the reference runtime, and those of its product with their own kernels by then."""
     if not text.removeprefix("v")[:1].isdigit():
         return [text]
     reference = reference_runtime()
@@ -101,7 +101,7 @@ def _report(runtime: Runtime, version: str, quirks: Sequence[Quirk], pool: Pool,
     try:
         runner = runtime.start(pool, version)
     except Unavailable as obstacle:
-        if not runtime.fallback:  # a machine may lack a device, but nothing excuses the rest
+        if not runtime.fallback:  # only a runtime that needs a device may be unavailable
             raise OnnxfixError(f"cannot try {name}: {obstacle}") from obstacle
         print(f"cannot try {name}: {obstacle}", file=sys.stderr)
     counts: Counter[Verdict] = Counter()

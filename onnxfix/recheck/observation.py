@@ -19,7 +19,7 @@ from onnxfix.runtimes.runtime import Traffic
 
 @dataclass(frozen=True)
 class Observation:
-    """None stands for what the runner could not show."""
+    """What one run showed. A field is None if the runner could not show it."""
 
     failure: str | None = None
     is_stranded: bool | None = None
@@ -50,6 +50,6 @@ def observe(runner: Runner | None, model: onnx.ModelProto, feeds: Feed) -> Obser
 
 def by_the_standard(model: onnx.ModelProto, feeds: Feed) -> list[Any] | None:
     """What ONNX's own evaluator computes, if it can."""
-    with warnings.catch_warnings(action="ignore"), contextlib.suppress(Exception):  # it raises every kind
+    with warnings.catch_warnings(action="ignore"), contextlib.suppress(Exception):  # it raises any type
         return list(ReferenceEvaluator(model).run(None, dict(feeds)))
     return None

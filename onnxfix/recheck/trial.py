@@ -54,7 +54,7 @@ class Outcome(NamedTuple):
 
 
 class Trial:
-    """One quirk's example. The `oracle` says what the operators mean that are not in the standard."""
+    """Runs one quirk's example. The `oracle` gives the expected outputs of non-standard operators."""
 
     def __init__(self, quirk: Quirk, example: Example | Variation, oracle: Runner | None) -> None:
         self.quirk, self._oracle = quirk, oracle
@@ -73,13 +73,13 @@ class Trial:
         return [(one.name, Trial(self.quirk, one, self._oracle)) for one in variations(self._model, self._feeds)]
 
     def varied(self, release: Release, runner: Runner | None, *, repairs: bool) -> Iterator[Outcome]:
-        """An outcome for each variation. Without `repairs`, only those that the tables pass are run."""
+        """An outcome for each variation. Without `repairs`, only those that the tables call legal are run."""
         for name, trial in self._variations:
             outcome = trial.outcome_as_variation(release, runner, repairs=repairs)
             yield outcome._replace(detail=f"{name}: {outcome.detail}" if outcome.detail else name)
 
     def outcome_as_variation(self, release: Release, runner: Runner | None, *, repairs: bool) -> Outcome:
-        """A variation need not have the fault. If it has, the tables have to find it, and the repair to cure it."""
+        """A variation may lack the fault. If it has it, the tables must predict it and the repair must fix it."""
         target = Target.parse(str(release))
         is_found = any(target.strict & p.releases and p.effect >= Effect.WRONG for _, p in survey(self._typed, target))
         if is_found and not repairs:
@@ -89,7 +89,7 @@ class Trial:
             return Outcome(Verdict.VARIED)
         if not is_found:
             return Outcome(Verdict.MISSED, symptom)
-        return self._relapse(release, runner) or Outcome(Verdict.VARIED)
+        return self._check_repair(release, runner) or Outcome(Verdict.VARIED)
 
     def outcome(self, release: Release, runner: Runner | None) -> Outcome:
         is_listed = release in self._listed
@@ -100,19 +100,19 @@ class Trial:
         seen = observe(runner, self._model, self._feeds)
         symptom = _stranding(seen) if self.quirk.effect == Effect.STRANDED else seen.failure or self._mismatch(seen)
         if not symptom and (doubt := self._doubt(seen, is_listed)):
-            relapse = self._relapse(release, runner) if is_listed else None
-            return relapse if relapse and relapse.disagrees else Outcome(doubt)
+            after_repair = self._check_repair(release, runner) if is_listed else None
+            return after_repair if after_repair and after_repair.disagrees else Outcome(doubt)
         if not is_listed:
             return Outcome(Verdict.UNLISTED, symptom) if symptom else Outcome(Verdict.ABSENT)
         if not symptom:
             return Outcome(Verdict.GONE)
         cured = Verdict.CURED if runner and runner.computes else Verdict.THERE
-        return self._relapse(release, runner) or Outcome(cured)
+        return self._check_repair(release, runner) or Outcome(cured)
 
     def _is_hidden(self, release: Release) -> bool:
-        """Another problem may be what shows, and a stranded node runs another provider's kernel."""
+        """Whether another problem could mask this quirk, or the node runs on the fallback's kernel instead."""
         found = (problem for _, problem in survey(self._typed, Target.parse(str(release))))
-        own = self.quirk.message if release in self.quirk.on else None  # a namesake may take over in other releases
+        own = self.quirk.message if release in self.quirk.on else None  # elsewhere, another quirk may reuse it
         others = {problem.effect for problem in found if release in problem.releases and problem.message != own}
         if others & {Effect.FAILS, Effect.STRANDED}:
             return True
@@ -127,13 +127,13 @@ class Trial:
         if seen.outputs is not None:
             return None if self._expected else Verdict.NO_ORACLE
         is_the_hosts_refusal = self.quirk.effect == Effect.FAILS and self.quirk.basis == Basis.MEASURED
-        # A kernel may misread what only the CPU's code checks for, and refuses.
+        # Where the CPU kernel refuses a node, a GPU kernel may skip that check and give wrong numbers.
         follows_the_cpu = any(not RUNTIMES[release.runtime].fallback for release in self.quirk.on)
         is_settled = is_the_hosts_refusal and seen.shapes is not None and not (follows_the_cpu and is_listed)
         return None if is_settled else Verdict.NEEDS_GPU
 
-    def _relapse(self, release: Release, runner: Runner | None) -> Outcome | None:
-        """What is amiss after the repair."""
+    def _check_repair(self, release: Release, runner: Runner | None) -> Outcome | None:
+        """Repair the example and run it again. None if the repair works."""
         result = api.repair(self._model, target=str(release), verify=False)
         is_no_finding = self.quirk.only_with or self.quirk.effect == Effect.HINT
         if not result.ok or (is_no_finding and not result.changed):
@@ -164,7 +164,7 @@ class Trial:
 
     @cached_property
     def _expected(self) -> list[list[Any]]:
-        """ONNX's evaluator has faults of its own, so the oracle counts too, unless it is listed as faulty."""
+        """The acceptable outputs: those of ONNX's evaluator, and of the oracle unless it has this quirk."""
         if self._stated:
             return [self._stated]
         found = [by_the_standard(self._model, self._feeds)]

@@ -1,4 +1,4 @@
-"""Other spellings of an example, which the optimizer may fold into the same pattern."""
+"""Variations of an example, which the optimizer may fold back into the same pattern."""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -57,7 +57,7 @@ _OF_RESULTS: dict[str, Spelling] = {
 
 
 def variations(model: onnx.ModelProto, feeds: Feed) -> Iterator[Variation]:
-    """Each spelling of each constant, and of each value between two nodes, one at a time."""
+    """Vary one value at a time: each constant, and each value between two nodes, in each way that applies."""
     read = {name for node in model.graph.node for name in node.input}
     places = [(weight.name, _OF_CONSTANTS) for weight in model.graph.initializer]
     places += [(name, _OF_RESULTS) for node in model.graph.node for name in node.output if name and name in read]
@@ -104,7 +104,7 @@ def _respell(model: ir.Model, value: ir.Value, spelling: Spelling) -> bool:
 
 
 def _written(varied: ir.Model, original: onnx.ModelProto) -> onnx.ModelProto:
-    """With no inferred shapes: the runtime would believe them."""
+    """Serialize the model without its inferred shapes, since the runtime would trust them."""
     proto = ir.to_proto(varied)
     del proto.graph.value_info[:], proto.graph.output[:]
     proto.graph.value_info.extend(original.graph.value_info)

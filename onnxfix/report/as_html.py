@@ -10,7 +10,7 @@ from onnxfix.findings import Status
 from onnxfix.report import drawing, range_plot, wording
 from onnxfix.report.report import Report
 
-_GRAVITY = {"ok": 0, "stranded": 1, "wrong": 2, "fails": 3}
+_SEVERITY = {"ok": 0, "stranded": 1, "wrong": 2, "fails": 3}
 
 
 def page(reports: Sequence[Report]) -> str:
@@ -33,5 +33,5 @@ def page(reports: Sequence[Report]) -> str:
 
 
 def _rank(after: Status, before: Status) -> int:
-    """A cell's place when its column is sorted."""
-    return (_GRAVITY[after.effect] * 4 + _GRAVITY[before.effect]) * 10**7 + (after.stranded or before.stranded)
+    """The sort key of a cell in its column."""
+    return (_SEVERITY[after.effect] * 4 + _SEVERITY[before.effect]) * 10**7 + (after.stranded or before.stranded)

@@ -40,7 +40,7 @@ def show(report: Report, console: Console) -> None:
 
 
 def show_summary(reports: Sequence[Report], console: Console) -> None:
-    """One row a model."""
+    """Print a table with one row for each model."""
     table = Table("model", "outcome", "verified", "detail", box=None, pad_edge=False, header_style="bold")
     for column in table.columns:
         column.overflow = "fold"

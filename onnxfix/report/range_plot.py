@@ -21,8 +21,8 @@ class Point(NamedTuple):
 
 class Plot(NamedTuple):
     points: list[Point]
-    ticks: list[tuple[float, str]]  # each a height, and the power of ten there
-    limit: float  # the height of float16's largest number
+    ticks: list[tuple[float, str]]  # the y coordinate and label of each power of ten
+    limit: float  # the y coordinate of float16's largest number
 
 
 def plot(ranges: Sequence[TensorRange]) -> Plot:

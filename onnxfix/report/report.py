@@ -20,14 +20,14 @@ class Report:
     output: str | None = None
     fixed: tuple[Finding, ...] = ()
     remaining: tuple[Finding, ...] = ()
-    before: dict[str, Status] = field(default_factory=dict)  # by runtime, such as "cuda@1.17"
+    before: dict[str, Status] = field(default_factory=dict)  # by release, such as "cuda@1.17"
     after: dict[str, Status] = field(default_factory=dict)
-    copies_before: tuple[Transfer, ...] = ()  # as predicted, on the runtime that has the most
+    copies_before: tuple[Transfer, ...] = ()  # as predicted, in the release that has the most
     copies_after: tuple[Transfer, ...] = ()
     verification: Verification | None = None
     verification_required: bool = False
     notes: tuple[str, ...] = ()
-    error: str | None = None  # among many models: why this one could not be handled at all
+    error: str | None = None  # in a batch: why this model could not be processed at all
 
     @property
     def exit_code(self) -> int:

@@ -27,7 +27,7 @@ Latency is measured with the inputs already on the GPU. To get it, bind them:
 
 
 def printable(text: str) -> str:
-    """Names come from the model, and must not be able to steer a terminal or reorder a line."""
+    """Escape control characters, so that a name from a model cannot control the terminal or reorder a line."""
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
@@ -36,7 +36,7 @@ def count(number: int, noun: str) -> str:
 
 
 def models(reports: Sequence[Report]) -> list[Report]:
-    """A batch also reports each file beside the models that it could not copy."""
+    """The reports on models. A batch also has one for each other file that it could not copy."""
     return [report for report in reports if report.command != "repair" or folders.is_model(Path(report.source))]
 
 
@@ -51,7 +51,7 @@ def uncopied(reports: Sequence[Report]) -> str:
 
 def status(state: Status, release: str) -> str:
     if state.effect == "stranded" and not RUNTIMES[Release.parse(release).runtime].fallback:
-        return count(state.stranded, "copy node")  # the only nodes that are out of place there
+        return count(state.stranded, "copy node")  # without a fallback, only copy nodes can be misplaced
     return _EFFECTS.get(state.effect) or f"{count(state.stranded, 'node')} on the CPU"
 
 
@@ -114,7 +114,7 @@ def _profile(profile: DeviceProfile) -> str:
 
 
 def duration(milliseconds: float) -> str:
-    """To three digits, and never with an exponent."""
+    """Format a duration to about three digits, without an exponent."""
     if milliseconds >= 1000:
         return f"{milliseconds / 1000:,.2f} s"
     decimals = sum(milliseconds < limit for limit in (100, 10, 1))
@@ -123,11 +123,11 @@ def duration(milliseconds: float) -> str:
 
 class Column(NamedTuple):
     title: str
-    release: str  # stands for all in the column
+    release: str  # represents all the releases in the column
 
 
 def columns(reports: Sequence[Report]) -> list[Column]:
-    """Neighbouring releases of one provider share a column if every model fares the same on them."""
+    """Consecutive releases of one runtime share a column if every model has the same status in them."""
     releases = dict.fromkeys(release for report in reports for release in report.before)
 
     def likeness(release: str) -> object:
@@ -138,7 +138,7 @@ def columns(reports: Sequence[Report]) -> list[Column]:
 
 
 def closing(report: Report) -> str:
-    """The last line: the outcome, and how much that is worth."""
+    """The last line: the outcome, and where the model was really tried."""
     if report.outcome in ("error", "mismatch"):
         return _outcome(report)
     worth = (report.verification and report.verification.worth) or TABLES_ALONE

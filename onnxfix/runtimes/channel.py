@@ -57,7 +57,7 @@ def serve(*calls: Callable[..., Any]) -> None:
 
 
 def _exit_with_parent() -> None:
-    """A killed parent cannot stop a child that is busy."""
+    """Exit when the parent does, since a killed parent cannot stop a busy child."""
     if sys.platform == "win32":  # getppid never changes there, and may name a virtual environment's launcher
         import _winapi
 

@@ -86,7 +86,7 @@ class Child:
             raise Hang(f"{self._name} did not finish within {self.timeout:g} s")
         with contextlib.suppress(psutil.Error):
             # On Windows a virtual environment's python.exe only launches the real one.
-            members = [psutil.Process(process.pid), *(_family(process) if sys.platform == "win32" else ())]
+            members = [psutil.Process(process.pid), *(_descendants(process) if sys.platform == "win32" else ())]
             if max(member.memory_info().rss for member in members) > self._memory:
                 raise RunFailure(f"{self._name} needed more than {self._memory >> 20} MiB of memory")
 
@@ -104,8 +104,8 @@ class RuntimeProcess(Child):
 
 
 def kill(process: subprocess.Popen[bytes]) -> None:
-    """End a process and all that it has started. It goes first, so that it cannot start more."""
-    family = _family(process)
+    """Kill a process and its descendants. The process is killed first, so that it cannot start more."""
+    family = _descendants(process)
     with contextlib.suppress(OSError), process:
         process.kill()
         for member in family:
@@ -113,7 +113,7 @@ def kill(process: subprocess.Popen[bytes]) -> None:
                 member.kill()
 
 
-def _family(process: subprocess.Popen[bytes]) -> list[psutil.Process]:
+def _descendants(process: subprocess.Popen[bytes]) -> list[psutil.Process]:
     try:
         return psutil.Process(process.pid).children(recursive=True) if process.poll() is None else []
     except psutil.Error:

@@ -60,7 +60,7 @@ class Pool(contextlib.ExitStack):
 
     @property
     def users_environment(self) -> Environment | None:
-        """`--python` is a path, a name or an environment's folder. Links are kept, since a venv is made of one."""
+        """The environment that `--python` names. Symlinks are not resolved, since a venv's interpreter is one."""
         if not self.options.python:
             return None
         path = Path(self.options.python)

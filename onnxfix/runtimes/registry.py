@@ -14,7 +14,7 @@ _BUILT_IN = ("ort.cpu", "ort.cuda", "ort.cuda_graph", "standard", "tensorrt", "o
 
 
 class _Registry(Mapping[str, Runtime]):
-    """By name. It is filled on first use, since a runtime's own module imports onnxfix."""
+    """The runtimes by name. They are loaded on first use, since a runtime's own module imports onnxfix."""
 
     @cached_property
     def _by_name(self) -> dict[str, Runtime]:

@@ -37,7 +37,7 @@ class Runner(abc.ABC):
     """One installed version of a runtime, on one device. Only `run` has to be written."""
 
     verb: Verb = "matched"  # what a success shows. Unless it is "matched", only the outputs' shapes are real.
-    why_not_run: str | None = None  # why this runner stands in for one that computes
+    why_not_run: str | None = None  # for a runner that only dry-runs: why the real device is not used
 
     def __init__(self, runtime: "Runtime", version: str, device: str | None = None) -> None:
         self.runtime, self.version, self.device = runtime, version, device
@@ -63,7 +63,7 @@ class Runner(abc.ABC):
         return None
 
     def latency(self, model: Path, feed: Feed) -> float | None:
-        """Seconds a run, where that says something about the user's deployment."""
+        """Seconds per run, or None if this runner's timing says nothing about the user's deployment."""
         return None
 
     @property

@@ -48,7 +48,7 @@ class Refusal(NamedTuple):
 class Message(NamedTuple):
     """An error message that `onnxfix explain` should know."""
 
-    name: str  # of the kind of problem that it proves, unless it has a meaning of its own
+    name: str  # the kind of problem that the message proves, unless `meaning` is given
     signs: Sequence[str]  # regular expressions, of which one has to be found
     meaning: "Kind | None" = None
     is_last_resort: bool = False  # whether it counts only if no kind of problem fits
@@ -64,9 +64,9 @@ class Traffic(enum.Flag):
 
 
 class TrafficRules(NamedTuple):
-    forbidden: Traffic = Traffic.NONE  # any other is only a hint
-    expected: Traffic = Traffic.NONE  # this is not even a hint
-    refusal: str = ""  # what a session says to forbidden traffic, if it refuses that
+    forbidden: Traffic = Traffic.NONE  # other traffic is only a hint
+    expected: Traffic = Traffic.NONE  # this traffic is not reported
+    refusal: str = ""  # the runtime's error for forbidden traffic, if it refuses such a model
     copy_advice: str | None = None  # what the report says of a copy that is tolerated
 
 
@@ -76,22 +76,22 @@ class Runtime(abc.ABC):
     The defaults describe a runtime that loads standard ONNX as it is, and has nothing to fall back on.
     """
 
-    name: str  # as a target
-    title: str  # in a sentence
-    example: str  # of the target, for `onnxfix targets`
-    meaning: str  # of the target, likewise
+    name: str  # as written in a target
+    title: str  # as written in a sentence
+    example: str  # an example of the target, for `onnxfix targets`
+    meaning: str  # what the target requires, for `onnxfix targets`
     versions: tuple[Version, ...] = (UNVERSIONED,)  # those that `has_kernel` knows, the oldest first
     fallback: "Runtime | None" = None  # runs the nodes that this one has no kernel for. It has the same versions.
-    verb: "Verb" = "matched"  # the most that trying a model in it can show
+    verb: "Verb" = "matched"  # the strongest result that its runner can give
     places_without_device = False  # whether its sessions can be created, and their placement read, on any machine
     is_portable = False  # whether it is part of the default target
-    is_reference = False  # whether its unoptimized outputs are what the other runtimes are held to
+    is_reference = False  # whether the other runtimes are compared with its unoptimized outputs
 
     # What is legal.
 
     @abc.abstractmethod
     def has_kernel(self, signature: Signature, version: Version) -> bool:
-        """Whether it runs a node that fits its schema."""
+        """Whether the runtime can run a node that fits its schema."""
 
     def quirks(self) -> "Iterable[Quirk]":
         """The exceptions to `has_kernel`. By default, the `QUIRKS` in a module or package `quirks` beside the class."""
@@ -106,7 +106,7 @@ class Runtime(abc.ABC):
         return schemas.standard_schema(op, opset)
 
     def own_schema(self, op: str, opset: int) -> Schema | None:
-        """The newest definition of an operator that it has beyond the standard."""
+        """The newest schema of one of the runtime's non-standard operators."""
         return None
 
     def newest_opset(self, domain: str, version: Version) -> int | None:
@@ -120,7 +120,7 @@ class Runtime(abc.ABC):
         return schemas.NEWEST_IR
 
     def holds_type(self, name: str) -> bool:
-        """Whether it loads a model that has an input or a weight of this type, even one that no node reads."""
+        """Whether the runtime loads a model with an input or a weight of this type, even an unused one."""
         return True
 
     # How to run a model.
@@ -134,7 +134,7 @@ class Runtime(abc.ABC):
         return None
 
     def installed_version(self) -> str | None:
-        """The version beside onnxfix, if that is known without starting it. A bare target then means this one."""
+        """The version in onnxfix's environment, if known without starting it. A bare target then means this one."""
         return None
 
     def is_in_users_python(self, pool: "Pool") -> bool:
@@ -145,14 +145,14 @@ class Runtime(abc.ABC):
         """Why the runtime's own checker rejects the file, if it has one and it does."""
         return None
 
-    # What it does to a graph while it loads it.
+    # What the runtime does to a graph while loading it.
 
     def folds(self, signature: Signature, version: Version) -> bool:
-        """Whether it computes such a node once, at load, if the inputs are constants."""
+        """Whether the runtime constant-folds such a node at load, if its inputs are constants."""
         return False
 
     def inlines(self, op: str, opset: int, version: Version) -> bool:
-        """Whether it runs an operator's function body where it has no kernel."""
+        """Whether the runtime runs an operator's function body where it has no kernel."""
         return False
 
     # Where the nodes go, for a runtime that has a fallback.
@@ -160,7 +160,7 @@ class Runtime(abc.ABC):
     traffic = TrafficRules()
 
     def may_leave(self, node: "ir.Node") -> bool:
-        """Whether a node that it has no kernel for does no harm on the fallback."""
+        """Whether a node without a kernel does no harm by running on the fallback."""
         return False
 
     def host_inputs(self, signature: Signature, version: Version) -> Sequence[int]:
@@ -168,16 +168,16 @@ class Runtime(abc.ABC):
         return ()
 
     def layouts(self, model: "ir.Model", releases: frozenset[Release], found: "Iterable[Located]") -> "list[Layout]":
-        """Its predicted placement and copies in these releases, where any of the work involves the host."""
+        """The predicted placement and copies in these releases, where any of the work involves the host."""
         return []
 
-    # Its own words.
+    # The runtime's names and messages.
 
     error_label = "error"  # a report puts this before the runtime's message
 
     @property
     def product(self) -> str:
-        """What a version number is the version of."""
+        """The name of the product that the version numbers belong to, such as "ORT"."""
         return self.title
 
     @property
@@ -186,7 +186,7 @@ class Runtime(abc.ABC):
         return self.name
 
     def unknown_operator(self, signature: Signature, version: Version) -> Refusal | None:
-        """What to say of an operator that has no schema. None if the runtime does not mind."""
+        """The refusal of an operator that has no schema. None if the runtime accepts it."""
         return Refusal("not-standard", f"{signature.op} is not a standard operator")
 
     def no_kernel(self, subject: str, op_type: str, since: int) -> tuple[str, str]:
@@ -194,7 +194,7 @@ class Runtime(abc.ABC):
         return f"{self.title} does not take {subject}", ""
 
     def fallback_notice(self, signature: Signature) -> str:
-        """What it logs when it leaves a node to its fallback."""
+        """What the runtime logs when it leaves a node to its fallback."""
         return ""
 
     def opset_error(self, opset: int) -> str:
@@ -204,10 +204,10 @@ class Runtime(abc.ABC):
         """For `onnxfix explain`: what its error messages mean, beyond those that its quirks name."""
         return ()
 
-    # Its versions.
+    # The runtime's versions.
 
     def choose(self, asked: str | None, onward: bool) -> Choice:
-        """Read what follows the `@` of a target, and whether a `+` follows that."""
+        """Parse a target's version: `asked` is the text after the `@`, and `onward` is a trailing `+`."""
         oldest, newest = self.versions[0], self.versions[-1]
         if newest == UNVERSIONED:
             if asked:

@@ -24,7 +24,7 @@ class Standard(Runtime):
         return True
 
     def traits(self, version: Version) -> Collection[Trait]:
-        return [Trait.PREFERS_FLOAT16]  # it stands for any runtime
+        return [Trait.PREFERS_FLOAT16]  # this target represents any runtime
 
     def messages(self) -> Sequence[Message]:
         return [Message("not-standard", [r"No conversion rule found for operations"])]  # OpenVINO says this

@@ -14,7 +14,7 @@ class Version(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Version":
-        """From the first two numbers in the text. Without any, it is newer than every other."""
+        """Parse the first two numbers in the text. Text without any counts as the newest version."""
         numbers = [int(digits) for digits in re.findall(r"[0-9]{1,9}", text)[:2]]
         return cls(*numbers) if numbers else NEWEST
 
@@ -41,7 +41,7 @@ class Release(NamedTuple):
 
 
 def spans(releases: Iterable[Release]) -> list[str]:
-    """For a report, with neighbouring versions run together: `["cpu 1.16-1.20", "cuda 1.17"]`."""
+    """Format releases with consecutive versions as ranges: `["cpu 1.16-1.20", "cuda 1.17"]`."""
 
     def run_of(numbered: tuple[int, Release]) -> object:
         index, (runtime, version) = numbered

@@ -13,7 +13,7 @@ from onnxfix.graph.nodes import SMALL
 
 
 class Fingerprints:
-    """Equal for nodes that compute the same from values of the same names."""
+    """Gives equal keys to nodes that apply the same operation to values of the same names."""
 
     def __init__(self, *, with_versions: bool = True, with_weights: bool = True) -> None:
         self._with_versions, self._with_weights = with_versions, with_weights
@@ -51,7 +51,7 @@ def changed_nodes(graph: ir.Graph, other: ir.Graph) -> set[ir.Node]:
 
 
 def respelled_nodes(graph: ir.Graph, other: ir.Graph) -> list[ir.Node]:
-    """As `changed_nodes`, at any depth, and without reading a weight."""
+    """Like `changed_nodes`, but including subgraphs, and ignoring operator versions and large weights."""
     fingerprints = Fingerprints(with_versions=False, with_weights=False)
     known = set(map(fingerprints.of, all_nodes(other)))
     return [node for node in all_nodes(graph) if fingerprints.of(node) not in known]
@@ -60,7 +60,7 @@ def respelled_nodes(graph: ir.Graph, other: ir.Graph) -> list[ir.Node]:
 def downstream(
     graph: ir.Graph, starts: Iterable[ir.Node], stops: Callable[[ir.Value], bool] = lambda value: False
 ) -> list[ir.Value]:
-    """In order, the values that these nodes affect. A value that `stops` is included, and passes nothing on."""
+    """The values that these nodes affect, in order. The walk includes a value that `stops`, and ends there."""
     pending, affected, spreading = set(starts), [], set[ir.Value]()
     for node in graph:
         if node in pending or not spreading.isdisjoint(reads(node)):

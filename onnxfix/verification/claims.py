@@ -12,7 +12,7 @@ TABLES_ALONE = "judged by the tables alone"
 class Claim:
     """One statement about one release. The null device computes nothing, so it never shows a match."""
 
-    kind: str  # "matched", "placed", "dry-run" or "built", then the provider: "matched-cpu"
+    kind: str  # "matched", "placed", "dry-run" or "built", then the runtime: "matched-cpu"
     release: str
     holds: bool | None  # None: it could not be tested
     text: str
@@ -29,12 +29,12 @@ class Divergence:
     tensor: str
     author: str | None  # the pass that rewrote its producer
     detail: str
-    repro: str | None = None  # the folder that holds the piece
+    repro: str | None = None  # the folder that holds the reproducer
 
 
 @dataclass(frozen=True)
 class DeviceProfile:
-    """How one model sits on a device that has a fallback."""
+    """A model's placement and latency on a device that has a fallback."""
 
     stranded: dict[str, int]
     copies: int

@@ -20,7 +20,7 @@ class Absence(NamedTuple):
 
 
 class Lineup:
-    """What is in it follows from the target, the options and what the user has installed, not from the cache."""
+    """The runners to try. They depend on the target, the options and what is installed, but not on the cache."""
 
     def __init__(self, target: Target, pool: Pool) -> None:
         self._target, self._pool = target, pool
@@ -32,7 +32,7 @@ class Lineup:
         for runtime, version in self.named:
             self._add(runtime, version)
         for runtime, version in self.named:
-            if runtime.fallback:  # it runs the numbers where the device cannot
+            if runtime.fallback:  # it computes the outputs if the device cannot
                 self._add(runtime.fallback, version)
         for runtime in RUNTIMES.values():
             is_wanted = runtime in target.runtimes and not any(runtime is other for other, _ in self.named)
@@ -43,12 +43,12 @@ class Lineup:
 
     @cached_property
     def installed_references(self) -> list[Runner]:
-        """The newest first."""
+        """The runners of the reference runtime, the newest first."""
         found = (runner for runner in self.runners if runner.runtime.is_reference)
         return sorted(found, key=lambda runner: runner.release.version, reverse=True)
 
     def reference_runners(self) -> Iterator[Runner]:
-        """If those at hand will not do, the newest and the oldest known release are fetched where that is allowed."""
+        """The installed reference runners, then the newest and oldest known releases if they may be downloaded."""
         yield from self.installed_references
         runtime, seen = reference_runtime(), {runner.release for runner in self.installed_references}
         ends = runtime.exact(runtime.versions[-1]), runtime.exact(runtime.versions[0])
@@ -69,7 +69,7 @@ class Lineup:
 
     def _check_options(self) -> None:
         runtimes = (*self._target.runtimes, reference_runtime())
-        if (python := self._pool.options.python) and not any(p.is_in_users_python(self._pool) for p in runtimes):
+        if (python := self._pool.options.python) and not any(one.is_in_users_python(self._pool) for one in runtimes):
             products = " or ".join(dict.fromkeys(runtime.product for runtime in runtimes))
             raise OnnxfixError(f"--python {python} cannot run {products}")
 

@@ -40,12 +40,12 @@ class ModelUnderTest:
 
     @cached_property
     def file(self) -> Path:
-        """The model as it is: the very file, where ONNX Runtime can open that."""
+        """The unchanged model: the source file itself if a runtime can open it, or else a copy."""
         return self.source.runnable_path or self.copy
 
     @cached_property
     def copy(self) -> Path:
-        if not (self.source.faults or self.source.held()):  # the very bytes, since writing tidies them
+        if not (self.source.faults or self.source.held()):  # copy the bytes, since saving would normalize them
             (path := self._new_path()).write_bytes(self.source.skeleton)
             return path
         return files.write_temporary(self.source.load(), self._new_path())
@@ -94,7 +94,7 @@ class ModelUnderTest:
             if node.name in names:
                 node.name, model.meta[_RENAMED] = f"{node.op_type}#{index}", True
             names.add(node.name)
-        for node in filter(_draws, all_nodes(model.graph)):
+        for node in filter(_is_random_op, all_nodes(model.graph)):
             # ONNX Runtime's global seed is mixed with the node's index, which any repair shifts.
             if attribute(node, "seed") is None:
                 seed = zlib.crc32((node.outputs[0].name or "").encode()) % 2**20
@@ -121,7 +121,7 @@ class ModelUnderTest:
                     file.unlink()
 
     def segment(self, start: int, stop: int) -> ir.Model:
-        """These nodes of the main graph, with the constants that they need. What else they read becomes an input."""
+        """A model of the nodes from `start` to `stop` and their constants. Other values that they read are inputs."""
         model = self.fresh_model()
         nodes = list(model.graph)
         earlier = set(computed_at_run_time(nodes[:start]))
@@ -131,7 +131,7 @@ class ModelUnderTest:
         return model
 
     def capture(self, runner: Runner, names: Sequence[str], feed: Feed) -> dict[str, Any]:
-        """These values of the main graph. Raises `RunFailure` if the model does not run."""
+        """Run the model, and return these values of its main graph. Raises `RunFailure` if it does not run."""
         if not names:
             return {}
         model = self.fresh_model()
@@ -145,7 +145,7 @@ class ModelUnderTest:
 
 
 def computed_at_run_time(nodes: Iterable[ir.Node]) -> Iterator[ir.Value]:
-    """The outputs of these sorted nodes that depend on an input or on chance."""
+    """The outputs of these sorted nodes that depend on an input or on random numbers."""
     constants: set[ir.Value] = set()
     for node in nodes:
         if all(value in constants or stored_tensor(value) for value in reads(node)) and not is_random(node):
@@ -156,14 +156,14 @@ def computed_at_run_time(nodes: Iterable[ir.Node]) -> Iterator[ir.Value]:
 
 def is_random(node: ir.Node) -> bool:
     """Whether the node, or one in its subgraphs, draws random numbers."""
-    return any(map(_draws, all_nodes([node])))
+    return any(map(_is_random_op, all_nodes([node])))
 
 
 def _is_dropout(node: ir.Node) -> bool:
     return op_name(node) == "Dropout"
 
 
-def _draws(node: ir.Node) -> bool:
+def _is_random_op(node: ir.Node) -> bool:
     if _is_dropout(node):
         training = constant(node.inputs[2]) if len(node.inputs) > 2 and node.inputs[2] is not None else False
         return training is None or bool(np.any(training))

@@ -1,4 +1,4 @@
-"""From what single runners showed to what that means for the target."""
+"""Turns the faults that single runners showed into problems of the target's releases."""
 
 from onnxfix.explain import kind_of_problem
 from onnxfix.graph import op_name
@@ -10,8 +10,8 @@ from onnxfix.verification.claims import TABLES_ALONE
 from onnxfix.verification.request import Observation
 from onnxfix.verification.trials import Fault, Trials
 
-_DEEDS = {Effect.STRANDED: "leaves {} on the CPU", Effect.WRONG: "computes {} wrongly", Effect.FAILS: "fails on {}"}
-_WORTH = {"matched": "run in", "dry-run": "dry-run in", "built": "built, but not run, in"}
+_BY_EFFECT = {Effect.STRANDED: "leaves {} on the CPU", Effect.WRONG: "computes {} wrongly", Effect.FAILS: "fails on {}"}
+_BY_VERB = {"matched": "run in", "dry-run": "dry-run in", "built": "built, but not run, in"}
 _NO_VALID_INPUT = "if the model takes only certain inputs, pass some with --inputs, or their sizes with --shape"
 
 
@@ -26,7 +26,7 @@ def observation_of(fault: Fault, trials: Trials) -> Observation:
     elif fault.effect == Effect.WRONG and not nodes and trials.reference.stand_in:
         kind, message = "quirk", f"the outputs of {name} differ from {trials.reference.stand_in}"
     else:
-        kind, message = _kind_of(fault), f"{name} {_DEEDS[fault.effect].format(subject)}"
+        kind, message = _kind_of(fault), f"{name} {_BY_EFFECT[fault.effect].format(subject)}"
     problem = Problem(kind, message, fault.effect, _affected(fault, trials), fault.error, is_observed=True)
     advice = _NO_VALID_INPUT if fault.lacks_valid_input else None
     return Observation(problem, location.suspects, location.workaround, advice=advice)
@@ -38,7 +38,7 @@ def _affected(fault: Fault, trials: Trials) -> frozenset[Release]:
     others = (other.runner for other in trials.faults if other.effect >= Effect.WRONG)
     settled = [*trials.passed, *(one for one in others if one.runtime is runner.runtime and one is not runner)]
     affected = rules.affected_releases(target, runner, fault.effect, is_harm=fault.is_harm, settled=settled)
-    # A model that the reference runtime cannot even load, with no kernel missing, is at fault itself.
+    # If the reference runtime cannot even load the model, and not from an optimizer bug, the model is at fault.
     if runner.runtime.is_reference and fault.is_at_load and not fault.location.workaround:
         affected |= {release for release in target.releases if RUNTIMES[release.runtime].product != runner.product}
     return affected
@@ -55,11 +55,11 @@ def worth(trials: Trials) -> str:
     """Where in the target the model was tried."""
     target = trials.target
     inside = [runner for runner in trials.tried if runner.release in target.releases]
-    deeds: dict[str, list[str]] = {}
+    by_phrase: dict[str, list[str]] = {}
     for runner in inside:
-        deed = _WORTH[runner.verb] if runner.verb != "built" or runner in trials.passed else "refused by"
-        deeds.setdefault(deed, []).append(f"{runner.runtime.name}@{runner.version}")
-    parts = [f"{deed} {', '.join(dict.fromkeys(names))}" for deed, names in deeds.items()]
+        phrase = _BY_VERB[runner.verb] if runner.verb != "built" or runner in trials.passed else "refused by"
+        by_phrase.setdefault(phrase, []).append(f"{runner.runtime.name}@{runner.version}")
+    parts = [f"{phrase} {', '.join(dict.fromkeys(names))}" for phrase, names in by_phrase.items()]
     not_run = target.releases - {runner.release for runner in inside if runner.computes}
     stood_in_for = {(RUNTIMES[release.runtime].fallback, release.version) for release in not_run}
     for runner in trials.passed:

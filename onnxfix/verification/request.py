@@ -26,7 +26,7 @@ class Request:
     is_lossy: bool = False  # the result may compute in narrower types than the original
     converts_to_float16: bool = False
     is_repair: bool = False  # whether the caller repairs again with the evidence
-    frozen_shapes: Mapping[str, int | Sequence[int]] = field(default_factory=dict)  # all that the result takes
+    frozen_shapes: Mapping[str, int | Sequence[int]] = field(default_factory=dict)  # the only sizes to test
     data_root: PathLike | None = None
     in_standard_operators: Callable[[Path], ir.Model | None] = lambda path: None  # a repair for the target onnx
 

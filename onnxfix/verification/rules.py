@@ -35,14 +35,14 @@ from onnxfix.verification.request import Evidence
 
 
 def without_excuses(target: Target, evidence: Evidence) -> Target:
-    """`portable` tolerates what the tables predict for an old release, but not a failure that was seen there."""
+    """Make each failure that was seen blocking. `portable` tolerates only predicted ones in old releases."""
     return replace(target, must_load=target.must_load | (evidence.failed_in & target.releases))
 
 
 def affected_releases(
     target: Target, failed: Runner, effect: Effect, *, is_harm: bool, settled: Collection[Runner]
 ) -> frozenset[Release]:
-    """A failure holds where it was seen. It is presumed in other releases, and on a device whose fallback showed it.
+    """The releases that a failure affects: its own, and presumably the others that use or fall back on its runtime.
 
     `settled` are the runners that have shown something else: a success, or a failure of their own.
     """
@@ -88,7 +88,7 @@ def describe(feed: Feed, most: int = 4) -> str:
 
 
 def run_as_deployed(runner: Runner, model: ModelUnderTest, feeds: Sequence[Feed]) -> Sequence[Run]:
-    """The file itself has to load and run.
+    """Run the model as it will be deployed: the file itself has to load and run.
 
     A copy gives the numbers only where the file's cannot be compared: if it draws random numbers without a seed, or has
     an input or output of a type that NumPy lacks.
@@ -106,7 +106,7 @@ def run_as_deployed(runner: Runner, model: ModelUnderTest, feeds: Sequence[Feed]
 
 
 def oracle_from(runner: Runner, scratch: Path, *models: ModelUnderTest) -> Runner:
-    """The runner as it computes references: unoptimized, and on a precise copy where one of these models needs it."""
+    """An oracle, which computes references: the runner unoptimized, on a precise copy if these models need one."""
     return PreciseRunner(runner.unoptimized(), scratch, models)
 
 
@@ -123,7 +123,7 @@ def is_finite(outputs: Iterable[Any]) -> bool:
 
 
 def guarding_the_cpu(target: Target, before: Iterable[Problem], after: Iterable[Problem]) -> Target:
-    """The target, with each CPU beside it on which the tables say that the original works and the result does not."""
+    """Add to the target each related CPU release in which the tables say that the repair breaks the model."""
     was, now = worst_effects(before), worst_effects(after)
     beside = {cpu_beside(release) for release in target.releases} - target.releases
     harmed = {cpu for cpu in beside if was.get(cpu, Effect.HINT) < Effect.WRONG <= now.get(cpu, Effect.HINT)}
@@ -138,7 +138,7 @@ def may_keep_experiment(evidence: Evidence) -> bool:
 
 
 def versions_to_try(target: Target, options: VerifyOptions) -> list[tuple[Runtime, str]]:
-    """Each named target, and a range at its oldest release. `--prove` adds a range's other end, and `portable`'s."""
+    """The versions to try: each named one, and a range's oldest. `--prove` adds the newest, and `portable`'s ends."""
     is_thorough = options.prove is True or options.python
     chosen = [end for end in target.range_ends if is_thorough or end in target.named]
     return [(RUNTIMES[name], version) for name, version in chosen]

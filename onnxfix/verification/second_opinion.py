@@ -1,4 +1,4 @@
-"""A runtime that agrees with itself proves little, so a small model is also run by another implementation."""
+"""Runs a small model in a second implementation, since a runtime that agrees with itself may still be wrong."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -25,7 +25,7 @@ Repair = Callable[[Path], ir.Model | None]
 
 
 def disputes(trials: Trials, references: References, in_standard_operators: Repair) -> list[Observation]:
-    """Either side may be wrong, so a disagreement leads to a trial of another form of the node, which decides."""
+    """Find where another implementation disagrees. A trial of another form of the node decides which is right."""
     comparer, reference = trials.comparer, trials.reference
     if reference.runner is None or reference.oracle is None:
         return []
@@ -48,7 +48,7 @@ def disputes(trials: Trials, references: References, in_standard_operators: Repa
         if name == evaluator.NAME and evaluator.miscomputes(node):
             return []
         message = f"{reference.runner} and {name} disagree on {op_name(node)}"
-        # The other form would be the spelled-out one itself, which cannot decide its own case.
+        # The node's other form would be this same decomposition, which cannot confirm itself.
         return [_dispute(message, [] if name == SPELLED_OUT else [(node,)], trials)]
     # A release often refuses what an older one computed wrongly.
     for fault in trials.faults if not reference.doubt else ():
@@ -64,7 +64,7 @@ def _differing_on(feed: int) -> Comparison:
 
 
 def _dispute(message: str, suspects: Sequence[tuple[ir.Node, ...]], trials: Trials) -> Observation:
-    """It concerns the runtime that gave the reference, and those that were only compared with it or fall back on it."""
+    """An observation that affects the target's releases of the reference runtime, and those that fall back on it."""
     runtimes = {name: (runtime, runtime.fallback) for name, runtime in RUNTIMES.items()}
     affected = (r for r in trials.target.releases if any(one and one.is_reference for one in runtimes[r.runtime]))
     problem = Problem("quirk", message, Effect.WRONG, frozenset(affected), is_observed=True)
@@ -75,16 +75,16 @@ def _other_implementations(
     trials: Trials, references: References, in_standard_operators: Repair
 ) -> Iterator[tuple[str, Runner]]:
     result, reference = trials.result, trials.reference
-    # Its NumPy treats NaN and infinity in the inputs as they come, not as the standard says.
+    # The evaluator handles NaN and infinity as NumPy does, which may not be what the standard says.
     if (standard := references.standard(result)) and rules.is_finite(reference.feeds[: reference.typical]):
         yield evaluator.NAME, standard
     is_decomposable = evaluator.is_small(result) and not (evaluator.is_standard(result) or result.is_random)
     if reference.oracle and is_decomposable and not reference.doubt:
-        yield SPELLED_OUT, _SpelledOut(reference.oracle, result, in_standard_operators)
+        yield SPELLED_OUT, _DecomposingRunner(reference.oracle, result, in_standard_operators)
 
 
-class _SpelledOut(Runner):
-    """A runtime's own operators have no reference implementation, but onnxfix has their decompositions."""
+class _DecomposingRunner(Runner):
+    """Runs a model with its vendor operators decomposed, since those have no reference implementation."""
 
     def __init__(self, oracle: Runner, result: ModelUnderTest, repair: Repair) -> None:
         super().__init__(oracle.runtime, oracle.version)

@@ -63,7 +63,7 @@ def quirks_at_given_sizes(
     for shapes in (shapes for shapes in sizes if any(declared.get(name) != shape for name, shape in shapes)):
         model = result.at_sizes(dict(shapes), keep=True)
         for node, problem in check.survey(model, request.target):
-            if node is None or problem.is_observed or problem.message in predicted or not _is_a_devices(problem):
+            if node is None or problem.is_observed or problem.message in predicted or not _is_device_fault(problem):
                 continue
             shown = {runner.release for runner in tried if runner.computes or problem.effect == Effect.FAILS}
             if (rest := problem.within(request.target.releases - shown)).releases:
@@ -72,7 +72,7 @@ def quirks_at_given_sizes(
     return [Observation(problem, list(nodes.values()), _OTHER_SIZES) for problem, nodes in suspects.items()]
 
 
-def _is_a_devices(problem: Problem) -> bool:
-    """The CPU has run these inputs, so a fault that it shares has had its chance to show."""
+def _is_device_fault(problem: Problem) -> bool:
+    """Whether the fault is specific to a device. One that the CPU shares would have shown in the CPU's run."""
     is_shared = any(RUNTIMES[release.runtime].is_reference for release in problem.releases)
     return problem.kind in ("quirk", OPTIMIZER_BUG) and problem.effect >= Effect.WRONG and not is_shared

@@ -31,7 +31,7 @@ class Fault:
     error: str
     location: Location
     is_at_load: bool = False
-    is_harm: bool = False  # the original is right there
+    is_harm: bool = False  # the original is right in this runner
     is_ours: bool = False  # wrong numbers that a rewrite has caused
     lacks_valid_input: bool = False  # nothing has ever run the model, so the inputs may be at fault
 
@@ -41,20 +41,20 @@ class Trials:
     original: ModelUnderTest
     comparer: Comparer
     target: Target
-    predicted: dict[Release, Effect]  # the worst that the tables know of the result
+    predicted: dict[Release, Effect]  # the worst effect that the tables predict for the result
     generator: Generator
     claims: list[Claim] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
     visited: list[Runner] = field(default_factory=list)
     passed: list[Runner] = field(default_factory=list)
     failed: list[Runner] = field(default_factory=list)
-    tried: list[Runner] = field(default_factory=list)  # the model got inputs there, for better or worse
+    tried: list[Runner] = field(default_factory=list)  # the runners that were fed inputs, pass or fail
     notes: list[str] = field(default_factory=list)
     blind_spots: list[str] = field(default_factory=list)
     rewrites: Comparison | None = None  # the result against the original, both in the oracle
     mismatch: Comparison | None = None  # a rewrite is wrong
     devices: dict[str, DeviceReport] = field(default_factory=dict)
-    observations: list[Observation] = field(default_factory=list)  # of the emulation, which is no runner
+    observations: list[Observation] = field(default_factory=list)  # from the float16 emulation
     ranges: tuple[TensorRange, ...] = ()
 
     @property
@@ -92,7 +92,7 @@ class Trials:
         elif seen.is_incomplete and runner.verb == "dry-run":
             self._beyond_read_backs(runner)
         elif runner is self.reference.runner and self.rewrites and not seen.is_broken:
-            # The rewrites have met the tighter tolerance, which is also the one that a user's own is meant for.
+            # The rewrites have already met the oracle's tighter tolerance, or the user's own.
             self._succeeded(runner, self.rewrites if self.rewrites.tolerance or not seen.matches else seen)
         elif seen.matches:
             self._succeeded(runner, seen)
@@ -163,7 +163,7 @@ class Trials:
                 self.faults.append(Fault(runner, Effect.FAILS, seen.detail, location))
 
     def _is_predicted(self, runner: Runner) -> bool:
-        """The tables' own finding then explains the failure, and blocks the target if the runtime is in it."""
+        """Whether the tables predict a failure in this release. Their finding then explains what the run showed."""
         return self.predicted.get(runner.release, Effect.HINT) >= Effect.WRONG
 
     def _investigate(self, runner: Runner, seen: Comparison) -> None:
@@ -183,7 +183,7 @@ class Trials:
         fault.is_ours = bool(was_right and seen.ran and not location.workaround)
 
     def _original_is_right(self, runner: Runner) -> bool | None:
-        """None if it does not run there."""
+        """Whether the original's outputs match the reference in this runner. None if it does not run there."""
         with contextlib.suppress(RunFailure):
             runs = rules.run_as_deployed(runner, self.original, self.reference.ordinary)
             return self.comparer.agrees_with(list(map(outputs_of, runs)))

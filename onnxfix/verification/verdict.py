@@ -24,24 +24,24 @@ def reach(trials: Trials, lack: str | None, *, has_failed: bool, misses_expected
         return "unverified", "unverified"
     if misses_expected:
         return "inconclusive", f"inconclusive: {MISSES_EXPECTED}"
-    if blind_spot := next(iter(trials.blind_spots), None) or _mute_output(trials) or _idle_branch(trials):
+    if blind_spot := next(iter(trials.blind_spots), None) or _uninformative_output(trials) or _unreached_branch(trials):
         return "inconclusive", f"inconclusive: {blind_spot}. Pass real --inputs"
     if any(runner.computes for runner in trials.passed):
         return "passed", None
     return "passed", f"the rewrites are right in {trials.reference.oracle}, unoptimized and in float32 at least"
 
 
-def _mute_output(trials: Trials) -> str | None:
-    """An output that would have matched for a wrong model too."""
+def _uninformative_output(trials: Trials) -> str | None:
+    """Describe an output that is constant, empty or NaN, and so would match for a wrong model too."""
     graph, reference = trials.result.model.graph, trials.reference
-    mute = [value for position, value in enumerate(graph.outputs) if not reference.tells_something(position)]
-    if 0 < len(mute) < len(graph.outputs) and reference.model:  # it matters only if a change feeds it
+    uninformative = [value for position, value in enumerate(graph.outputs) if not reference.tells_something(position)]
+    if 0 < len(uninformative) < len(graph.outputs) and reference.model:  # it matters only if a change feeds it
         affected = set(changes.downstream(graph, changes.changed_nodes(graph, reference.model.model.graph)))
-        mute = [value for value in mute if value in affected]
-    return f"the output {mute[0].name} is constant, empty or NaN on these inputs" if mute else None
+        uninformative = [value for value in uninformative if value in affected]
+    return f"the output {uninformative[0].name} is constant, empty or NaN on these inputs" if uninformative else None
 
 
-def _idle_branch(trials: Trials) -> str | None:
+def _unreached_branch(trials: Trials) -> str | None:
     result, reference = trials.result, trials.reference
     if reference.model is not trials.original or reference.oracle is None:
         return None

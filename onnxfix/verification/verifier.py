@@ -27,7 +27,7 @@ from onnxfix.verification.request import Evidence, Observation, Request
 from onnxfix.verification.trials import Trials
 
 _MOST_FLOAT16_PLANS = 4
-_STAND_INS = "Pass --reference MODEL, or --inputs with the expected outputs"
+_NO_REFERENCE = "Pass --reference MODEL, or --inputs with the expected outputs"
 _WRONG_EXPECTATIONS = "check that they belong to this model and these inputs, or allow more with --atol and --rtol"
 
 
@@ -110,12 +110,12 @@ class _Verifier:
                     fault.effect == Effect.WRONG and not fault.location.workaround for fault in trials.faults
                 )
                 if not (reference.doubt and is_refuted) or self._is_beyond_doubt(trials):
-                    return (is_refuted and self._appeal(trials)) or trials, None
+                    return (is_refuted and self._retry_with_evaluator(trials)) or trials, None
                 doubts.append(reference.doubt)
             reference = self.references.last_resort()
             absent = (absence.reason for absence in self.lineup.absences if absence.runtime.is_reference)
             reasons = [*doubts[-1:], *self.references.obstacles]
-            lack = f"{reasons[0]}. {_STAND_INS}" if reasons and self.lineup.installed_references else next(absent)
+            lack = f"{reasons[0]}. {_NO_REFERENCE}" if reasons and self.lineup.installed_references else next(absent)
         except NoInputs as obstacle:
             reference, lack = Reference(), f"{obstacle}. Pass --inputs"
         return self._tried(reference), lack
@@ -133,8 +133,8 @@ class _Verifier:
                 trials.run_in(runner)
         return trials
 
-    def _appeal(self, trials: Trials) -> Trials | None:
-        """A result that agrees with the standard, where the reference plainly does not, outvotes the reference."""
+    def _retry_with_evaluator(self, trials: Trials) -> Trials | None:
+        """Retry against ONNX's evaluator, which replaces the reference if it agrees with the result instead."""
         mismatch, reference = trials.mismatch, trials.reference
         is_plain = mismatch and mismatch.ran and mismatch.is_broken
         rival = self.references.by_the_standard(reference) if is_plain else None
@@ -145,7 +145,7 @@ class _Verifier:
         return None if again.mismatch or again.faults or not again.was_compared else again
 
     def _is_beyond_doubt(self, trials: Trials) -> bool:
-        """A known fault of the reference's release explains a difference only at the nodes that have that fault."""
+        """Whether the mismatch is real: the reference release's known faults do not explain it."""
         reference, mismatch = trials.reference, trials.mismatch
         if reference.runner is None or reference.oracle is None or mismatch is None:
             return False

@@ -12,7 +12,7 @@ OLDEST_INLINER = Version(1, 16)
 
 @cache
 def can_inline(op: str, opset: int) -> bool:
-    """It takes a body written for this opset or an earlier one: Relu has none before 18.
+    """Whether the operator has a body for this opset or an earlier one. Relu, for one, has none before 18.
 
     A fixed body is rejected once an operator in it has a newer version, as Swish's CastLike has at 25.
     """
@@ -29,7 +29,7 @@ def can_inline(op: str, opset: int) -> bool:
 
 
 def is_inlined(op: str, opset: int, version: Version) -> bool:
-    """The oldest release looks only for a body of the operator's own version."""
+    """Whether this release inlines the operator. The oldest looks only for a body of the operator's own version."""
     schema = schemas.onnx_schema(op, opset)
     lacks_own_body = schema and schema.has_function and schema.since_version not in schema.function_opset_versions
     return can_inline(op, opset) and not (lacks_own_body and version <= OLDEST_INLINER)

@@ -13,7 +13,7 @@ NOT_INSTALLED = "ONNX Runtime is not installed. Install onnxfix with its [cpu] o
 
 
 def find(pool: Pool, version: str | None, provider: str = HOST.name) -> OrtProcess:
-    """A named version is whatever `--python` holds, or else exactly that one. Without a name, nothing is installed."""
+    """With a version: the one in `--python`, or else exactly that version. Without: one that is already installed."""
     if version is None:
         candidates = (own, users) if provider == HOST.name else (users, own)
         if installed := next(filter(None, (candidate(pool) for candidate in candidates)), None):
@@ -23,14 +23,14 @@ def find(pool: Pool, version: str | None, provider: str = HOST.name) -> OrtProce
         return process
     if (process := own(pool)) and process.version == version and process.is_built_with(provider):
         return process
-    gpu = provider != HOST.name  # the wheel with the CPU provider alone is a twentieth of the other
+    gpu = provider != HOST.name  # the CPU wheel is a much smaller download
     install = partial(wheels.install_release, version, pool.options.progress, gpu=gpu)
     name = f"ORT {version}{' with CUDA' * gpu}"
     return started(pool, pool.environment(name, wheels.cached_release(version, gpu=gpu), install))
 
 
 def started(pool: Pool, environment: Environment, *, tf32: bool = False) -> OrtProcess:
-    """Raises `Unavailable` if ONNX Runtime cannot be imported there."""
+    """The worker process for this environment. Raises `Unavailable` if it cannot import ONNX Runtime."""
 
     def start() -> OrtProcess:
         process = OrtProcess(environment, tf32=tf32)

@@ -34,10 +34,10 @@ def registry() -> dict[str, Any]:
 
 
 def described(kernels: list[Any]) -> list[dict[str, Any]]:
-    """No Python API tells which slots a kernel pins to the host, so the KernelDef's own two maps are read.
+    """Describe the kernels, reading their host inputs and outputs from the memory of two maps in each KernelDef.
 
-    That needs a 64-bit Linux wheel. Their place is found on Relu, where both are empty; the tests hold the result to
-    real sessions.
+    No Python API has these. This needs a 64-bit Linux wheel. The maps' offset is found on Relu, where both are empty.
+    The tests compare the result with real sessions.
     """
     plain = _address(next(kernel for kernel in kernels if kernel.op_name == "Relu"))
     at = next(
@@ -61,7 +61,7 @@ def _word(address: int, index: int) -> int:
 
 
 def _address(wrapper: object) -> int:
-    """pybind11 keeps the C++ object's address behind Python's two words."""
+    """The address of the C++ object, which pybind11 stores after the two words of Python's object header."""
     return _word(id(wrapper), 2)
 
 
@@ -71,7 +71,7 @@ def _is_empty_map(header: int) -> bool:
 
 
 def _pinned(node: int) -> Iterator[int]:
-    """A node's key is a slot, and its value a memory type, of which the host's are negative."""
+    """The indices that a map pins to the host. Keys are indices, and the host's memory types are negative."""
     if node:
         yield from _pinned(_word(node, 2))
         if ctypes.c_int.from_address(node + 5 * _WORD).value < 0:

@@ -28,7 +28,7 @@ _BySignature = Mapping[Signature, list[ir.Node]]
 def layouts(
     model: ir.Model, releases: frozenset[Release], found: Iterable[Located], *, spares_sizes: bool
 ) -> list[Layout]:
-    """`found` holds the problems of single nodes. A model that is wholly on the device has no layout."""
+    """The layouts, given the single nodes' problems in `found`. A model that is wholly on the device has none."""
     opset, nodes = model.opset_imports[""], defaultdict[Signature, list[ir.Node]](list)
     for node in all_nodes(model.graph):
         nodes[signature_of(node, node.version or opset)].append(node)
@@ -58,7 +58,7 @@ def layouts(
 
 @cache
 def _kernel(signature: Signature, release: Release) -> Kernel | None:
-    """None for a node that is left to the fallback. One that nothing can run is another problem, and costs no copy."""
+    """The node's kernel, or None if it runs on the fallback. A node that nothing can run counts as on the device."""
     runtime = RUNTIMES[release.runtime]
     if kernel := table(release.version).kernel(runtime.kernels, signature):
         return kernel

@@ -18,9 +18,9 @@ from onnxfix.legality.validity import signature_of
 from onnxfix.runtimes import Release
 from onnxfix.runtimes.versions import Version
 
-_SHAPE_OPERANDS = dict.fromkeys("Expand Pad Reshape Resize Slice Split Tile TopK".split(), 1)  # the first one's slot
+_SHAPE_OPERANDS = dict.fromkeys("Expand Pad Reshape Resize Slice Split Tile TopK".split(), 1)  # where they start
 _SHAPE_OPERANDS |= {"ConstantOfShape": 0, "Range": 0}
-_SIZES_UNKNOWN_THROUGH = {"Einsum": Version(1, 19), "OneHot": Version(1, 22)}  # their onnx infers only the rank
+_SIZES_UNKNOWN_THROUGH = {"Einsum": Version(1, 19), "OneHot": Version(1, 22)}  # only the rank is inferred
 _LARGEST_SHARED_CONSTANT = 8  # elements (constant_sharing.cc)
 _DEEPEST_INLINING = 4
 
@@ -28,7 +28,7 @@ _Body = tuple[list[ir.Node], list[ir.Value | None]]  # its nodes and its outputs
 
 
 class Bodies(contextlib.ExitStack):
-    """Expands each node once for all releases. On exit, the bodies let go of the model's values."""
+    """Expands each node's function body once for all releases. On exit, detaches the bodies from the model."""
 
     def __init__(self, opset: int) -> None:
         super().__init__()
@@ -47,9 +47,9 @@ class Bodies(contextlib.ExitStack):
 
 class Loader:
     def __init__(self, release: Release, bodies: Bodies, is_inlined: Callable[[ir.Node], bool]) -> None:
-        self._runtime, self._bodies, self._is_inlined = release, bodies, is_inlined
+        self._release, self._bodies, self._is_inlined = release, bodies, is_inlined
         self._folded: set[ir.Value] = set()
-        self._unforeseen: set[ir.Value] = set()  # onnxfix knows more about their sizes than ONNX Runtime does
+        self._not_inferred: set[ir.Value] = set()  # onnxfix knows more about their sizes than ONNX Runtime does
         self._same: dict[ir.Value | None, ir.Value | None] = {}
         self._equals: dict[Hashable, list[ir.Node]] = defaultdict(list)
 
@@ -68,21 +68,21 @@ class Loader:
                 yield Survivor(node, inputs, owner, [node])
             elif _does_nothing(node):
                 self._same[node.outputs[0]] = inputs[0]
-            elif (twins := self._twins(node, inputs))[0] is not node:
-                self._same.update(zip(node.outputs, twins[0].outputs, strict=True))
+            elif (duplicates := self._duplicates(node, inputs))[0] is not node:
+                self._same.update(zip(node.outputs, duplicates[0].outputs, strict=True))
             else:
                 self._track_sizes(node, inputs)
-                yield Survivor(node, inputs, node, twins)
+                yield Survivor(node, inputs, node, duplicates)
 
     def _folds(self, node: ir.Node, inputs: tuple[ir.Value | None, ...]) -> bool:
-        if op_name(node) == "Shape" and inputs and _is_fixed(dims(inputs[0])) and inputs[0] not in self._unforeseen:
+        if op_name(node) == "Shape" and inputs and _is_fixed(dims(inputs[0])) and inputs[0] not in self._not_inferred:
             return True
         if not (all(value is None or self.is_constant(value) for value in inputs) and is_repeatable(node)):
             return False
         signature = signature_of(node, self._bodies.opset)
-        return self._runtime in folding_releases(signature) and not any("(" in (t or "") for t in signature.outputs)
+        return self._release in folding_releases(signature) and not any("(" in (t or "") for t in signature.outputs)
 
-    def _twins(self, node: ir.Node, inputs: tuple[ir.Value | None, ...]) -> list[ir.Node]:
+    def _duplicates(self, node: ir.Node, inputs: tuple[ir.Value | None, ...]) -> list[ir.Node]:
         if not is_repeatable(node) or any(value.is_graph_output() for value in node.outputs):
             return [node]
         key = node.graph, op_name(node), attribute_key(node), tuple(map(self._identity, inputs)), len(node.outputs)
@@ -96,15 +96,15 @@ class Loader:
         return known.dtype, known.shape, known.tobytes()
 
     def _track_sizes(self, node: ir.Node, inputs: tuple[ir.Value | None, ...]) -> None:
-        """Its inference does not follow sizes through arithmetic, but believes what the file declares."""
+        """Note unknown sizes. ONNX Runtime infers none through arithmetic, but trusts what the file declares."""
         given = inputs[_SHAPE_OPERANDS.get(node.op_type, len(inputs)) :]
         is_computed = any(value is not None and not self.is_constant(value) for value in given)
         if (
             is_computed
-            or hides_sizes(node.op_type, self._runtime)
-            or (node.op_type not in ASK_FOR_SIZES and not self._unforeseen.isdisjoint(inputs))
+            or hides_sizes(node.op_type, self._release)
+            or (node.op_type not in ASK_FOR_SIZES and not self._not_inferred.isdisjoint(inputs))
         ):
-            self._unforeseen.update(value for value in node.outputs if not _is_declared_fixed(value))
+            self._not_inferred.update(value for value in node.outputs if not _is_declared_fixed(value))
 
 
 def hides_sizes(op: str, release: Release) -> bool:

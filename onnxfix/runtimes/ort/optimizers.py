@@ -1,8 +1,8 @@
-"""When a model works with optimizations off and not with them on: the session option that avoids the fault."""
+"""Finds the session option that avoids an optimizer bug, for a model that works only with optimizations off."""
 
 from collections.abc import Callable
 
-# Those that have broken valid models. ONNX Runtime ignores a name that it does not know.
+# The optimizers that have broken valid models. ONNX Runtime ignores a name that it does not know.
 _SUSPECTS = (
     "AttentionFusion BiasGeluFusion BiasSoftmaxFusion CastElimination CommonSubexpressionElimination ConstantFolding "
     "ConstantSharing ConvActivationFusion ConvAddActivationFusion ConvAddFusion ConvBNFusion ConvMulFusion "

@@ -29,7 +29,7 @@ def forecast(graph: ir.Graph, loader: Loader, kernel_of: KernelOf, *, spares_siz
 
 
 class _Scope:
-    """Each subgraph is placed on its own, and what a subgraph reads from outside is moved without a node."""
+    """Places one graph or subgraph. A value from an outer scope reaches it without a Memcpy node."""
 
     def __init__(self, graph: ir.Graph, loader: Loader, kernel_of: KernelOf, result: Forecast) -> None:
         self._graph, self._loader, self._kernel_of, self._result = graph, loader, kernel_of, result
@@ -53,7 +53,7 @@ class _Scope:
                 self._result.copies.append(Copy(value, not on_host, source, tuple(readers)))
 
     def _place(self, step: Survivor) -> bool:
-        """Tells whether the node is moved to the CPU by choice."""
+        """Place one node. Returns whether it has a kernel, yet is moved to the CPU as shape arithmetic."""
         node, kernel = step.node, self._kernel_of(step.node)
         is_reached = self._result.spares_sizes and not self._sizes.isdisjoint(step.inputs)
         is_chosen = is_reached and kernel is not None and self._seems_to_be_arithmetic(step, kernel)
@@ -89,7 +89,7 @@ class _Scope:
         return value.is_graph_input() and value.graph is self._graph and not value.is_initializer()
 
     def _on_data(self, chosen: list[Survivor]) -> list[Survivor]:
-        """Those that compute from an input's data something other than a size."""
+        """The chosen nodes that compute something other than a size from an input's data."""
         data: set[ir.Value | None] = {v for v in self._graph.inputs if self._is_input(v) and is_data(v)}
         tainted = []
         for step in chosen:

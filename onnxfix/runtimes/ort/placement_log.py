@@ -1,4 +1,4 @@
-"""Reads where a session put its nodes out of ONNX Runtime's log."""
+"""Parses ONNX Runtime's log to find which provider each node of a session was assigned to."""
 
 import re
 from collections import Counter
@@ -16,9 +16,9 @@ Placed = tuple[str, str]  # a node's operator and name
 
 @dataclass(frozen=True)
 class LoggedPlacement:
-    """The log tells nodes apart only by name, so they should have names of their own."""
+    """The nodes that a session put on the CPU. The log identifies nodes by name, so names should be unique."""
 
-    refused: tuple[Placed, ...] = ()  # on the CPU, for want of a kernel, or though they plainly work on data
+    refused: tuple[Placed, ...] = ()  # on the CPU: they have no kernel, or clearly are not shape arithmetic
     chosen: tuple[Placed, ...] = ()  # on the CPU, since ONNX Runtime takes them for shape arithmetic
     copies: int = 0
     read_backs: tuple[Placed, ...] = ()  # the copies to the host, each with the name of its value

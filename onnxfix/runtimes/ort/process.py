@@ -18,11 +18,11 @@ _BOILERPLATE = re.compile(
 )
 NULL_DEVICE_VARIABLE = "ONNXFIX_NULL_DEVICE"  # the worker finds the folder of its libraries there
 Shapes = list[list[int]]
-_MOST_HANGS = 2  # after these, the other feeds would only keep the user waiting
+_MOST_HANGS = 2  # after this many timeouts, the remaining feeds are skipped
 
 
 class Backend(NamedTuple):
-    """How a session gets its execution provider. Where a method takes one, its name will do."""
+    """An execution provider and its options. Methods that take a `Backend` also take just its name."""
 
     name: str
     settings: tuple[tuple[str, str], ...] = ()
@@ -103,7 +103,7 @@ class OrtProcess(RuntimeProcess):
         level: str = "all",
         disabled: Sequence[str] = (),
     ) -> list[Shapes | RunFailure | None]:
-        """Take the provider's host code through every node on the null device, where no kernel runs.
+        """Run the provider's host code for every node on the null device, where no GPU kernel executes.
 
         For each feed: the shapes of the outputs, the refusal, or None if a read-back made the run show nothing.
         """
@@ -118,11 +118,11 @@ class OrtProcess(RuntimeProcess):
         return set(self.call("executed", setup=_setup(model, HOST, "none"), feeds=list(map(dict, feeds))))
 
     def latency(self, model: Path, feed: Feed, backend: Backend | str = HOST) -> float:
-        """Seconds a run."""
+        """The time of one run, in seconds."""
         return float(self.call("latency", setup=self._on_real_device(_setup(model, backend, "all")), feed=dict(feed)))
 
     def _on_each(self, call: str, setup: dict[str, Any], feeds: Sequence[Feed]) -> list[Any]:
-        """One call a feed, so that a feed that kills the process costs only its own result."""
+        """Make one call for each feed, so that a feed that crashes the process loses only its own result."""
         results: list[Any] = []
         hangs: list[RunFailure] = []
         self.call("open_session", setup=setup)

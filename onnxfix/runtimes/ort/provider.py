@@ -135,7 +135,7 @@ class OrtProvider(Runtime):
         return table(version).version if version in VERSIONS else f"{version}.0"
 
     def _require_release(self, asked: str) -> None:
-        """Any other number would pass for a release that is newer than the tables."""
+        """Reject a number that is not an ONNX Runtime version, which would be taken for a future release."""
         if _VERSION.fullmatch(asked) and (int(asked.split(".")[0]) <= 1 or asked == installed_version()):
             return
         mistake = f"{asked} is not a release of ONNX Runtime"

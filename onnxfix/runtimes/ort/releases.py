@@ -7,7 +7,7 @@ _PROVIDERS = (cpu.RUNTIME, cuda.RUNTIME, cuda_graph.RUNTIME, webgpu.RUNTIME)
 
 
 def releases(kernels: str | None = None, *, first: str = "0", last: str | None = None) -> frozenset[Release]:
-    """`releases("cuda", last="1.17")`: those that have this provider's kernels. By default, those of every provider."""
+    """The releases that use a provider's kernels, as in `releases("cuda", last="1.17")`. By default, all."""
     chosen = (provider for provider in _PROVIDERS if kernels in (None, provider.kernels))
     return frozenset(release for provider in chosen for release in provider.releases(first, last))
 

@@ -43,7 +43,7 @@ def install_release(
 
 
 def on_null_device(environment: Environment, *, timeout: float = INSTALL_SECONDS) -> Environment:
-    """The same installation with stand-ins for NVIDIA's libraries: CUDA sessions load, and compute nothing."""
+    """The same installation with stubs for NVIDIA's libraries: CUDA sessions load, but compute nothing."""
     if reason := null_device.obstacle():
         raise Unavailable(reason)
     deadline = Deadline(timeout)

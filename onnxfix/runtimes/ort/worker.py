@@ -58,7 +58,7 @@ def _devices_of(plugin: str) -> list[Any]:
 
 
 def describe_plugin(plugin: str) -> dict[str, Any]:
-    """Its version, and the hardware that it would take."""
+    """The plugin's version, and the device that it would use."""
     hardware = next((found.device for found in _devices_of(plugin)), None)
     device = hardware and {"type": hardware.type.name, "vendor": hardware.vendor, **hardware.metadata}
     return {"version": importlib.metadata.version(plugin), "device": device}
@@ -97,12 +97,12 @@ def _session(setup: Setup, severity: int = ERRORS_ONLY, **fields: Any) -> Any:
         session = ort.InferenceSession(setup["model"], options, **extra)
         sys.stderr.flush()
     if provider not in session.get_providers():
-        raise RuntimeError(f"{provider} did not load, and the session fell back to the CPU. {_complaint(log)}")
+        raise RuntimeError(f"{provider} did not load, and the session fell back to the CPU. {_error_lines(log)}")
     session.disable_fallback()
     return session
 
 
-def _complaint(log: list[str]) -> str:
+def _error_lines(log: list[str]) -> str:
     return " ".join(re.sub(r"\x1b\[[\d;]*m", "", line) for line in log if re.search("(?i)error|fail", line))[:1000]
 
 
@@ -131,12 +131,12 @@ def placement_log(setup: Setup, save_as: str | None) -> list[str]:
         with _native_log() as log:
             _session(setup, VERBOSE, optimized_model_filepath=save_as or "")
     except RuntimeError as error:
-        raise RuntimeError(f"{error} {_complaint([line for line in log if 'EP Error' in line])}") from error
+        raise RuntimeError(f"{error} {_error_lines([line for line in log if 'EP Error' in line])}") from error
     return [line for line in log if re.search("VerifyEachNode|fallback to CPU|kernel not found|Add Memcpy", line)]
 
 
 def _accepted(session: Any, feed: Feed) -> Feed:
-    """One feed serves an original and its repair, which may have dropped an input."""
+    """The part of the feed that the session takes, since a repair may have dropped an input of the original."""
     names = {item.name for item in (*session.get_inputs(), *session.get_overridable_initializers())}
     return {name: value for name, value in feed.items() if name in names}
 
@@ -150,7 +150,7 @@ def close_session() -> None:
 
 
 def _opened(setup: Setup) -> Any:
-    """If the last feed has killed the process, this is a new one without a session."""
+    """The open session. It is created again if the previous feed crashed the process."""
     if not _sessions:
         open_session(setup)
     return _sessions[0]
@@ -175,7 +175,7 @@ def _bound(session: Any, feed: Feed, device: str, on_host: Collection[str] = ())
 
 
 def replay(setup: Setup, feed: Feed) -> list[Any]:
-    """A captured graph keeps its shapes and addresses. It is captured on other floats than it is replayed on."""
+    """Capture a run on other float values, then replay it on the feed, with the same shapes and addresses."""
     session = _session(setup)
     other = {name: x.copy() if x.dtype.kind != "f" else (x * 0.5).astype(x.dtype)[...] for name, x in feed.items()}
     binding, inputs = _bound(session, other, setup["name"])
@@ -217,7 +217,7 @@ def dry_run(setup: Setup, feed: Feed, on_host: Collection[str] = ()) -> list[lis
 def dry_capture(setup: Setup, feed: Feed) -> int:
     """How many calls in a captured run could not be replayed. Other failures show in a dry run, or at load."""
     device, plain = _null_device(), setup | {"settings": ()}
-    # A shape that is returned lies on the host, and is bound there. It shows itself by needing no read-back.
+    # An output that is a shape stays on the host and must be bound there. It is recognized by needing no read-back.
     outputs = zip(_opened(plain).get_outputs(), dry_run(plain, feed) or (), strict=False)
     small = [output.name for output, shape in outputs if math.prod(shape) <= MOST_SIZES]
     on_host = [name for name in small if dry_run(plain, feed, [name]) is not None]
@@ -243,7 +243,7 @@ def executed(setup: Setup, feeds: list[Feed]) -> set[str]:
 
 
 def latency(setup: Setup, feed: Feed) -> float:
-    """Median seconds a run, with inputs and outputs bound to the device so that their transfer is not timed."""
+    """Median seconds per run, with inputs and outputs bound to the device so that their transfer is not timed."""
     session = _session(setup)
     binding, _inputs = _bound(session, feed, setup["name"])
     seconds = []

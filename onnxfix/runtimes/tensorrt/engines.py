@@ -1,4 +1,4 @@
-"""Tries a model by building its engine. That takes no GPU, and shows no numbers."""
+"""Tries a model by building its TensorRT engine. That needs no GPU, and computes no outputs."""
 
 import contextlib
 import importlib.util
@@ -46,7 +46,7 @@ class EngineRunner(Runner):
 
 
 def profile(feeds: Sequence[Feed]) -> tuple[Feed, Feed]:
-    """The least and the greatest inputs. Both are whole feeds, since the sizes of one feed depend on each other."""
+    """The smallest and largest feeds, for the optimization profile. A feed is kept whole, so its sizes agree."""
     tensors = [{name: item for name, item in feed.items() if isinstance(item, np.ndarray)} for feed in feeds] or [{}]
 
     def sizes(feed: Feed) -> list[int]:
@@ -60,7 +60,7 @@ def profile(feeds: Sequence[Feed]) -> tuple[Feed, Feed]:
 
 
 def start(runtime: Runtime, pool: Pool, version: str | None) -> Runner:
-    """The user's own TensorRT comes first: that in `--python`, then that beside onnxfix."""
+    """Start the TensorRT in `--python`, else the one in onnxfix's environment, else one from the cache."""
     if found := users(pool):
         return EngineRunner(runtime, found)
     if any(map(importlib.util.find_spec, ("tensorrt_rtx_bindings", "tensorrt_rtx", "tensorrt"))):
@@ -74,7 +74,7 @@ def start(runtime: Runtime, pool: Pool, version: str | None) -> Runner:
 
 
 def users(pool: Pool) -> EngineBuilder | None:
-    """The one in `--python`, if that has one."""
+    """The TensorRT in the `--python` environment, if there is one."""
     try:
         return _started(pool, environment) if (environment := pool.users_environment) else None
     except Unavailable as obstacle:

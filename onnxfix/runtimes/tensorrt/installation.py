@@ -1,4 +1,4 @@
-"""Where TensorRT comes from, and the process that holds it."""
+"""Installs TensorRT for RTX, and wraps the worker process that builds engines."""
 
 import platform
 import sys

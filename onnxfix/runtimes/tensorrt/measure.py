@@ -28,7 +28,7 @@ class Survey:
         self._built: set[str] = set()
 
     def refusal(self, sample: Sample, constants: Collection[str] = (), *, build: bool = True) -> str | None:
-        """Every version is parsed. One importer serves them all, so equal nodes are built only once."""
+        """TensorRT's error for the sample, if any. Each opset is parsed, but equal graphs are built only once."""
         try:
             model, feed = sample.model(constants)
             self._path.write_bytes(model.SerializeToString())
@@ -72,7 +72,7 @@ def _parameters(sample: Sample) -> set[str]:
 
 
 def _settings(sample: Sample) -> set[str]:
-    """They stay weights while the types vary, since a size that is fed raises other questions."""
+    """The inputs that stay weights while types are varied, since feeding a size can fail for other reasons."""
     of_one_type = {formal.name for formal in sample.schema.inputs if len(sample.schema.allowed(formal)) == 1}
     return {name for name in _parameters(sample) if name in of_one_type or sample.op in _WITH_TYPED_SETTINGS}
 
@@ -98,7 +98,7 @@ def measure(builder: installation.EngineBuilder, only: Collection[str] = ()) -> 
 
 
 def _as_text(content: dict[str, Any]) -> str:
-    """An operator a line, so that a new release makes a readable diff."""
+    """JSON with one operator per line, so that a new release makes a readable diff."""
     lines = [f"{json.dumps(op)}: {json.dumps(found)}" for op, found in sorted(content["operators"].items()) if found]
     return json.dumps(content | {"operators": {}}).replace("{}", "{\n" + ",\n".join(lines) + "\n}") + "\n"
 

@@ -75,7 +75,7 @@ class Sample:
         return found
 
     def at(self, opset: int) -> "Sample":
-        """For another version: what that lacks is dropped, and an input becomes the attribute of its name."""
+        """The sample at another opset: unknown parts are dropped, and inputs may become attributes."""
         schema = replace(self, opset=opset).schema
         attributes = {name: found for name, found in self.attributes.items() if name in schema.attributes}
         formals, inputs = {formal.name for formal in schema.inputs}, []
@@ -112,7 +112,7 @@ class Sample:
         return replace(self, attributes=attributes, inputs=[(n, cast(array, keys[n])) for n, array in self.inputs])
 
     def model(self, constants: Collection[str]) -> tuple[onnx.ModelProto, dict[str, Array]]:
-        """With these inputs as weights, and the feed for the others. Raises `ValueError` if ONNX rejects it."""
+        """A model with these inputs as weights, and a feed for the others. Raises `ValueError` if it is invalid."""
         values = {f"{name}_{position}": (name, array) for position, (name, array) in enumerate(self.inputs)}
         names = [
             value
@@ -157,7 +157,7 @@ class Sample:
 
 
 def by_operator() -> dict[str, list[Sample]]:
-    """Those with the most inputs come first, and among them the plainest."""
+    """Each operator's samples: ours first, then node tests by most inputs, fewest outputs and fewest attributes."""
     from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings(action="ignore"):

@@ -10,7 +10,7 @@ from onnxfix.signatures import Signature
 FILE = Path(__file__).with_name("rtx.json")
 # TensorRT has no float64: its parser reads that as float32.
 READ_AS = {"double": "float"}
-# Converting to or from these types counts as legal for one node. Regional quirks then find the tensor itself.
+# A single node may convert to or from these types. Regional quirks report the tensors that have them.
 LACKING = dict.fromkeys(["int16", "uint16", "uint32", "uint64"], "int64")
 _UNSIGNED_CODES = {"uint8": "int8", "uint4": "int4"}
 _CONVERTS = {
@@ -32,7 +32,7 @@ def version() -> str:
 
 
 def interface_types() -> frozenset[str]:
-    """Those that an engine's inputs and outputs can have."""
+    """The types that an engine's inputs and outputs can have."""
     return frozenset([*_content()["interface"], *READ_AS])
 
 
@@ -46,7 +46,7 @@ def needing_weights() -> list[str]:
 
 
 def weights(op: str, since: int) -> list[str]:
-    """The names of those inputs."""
+    """The names of the operator's inputs that must be weights."""
     return list(_entry(op, since).get("weights", ()))
 
 

@@ -64,12 +64,12 @@ def _parsed(model: str) -> tuple[Any, Any]:
         raise RuntimeError(" ".join(errors) or "the parser gave no reason")
     first = parser.get_error(0)
     node = f"{first.node_operator()} with the name '{first.node_name()}': " if first.node_operator() else ""
-    refusals = [line for line in errors if "Error Code" in line]  # the network's, of a layer
+    refusals = [line for line in errors if "Error Code" in line]  # errors from adding a layer to the network
     raise RuntimeError(node + (_plain(refusals[0]) if refusals and "Error Code" in first.desc() else first.desc()))
 
 
 def _plain(error: str) -> str:
-    """Without the places in TensorRT's source."""
+    """The error without its locations in TensorRT's source."""
     return _PLACES.sub("", error)
 
 

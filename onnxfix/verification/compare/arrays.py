@@ -9,12 +9,12 @@ import numpy as np
 
 from onnxfix.graph.values import Array
 
-_FILL = 0.99e4  # masks fill with -1e4 and beyond; such values say nothing about the scale of the rest
+_FILL = 0.99e4  # attention masks use -1e4 and beyond, which says nothing about the other values' scale
 _MOST_FILLS = 4
-_PART_MARGIN = 10  # a part is held to this many times its own scale
+_PART_MARGIN = 10  # a slice's error is measured against this many times its own scale
 _SMALLEST_PART = 1e-3  # as a share of the whole
 _FEWEST_SAMPLES = 6  # fewer can all be small by chance
-_JITTER_ULPS = {2: 1, 4: 4, 8: 4}  # by bytes an element
+_JITTER_ULPS = {2: 1, 4: 4, 8: 4}  # by element size in bytes
 
 Profile = tuple[Array, ...]  # for some axes: the scale of each position along it, as a share of the whole
 
@@ -43,7 +43,7 @@ def shape_difference(got: Any, want: Any) -> Difference:
 
 
 def profile_of(samples: Sequence[Any]) -> Profile:
-    """The parts of an output that are small in every run, as scores are beside pixel coordinates."""
+    """The scales of an output's slices that are small in every run, such as scores next to pixel coordinates."""
     if not all(isinstance(sample, np.ndarray) and sample.dtype.kind == "f" for sample in samples):
         return ()
     shares = [np.abs(np.where(np.isfinite(s), s, 0)) / np.float32(scale_of(s) or 1) for s in samples if s.size]
@@ -103,7 +103,7 @@ def is_informative(samples: Sequence[Any]) -> bool:
 
 
 def jitter(item: Any, rng: np.random.Generator, share: float = 0) -> Any:
-    """Floats moved by a share, or by a few units in the last place. Whole numbers may be sizes or masks, and stay."""
+    """Perturb floats by `share`, or by a few ULPs. Whole numbers are kept, since they may be sizes or masks."""
     if not isinstance(item, np.ndarray) or item.dtype not in (np.float16, np.float32, np.float64):
         return item
     step = max(share, _JITTER_ULPS[item.itemsize] * float(np.finfo(item.dtype).eps))

@@ -38,8 +38,8 @@ class Comparison:
     detail: str = ""  # how it differs or fails, or how it was compared if not directly
     culprit: Culprit | None = None
     ran: bool = True
-    feed: int | None = None  # one that it differs or fails on; None if it does not load
-    blind_spot: str | None = None  # why the match would have been one for a wrong model too
+    feed: int | None = None  # a feed that the model differs or fails on; None if it does not load
+    blind_spot: str | None = None  # why a wrong model would have matched too
     is_incomplete: bool = False  # a read-back from the device ended a dry run
 
     @classmethod
@@ -48,7 +48,7 @@ class Comparison:
 
     @property
     def is_broken(self) -> bool:
-        """Whether it misses onnxfix's own tolerance, and not just a tighter one of the user's."""
+        """Whether the error exceeds onnxfix's own tolerance, and not just a tighter one of the user's."""
         return not self.matches and self.error > (self.tolerance or 0)
 
 
@@ -78,12 +78,12 @@ class Comparer:
 
     @cached_property
     def in_oracle(self) -> Comparison:
-        """With the reference's kernels and no optimizer, only the rewrites can make a difference."""
+        """Compare in the oracle. With the same kernels and no optimizer, only the rewrites can cause a difference."""
         assert self.reference.oracle
         return Comparison(True) if self.reference.model is self.result else self.run(self.reference.oracle)
 
     def tolerance(self, before: list[ir.Node], after: list[ir.Node], *, same_kernels: bool = False) -> Tolerance:
-        """For these nodes of the original, which became those of the result."""
+        """The tolerance for the original's nodes `before`, which became the result's nodes `after`."""
         share = precision([*before, *after * self._is_lossy], is_optimized=not same_kernels)
         tolerance = Tolerance(share, self._options.atol, self._options.rtol)
         tolerance = tolerance if self.reference.model else tolerance.for_a_file()
@@ -95,7 +95,7 @@ class Comparer:
         """Try the result, or a `copy` that should give the same outputs. Only the oracle gets the extreme inputs."""
         reference = self.reference
         feeds = reference.feeds if runner is reference.oracle else reference.ordinary
-        feeds = feeds[: reference.typical] if runner.verb == "built" else feeds  # their sizes become its profile
+        feeds = feeds[: reference.typical] if runner.verb == "built" else feeds  # they set its optimization profile
         try:
             if copy or runner is reference.oracle:
                 runs = runner.run(copy or self.result.runnable, feeds)
@@ -113,13 +113,13 @@ class Comparer:
         return self._by_values(runs, runner)
 
     def agrees_with(self, runs: Sequence[Run], first_feed: int = 0) -> bool:
-        """Whether what other kernels gave is like the reference, as far as it ran."""
+        """Whether another runner's outputs match the reference, on the feeds that it ran."""
         tolerance = replace(self.tolerance(*self._live), atol=None, rtol=None)
         pairs = self._pairs([*[None] * first_feed, *runs])
         return all(tolerance.accepts(got, want, self._leeways[output]) for _, output, got, want in pairs)
 
     def culprits(self, runner: Runner, feeds: Iterable[int]) -> Iterator[Culprit]:
-        """In the oracle: the rewritten tensors that are wrong. Elsewhere: any node's. Raises `RunFailure`."""
+        """The wrong tensors: rewritten ones in the oracle, any in other runners. Raises `RunFailure`."""
         same_kernels = runner is self.reference.oracle
         pieces = self.rewrites if same_kernels else self._nodes
         for feed in dict.fromkeys(feeds):
@@ -150,7 +150,7 @@ class Comparer:
             misses = [m for m in misses if m.feed < typical or m.difference.error > max(tolerance.share, 4 * error)]
         if misses:
             return self._explained(misses, error, tolerance, runner)
-        # A coarse tolerance is for the rounding of quantizers. It is no licence for the nodes around them.
+        # The coarse tolerance allows for quantizers' rounding, so check the rewritten nodes separately.
         if same_kernels and tolerance.share >= COARSE and error > FLOAT32 and not tolerance.is_users:
             with contextlib.suppress(RunFailure):
                 if culprit := next(self.culprits(runner, [0]), None):
@@ -158,7 +158,7 @@ class Comparer:
         return Comparison(True, error, None if tolerance.is_users else tolerance.share)
 
     def _explained(self, misses: list[_Miss], error: float, tolerance: Tolerance, runner: Runner) -> Comparison:
-        """A miss is rounding only if the reference moves as far under rounding errors, and each piece is right."""
+        """Accept a difference as rounding only if the reference is as sensitive to it, and each piece is right."""
         typical, same_kernels = self.reference.typical, runner is self.reference.oracle
         is_own = not (tolerance.is_users and any(miss.feed < typical for miss in misses))
         rounding = noise.FLOAT16 if self._is_float16_copy else 0 if same_kernels else tolerance.rounding
@@ -177,8 +177,8 @@ class Comparer:
         if limits and not beyond and (share := max(limits.values())) <= tolerance.ceiling:
             return Comparison(True, error, share, "within the model's own rounding noise")
 
-        # The nodes that were not rewritten are the reference's own, so right pieces settle it, even for an integer
-        # or an extreme input that sits on a tie.
+        # The other nodes are the same as the reference's, so correct pieces prove the result, even if an integer
+        # output or an extreme input is at a rounding tie.
         steady = [m for m in beyond if m.feed < len(self.reference.ordinary) and not m.difference.discrete]
         steady = [m for m in steady if not limits or limits[m[:2]] <= tolerance.ceiling or _is_overflow(m.difference)]
         with contextlib.suppress(RunFailure):
@@ -204,7 +204,7 @@ class Comparer:
         return limits
 
     def _node_by_node(self, runner: Runner, seen: Comparison, feeds: list[int], why: str) -> Comparison:
-        """Holds each of the result's nodes to the oracle, which helps only if the result is right in the oracle."""
+        """Compare each of the result's nodes with the oracle. That requires the result to be right in the oracle."""
         if not self.in_oracle.matches:
             return self.in_oracle if seen.matches else seen
         for feed in list(dict.fromkeys(feeds))[:2]:
@@ -217,7 +217,7 @@ class Comparer:
         return Comparison(True, math.inf if seen.matches else seen.error, seen.tolerance, detail)
 
     def _is_residue(self, miss: _Miss, tolerance: Tolerance) -> bool:
-        """Whether both outputs are what cancellation leaves of the inputs."""
+        """Whether both outputs are so small beside the inputs that they are only cancellation error."""
 
         def scale(item: Any) -> float:
             return max((scale_of(leaf) for leaf in leaves(item) if leaf.dtype.kind == "f"), default=0.0)
@@ -239,5 +239,5 @@ def _blaming(culprit: Culprit, feed: int, reference: Reference) -> Comparison:
 
 
 def _is_overflow(found: Difference) -> bool:
-    """NaN or infinity in other places, or another type. Rounding never explains that."""
+    """Whether NaN or infinity is in other places, or the type differs. Rounding never explains that."""
     return math.isinf(found.error) and not found.discrete

@@ -1,4 +1,4 @@
-"""Measures how far rounding errors move a model's outputs, by moving its inputs and weights a little."""
+"""Measures how sensitive a model's outputs are to rounding errors, by perturbing its inputs and weights."""
 
 import contextlib
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from onnxfix.verification.reference.outputs import Reference
 
 FACTOR = 4  # a right result may differ by this many times the noise that was measured
 FLOAT16 = 1e-3  # as a share for `estimates`: one unit in the last place of a float16
-_FEWEST_TRIALS, _MOST_TRIALS = 2, 6  # one trial tips a near tie about half of the time
+_FEWEST_TRIALS, _MOST_TRIALS = 2, 6  # one trial flips a near tie about half of the time
 
 
 class Noise:
@@ -25,7 +25,7 @@ class Noise:
         self._trials: dict[tuple[float, int], Array] = {}
 
     def estimates(self, share: float) -> Iterator[Array]:
-        """By feed and output: the largest movement so far, after ever more trials. `share` is as for `jitter`."""
+        """After each trial, the largest change so far for each feed and output. `share` is as for `jitter`."""
         reference = self._reference
         worst = np.zeros((len(reference.outputs), len(reference.profiles)))
         for trial in range(_MOST_TRIALS if reference.model and reference.oracle else 0):

@@ -1,4 +1,4 @@
-"""Checks small pieces of the result, each on tensors captured from the reference, so that no error travels or grows."""
+"""Checks small pieces of the result on tensors captured from the reference, so that errors cannot accumulate."""
 
 import contextlib
 import pickle
@@ -25,7 +25,7 @@ from onnxfix.verification.narrow_types import is_numpy_type
 from onnxfix.verification.reference.outputs import Reference
 
 _MOST_EXCUSED = 100  # times the tolerance, however sensitive a tensor is
-# These round to 8 bits inside, so their float forms may differ as much as an error of that size moves them.
+# These operators quantize to 8 bits internally, so a float replacement may differ by the effect of that rounding.
 _QUANTIZING_INSIDE = ("DynamicQuantizeLSTM", "QAttention")
 
 Allowance = Callable[[list[ir.Node], list[ir.Node]], Tolerance]  # for these nodes of the original and the result
@@ -51,7 +51,7 @@ class Pieces:
         self._stored: dict[int, Path] = {}
         before, after = (model.model.graph for model in models)
         self._values = [{value.name: value for node in graph for value in node.outputs} for graph in (before, after)]
-        # A runtime folds what is constant, so in one model that is no place for a cut.
+        # A runtime folds constants, so a model that is compared with itself is not cut at one.
         places = computed_at_run_time(before) if before is after else self._values[0].values()
         self._cuts = {
             value.name: value.type
@@ -72,7 +72,7 @@ class Pieces:
 
     @classmethod
     def of_every_node(cls, reference: Reference, result: ModelUnderTest) -> Self:
-        """For a runner with other kernels than the oracle's."""
+        """One piece for each node, for a runner whose kernels differ from the oracle's."""
         return cls(reference, (result, result), [node for node in result.model.graph if not is_random(node)])
 
     def account_for(self, outputs: set[int]) -> bool:
@@ -100,7 +100,7 @@ class Pieces:
                     yield Culprit(name, found.detail, local_feed)
 
     def reproducer(self, culprit: Culprit) -> dict[str, bytes]:
-        """The two models and the inputs for `onnxfix verify`."""
+        """The files of a reproducer: the piece of each model, and the inputs for `onnxfix verify`."""
         original, repaired = (self._cut(model, [culprit.tensor]) for model in self._models)
         return reproducers.files({"original": original, "repaired": repaired}, culprit.feed)
 
@@ -113,7 +113,7 @@ class Pieces:
         return [paths[model] for model in self._models]
 
     def _expectation(self, feed: int) -> _Expectation:
-        """Kept on disk between uses, since a large model's tensors take gigabytes for each feed."""
+        """The oracle's run of the pieces. It is cached on disk, since the tensors can take gigabytes per feed."""
         if feed in self._stored:
             with self._stored[feed].open("rb") as source:
                 stored: _Expectation = pickle.load(source)

@@ -1,4 +1,4 @@
-"""How far two right computations may be apart. Only the original, and a loss that the user allowed, set that."""
+"""How far two correct computations may differ. That depends only on the original and on `--allow-lossy`."""
 
 import math
 from collections.abc import Iterable
@@ -14,10 +14,10 @@ from onnxfix.verification.compare.arrays import Profile, difference, leaves
 
 # As a share of an output's scale, by the narrowest type that a model computes in.
 FLOAT64, FLOAT32, FLOAT16, COARSE = 1e-10, 1e-5, 4e-3, 3e-2
-CHAOTIC = 0.02  # an output that rounding moves by more than this cannot vouch for a model
+CHAOTIC = 0.02  # an output that rounding moves by more than this cannot show that a model is right
 _OTHER_KERNELS = 20  # fused, older and GPU kernels round differently from the reference's
-_NEAR_TIES = 0.25  # of a quantizer's codes. Truncating in place of rounding moves half of them
-_FOREIGN = 50  # for outputs from a file, whose own noise cannot be measured
+_NEAR_TIES = 0.25  # the share of a quantizer's codes that may differ by one; truncating would change half
+_FROM_FILE = 50  # for outputs from a file, whose own noise cannot be measured
 
 _BY_TYPE = {ir.DataType.DOUBLE: FLOAT64, ir.DataType.FLOAT: FLOAT32, ir.DataType.FLOAT16: FLOAT16}
 _QUANTIZING = ("QuantizeLinear", "QLinear", "DynamicQuantize", "QGemm", "QAttention")
@@ -51,7 +51,7 @@ class Tolerance:
         return replace(self, share=min(_OTHER_KERNELS * self.share, self.ceiling))
 
     def for_a_file(self) -> "Tolerance":
-        return replace(self, share=self.share * _FOREIGN) if self.share <= FLOAT32 else self
+        return replace(self, share=self.share * _FROM_FILE) if self.share <= FLOAT32 else self
 
     def accepts(self, got: Any, want: Any, leeway: float = 0, profile: Profile = ()) -> bool:
         if not self.is_users:
@@ -64,7 +64,7 @@ class Tolerance:
 
 
 def precision(nodes: Iterable[ir.Node], *, is_optimized: bool = False) -> float:
-    """The share by which two right computations of these nodes may differ.
+    """The relative error by which two correct computations of these nodes may differ.
 
     An optimizer turns the operator behind a DequantizeLinear into one that quantizes its other input too.
     """
@@ -96,7 +96,7 @@ def leeway_of(value: ir.Value | None) -> float:
 
 
 def _rounds_precise_floats(node: ir.Node) -> bool:
-    """Then its input is known far better than to a step. Behind another quantizer, exact ties are common."""
+    """Whether the node quantizes full-precision floats. After another quantizer, exact ties are common."""
     dtype = node.outputs[0].dtype
     if node.op_type != "QuantizeLinear" or dtype is None or dtype.bitwidth > 8:
         return False

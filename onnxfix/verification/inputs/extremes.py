@@ -1,4 +1,4 @@
-"""Inputs beyond the first small ones: long ones for every runtime, and the edges where a wrong rewrite hides."""
+"""Recipes for further inputs: long ones for every runtime, and edge cases that expose a wrong rewrite."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -21,7 +21,7 @@ _MOST_THRESHOLDS = 8
 
 
 def ordinary_variations(usual: Recipe, generator: Generator) -> Iterator[Recipe]:
-    """What real inputs have and the first small ones may lack: unequal sizes, and integers that outgrow a byte."""
+    """Recipes for what small inputs may lack: unequal sizes, and integers that do not fit in a byte."""
     if len(generator.lengths) > 1 and not usual.spread:
         yield replace(usual, spread=usual.length)
     if generator.has_integers and not usual.tame:
@@ -29,7 +29,7 @@ def ordinary_variations(usual: Recipe, generator: Generator) -> Iterator[Recipe]
 
 
 def long_recipes(usual: Recipe, generator: Generator) -> list[Recipe]:
-    """The longest first, of those that are cheap enough. A model that takes no odd length gets a round one."""
+    """Affordable long inputs, the longest first. Each odd length is followed by a round one, in case it is refused."""
     found: list[Recipe] = []
     for odd, even in _LONG_LENGTHS if generator.lengths else ():
         recipes = [replace(usual, batch=1, length=length) for length in (odd, even) if length > usual.length]
@@ -40,10 +40,10 @@ def long_recipes(usual: Recipe, generator: Generator) -> list[Recipe]:
 
 
 def recipes(usual: Recipe, generator: Generator, rewritten: Sequence[ir.Node], *, is_lossy: bool) -> Iterator[Recipe]:
-    """The extremes for judging rewrites. A loss that the user allowed is a loss at large numbers."""
+    """Edge cases for checking rewrites. A lossy repair gets no large numbers, since that is where it loses."""
     usual = replace(usual, tame=False, scale=1, is_extreme=True)
     yield replace(usual, levels=(-2, -1, 0, 1, 2))
-    if generator.has_tied_lengths:  # ONNX Runtime does not hold inputs to the names of their dimensions
+    if generator.has_tied_lengths:  # ONNX Runtime lets dimensions of the same name differ
         yield replace(usual, untied=True)
     if generator.has_free_sizes:
         yield from (replace(usual, batch=0), replace(usual, batch=1, length=1, spread=0))
@@ -62,7 +62,7 @@ def recipes(usual: Recipe, generator: Generator, rewritten: Sequence[ir.Node], *
 
 
 def _value_thresholds(nodes: Sequence[ir.Node]) -> Iterator[float]:
-    """Those of the rewritten nodes, and of the conditions that lead to them."""
+    """The constants that the rewritten nodes, and the conditions of rewritten Ifs, compare values with."""
     conditions = [value.producer() for node in nodes if node.op_type == "If" for value in node.inputs if value]
     for node in all_nodes([*nodes, *filter(None, conditions)]):
         limits = [contents(value) for value in node.inputs] if node.op_type in _COMPARING else []

@@ -42,7 +42,7 @@ class Recipe:
     flag: bool = True  # the value of boolean switches
     tame: bool = False  # floats in (0, 1) and integers below 2, for models that take nothing else
     past: bool = True  # whether a KV cache starts with entries
-    is_extreme: bool = False  # it judges only the rewrites, in one release
+    is_extreme: bool = False  # an edge case, used only to check the rewrites in one release
     untied: bool = False  # the first input's lengths differ from those of the same names in the other inputs
     reach: int = 0  # if set, integers of unknown use lie between this and its negative
     levels: tuple[float, ...] = ()  # if set, numbers of unknown use are drawn from these
@@ -71,7 +71,7 @@ class Generator:
             raise OnnxfixError(f"--shape names {unknown[0]!r}, which is neither an input nor a dimension of the model")
 
     def feed(self, recipe: Recipe, given: Feed | None = None) -> Feed:
-        """`given` completed with generated inputs."""
+        """A feed with the `given` inputs, and generated values for the others."""
         given = given or {}
         self._made += 1
         rng = np.random.default_rng([self._seed, self._made])
@@ -230,7 +230,7 @@ class _Draw:
         return typed if is_numpy_type(dtype) else typed.astype(np.float32)
 
     def _right_padded(self, shape: tuple[int, ...]) -> Array:
-        """All ones would hide a dropped mask; fused attention reads anything but right padding as a length."""
+        """A mask with right padding. All ones would hide a dropped mask, and fused attention needs this form."""
         width = shape[-1]
         if not self.pads:
             return np.ones(shape, bool)
@@ -261,7 +261,7 @@ class _Draw:
         if _LENGTH.search(name) and not role.indexes and len(shape) < 2:
             return np.maximum(1, self.length - np.arange(math.prod(shape))).reshape(shape)
         count = math.prod(shape)
-        # A handful of integers may be sizes in disguise, for which a large one would exhaust the memory.
+        # A small integer tensor may hold sizes, and a large size would exhaust the memory.
         if not (role.indexes or role.positive or role.is_size) and (self.recipe.reach or self.recipe.levels):
             reach = (
                 self.recipe.reach if count > _SMALL_NUMBERS else min(self.recipe.reach or _SMALL_NUMBERS, PAST_A_BYTE)
@@ -280,7 +280,7 @@ class _Draw:
         if role.distinct:  # CUDA races on duplicate positions
             return np.resize(self.rng.choice(high, min(high, count), replace=False), shape)
         if role.positive:
-            low = 2 if self.recipe.reach and high > 2 else 1  # a division by 1 hides what is wrong with it
+            low = 2 if self.recipe.reach and high > 2 else 1  # a divisor of 1 would hide a wrong division
         else:
             low = -high if dtype.bitwidth <= 8 and dtype.is_signed() and not role.indexes else 0
         return self.rng.integers(low, max(low + 1, min(high, int(dtype.max) + (dtype.bitwidth < 8))), shape)

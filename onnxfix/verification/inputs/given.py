@@ -82,7 +82,7 @@ def _sample(arrays: Mapping[str, Any], graph: ir.Graph) -> Sample:
 
 
 def _as_declared(item: Any, value: ir.Value) -> Any:
-    """NumPy's defaults are float64 and int64, so convert within a kind."""
+    """Convert an array to the declared type of the same kind, since NumPy defaults to float64 and int64."""
     if not isinstance(value.type, ir.TensorType):
         return list(item) if isinstance(item, Sequence) else item
     array, dtype = np.asarray(item), value.type.dtype.numpy()

@@ -24,13 +24,13 @@ _FARTHEST = 12
 
 @dataclass
 class Role:
-    limit: int | None = None  # it indexes a table of this size
+    limit: int | None = None  # the size of the table that the input indexes
     indexes: bool = False
     distinct: bool = False
     positive: bool = False
     is_mask: bool = False
     is_size: bool = False
-    below_total: int | None = None  # it is the number of tokens, cached and new, less this
+    below_total: int | None = None  # the input is the number of tokens, cached and new, minus this
     sizes: dict[int, int] = field(default_factory=dict)  # axis -> the size that a weight demands
 
 
@@ -43,7 +43,7 @@ def role_of(value: ir.Value) -> Role:
         elif op in ("GatherND", "ScatterND") and position == 1:
             depth, first = (dims(node.inputs[1]) or (None,))[-1], attribute(node, "batch_dims", 0)
             whole = node.inputs[1] is value
-            # Exporters stack an index from several tensors; the user's own is then for a late axis.
+            # Exporters build the index from several tensors; the model's input then indexes a later axis.
             _bound(role, node.inputs[0], range(first, first + depth) if whole and isinstance(depth, int) else [])
         elif op.endswith("EmbedLayerNormalization") and position in _EMBEDDING_TABLES:
             _bound(role, node.inputs[_EMBEDDING_TABLES[position]], [0])
@@ -94,7 +94,7 @@ def _demanded_sizes(value: ir.Value, depth: int = 0) -> Iterator[tuple[int, int]
 
 
 def _head_size(attention: ir.Node) -> Iterator[int]:
-    """onnxruntime-genai's builder leaves it symbolic in the cache."""
+    """The head size, which onnxruntime-genai's model builder leaves symbolic in the KV cache's shape."""
     heads, shared = attribute(attention, "num_heads", 0), attribute(attention, "kv_num_heads", 0)
     counts = [heads, shared, shared] if attention.inputs[1] else [heads + 2 * shared]
     for value, count in zip(attention.inputs, counts, strict=False):

@@ -1,4 +1,4 @@
-"""How small and how large a generated input may be, by the shapes that follow from it."""
+"""Uses shape inference to find how small a generated input may be, and how much work it causes."""
 
 import bisect
 from collections.abc import Callable, Mapping, Sequence
@@ -23,10 +23,10 @@ def least_lengths(graph: ir.Graph, names: Sequence[str], inferred: Inference) ->
     """
     if not names or not any(map(_has_window, all_nodes(graph))) or not _misfits(inferred({})):
         return {}
-    hopeless = _misfits(inferred(dict.fromkeys(names, _LONGEST)))  # such as those in a branch that is never taken
+    never_fitting = _misfits(inferred(dict.fromkeys(names, _LONGEST)))  # such as those in a branch that is never taken
 
     def fits(lengths: Mapping[str, int]) -> bool:
-        return _misfits(inferred(lengths)) <= hopeless
+        return _misfits(inferred(lengths)) <= never_fitting
 
     def fit_at(size: int) -> bool:
         return fits(dict.fromkeys(names, size))

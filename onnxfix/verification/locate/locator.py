@@ -21,7 +21,7 @@ from onnxfix.verification.locate import reproducers
 from onnxfix.verification.narrow_types import is_numpy_type
 
 _QUOTED = re.compile(r"'([^']*)'|\(([^()]*)\)")
-_MOST_SHIELDED_RUNS = 40
+_MOST_MINIMIZING_RUNS = 40
 _MOST_SEGMENTS = 48
 _Item = TypeVar("_Item")
 
@@ -41,7 +41,7 @@ class _Finding(NamedTuple):
 
 
 class Locator:
-    """The oracle says what a segment of the result should compute. Without one, only failures can be found."""
+    """Compares segments of the result with the oracle. Without an oracle, it can locate only failures."""
 
     def __init__(self, comparer: Comparer, runner: Runner, oracle: Runner | None, feed: int | None) -> None:
         self._comparer, self._runner, self._oracle, self._result = comparer, runner, oracle, comparer.result
@@ -49,7 +49,7 @@ class Locator:
         self._nodes = list(comparer.result.model.graph)
 
     def locate(self, seen: Comparison) -> Location:
-        """`seen` is from a default session."""
+        """Locate the fault that `seen`, a comparison in a default session, has shown."""
         runner, plain = self._runner, self._runner.unoptimized()
         if plain is runner or not (unoptimized := self._comparer.run(plain)).matches:
             if node := self.wrong_node(plain, seen if plain is runner else unoptimized):
@@ -62,7 +62,7 @@ class Locator:
         return found
 
     def wrong_node(self, runner: Runner, seen: Comparison) -> ir.Node | None:
-        """The first that is wrong on the reference's own tensors. A bisection would blame a node that amplifies."""
+        """The first node that is wrong on the reference's tensors. Bisection would blame one that amplifies errors."""
         culprit = seen.culprit
         if culprit is None and seen.ran and seen.feed is not None and runner.computes and self._oracle:
             with contextlib.suppress(RunFailure):
@@ -71,7 +71,7 @@ class Locator:
         return next(sources, None)
 
     def _bisect(self, runner: Runner, seen: Comparison) -> Location:
-        """The last node of the shortest beginning of the graph that goes wrong."""
+        """Find the shortest prefix of the graph that goes wrong, and blame its last node."""
         by_values = seen.ran and runner.computes
         if by_values and self._oracle is None:
             return Location()
@@ -94,14 +94,14 @@ class Locator:
         suspects: list[tuple[ir.Node, ...]] = [(named if named and named in all_nodes([node]) else node,)]
         if not (alone.fault or alone.shows_nothing):
             if runner is self._runner and runner.unoptimized() is not runner:
-                # The optimizer sees through a copy, so it takes another form of one of these nodes.
+                # A copy does not stop this optimizer, so one of these nodes needs another form.
                 suspects += [(source,) for source in producers(node) if stored_tensor(source.outputs[0]) is None]
             elif runner is not self._runner and not self._comparer.run(runner).matches:
                 suspects = self._fused_edges(runner) or suspects  # Casts are merged even with the optimizer off
         return Location(suspects, reproducer=lambda: self._reproducer(good if alone.fault else 0, bad))
 
     def beyond_read_backs(self) -> tuple[Comparison, Location, int]:
-        """Dry-run the graph in ever shorter segments, each on tensors from the oracle. Also counts the nodes left."""
+        """Dry-run ever shorter segments, each on tensors from the oracle. Also returns how many nodes were untried."""
         pending, untried = [(0, len(self._nodes))], 0
         for _ in range(_MOST_SEGMENTS if self._oracle else 0):
             if not pending:
@@ -152,7 +152,7 @@ class Locator:
         return _Finding(shows_nothing=by_values and not wanted)
 
     def _feeds_for(self, segment: ir.Model) -> list[Feed] | None:
-        """None if the tensors that it reads cannot be had."""
+        """The feeds for a segment, or None if the tensors that it reads cannot be captured."""
         given = {value.name for value in self._result.model.graph.inputs}
         cut = [value.name or "" for value in segment.graph.inputs if value.name not in given]
         if not (cut and self._feeds):
@@ -167,7 +167,7 @@ class Locator:
         return reproducers.files({"fault": model}, (self._feeds_for(model) or [{}])[0])
 
     def _fused_edges(self, runner: Runner) -> list[tuple[ir.Node, ...]]:
-        """The fewest kinds of edge on which a copy cures the fault."""
+        """The fewest kinds of edge on which inserting a copy, which blocks fusion, fixes the fault."""
         edges = {_kind(*edge): edge for edge in _edges(self._result.model.graph)}
 
         def is_cured_by(kinds: Sequence[Hashable]) -> bool:
@@ -187,7 +187,7 @@ class Locator:
 
 
 def stranded_nodes(placement: Placement, graph: ir.Graph) -> Location:
-    """A runtime may name no node if all are on the CPU, and its optimizer renames the nodes that it remakes."""
+    """Find the stranded nodes by name, or else by operator, since a log may omit names or show new ones."""
     ops, names = (set(column) for column in zip(*placement.stranded, strict=True))
     nodes = [node for node in all_nodes(graph) if op_name(node) != "Constant"]
     by_name = [node for node in nodes if node.name in names]
@@ -197,7 +197,7 @@ def stranded_nodes(placement: Placement, graph: ir.Graph) -> Location:
 
 
 def _edges(graph: ir.Graph) -> list[tuple[ir.Node, ir.Node]]:
-    """Where a copy can stand: between two nodes that an optimizer does not simply drop."""
+    """The edges where a copy can be inserted: between two nodes that the optimizer does not remove."""
     found = []
     for reader in all_nodes(graph):
         for value in filter(None, reader.inputs) if reader.op_type not in ELIMINATED else ():
@@ -218,7 +218,7 @@ def _source_of(value: ir.Value) -> ir.Node | None:
 
 
 def _kind(*nodes: ir.Node) -> Hashable:
-    """Networks repeat their layers, and so their faults."""
+    """A key that is equal for similar nodes, since a fault repeats in each layer of a network."""
     return tuple(
         (op_name(node), () if subgraphs(node) else attribute_key(node), *((type_name(v), rank(v)) for v in node.inputs))
         for node in nodes
@@ -226,11 +226,11 @@ def _kind(*nodes: ir.Node) -> Hashable:
 
 
 def _fewest(items: list[_Item], suffices: Callable[[Sequence[_Item]], bool]) -> list[_Item]:
-    """Drop ever smaller shares of a list that suffices, while the rest still does."""
+    """Minimize a list by dropping ever smaller chunks of it, as long as the rest `suffices`."""
     size, runs = len(items), 0
-    while size > 1 and runs < _MOST_SHIELDED_RUNS:
+    while size > 1 and runs < _MOST_MINIMIZING_RUNS:
         size, start = (size + 1) // 2, 0
-        while start < len(items) and runs < _MOST_SHIELDED_RUNS:
+        while start < len(items) and runs < _MOST_MINIMIZING_RUNS:
             rest, runs = items[:start] + items[start + size :], runs + 1
             if rest and suffices(rest):
                 items = rest

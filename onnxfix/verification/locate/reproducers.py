@@ -1,4 +1,4 @@
-"""The small files that show a difference or a fault to someone else."""
+"""Builds and saves reproducers: small models and inputs that show a difference or a fault."""
 
 import copy
 import io
@@ -18,7 +18,7 @@ from onnxfix.runtimes.runner import Feed
 
 
 def files(models: Mapping[str, ir.Model], feed: Feed) -> dict[str, bytes]:
-    """Each model gets the inputs of them all, so that one feed serves them and their interfaces are the same."""
+    """The files' contents by name. Each model gets the inputs of all, so that one feed serves them."""
     for model in models.values():
         restore_declarations(model.graph)
     protos = {name: in_memory(model) for name, model in models.items()}
@@ -33,7 +33,7 @@ def files(models: Mapping[str, ir.Model], feed: Feed) -> dict[str, bytes]:
 
 
 def save(contents: Mapping[str, bytes], parent: Path) -> Path:
-    """Into a numbered subfolder, if their names are taken."""
+    """Write the files into `parent`, or into a numbered subfolder if their names are taken."""
     folders = itertools.chain([parent], (parent / str(number) for number in itertools.count(2)))
     folder = next(place for place in folders if not any(os.path.lexists(place / name) for name in contents))
     try:

@@ -1,1 +1,1 @@
-"""The outputs that a result is held to, and what computes them."""
+"""The reference outputs that a result is compared with, and what computes them."""

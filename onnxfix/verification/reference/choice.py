@@ -1,4 +1,4 @@
-"""Where the outputs that a result is held to can come from, the most trusted first."""
+"""Chooses the source of the reference outputs, trying the most trusted first."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -26,7 +26,7 @@ from onnxfix.verification.reference import evaluator
 from onnxfix.verification.reference.outputs import Reference, Sampler
 from onnxfix.verification.request import Request
 
-_WRONG_UNOPTIMIZED = ("quirk", "names")  # the kinds of problem that can reach an oracle
+_WRONG_UNOPTIMIZED = ("quirk", "names")  # the kinds that occur even with the optimizer off
 
 
 class References:
@@ -53,7 +53,7 @@ class References:
         return Reference(self.given, outputs, count, count, stand_in="the expected outputs")
 
     def candidates(self) -> Iterator[Reference]:
-        """If the result differs from one that has a `doubt`, the next is asked."""
+        """The possible references, best first. If the result differs from one with a `doubt`, the next is used."""
         faulty = []
         for runner in self._lineup.reference_runners():
             if flaw := self._flaw_of(runner):
@@ -83,7 +83,7 @@ class References:
         return None
 
     def last_resort(self) -> Reference:
-        """With nothing to compare with, the result still has to run, and alike in every runtime."""
+        """Use the result as its own reference, so that it still has to run and agree across runtimes."""
         for runner in self._lineup.installed_references if self._result is not self._original else ():
             is_sound = worst_effects(self._request.problems_after).get(runner.release, Effect.HINT) < Effect.WRONG
             if is_sound and (found := self._sampled(self._result, self.oracle(runner), None)):
@@ -105,7 +105,7 @@ class References:
         return self.oracle(evaluator.Evaluator(self._pool)) if evaluator.can_run(model) else None
 
     def miscomputed_tensors(self, runner: Runner) -> set[str | None] | None:
-        """Those that a known fault of the runner reaches before a tensor that both models have. None if that is any."""
+        """The tensors that the runner's known faults affect, up to one that both models have. None if unknown."""
         model = self._original.model
         found = check.survey(model, self._request.target, also=[runner.runtime])
         faulty = {node for node, p in found if p.effect == Effect.WRONG and runner.release in p.releases}
@@ -141,7 +141,7 @@ class References:
 
     @cached_property
     def _rewritten(self) -> list[ir.Node]:
-        """On either side."""
+        """The nodes of either model that the other one lacks."""
         before, after = self._model.model.graph, self._result.model.graph
         return (
             []

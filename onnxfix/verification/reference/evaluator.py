@@ -51,12 +51,12 @@ def is_small(model: ModelUnderTest) -> bool:
 
 
 def miscomputes(node: ir.Node) -> bool:
-    """Whether it is known to depart from the standard on this node, or on one in its subgraphs."""
+    """Whether the evaluator is known to depart from the standard on this node, or on one in its subgraphs."""
     return any(map(_is_known_fault, all_nodes([node])))
 
 
 def _is_known_fault(node: ir.Node) -> bool:
-    """It ignores the lengths of sequences, misplaces MaxPool's padding and indices, and rounds integer images."""
+    """The evaluator ignores sequence lengths, misplaces MaxPool's padding and indices, and rounds integer Resize."""
     if node.op_type in ("GRU", "LSTM", "RNN"):
         return any(node.inputs[4:5])
     if node.op_type == "MaxPool":

@@ -1,4 +1,4 @@
-"""Inputs that a model accepts, and the outputs that the result is held to."""
+"""Finds inputs that a model accepts, and records the reference outputs for them."""
 
 import contextlib
 from collections.abc import Iterable, Sequence
@@ -27,10 +27,10 @@ class Reference:
     feeds: list[Feed] = field(default_factory=list)
     outputs: list[list[Any]] = field(default_factory=list)  # by feed; none at all if nothing can run the model
     given: int = 0  # how many of the feeds are the user's
-    typical: int = 0  # those, or else the first generated ones. They are small, and a user's tolerance is for them.
-    extremes: int = 0  # these judge only the rewrites
+    typical: int = 0  # how many are typical: the user's, or else the first generated. A user's tolerance is for these.
+    extremes: int = 0  # how many are edge cases, which check only the rewrites
     model: ModelUnderTest | None = None  # None for expected outputs from a file
-    oracle: Runner | None = None  # it has computed the outputs
+    oracle: Runner | None = None  # the runner that computed the outputs
     runner: Runner | None = None  # the same kernels in a default session, unless the oracle is ONNX's own
     stand_in: str | None = None  # what gave the outputs, unless that is the original in a runtime
     doubt: str | None = None  # why a difference from them would prove nothing
@@ -139,7 +139,7 @@ class Sampler:
         return [_Sample(made[index][0], outputs, made[index][1]) for index, outputs in valid]
 
     def _accepted(self, recipes: Iterable[Recipe], usual: _Sample) -> list[_Sample]:
-        """An input on which the original itself overflows is no use."""
+        """The samples that the original accepts, leaving out those on which it overflows."""
         with contextlib.suppress(RunFailure, NoInputs):
             return [sample for sample in self._samples(recipes) if rules.may_overrule(sample.outputs, usual.outputs)]
         return []

@@ -21,10 +21,10 @@ _TYPE_ATTRIBUTES = ("dtype", "output_dtype", "precision", "softmax_precision", "
 
 
 class PreciseRunner(Runner):
-    """Takes and returns the model's own types."""
+    """Runs a more precise copy of each model, but takes and returns the model's own types."""
 
     def __init__(self, inner: Runner, scratch: Path, models: Sequence[ModelUnderTest]) -> None:
-        """It is given these models and pieces of them, so it makes no copies unless one of these needs it."""
+        """The runner will get only `models` and pieces of them, so it makes copies only if one of them needs it."""
         super().__init__(inner.runtime, inner.version, inner.device)
         self._inner, self._scratch = inner, scratch
         self._needs_copies = any(_is_imprecise(model.model.graph) for model in models)
@@ -70,7 +70,7 @@ def _is_imprecise(graph: ir.Graph) -> bool:
 
 
 def _has_stale_shape(value: ir.Value) -> bool:
-    """A runtime may size its buffers, or fold a Shape, by what the file declares."""
+    """Whether the declared shape is wrong. A runtime may size its buffers, or fold a Shape, by it."""
     stated = declared(value)
     if stated is None or stated.shape is None or value.shape is None or value.is_graph_output():
         return False
@@ -82,7 +82,7 @@ def _saturating(graph: ir.Graph) -> Iterator[Signed]:
 
 
 def _avoid_saturation(model: ir.Model) -> None:
-    """Edits a scratch copy. The same codes as uint8, with their zero point moved along, never saturate."""
+    """In a scratch copy, shift int8 operands and their zero points to uint8, which never saturates."""
     editor = Editor(model)
     for node, *positions in list(_saturating(model.graph)):
         node.resize_inputs(max(len(node.inputs), positions[-1] + 1))
@@ -137,7 +137,7 @@ def _widened(kind: ir.TypeProtocol) -> ir.TypeProtocol:
 
 
 def converted(item: Any, old: type, new: type) -> Any:
-    """The arrays of one type in a feed or an output, as another."""
+    """Convert the arrays of type `old` in a feed or an output to `new`."""
     if isinstance(item, Mapping):
         return {name: converted(part, old, new) for name, part in item.items()}
     if isinstance(item, list):

@@ -27,13 +27,13 @@ class Cpu(OrtProvider):
         return OrtRunner(self, installations.find(pool, version))
 
     def messages(self) -> Sequence[Message]:
-        """Those of every provider, since the order among them matters."""
+        """The messages of all of ONNX Runtime's providers, in one list because their order matters."""
         from onnxfix.runtimes.ort import ambiguous_messages, messages
 
         return [*messages.MESSAGES, *ambiguous_messages.MESSAGES]
 
     def has_kernel(self, signature: Signature, version: Version) -> bool:
-        """A float16 node that has no kernel runs in float32. ONNX Runtime goes by its inputs alone."""
+        """A float16 node without a kernel runs in float32. ONNX Runtime decides that by the input types alone."""
         if super().has_kernel(signature, version):
             return True
         if "float16" not in signature.inputs or _is_misinlined(signature, version):
@@ -46,7 +46,7 @@ class Cpu(OrtProvider):
 
 
 def _is_misinlined(signature: Signature, version: Version) -> bool:
-    """Inlining comes before float16 is widened, and these bodies do not load."""
+    """Whether ONNX Runtime inlines this float16 node, before it could widen it, into a body that does not load."""
     from onnxfix.runtimes.ort.function_bodies import OLDEST_INLINER, can_inline
 
     if signature.op == "MeanVarianceNormalization":  # its epsilon is always a float32

@@ -1,4 +1,4 @@
-"""Where CUDA can be tried: on a real GPU, else on the null device."""
+"""Runners for the CUDA provider: on a real GPU if there is one, otherwise on the null device."""
 
 import ctypes.util
 import re
@@ -27,14 +27,14 @@ _LIBRARY = re.compile(r"\b(?:lib(?:cu|nv)\w+\.so[.\d]*|(?:cu|nv)\w+\.dll)")
 
 
 class GpuRunner(OrtRunner):
-    timer: OrtProcess  # it has TF32 on, as users do
+    timer: OrtProcess  # a separate process for timing, with TF32 on as it is by default
 
     def latency(self, model: Path, feed: Feed) -> float:
         return self.timer.latency(model, feed, self.backend)
 
 
 class DryRunner(OrtRunner):
-    """Takes the provider's host code through every node on the null device, where no kernel runs."""
+    """Runs the provider's host code for every node on the null device, where no GPU kernel executes."""
 
     verb = "dry-run"
 
@@ -59,8 +59,8 @@ def start(runtime: Runtime, pool: Pool, version: str | None, backend: Backend = 
     except Unavailable as no_gpu:
         if version is None:
             raise
-        stand_ins = pool.once((process.environment, NULL_DEVICE), partial(on_null_device, process.environment))
-        dry = DryRunner(runtime, installations.started(pool, stand_ins), backend, NULL_DEVICE)
+        null_environment = pool.once((process.environment, NULL_DEVICE), partial(on_null_device, process.environment))
+        dry = DryRunner(runtime, installations.started(pool, null_environment), backend, NULL_DEVICE)
         dry.why_not_run = str(no_gpu)
         return dry
     runner = GpuRunner(runtime, process, backend, gpu)
@@ -69,7 +69,7 @@ def start(runtime: Runtime, pool: Pool, version: str | None, backend: Backend = 
 
 
 def working_gpu(process: OrtProcess) -> str:
-    """Its name. Listing the provider proves nothing, so this runs a model."""
+    """The name of the GPU. This runs a model, since a listed provider may still fail to load."""
     if not process.is_built_with(CUDA.name):
         raise Unavailable("this is the CPU build of ONNX Runtime")
     try:

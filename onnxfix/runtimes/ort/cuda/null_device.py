@@ -1,4 +1,4 @@
-"""Builds stand-ins for NVIDIA's libraries, so that the real CUDA provider loads and partitions without a GPU."""
+"""Builds the null device: stubs of NVIDIA's libraries, with which the real CUDA provider loads without a GPU."""
 
 import hashlib
 import re

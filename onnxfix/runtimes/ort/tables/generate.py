@@ -26,7 +26,7 @@ _OPEN_ENDED = 2**31 - 1
 
 
 class TypeSets(dict[str, int]):
-    """Each set of types is spelled once, and referred to by its position."""
+    """Numbers each distinct set of types, so that the table stores it only once."""
 
     def index(self, types: list[str]) -> int:
         return self.setdefault(" ".join(sorted(set(map(short_type, types)))), len(self))
@@ -42,8 +42,8 @@ def tabulate(kernels: list[dict[str, Any]], type_sets: TypeSets) -> dict[str, li
     return by_op
 
 
-def read_table(runner: OrtProcess) -> dict[str, Any]:
-    registry = runner.registry()
+def read_table(process: OrtProcess) -> dict[str, Any]:
+    registry = process.registry()
     type_sets = TypeSets()
 
     def parameters(formals: list[tuple[str, str, str]]) -> str:
@@ -62,8 +62,8 @@ def read_table(runner: OrtProcess) -> dict[str, Any]:
         for provider, name in _PROVIDERS.items()
     }
     return {
-        "version": runner.version,
-        **_newest_stamps(runner),
+        "version": process.version,
+        **_newest_ir_and_opsets(process),
         "types": list(type_sets),
         "schemas": schemas,
         **kernels,
@@ -74,7 +74,7 @@ def _name(entry: dict[str, Any]) -> str:
     return "::".join(filter(None, [entry["domain"], entry["op"]]))
 
 
-def _newest_stamps(runner: OrtProcess) -> dict[str, Any]:
+def _newest_ir_and_opsets(process: OrtProcess) -> dict[str, Any]:
     """The newest IR version and opsets that load, found by trying: no API tells."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "probe.onnx"
@@ -84,7 +84,7 @@ def _newest_stamps(runner: OrtProcess) -> dict[str, Any]:
             imports = [onnx.helper.make_opsetid(*entry) for entry in {"": 13, domain: opset}.items()]
             onnx.save(onnx.helper.make_model(graph, ir_version=ir_version, opset_imports=imports), path)
             try:
-                runner.place(path, "cpu")
+                process.place(path, "cpu")
             except RunFailure:
                 return False
             return True
@@ -97,7 +97,7 @@ def _newest_stamps(runner: OrtProcess) -> dict[str, Any]:
 
 
 def render(content: dict[str, Any]) -> str:
-    """JSON with one operator a line, so that tables diff well."""
+    """JSON with one operator per line, so that tables diff well."""
 
     def compact(item: object) -> str:
         return json.dumps(item, separators=(",", ":"))
@@ -112,9 +112,9 @@ def render(content: dict[str, Any]) -> str:
 
 def main(versions: list[str]) -> None:
     for version in versions or [table(release).version for release in VERSIONS]:
-        with OrtProcess(on_null_device(install_release(version, print))) as runner:
+        with OrtProcess(on_null_device(install_release(version, print))) as process:
             path = DATA / f"{version.rsplit('.', 1)[0]}.json"
-            path.write_text(render(read_table(runner)))
+            path.write_text(render(read_table(process)))
             print("Wrote", path)
 
 

@@ -16,7 +16,7 @@ VERSIONS = tuple(sorted(Version.parse(path.stem) for path in DATA.glob("*.json")
 
 
 def versions_with(plugin: str) -> tuple[Version, ...]:
-    """A provider that comes as a plugin has a folder of its own, with its kernels in each release that is known."""
+    """The versions that have a kernel table for this plugin provider, in the plugin's own data folder."""
     return tuple(version for version in VERSIONS if (DATA / plugin / f"{version}.json").exists())
 
 
@@ -104,7 +104,7 @@ def table(version: Version) -> Table:
 
 @cache
 def plugin_table(provider: str, version: Version) -> Table:
-    """It has the plugin's version and kernels alone."""
+    """A plugin provider's table, which holds only the plugin's version and kernels."""
     return Table(json.loads((DATA / provider / f"{version}.json").read_bytes()))
 
 

@@ -25,7 +25,7 @@ class WebGpu(OrtProvider):
     versions = versions_with(name)
     fallback = cpu.RUNTIME
     traffic = TrafficRules(forbidden=Traffic.READ_BACK, expected=Traffic.UPLOAD)
-    # It is asked twice, before and after its layout is changed. The second time it takes what it had spared.
+    # The graph is partitioned before and after the layout transform. The second pass claims the shape arithmetic too.
     spares_sizes = False
 
     def installed_version(self) -> None:

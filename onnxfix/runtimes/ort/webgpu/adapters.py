@@ -1,4 +1,4 @@
-"""Where WebGPU can be tried: on the machine's GPU, else on a software adapter, which computes for real too."""
+"""The runner for WebGPU: on the machine's GPU, or else on a software adapter, which also computes real outputs."""
 
 import importlib.util
 from dataclasses import replace
@@ -44,14 +44,14 @@ def start(runtime: Runtime, pool: Pool, version: str | None) -> Runner:
     return WebGpuRunner(runtime, process, WEBGPU, adapter)
 
 
-def working_adapter(runner: OrtProcess) -> str:
-    """Its name. The plugin lists a device before it has asked for an adapter, so this runs a model."""
+def working_adapter(process: OrtProcess) -> str:
+    """The adapter's name. This runs a model, since the plugin lists a device even if there is no adapter."""
     try:
-        device = runner.call("describe_plugin", plugin=PLUGIN)["device"]
+        device = process.call("describe_plugin", plugin=PLUGIN)["device"]
     except RunFailure as failure:
         raise Unavailable(NO_PLUGIN if "No module named" in str(failure) else str(failure)) from failure
     try:
-        probe(runner, _PROBE, WEBGPU)
+        probe(process, _PROBE, WEBGPU)
     except RunFailure as failure:
         raise Unavailable(NO_ADAPTER) from failure
     if device["type"] == "CPU":
@@ -66,7 +66,7 @@ def install(
     *,
     timeout: float = environments.INSTALL_SECONDS,
 ) -> Environment:
-    """By default, with the plugin that the release's table was read from."""
+    """Install ONNX Runtime with the plugin: by default, the version that the release's table was read from."""
     plugin = plugin or _known_plugin(version)
     name, requirements = _name(version, plugin), _requirements(version, plugin)
     return _admitting_software(environments.install(name, requirements, progress, terms=_DOWNLOAD, timeout=timeout))
@@ -82,7 +82,7 @@ def _requirements(version: str, plugin: str) -> list[str]:
 
 
 def _admitting_software(environment: Environment) -> Environment:
-    """The plugin then takes a software adapter if it finds no GPU."""
+    """The same environment, with the plugin allowed to use a software adapter if it finds no GPU."""
     return replace(environment, settings=(("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER", "1"),))
 
 
@@ -95,7 +95,7 @@ def _name(version: str, plugin: str) -> str:
 
 
 def _environment(pool: Pool, version: str | None) -> Environment:
-    """The user's, else onnxfix's own if that has the plugin, else one from the cache."""
+    """The environment in `--python`, else onnxfix's own if it has the plugin, else one from the cache."""
     if users := installations.users(pool):
         return users.environment
     if (own := installations.own(pool)) and version in (None, own.version) and importlib.util.find_spec(PLUGIN):

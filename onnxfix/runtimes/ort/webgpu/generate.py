@@ -13,17 +13,17 @@ from onnxfix.runtimes.ort.webgpu import RUNTIME, adapters
 from onnxfix.runtimes.versions import Version
 
 
-def read_table(runner: OrtProcess) -> dict[str, Any]:
+def read_table(process: OrtProcess) -> dict[str, Any]:
     type_sets = TypeSets()
-    kernels = tabulate(runner.call("plugin_kernels", plugin=adapters.PLUGIN), type_sets)
-    version = runner.call("describe_plugin", plugin=adapters.PLUGIN)["version"]
+    kernels = tabulate(process.call("plugin_kernels", plugin=adapters.PLUGIN), type_sets)
+    version = process.call("describe_plugin", plugin=adapters.PLUGIN)["version"]
     return {"version": version, "types": list(type_sets), RUNTIME.name: kernels}
 
 
 def main(version: str, plugin: str) -> None:
-    with OrtProcess(adapters.install(version, print, plugin)) as runner:
+    with OrtProcess(adapters.install(version, print, plugin)) as process:
         path = DATA / RUNTIME.name / f"{Version.parse(version)}.json"
-        path.write_text(render(read_table(runner)))
+        path.write_text(render(read_table(process)))
         print("Wrote", path)
 
 

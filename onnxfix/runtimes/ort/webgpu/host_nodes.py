@@ -40,7 +40,7 @@ def stranded(placement: LoggedPlacement, graph: ir.Graph) -> Iterator[Placed]:
 
 
 def _is_between_device_nodes(cast: ir.Node) -> bool:
-    """A rewrite leaves Casts to and from the types that WebGPU lacks. They cancel once its neighbours are rewritten."""
+    """Whether the Cast converts to or from a type that WebGPU lacks, and will cancel after neighbouring rewrites."""
     (source,), (result,) = cast.inputs, cast.outputs
     while REPLACES in result.meta:
         result = result.meta[REPLACES]
