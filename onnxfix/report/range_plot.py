@@ -8,7 +8,7 @@ from onnxfix.legality.float16 import LARGEST
 from onnxfix.verification.claims import TensorRange
 
 WIDTH, HEIGHT, LEFT = 720, 220, 56
-_PADDING = 12
+_PADDING = 18
 _MOST_TICKS = 6
 
 
