@@ -13,7 +13,9 @@ _LARGEST_TO_READ = 2**22
 _PICKS = {
     "Cast": slice(1),
     "Concat": slice(None),
+    "Div": slice(1),
     "Mul": slice(None),
+    "Neg": slice(1),
     "ScatterND": slice(0, 3, 2),
     "Where": slice(1, 3),
 }

@@ -9,11 +9,19 @@ from onnxfix.graph import Editor, all_nodes, consumers, label, op_name, stored_t
 from onnxfix.graph.nodes import ASK_FOR_SIZES, all_values
 from onnxfix.legality import Effect, Problem, Trait, float16, releases_with
 from onnxfix.passes.float16.patterns import patterns
-from onnxfix.passes.float16.retyping import FLOAT, HALF, PRODUCTS, Retyper, operands_to_retype, product_scales
+from onnxfix.passes.float16.retyping import (
+    FLOAT,
+    HALF,
+    PRODUCTS,
+    Retyper,
+    operands_to_retype,
+    product_scales,
+    widen_boundaries,
+)
 from onnxfix.rewrite import Context, Defect, repairs
 
 _LARGEST_GAP = 4  # nodes between two float32 regions that are widened too, if that saves Casts
-_HEAVY = PRODUCTS | {"Einsum"}
+_HEAVY = PRODUCTS | {"Attention", "GRU", "LSTM", "RNN"}
 _WIDENED = "onnxfix.widened"  # in the `meta` of a float16 value that now has a float32 twin
 
 
@@ -48,6 +56,9 @@ def _can_widen(value: ir.Value) -> bool:
 
 
 def _widen(editor: Editor, tensors: Mapping[ir.Value, float]) -> None:
+    tensors = dict(tensors)
+    for node in list(all_nodes(editor.model.graph)):
+        tensors |= {value: tensors.get(value, 0) for value in widen_boundaries(editor, node, tensors)}
     region = {node for value in tensors for node in (value.producer(), *consumers(value)) if node}
     scaled = {node: scales for node in region if (scales := product_scales(node, tensors))}
     region |= _gaps(region - scaled.keys(), editor.opset) - scaled.keys()
@@ -75,7 +86,8 @@ def _gaps(region: set[ir.Node], opset: int) -> set[ir.Node]:
         return [reader for reader in found if op_name(reader) not in ASK_FOR_SIZES]
 
     def is_light(node: ir.Node) -> bool:
-        return node not in region and op_name(node) not in _HEAVY and bool(operands_to_retype(node, opset, FLOAT))
+        is_cheap = op_name(node) not in _HEAVY and not node.domain
+        return node not in region and is_cheap and bool(operands_to_retype(node, opset, FLOAT))
 
     def casts(values: set[ir.Value], in_float32: set[ir.Node]) -> int:
         return sum(

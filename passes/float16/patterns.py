@@ -1,6 +1,5 @@
 """The patterns that float16 cannot compute on ordinary data. They are found without running the model."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -10,12 +9,19 @@ from onnxfix.graph import all_nodes, consumers, op_name, origin, stored_tensor
 from onnxfix.graph.fills import MOVES, fills
 from onnxfix.graph.folded import folded_constant
 from onnxfix.graph.spans import span
-from onnxfix.graph.values import element_count
+from onnxfix.graph.values import dims, element_count
 from onnxfix.legality.float16 import LARGEST, LARGEST_COUNT
 
-_SUMS = frozenset("Add CumSum GlobalAveragePool ReduceMean ReduceSum Sub Sum".split())
-# The results of these are as large, or as small, as their operands.
-_CARRIERS = MOVES | _SUMS | frozenset("Abs Cast Clip Concat Div Max Min Mul Neg ReduceMax Where".split())
+_MEANS = frozenset("AveragePool GlobalAveragePool ReduceMean".split())
+_REDUCTIONS = _MEANS | {"CumSum", "ReduceSum"}
+_SUMS = _REDUCTIONS | {"Add", "Sub", "Sum"}
+_COPIES = MOVES | {"Cast", "CastLike"}
+_PICKS = frozenset("Clip Concat Max Min Pad ReduceMax ReduceMin Relu Where".split())
+# The results of these are as far from 1 as their operands.
+_CARRIERS = MOVES | _SUMS | _PICKS | frozenset("Abs Cast Ceil Div Floor Mul Neg Reciprocal Round".split())
+# These take operands of any size.
+_ENDS = _MEANS | frozenset("ArgMax ArgMin Log LogSoftmax Softmax Sqrt TopK".split())
+_WITHIN_ONE = frozenset("Cos Erf HardSigmoid Sigmoid Sin Softmax Tanh".split())
 _PRODUCTS = frozenset(["Einsum", "MatMul"])
 _LONGEST_PATH = 10
 _LONG_SUM = 1024  # elements: their mean need only be 64 to overflow
@@ -33,18 +39,22 @@ def patterns(graph: ir.Graph, dtype: ir.DataType) -> Iterator[Pattern]:
     masks = fills(graph) if nodes else {}
     for node in nodes:
         result = node.outputs[0]
-        if _is_square(node) and _feeds_a_sum(result):
+        if (base := _squared(node)) and _computed_by(base) not in _WITHIN_ONE and _feeds_a_sum(result):
             message = "a square that feeds a sum overflows float16 from 256 on, and underflows below 0.008"
-            tensors = until_reduced(result)
-        elif _is_unbounded_exp(node) and _feeds_a_sum(result):
+            tensors = (onward := until_reduced(result)) and onward | _mean_behind(base)
+        elif op_name(node) == "Exp" and not _is_never_positive(_operand(node)) and _feeds_a_sum(result):
             message, tensors = "an Exp that feeds a sum overflows float16 from 11.1 on", until_reduced(result)
         elif _is_long_sum(node):
             message, tensors = "a long sum that is scaled down only afterwards overflows float16", {result}
         elif _adds_two_masks(node, masks):
-            message, tensors = "two masks add up to -inf in float16", _on_paths(result, _is_softmax, _carries)
+            message = "two masks add up to -inf in float16"
+            tensors = _on_paths(result, _is_one_of("Softmax"), _carries)
         elif _counts_far(node):
             message = f"positions beyond {LARGEST_COUNT:,} lose their last digits in float16"
-            tensors = _on_paths(result, _is_periodic, lambda reader, _: op_name(reader) in _CARRIERS | _PRODUCTS)
+            tensors = _on_paths(result, _needs_every_digit, _carries_positions)
+        elif copies := _timestep_copies(node):
+            message = "an input times a table of frequencies gives angles with too few digits in float16"
+            tensors = (onward := _on_paths(result, _is_periodic, _carries_positions)) and onward | copies
         else:
             continue
         if tensors:
@@ -53,7 +63,13 @@ def patterns(graph: ir.Graph, dtype: ir.DataType) -> Iterator[Pattern]:
 
 def until_reduced(start: ir.Value) -> set[ir.Value]:
     """The tensors between this one and the roots, logarithms, means or quotients that bring it back into range."""
-    return _on_paths(start, _reduces_range, _carries)
+    found = _on_paths(start, _reduces_range, _carries)
+
+    def is_quotient(reader: ir.Node, _: ir.Value) -> bool:
+        return op_name(reader) == "Div" and _operand(reader, -1) in found
+
+    # The numerator of (Exp(x) @ v) / sum(Exp(x)) is as large as its divisor.
+    return found | _on_paths(start, is_quotient, _is_one_of(*_CARRIERS - {"Div"}, *_PRODUCTS))
 
 
 _Edge = Callable[[ir.Node, ir.Value], bool]  # asks about a node, and the value that it reads
@@ -76,61 +92,86 @@ def _on_paths(start: ir.Value, is_end: _Edge, passes_on: _Edge) -> set[ir.Value]
 
 
 def _carries(reader: ir.Node, value: ir.Value) -> bool:
-    """A product with stored weights counts, since a power spectrum passes through a filter bank before its Log."""
-    is_weighted_sum = op_name(reader) == "MatMul" and any(map(stored_tensor, reader.inputs))
-    return is_weighted_sum or (op_name(reader) in _CARRIERS and not _is_divisor(reader, value))
+    """A product with stored weights counts if it is a filter bank, between a power spectrum and its Log."""
+    if op_name(reader) == "MatMul" and any(map(stored_tensor, reader.inputs)):
+        return bool(_on_paths(reader.outputs[0], _is_one_of("Log"), _is_one_of(*_CARRIERS)))
+    return (op_name(reader) in _CARRIERS or _exponent(reader) == -1) and not _is_divisor(reader, value)
+
+
+def _carries_positions(reader: ir.Node, value: ir.Value) -> bool:
+    """The product of positions and frequencies is an outer one. A layer's product has a longer inner axis."""
+    if op_name(reader) == "MatMul":
+        return tuple(dims(_operand(reader)) or [1])[-1] == 1
+    return op_name(reader) in _CARRIERS or op_name(reader) == "Einsum"
 
 
 def _reduces_range(reader: ir.Node, value: ir.Value) -> bool:
-    name = op_name(reader)
-    is_root = name == "Pow" and reader.inputs[0] is value and (_number(reader.inputs[1]) or math.inf) <= 0.5
-    return is_root or name in ("GlobalAveragePool", "Log", "ReduceMean", "Sqrt") or _is_divisor(reader, value)
+    is_root = reader.inputs[0] is value and 0 < abs(_exponent(reader)) < 1
+    is_mean = _computed_by(value) in ("ReduceSum", "ReduceSumSquare") and _divisor(reader) > 1
+    is_widened = op_name(reader) == "Cast" and reader.outputs[0].dtype == ir.DataType.FLOAT
+    is_read_in_float32 = is_widened and value.dtype != ir.DataType.FLOAT
+    return is_root or is_mean or is_read_in_float32 or op_name(reader) in _ENDS or _is_divisor(reader, value)
 
 
 def _is_divisor(reader: ir.Node, value: ir.Value) -> bool:
+    """The division may be spelled as a product with a reciprocal."""
+    if op_name(reader) == "Mul" and (source := _source(value)):
+        return op_name(source) == "Reciprocal" or _exponent(source) == -1
     return op_name(reader) == "Div" and reader.inputs[-1] is value
 
 
-def _is_softmax(reader: ir.Node, _: ir.Value) -> bool:
-    return op_name(reader) == "Softmax"
+def _is_one_of(*names: str) -> _Edge:
+    return lambda reader, _: op_name(reader) in names
 
 
-def _is_periodic(reader: ir.Node, _: ir.Value) -> bool:
-    return op_name(reader) in ("Cos", "Sin")
+_is_periodic = _is_one_of("Cos", "Sin")
+
+
+def _needs_every_digit(reader: ir.Node, value: ir.Value) -> bool:
+    """An angle does, and so does a number that becomes an index or a size."""
+    dtype = reader.outputs[0].dtype if op_name(reader) == "Cast" else None
+    return _is_periodic(reader, value) or bool(dtype and dtype.is_integer())
 
 
 def _feeds_a_sum(value: ir.Value) -> bool:
-    def keeps_elements(reader: ir.Node, _: ir.Value) -> bool:
-        return op_name(reader) in MOVES
-
-    return bool(_on_paths(value, lambda reader, _: op_name(reader) in _SUMS, keeps_elements))
-
-
-def _is_square(node: ir.Node) -> bool:
-    if op_name(node) == "Pow" and len(node.inputs) == 2:
-        return _number(node.inputs[1]) == 2
-    return op_name(node) == "ReduceSumSquare" or (op_name(node) == "Mul" and len(set(node.inputs)) == 1)
+    """A weight or a mask may come before a reduction. Before an Add, a factor makes it a polynomial, as in GELU."""
+    is_added = _on_paths(value, _is_one_of(*_SUMS), _is_one_of(*MOVES))
+    is_reduced = _on_paths(value, _is_one_of(*_REDUCTIONS), _is_one_of(*MOVES, "Mul", "Pad", "Where"))
+    return bool(is_added or is_reduced) or _computed_by(value) == "ReduceSumSquare"
 
 
-def _is_unbounded_exp(node: ir.Node) -> bool:
-    """`x - max(x)` and `-abs(x)` are how a careful author keeps an Exp below 1."""
-    if op_name(node) != "Exp" or not node.inputs or node.inputs[0] is None:
+def _squared(node: ir.Node) -> ir.Value | None:
+    is_product = op_name(node) == "Mul" and len(set(node.inputs)) == 1
+    return _operand(node) if is_product or _exponent(node) == 2 or op_name(node) == "ReduceSumSquare" else None
+
+
+def _mean_behind(value: ir.Value | None) -> set[ir.Value]:
+    """The tensors that compute this one, if it is a mean. E[x^2] - E[x]^2 depends on the mean's last digits."""
+    found = set()
+    while value and (node := value.producer()) and op_name(node) in (*MOVES, *_REDUCTIONS, "Div", "Mul"):
+        found.add(value)
+        if op_name(node) in _REDUCTIONS:
+            return found
+        value = _operand(node)
+    return set()
+
+
+def _is_never_positive(value: ir.Value | None) -> bool:
+    """`x - max(x)`, `-abs(x)` and the like are how a careful author keeps an Exp below 1."""
+    if not (node := _source(value)):
         return False
-    source = node.inputs[0].producer()
-    inner = source.inputs[-1].producer() if source and source.inputs and source.inputs[-1] else None
-    return (source and op_name(source), inner and op_name(inner)) not in (("Sub", "ReduceMax"), ("Neg", "Abs"))
+    name, last = op_name(node), _source(_operand(node, -1))
+    if name == "Sub":
+        largest = map(_source, last.inputs) if last and op_name(last) == "Max" else [last]
+        return any(one and op_name(one) in ("ReduceLogSumExp", "ReduceMax") for one in largest)
+    if name == "Neg" and last:
+        return op_name(last) in ("Abs", "Relu", "Softplus") or _squared(last) is not None
+    return name == "LogSoftmax" or (name == "Min" and 0 in map(_number, node.inputs))
 
 
 def _is_long_sum(node: ir.Node) -> bool:
     """A mean that is spelled out as a sum and a factor."""
-    if op_name(node) != "ReduceSum" or not node.inputs:
-        return False
-    for reader in consumers(node.outputs[0]):
-        numbers = [abs(number) for operand in reader.inputs if (number := _number(operand))]
-        divisors = {"Div": numbers, "Mul": [1 / number for number in numbers]}.get(op_name(reader), [])
-        if any(divisor >= _LONG_SUM for divisor in divisors):
-            return True
-    return False
+    return op_name(node) == "ReduceSum" and any(_divisor(reader) >= _LONG_SUM for reader in consumers(node.outputs[0]))
 
 
 def _adds_two_masks(node: ir.Node, masks: Mapping[ir.Value, float]) -> bool:
@@ -140,14 +181,69 @@ def _adds_two_masks(node: ir.Node, masks: Mapping[ir.Value, float]) -> bool:
 
 
 def _counts_far(node: ir.Node) -> bool:
+    if op_name(node) == "CumSum":  # of a mask
+        source = _uncopied(_operand(node))
+        is_long = element_count(node.outputs[0]) > LARGEST_COUNT
+        return is_long and source is not None and source.dtype == ir.DataType.BOOL
     if op_name(node) != "Cast":
         return False
-    source = node.inputs[0] if node.inputs else None
-    while source and (cast := source.producer()) and op_name(cast) == "Cast" and source.dtype == ir.DataType.FLOAT:
-        source = cast.inputs[0]
+    source = _operand(node)
+    while source and source.dtype == ir.DataType.FLOAT and _computed_by(source) in _COPIES:
+        source = _operand(source.producer())
+    if source and source.dtype == ir.DataType.FLOAT and _computed_by(source) == "Range":
+        return element_count(source) > LARGEST_COUNT
     return bool(source and source.dtype and source.dtype.is_integer() and span(source).reach > LARGEST_COUNT)
 
 
+def _timestep_copies(node: ir.Node) -> set[ir.Value]:
+    """The result and the rounded operands, if the node multiplies an input of one float per sample by a vector."""
+    width = (dims(node.outputs[0]) or [1])[-1]
+    for value in node.inputs if op_name(node) in (*_PRODUCTS, "Mul") and isinstance(width, int) and width > 1 else ():
+        source = _uncopied(value)
+        if not (source and source.is_graph_input() and source.dtype and source.dtype.is_floating_point()):
+            continue
+        shape, is_rounded = dims(source), source.dtype != node.outputs[0].dtype
+        if shape is not None and width not in shape and set(shape[1:]) <= {1} and not source.is_initializer():
+            found = {node.outputs[0]}
+            while is_rounded and value and value is not source:
+                found.add(value)
+                value = _operand(value.producer())
+            return found
+    return set()
+
+
+def _operand(node: ir.Node | None, position: int = 0) -> ir.Value | None:
+    return node.inputs[position] if node and node.inputs else None
+
+
+def _computed_by(value: ir.Value) -> str:
+    return op_name(node) if (node := value.producer()) else ""
+
+
+def _uncopied(value: ir.Value | None) -> ir.Value | None:
+    """The tensor whose elements this one holds, in another shape or type."""
+    while value and _computed_by(value) in _COPIES:
+        value = _operand(value.producer())
+    return value
+
+
+def _source(value: ir.Value | None) -> ir.Node | None:
+    return original.producer() if (original := _uncopied(value)) else None
+
+
+def _exponent(node: ir.Node) -> float:
+    """1 unless it is a Pow with a known exponent."""
+    return (_number(_operand(node, -1)) or 1) if op_name(node) == "Pow" else 1
+
+
+def _divisor(node: ir.Node) -> float:
+    """The known number by which a Div or a Mul scales down, or else 1."""
+    if op_name(node) == "Mul":
+        return next((1 / abs(number) for number in map(_number, node.inputs) if number), 1)
+    return abs(_number(_operand(node, -1)) or 1) if op_name(node) == "Div" else 1
+
+
 def _number(value: ir.Value | None) -> float | None:
+    value = _operand(value.producer()) if value and _computed_by(value) == "CastLike" else value
     known = folded_constant(value) if value and element_count(value) == 1 else None
     return None if known is None else float(known.item())

@@ -1,7 +1,7 @@
 """Moves nodes between float16 and float32, with Casts only where the two types meet."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -9,6 +9,7 @@ import onnx_ir as ir
 from onnxfix import schemas
 from onnxfix.graph import Builder, Editor, op_name, stored_tensor, subgraphs
 from onnxfix.graph.editor import FIRST_IR_WITH_PLAIN_INITIALIZERS
+from onnxfix.graph.inference import Declaration, declare, declared
 from onnxfix.graph.nodes import SMALL
 from onnxfix.graph.vendor_schemas import newest_schema
 from onnxfix.legality import validity
@@ -18,7 +19,7 @@ from onnxfix.signatures import parameter_at
 
 HALF, FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
 # Their results scale with either of the first two operands. A third one is a bias.
-PRODUCTS = frozenset("Conv ConvTranspose Gemm MatMul".split())
+PRODUCTS = frozenset("Conv ConvTranspose Einsum Gemm MatMul com.microsoft::FusedMatMul".split())
 # The type is part of what these compute.
 _TYPE_BOUND = frozenset("BitCast CastLike DequantizeLinear QuantizeLinear".split())
 
@@ -101,9 +102,56 @@ class Retyper:
         self._editor.abandon(outputs)
 
 
+def widen_boundaries(editor: Editor, node: ir.Node, wide: Collection[ir.Value]) -> Iterator[ir.Value]:
+    """Have an If or a Loop hand these tensors on in float32. Yields the float16 values beside the new Casts."""
+
+    def widened(value: ir.Value, before: ir.Node | None, graph: ir.Graph) -> ir.Value:
+        cast = _cast(editor, value, FLOAT)
+        if before is None:
+            graph.append(cast)
+        else:
+            graph.insert_before(before, cast)
+        return cast.outputs[0]
+
+    def narrowed(value: ir.Value, graph: ir.Graph) -> ir.Value:
+        uses, cast, stated = list(value.uses()), _cast(editor, value, HALF), declared(value)
+        if value.producer():
+            graph.insert_after(node, cast)
+        else:
+            graph.insert_before(graph[0], cast)
+        for reader, position in uses:
+            reader.replace_input_with(position, cast.outputs[0])
+        value.type = ir.TensorType(FLOAT)
+        declare(value, Declaration(value.type, stated.shape if stated else None))
+        return cast.outputs[0]
+
+    is_loop, bodies, graph = op_name(node) == "Loop", list(subgraphs(node)), node.graph
+    if not (is_loop or op_name(node) == "If") or graph is None or validity.damage(node):
+        return
+    for index, (result, *inner) in enumerate(zip(node.outputs, *(b.outputs[is_loop:] for b in bodies), strict=False)):
+        carried = list(bodies[0].inputs)[index + 2 : index + 3]
+        is_returned = any(value.is_graph_output() for value in (result, *carried))
+        if result.type != ir.TensorType(HALF) or is_returned or not any(value in wide for value in (result, *inner)):
+            continue
+        for body, value in zip(bodies, inner, strict=True):
+            body.outputs[index + is_loop] = twin = widened(value, None, body)
+            declare(twin, Declaration(twin.type, stated.shape if (stated := declared(value)) else None))
+        if carried and (initial := node.inputs[index + 2]):
+            node.replace_input_with(index + 2, widened(initial, node, graph))
+            yield narrowed(carried[0], bodies[0])
+        yield from inner
+        yield narrowed(result, graph)
+
+
+def _cast(editor: Editor, value: ir.Value, dtype: ir.DataType) -> ir.Node:
+    result = ir.Value(name=editor.fresh_name(f"{value.name}_{dtype.name.lower()}"), shape=value.shape)
+    result.type, to = ir.TensorType(dtype), ir.AttrInt64("to", dtype)
+    return ir.Node("", "Cast", [value], [to], outputs=[result], name=editor.fresh_name("Cast"), version=editor.opset)
+
+
 def product_scales(node: ir.Node, wide: Mapping[ir.Value, float]) -> tuple[float, float] | None:
     """The factors for its two operands by which a product stays within float16, if it needs them and there are any."""
-    if op_name(node) not in PRODUCTS or validity.damage(node):
+    if op_name(node) not in PRODUCTS or validity.damage(node) or (op_name(node) == "Einsum" and len(node.inputs) != 2):
         return None
     left, right, *bias = (wide.get(value, 1) if value else 1 for value in node.inputs)
     total = min(wide.get(node.outputs[0], 1), left * right, *bias)

@@ -46,7 +46,8 @@ class Emulation:
 
         def described(value: ir.Value) -> Tensor:
             node, name = value.producer(), value.name or ""
-            is_rounded = value not in masks if converts else value.dtype == HALF and value not in graph.outputs
+            is_only_returned = value in graph.outputs and not value.uses()
+            is_rounded = value not in masks if converts else value.dtype == HALF and not is_only_returned
             source = "a constant" if stored_tensor(value) else op_name(node) if node else "an input"
             return Tensor(name, source, label(node) if node else name, is_rounded, value in masks)
 

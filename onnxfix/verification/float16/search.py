@@ -24,6 +24,7 @@ _AIM = TOLERANCE / 2  # for a repair, so that it also holds on inputs that were 
 _THRESHOLDS = (1 / 4, 1 / 8, 1 / 16, 1 / 32)  # of the tolerance: what rounding a single tensor may cost
 _PARTS, _MOST_GROUPS = 4, 12  # for each step of a bisection
 _MOST_SECONDS = 120
+_PRODUCTS = ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul")
 
 
 class Search:
@@ -31,8 +32,15 @@ class Search:
         """Raises `RunFailure` if the float32 copy takes none of the feeds."""
         self._emulation, self._feeds, self.tensors = emulation, feeds, emulation.tensors
         measured = {feed: run for feed, run in enumerate(emulation.measure(feeds)) if run}
-        # An input whose right answer does not fit the output's type is no evidence.
-        valid = {feed: run for feed, run in measured.items() if not _overflows(run[0], outputs_are_half)}
+        # An output whose right answer does not fit its type is no evidence, but the others of that run are.
+        self.unfit = {
+            (feed, output)
+            for feed, (results, _) in measured.items()
+            for output, is_half in enumerate(outputs_are_half)
+            if is_half and _overflows(results[output])
+        }
+        outputs = range(len(outputs_are_half))
+        valid = {feed: run for feed, run in measured.items() if any((feed, at) not in self.unfit for at in outputs)}
         if not valid:
             raise RunFailure("no input gives outputs that float16 can hold")
         self._expected = {feed: outputs for feed, (outputs, _) in valid.items()}
@@ -69,7 +77,12 @@ class Search:
             feed, error = self._worst(self._errors(scales))
             if error <= (TOLERANCE if step > 1 else _AIM) or time.monotonic() > deadline:
                 break
-            costs |= self._culprits(feed, scales, threshold * TOLERANCE, deadline)
+            found = self._culprits(feed, scales, threshold * TOLERANCE, deadline)
+            cheap = {at: cost for at, cost in found.items() if self.tensors[at].op not in _PRODUCTS}
+            if cheap.keys() < found.keys():  # a product leaves float16 only if the others do not suffice
+                rest = self._worst(self._errors({at: scale for at, scale in scales.items() if at not in cheap}))[1]
+                found = cheap if rest <= (_AIM + TOLERANCE) / 2 else found
+            costs |= found
             scales = {position: scale for position, scale in scales.items() if position not in costs}
         first = min([*self.overflowing, *costs], default=None)
         return [
@@ -97,7 +110,8 @@ class Search:
 
     def _compare(self, feed: int, run: list[Any] | None) -> list[tuple[tuple[int, int], tuple[float, bool]]]:
         found = (difference(got, want) for got, want in itertools.zip_longest(run or [], self._expected[feed]))
-        return [((feed, output), (one.error, one.discrete and run is not None)) for output, one in enumerate(found)]
+        errors = (((feed, output), (one.error, one.discrete and run is not None)) for output, one in enumerate(found))
+        return [(key, one) for key, one in errors if key not in self.unfit]
 
     def _worst(self, errors: dict[tuple[int, int], tuple[float, bool]]) -> tuple[int, float]:
         counted = ((key[0], error) for key, (error, _) in errors.items() if key not in self._ignored)
@@ -132,6 +146,5 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if 100 <= value < 1e9 else f"{value:.3g}"
 
 
-def _overflows(outputs: Sequence[Any], are_half: Sequence[bool]) -> bool:
-    halves = leaves([output for output, is_half in zip(outputs, are_half, strict=True) if is_half])
-    return any((np.abs(leaf[np.isfinite(leaf)]) > LARGEST).any() for leaf in halves)
+def _overflows(output: Any) -> bool:
+    return any((np.abs(leaf[np.isfinite(leaf)]) > LARGEST).any() for leaf in leaves([output]))
