@@ -78,7 +78,8 @@ def repaired(model, tmp_path, **options):
 def cured(body, x, tmp_path, outputs="float16[?, ?] y", **options):
     wide = x.astype(np.float32) if x.dtype == np.float16 else x
     wanted = run(model_of(body, wide, outputs, np.float32), {"x": wide})[0]
-    assert not is_right(model := model_of(body, x, outputs), x, wanted)
+    model = model_of(body, x, outputs)
+    assert not is_right(model, x, wanted)
     model, _ = repaired(model, tmp_path, **options)
     assert is_right(model, x, wanted)
     return model
