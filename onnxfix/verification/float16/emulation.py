@@ -13,7 +13,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, Editor, all_graphs, is_used, label, op_name, stored_tensor
-from onnxfix.graph.fills import fills
+from onnxfix.graph.fills import MOVES, fills
 from onnxfix.graph.inference import Declaration, declare
 from onnxfix.runtimes import RunFailure, Runner
 from onnxfix.runtimes.runner import Feed, Run
@@ -35,6 +35,7 @@ class Tensor(NamedTuple):
     node: str
     is_rounded: bool  # whether the target holds it in float16
     is_mask: bool
+    origin: int  # the position of the tensor whose elements it holds. Its own, unless its node only moves them.
 
 
 class Emulation:
@@ -44,14 +45,19 @@ class Emulation:
         graph = model.model.graph
         masks = fills(graph)
 
-        def described(value: ir.Value) -> Tensor:
+        origins: dict[ir.Value | None, int] = {}
+
+        def described(position: int, value: ir.Value) -> Tensor:
             node, name = value.producer(), value.name or ""
             is_only_returned = value in graph.outputs and not value.uses()
             is_rounded = value not in masks if converts else value.dtype == HALF and not is_only_returned
             source = "a constant" if stored_tensor(value) else op_name(node) if node else "an input"
-            return Tensor(name, source, label(node) if node else name, is_rounded, value in masks)
+            origin = origins.get(node.inputs[0], position) if node and op_name(node) in MOVES else position
+            if is_rounded:
+                origins[value] = origin
+            return Tensor(name, source, label(node) if node else name, is_rounded, value in masks, origin)
 
-        self.tensors = list(map(described, self._floats(graph)))
+        self.tensors = [described(position, value) for position, value in enumerate(self._floats(graph))]
 
     def measure(self, feeds: Sequence[Feed]) -> list[tuple[list[Any], Any] | None]:
         """For each feed that runs: the float32 outputs, and each tensor's largest finite magnitude."""
@@ -103,7 +109,7 @@ class Emulation:
 
         with editor.batch():
             for position, value in enumerate(values):
-                if self.tensors[position].is_rounded:
+                if self.tensors[position].is_rounded and self.tensors[position].origin == position:
                     uses, place = list(value.uses()), _append_identity(editor, value, value.producer())
                     for reader, index in uses:
                         reader.replace_input_with(index, place.outputs[0])

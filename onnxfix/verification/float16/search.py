@@ -21,6 +21,7 @@ TOLERANCE = CHAOTIC  # as a share of an output's scale
 MARGIN = 4  # a tensor is widened if inputs that make it this many times larger would overflow it
 _SCALED_MARGIN = 16  # a larger margin costs a scaled product nothing
 _AIM = TOLERANCE / 2  # for a repair, so that it also holds on inputs that were not seen
+_ENOUGH = TOLERANCE * 3 / 4  # where coming closer would take a product out of float16, or another search
 _THRESHOLDS = (1 / 4, 1 / 8, 1 / 16, 1 / 32)  # of the tolerance: what rounding a single tensor may cost
 _PARTS, _MOST_GROUPS = 4, 12  # for each step of a bisection
 _MOST_SECONDS = 120
@@ -45,7 +46,7 @@ class Search:
             raise RunFailure("no input gives outputs that float16 can hold")
         self._expected = {feed: outputs for feed, (outputs, _) in valid.items()}
         self.peaks: Array = np.max([peaks for _, peaks in valid.values()], axis=0)
-        self._rounded = {position: 1.0 for position, tensor in enumerate(self.tensors) if tensor.is_rounded}
+        self._rounded = {tensor.origin: 1.0 for tensor in self.tensors if tensor.is_rounded}
         self._ignored: set[tuple[int, int]] = set()  # each a feed and an output
 
     @property
@@ -75,20 +76,29 @@ class Search:
         deadline = time.monotonic() + _MOST_SECONDS
         for step, threshold in enumerate(_THRESHOLDS):
             feed, error = self._worst(self._errors(scales))
-            if error <= (TOLERANCE if step > 1 else _AIM) or time.monotonic() > deadline:
+            if error <= (_AIM, _ENOUGH, TOLERANCE, TOLERANCE)[step] or time.monotonic() > deadline:
                 break
             found = self._culprits(feed, scales, threshold * TOLERANCE, deadline)
-            cheap = {at: cost for at, cost in found.items() if self.tensors[at].op not in _PRODUCTS}
-            if cheap.keys() < found.keys():  # a product leaves float16 only if the others do not suffice
-                rest = self._worst(self._errors({at: scale for at, scale in scales.items() if at not in cheap}))[1]
-                found = cheap if rest <= (_AIM + TOLERANCE) / 2 else found
-            costs |= found
+            needed = self._with_fewest_products(found, feed, scales)
+            costs |= {position: found[position] for position in needed}
             scales = {position: scale for position, scale in scales.items() if position not in costs}
-        first = min([*self.overflowing, *costs], default=None)
+        gravest = (position for position, cost in costs.items() if 2 * cost >= max(costs.values()))
+        first, wide = min([*self.overflowing, *gravest], default=None), {*self._near_the_limit, *costs}
         return [
-            WideTensor(self.tensors[at].name, scales.get(at, EXACT), self._fault(at, costs) if at == first else "")
-            for at in sorted({*self._near_the_limit, *costs})
+            WideTensor(tensor.name, scales.get(tensor.origin, EXACT), self._fault(at, costs) if at == first else "")
+            for at, tensor in enumerate(self.tensors)
+            if tensor.origin in wide
         ]
+
+    def _with_fewest_products(self, costs: dict[int, float], feed: int, scales: Scales) -> list[int]:
+        """A product leaves float16 only if the other culprits, and the costlier products, do not suffice."""
+        others = [position for position in costs if self.tensors[position].op not in _PRODUCTS]
+        products = sorted(costs.keys() - set(others), key=lambda position: -costs[position])
+        options = [[*others, *products[:count]] for count in range(len(products))]
+        choices = [{at: scale for at, scale in scales.items() if at not in option} for option in options]
+        runs = self._emulation.run([self._feeds[feed]] * len(choices), choices) if choices else []
+        errors = (self._worst(dict(self._compare(feed, run)))[1] for run in runs)
+        return next((option for option, error in zip(options, errors, strict=True) if error <= _ENOUGH), list(costs))
 
     @cached_property
     def _as_deployed(self) -> dict[tuple[int, int], tuple[float, bool]]:

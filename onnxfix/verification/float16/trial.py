@@ -54,6 +54,10 @@ def try_result(request: Request, result: ModelUnderTest, reference: Reference, r
     except RunFailure as failure:
         return Outcome(Claim(_KIND, runner.version, None, f"float16 not emulated: {failure}"))
     error = search.error if math.isfinite(search.error) else None
+    unfit = (output for feed, output in sorted(search.unfit) if feed < reference.given)
+    if search.error <= TOLERANCE and (output := next(unfit, None)) is not None:
+        text = f"on your inputs, {result.model.graph.outputs[output].name} is too large for its own type, float16"
+        return Outcome(Claim(_KIND, runner.version, None, text), ranges=_ranges(search))
     if search.error <= TOLERANCE:
         claim = Claim(_KIND, runner.version, True, _success(search, reference), None, error, TOLERANCE)
         return Outcome(claim, ranges=_ranges(search))
