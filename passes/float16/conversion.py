@@ -6,15 +6,16 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, all_nodes, attribute, consumers, op_name, stored_tensor
+from onnxfix.graph import Builder, Editor, all_nodes, attribute, consumers, op_name, stored_tensor
 from onnxfix.graph.fills import fills
-from onnxfix.graph.nodes import ASK_FOR_SIZES, all_values, detach
+from onnxfix.graph.nodes import ASK_FOR_SIZES, SMALL, all_values, detach
 from onnxfix.legality import Effect, Problem, Release, float16, validity
 from onnxfix.legality.data_flow import is_data
 from onnxfix.legality.float16 import LARGEST, SMALLEST_NORMAL
 from onnxfix.legality.kernels import table_problems
 from onnxfix.passes.float16.patterns import patterns, until_reduced
-from onnxfix.passes.float16.retyping import FLOAT, HALF, Retyper, operands_to_retype, product_scales
+from onnxfix.passes.float16.retyping import FLOAT, HALF, PRODUCTS, Retyper, operands_to_retype, product_scales
+from onnxfix.passes.quantized.scaling import derived
 from onnxfix.rewrite import Context, Defect, repairs
 
 _PROBLEM = Problem(float16.CONVERSION, "the model computes in float32", Effect.HINT)
@@ -50,7 +51,9 @@ def convert_to_float16(context: Context) -> Iterator[Defect]:
     if nodes := [node for node in floats if not stays(node) and _has_kernel_in_float16(node, context)]:
         counted = [sum(op_name(node) not in _FOLLOWERS for node in some) for some in (nodes, floats)]
         description = f"Converted {counted[0]:,} of its {counted[1]:,} float32 nodes to float16."
-        mend = partial(_convert, context, nodes, masking, masks, wide)
+        products = (node for node in floats if op_name(node) in PRODUCTS and stays(node))
+        kept = [node for node in products if exact.isdisjoint([*node.inputs, *node.outputs])]
+        mend = partial(_convert, context, nodes, masking, masks, wide, kept)
         yield Defect(_PROBLEM, mend=mend, loss="it rounds to float16", description=description)
 
 
@@ -111,6 +114,7 @@ def _convert(
     masking: set[ir.Node],
     masks: Mapping[ir.Value, float],
     wide: Mapping[ir.Value, float],
+    products_in_float32: list[ir.Node],
 ) -> None:
     editor = context.editor
     scaled = {node: scales for node in nodes if (scales := product_scales(node, wide))}
@@ -128,3 +132,17 @@ def _convert(
             retyper.scale_product(node, scaled[node])
         elif op_name(node) not in _FOLLOWERS or retyper.has_twin(node.inputs[0]):
             retyper.retype(node)
+    for node in products_in_float32:
+        _store_weights_in_float16(editor, node, wide)
+
+
+def _store_weights_in_float16(editor: Editor, node: ir.Node, wide: Mapping[ir.Value, float]) -> None:
+    """A product that computes in float32 needs float32 on disk only for a weight whose own digits matter."""
+    for position, value in enumerate(node.inputs):
+        # A shared weight is left alone, since another reader may keep it in the file as float32.
+        tensor = stored_tensor(value) if value and value not in wide and len(value.uses()) == 1 else None
+        if tensor is not None and tensor.size > SMALL:
+            op = Builder(editor.opset)
+            widened = op.Cast(derived(op, tensor, HALF, tensor.shape.numpy(), np.asarray), to=FLOAT)
+            editor.insert(op.take(), before=node)
+            editor.set_input(node, position, widened)
