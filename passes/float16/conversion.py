@@ -20,6 +20,7 @@ from onnxfix.rewrite import Context, Defect, repairs
 
 _PROBLEM = Problem(float16.CONVERSION, "the model computes in float32", Effect.HINT)
 _FOLLOWERS = ("Cast", *ASK_FOR_SIZES)  # these read whichever type there is
+_SUMS = ("CumSum", "ReduceSum")  # a kernel may round after each term, which emulation does not show
 _SIZED_BY_FLOATS = ("Resize", "Upsample")
 _HALF_FILL = 2.0**15  # it masks as well as any other, and leaves room for the scores that are added to it
 
@@ -28,9 +29,10 @@ _HALF_FILL = 2.0**15  # it masks as well as any other, and leaves room for the s
 def convert_to_float16(context: Context) -> Iterator[Defect]:
     """Compute in float16, except where that would change the answers. Inputs and outputs keep their types.
 
-    It fires with `--float16`. These stay in float32: what `keep-in-float32` would widen, arithmetic on sizes, nodes for
-    which the target has no float16 kernel, and the readers of a constant that float16 cannot hold, such as an epsilon
-    of 1e-12. A mask is computed in float32, and its fill is cut to -32,768 where it meets the scores.
+    It fires with `--float16`. These stay in float32: what `keep-in-float32` would widen, sums along an axis, arithmetic
+    on sizes, nodes for which the target has no float16 kernel, and the readers of a constant that float16 cannot hold,
+    such as an epsilon of 1e-12. A mask is computed in float32, and its fill is cut to -32,768 where it meets the
+    scores.
     """
     if not context.options.float16:
         return
@@ -45,7 +47,7 @@ def convert_to_float16(context: Context) -> Iterator[Defect]:
 
     def stays(node: ir.Node) -> bool:
         values = [value for value in (*node.inputs, *node.outputs) if not (node in masking and value in masks)]
-        return any(value in wide for value in values) and not product_scales(node, wide)
+        return op_name(node) in _SUMS or (any(value in wide for value in values) and not product_scales(node, wide))
 
     floats = [node for node in all_nodes(graph) if operands_to_retype(node, context.editor.opset, HALF)]
     if nodes := [node for node in floats if not stays(node) and _has_kernel_in_float16(node, context)]:
