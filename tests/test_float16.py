@@ -22,6 +22,15 @@ def model(body, kind="float16", **weights):
     return made
 
 
+def float16_copy(body, **weights):
+    """As a converter makes it, with float32 inputs and outputs."""
+    inner = body.replace("(x", "(half").replace("y =", "z =")
+    copy = model(f"half = Cast<to = 10>(x) {inner} y = Cast<to = 1>(z)", **weights)
+    for value in (*copy.graph.input, *copy.graph.output):
+        value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    return copy
+
+
 def weight(scale=0.25, seed=1):
     return np.random.default_rng(seed).standard_normal((16, 16)) * scale
 
@@ -106,11 +115,7 @@ def test_without_the_pass_the_fault_blocks_the_target():
 
 def test_verify_rejects_a_float16_copy_that_overflows_and_plots_it(cli, tmp_path):
     body, weights, _ = SEEN_IN_A_RUN["a product"]
-    copy = model(
-        f"half = Cast<to = 10>(x) {body.replace('(x', '(half').replace('y =', 'z =')} y = Cast<to = 1>(z)", **weights
-    )
-    for value in (*copy.graph.input, *copy.graph.output):
-        value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    copy = float16_copy(body, **weights)
     files = saved(model(body, "float", **weights), tmp_path / "a.onnx"), saved(copy, tmp_path / "b.onnx")
     code, out, _ = cli("verify", *files, "--allow-lossy", "--format", "json", "--report", tmp_path / "page.html")
     report = json.loads(out)
@@ -157,6 +162,31 @@ def test_a_conversion_halves_the_weights_and_leaves_sizes_alone(cli, tmp_path):
     assert len(computed(onnx.load(out), np.ones((4099, 256), np.float32))) == 2049
 
 
+def test_the_report_says_when_nothing_can_be_converted():
+    result = onnxfix.repair(model("y = Tanh(x)"), float16=True, verify=False)
+    assert result.ok and not result.changed and result.notes[0].startswith("Nothing was converted")
+
+
 def test_a_conversion_that_is_skipped_is_an_error():
     with pytest.raises(onnxfix.OnnxfixError, match=r"cannot convert .* is skipped"):
         onnxfix.repair(model("y = Tanh(x)", "float"), float16=True, skip=["convert-to-float16"], verify=False)
+
+
+def test_a_long_product_is_widened_only_where_the_target_accumulates_in_float16():
+    rng = np.random.default_rng(2)
+    original = parse("g (float[n, 4096] x) => (float[n, 8] y) { h = MatMul(x, w) s = Sin(h) y = Tanh(s) }")
+    original.graph.initializer.append(
+        onnx.numpy_helper.from_array(rng.standard_normal((4096, 8), np.float32) / 16, "w")
+    )
+    inputs = {"x": rng.standard_normal((4, 4096), np.float32)}
+    for target, expected in ("cuda@1.32", "FLOAT16"), ("webgpu", "FLOAT"):
+        result = onnxfix.repair(original, target, float16=True, inputs=inputs, prove=False, device="cpu")
+        assert result.ok and types_of(result.model, "MatMul") == [expected]
+        assert result.model.ByteSize() < 0.55 * original.ByteSize()
+
+
+def test_noise_does_not_excuse_a_float16_copy_on_the_users_own_input():
+    w = weight(40)
+    body = "h = MatMul(x, w) y = Sin(h)"
+    options = {"target": "cpu", "allow_lossy": True, "inputs": {"x": X.astype(np.float32)}}
+    assert onnxfix.verify(model(body, "float", w=w), float16_copy(body, w=w), **options).verdict == "failed"

@@ -16,7 +16,7 @@ from onnxfix.driver.experiments import Attempt, experiment
 from onnxfix.driver.job import Job
 from onnxfix.errors import owning_up
 from onnxfix.findings import Occurrence
-from onnxfix.legality import STANDARD
+from onnxfix.legality import STANDARD, float16
 from onnxfix.options import PathLike, RepairOptions, VerifyOptions
 from onnxfix.report.report import MISMATCH, Report
 from onnxfix.runtimes.pool import Pool
@@ -100,6 +100,7 @@ def verify(original: files.ModelLike, repaired: files.ModelLike, options: Repair
     )
 
 
+_NOT_CONVERTED = "Nothing was converted: the model has no float32 node that is safe in float16 on this target."
 _UNTRIED = Evidence(Verification("unverified", ""))
 
 
@@ -148,6 +149,7 @@ def _concluded(evidence: Evidence, checks: VerifyOptions) -> Verification:
 def _repair_report(attempt: Attempt, pool: Pool | None) -> Report:
     job, log, target, unpredicted = attempt.job, attempt.job.log, attempt.target, list(attempt.occurrences)
     remaining, upgrade = [*log.remaining, *unpredicted], _upgrade(job, unpredicted)
+    is_converted = any(occurrence.problem.kind == float16.CONVERSION for occurrence in log.fixed)
     return Report(
         command="repair",
         source=job.source.name,
@@ -161,7 +163,12 @@ def _repair_report(attempt: Attempt, pool: Pool | None) -> Report:
         copies_after=log.copies_after,
         verification=_concluded(attempt.evidence, pool.options) if pool else None,
         verification_required=bool(pool and pool.options.require_verified),
-        notes=(*target.notes, *log.notes, *findings.side_effects(log.problems_before, log.problems_after, target)),
+        notes=(
+            *target.notes,
+            *[_NOT_CONVERTED] * (job.options.float16 and not is_converted),
+            *log.notes,
+            *findings.side_effects(log.problems_before, log.problems_after, target),
+        ),
     )
 
 

@@ -84,7 +84,7 @@ class _Verifier:
             return ()
         if request.is_repair and request.converts_to_float16 and not plans:
             self.options.progress("Measuring the original for float16")
-            if wide := float16_trial.plan_conversion(self.original, reference, runner.unoptimized()):
+            if wide := float16_trial.plan_conversion(request, self.original, reference, runner.unoptimized()):
                 return wide
         outcome = (
             None if trials.mismatch else float16_trial.try_result(request, self.result, reference, runner.unoptimized())

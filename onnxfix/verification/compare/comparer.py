@@ -170,10 +170,13 @@ class Comparer:
         mismatch = Comparison(False, error, tolerance.share, self._describe(worst), feed=worst.feed)
         if limits and all(limits[m[:2]] > tolerance.ceiling and self._is_residue(m, tolerance) for m in misses):
             return Comparison(True, error, blind_spot=f"{self._name(worst.output)} is nothing but rounding errors")
+        if self._is_float16_copy and any(m.feed < self.reference.given and not m.difference.discrete for m in misses):
+            return mismatch  # noise explains this, but the user's own input gets another answer all the same
         if not same_kernels:
             return mismatch if beyond else self._node_by_node(runner, mismatch, feeds, "the model amplifies rounding")
         if limits and not beyond and self._is_float16_copy:
-            return Comparison(True, error, blind_spot=f"the model amplifies rounding, so {self._describe(worst)}")
+            why = f"the model amplifies rounding, so {self._describe(worst)}"
+            return Comparison(True, error, tolerance.share, why, blind_spot=None if self.reference.given else why)
         if limits and not beyond and (share := max(limits.values())) <= tolerance.ceiling:
             return Comparison(True, error, share, "within the model's own rounding noise")
 

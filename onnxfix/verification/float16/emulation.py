@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Editor, all_graphs, is_used, label, op_name, stored_tensor
+from onnxfix.graph import Builder, Editor, all_graphs, attribute, dims, is_used, label, op_name, stored_tensor
 from onnxfix.graph.fills import MOVES, fills
 from onnxfix.graph.inference import Declaration, declare
 from onnxfix.runtimes import RunFailure, Runner
@@ -25,6 +25,8 @@ EXACT = 0.0  # as a tensor's scale: it is not rounded
 _SCALES = "onnxfix.scales"
 _LARGEST_WEIGHT = 2**18  # elements. Rounding larger ones in every run would take most of the time.
 _FIRST_OPSET_WITH_WHERE = 9
+# Measured on WebGPU: a float16 sum of n terms has about this times the root of n of one rounding's error.
+_ERROR_PER_TERM = 0.7
 
 Scales = Mapping[int, float]  # by a tensor's position: the factor at which it is rounded. One that is missing is exact.
 
@@ -39,9 +41,12 @@ class Tensor(NamedTuple):
 
 
 class Emulation:
-    def __init__(self, model: ModelUnderTest, runner: Runner, *, converts: bool = False) -> None:
-        """With `converts`, the model is in float32, and every tensor counts as one that would become float16."""
-        self._model, self._runner, self._converts = model, runner, converts
+    def __init__(self, model: ModelUnderTest, runner: Runner, *, accumulates: bool, converts: bool = False) -> None:
+        """With `accumulates`, a product adds up its terms in float16.
+
+        With `converts`, the model is in float32, and every tensor counts as one that would become float16.
+        """
+        self._model, self._runner, self._accumulates, self._converts = model, runner, accumulates, converts
         graph = model.model.graph
         masks = fills(graph)
 
@@ -105,7 +110,10 @@ class Emulation:
         def rounded(op: Builder, value: ir.Value, position: int) -> ir.Value:
             scale = op.Gather(scales, position)
             half = op.Identity(op.Cast(op.Mul(value, scale), to=HALF))  # two Casts in a row would be dropped
-            return op.Where(op.Greater(scale, EXACT), op.Div(op.Cast(half, to=FLOAT), scale), value)
+            result = op.Div(op.Cast(half, to=FLOAT), scale)
+            if self._accumulates and (gain := _ERROR_PER_TERM * math.sqrt(_terms(value.producer()))) > 1:
+                result = op.Add(value, op.Mul(op.Sub(result, value), gain))
+            return op.Where(op.Greater(scale, EXACT), result, value)
 
         with editor.batch():
             for position, value in enumerate(values):
@@ -140,6 +148,18 @@ class Emulation:
                 is_float = isinstance(value.type, ir.TensorType) and value.dtype in (HALF, FLOAT)
                 if is_float and is_used(value) and (not tensor or (self._converts and tensor.size <= _LARGEST_WEIGHT)):
                     yield value
+
+
+def _terms(node: ir.Node | None) -> int:
+    """How many terms a product adds up for each element. 1 for any other node, or if that is unknown."""
+    if node is None or op_name(node) not in ("Conv", "Gemm", "MatMul"):
+        return 1
+    left, right = (tuple(dims(value) or ()) for value in node.inputs[:2])
+    if op_name(node) == "MatMul":
+        sizes = left[-1:] if left and isinstance(left[-1], int) else right[-2:-1]
+    else:
+        sizes = right[1:] if op_name(node) == "Conv" or attribute(node, "transB") else right[:1]
+    return math.prod(size for size in sizes if isinstance(size, int))
 
 
 def _append_identity(editor: Editor, value: ir.Value, after: ir.Node | None) -> ir.Node:

@@ -35,17 +35,20 @@ def affected_releases(request: Request) -> frozenset[Release]:
     return rounding or (request.target.releases if request.converts_to_float16 else frozenset())
 
 
-def plan_conversion(original: ModelUnderTest, reference: Reference, runner: Runner) -> tuple[WideTensor, ...]:
+def plan_conversion(
+    request: Request, original: ModelUnderTest, reference: Reference, runner: Runner
+) -> tuple[WideTensor, ...]:
     """The tensors of a float32 model that must not become float16. Nothing if its copies do not run."""
+    emulation = Emulation(original, runner, accumulates=_accumulates(request), converts=True)
     try:
-        return tuple(_search(Emulation(original, runner, converts=True), original, reference).wide_tensors())
+        return tuple(_search(emulation, original, reference).wide_tensors())
     except RunFailure:
         return ()
 
 
 def try_result(request: Request, result: ModelUnderTest, reference: Reference, runner: Runner) -> Outcome | None:
     """None if the result holds nothing in float16 between its nodes."""
-    emulation = Emulation(result, runner)
+    emulation = Emulation(result, runner, accumulates=_accumulates(request))
     if not any(tensor.is_rounded for tensor in emulation.tensors):
         return None
     try:
@@ -68,6 +71,10 @@ def try_result(request: Request, result: ModelUnderTest, reference: Reference, r
     problem = Problem(float16.KIND, first.fault if first else _DIFFUSE, Effect.WRONG, affected_releases(request))
     advice = "no float32 region that onnxfix could find cures it" if request.is_repair else "`onnxfix repair` widens it"
     return Outcome(claim, Observation(problem, advice=advice, where=node), tuple(wide), _ranges(search))
+
+
+def _accumulates(request: Request) -> bool:
+    return bool(request.target.releases & releases_with(Trait.ACCUMULATES_IN_FLOAT16))
 
 
 def _search(emulation: Emulation, model: ModelUnderTest, reference: Reference) -> Search:

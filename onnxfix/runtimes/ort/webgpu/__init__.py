@@ -32,7 +32,7 @@ class WebGpu(OrtProvider):
         """A browser has its own, so a bare target means the newest version that is known."""
 
     def traits(self, version: Version) -> Collection[Trait]:
-        return [*super().traits(version), Trait.COMPUTES_IN_FLOAT16]
+        return [*super().traits(version), Trait.COMPUTES_IN_FLOAT16, Trait.ACCUMULATES_IN_FLOAT16]
 
     def may_leave(self, node: "ir.Node") -> bool:
         from onnxfix.runtimes.ort.webgpu import host_nodes
