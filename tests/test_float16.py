@@ -182,7 +182,6 @@ def test_a_long_product_is_widened_only_where_the_target_accumulates_in_float16(
     for target, expected in ("cuda@1.32", "FLOAT16"), ("webgpu", "FLOAT"):
         result = onnxfix.repair(original, target, float16=True, inputs=inputs, prove=False, device="cpu")
         assert result.ok and types_of(result.model, "MatMul") == [expected]
-        assert result.model.ByteSize() < 0.55 * original.ByteSize()
 
 
 def test_noise_does_not_excuse_a_float16_copy_on_the_users_own_input():

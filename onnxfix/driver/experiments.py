@@ -9,7 +9,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from onnxfix.driver.job import Job
+from onnxfix.driver.job import ConversionRefused, Job
 from onnxfix.errors import owning_up, trace
 from onnxfix.findings import Occurrence
 from onnxfix.legality import Target
@@ -130,7 +130,11 @@ def _best_attempt(job: Job, attempt: Callable[[Job], Attempt]) -> Attempt:
 def _repair_avoiding(job: Job, illegal: dict[_Place, Observed], dead_ends: dict[_Place, str]) -> Job | None:
     """Repair again without these faults. A fault that no rewrite avoids is added to `dead_ends`."""
     while faults := {place: seen for place, seen in illegal.items() if place not in dead_ends}:
-        again = Job.run(job.source, job.options, replace(job.target, observed=tuple(set(faults.values()))))
+        try:
+            again = Job.run(job.source, job.options, replace(job.target, observed=tuple(set(faults.values()))))
+        except ConversionRefused:
+            dead_ends |= dict.fromkeys(faults, "no other form of it helps")
+            break
         left = {o.problem.message: o.reason or "" for o in again.log.remaining if o.problem.is_observed}
         stuck = {place: left[seen.problem.message] for place, seen in faults.items() if seen.problem.message in left}
         if not stuck:

@@ -20,6 +20,10 @@ from onnxfix.rewrite import Context
 from onnxfix.verification.rules import guarding_the_cpu
 
 
+class ConversionRefused(OnnxfixError):
+    """`--float16` was asked for, and the model would stay in float32."""
+
+
 @dataclass(frozen=True)
 class Job:
     source: files.Source
@@ -37,7 +41,7 @@ class Job:
             _require_opset(working.opset_imports.get("", 1), source.name)
             log = pipeline.run(Context(Editor(working), target, options), catalog)
         for left in (one for one in log.remaining if one.problem.kind == float16.CONVERSION):
-            raise OnnxfixError(f"cannot convert {source.name} to float16: {left.reason}")
+            raise ConversionRefused(f"cannot convert {source.name} to float16: {left.reason}")
         if (guarded := guarding_the_cpu(target, log.problems_before, log.problems_after)) != target:
             return cls.run(source, options, guarded)
         return cls(source, target, log, working if log.changed else None, options)
