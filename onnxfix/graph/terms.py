@@ -72,6 +72,8 @@ class Term(Bound):
         return [self.size(axis) for axis in range(self.rank)]
 
     def size(self, axis: int) -> Size:
+        if (count := rank(self.value)) is not None and not -count <= axis < count:
+            raise Unsupported(f"an operand of rank {count} has no axis {axis}")
         known = dim(self.value, axis)
         return known if isinstance(known, int) else self.shape.Gather(np.int64(axis))
 
