@@ -166,3 +166,10 @@ def test_what_else_is_cached_has_no_say(release, monkeypatch):
     monkeypatch.setattr(environments, "cached", lambda name: pytest.fail(f"looked for {name}"))
     result = onnxfix.repair(parse("g (float[n] x) => (float[n] y) { y = Neg(x) }"), device="cpu")
     assert {claim.release for claim in result.verification.claims} == {NEWEST}
+
+
+def test_a_batched_gemm_keeps_the_axes_of_its_bias():
+    model = parse(
+        "g (float[2, 3, 5] a, float[5, 7] b, float[2, 1, 7] c) => (float[2, 3, 7] y) { y = Gemm(a, b, c) }", 29
+    )
+    assert onnxfix.repair(model, CPU, require_verified=True).ok

@@ -23,6 +23,7 @@ _VECTORS = dict.fromkeys(
 _SCALARS = {"Dropout": (1, 2), "Range": (0, 1, 2)}
 _FIRST_OPSET_WITH_AXIS = 13
 _REAL_SIGNAL = Problem("operand-rank", "STFT's signal lacks its last axis", releases=frozenset([STANDARD]))
+_FIRST_BATCHED_GEMM = 29  # from this opset on, its operands may have more than two axes
 
 
 @repairs
@@ -37,7 +38,8 @@ def reshape_operands(context: Context) -> Iterator[Defect]:
         op, mend = op_name(node), partial(_reshape_input, context.editor, node)
         if _has_flat_signal(node):
             yield Defect(_REAL_SIGNAL, label(node), partial(mend, 0, [0, 0, 1]))
-        if op == "Gemm" and (matrix := _bias_as_matrix(node)):
+        is_batched = (node.version or 1) >= _FIRST_BATCHED_GEMM and any(rank(x) != 2 for x in node.inputs[:2])
+        if op == "Gemm" and not is_batched and (matrix := _bias_as_matrix(node)):
             problem = Problem("operand-rank", "Gemm's bias has more than two axes", error="Invalid bias shape")
             yield Defect(problem, label(node), partial(mend, 2, matrix))
         for position, value in enumerate(node.inputs) if op in _VECTORS or op in _SCALARS else ():

@@ -58,7 +58,8 @@ def _gemm(node: ir.Node) -> str | None:
     axes = rank(node.inputs[2]) if len(node.inputs) > 2 else None
     pairs = zip(reversed(dims(node.outputs[0]) or ()), (fixed(node, 2, -1), fixed(node, 2, -2)), strict=False)
     misfits = any(isinstance(size, int) and bias not in (None, 1, size) for size, bias in pairs)
-    return "its bias cannot be broadcast to its result" if misfits or (axes or 0) > 2 else None
+    has_too_many = (axes or 0) > (rank(node.outputs[0]) or 2)  # a batched Gemm's result has more than two
+    return "its bias cannot be broadcast to its result" if misfits or has_too_many else None
 
 
 def _quantizer(node: ir.Node) -> str | None:
