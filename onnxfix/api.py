@@ -1,7 +1,6 @@
 """The functions for export scripts. `docs/api.md` lists their keyword arguments."""
 
 import copy
-from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +16,7 @@ from onnxfix.errors import MismatchError
 from onnxfix.files.edit_detection import Snapshot
 from onnxfix.files.reading import is_graphsurgeon
 from onnxfix.files.writing import in_memory
-from onnxfix.options import CheckOptions, Options, PathLike, VerifyKeywords, split, verification_of
+from onnxfix.options import CheckKeywords, PathLike, RepairKeywords, Targets, VerifyKeywords, split, verification_of
 from onnxfix.report.report import MISMATCH, Report
 from onnxfix.runtimes.pool import Pool
 from onnxfix.verification.claims import Verification
@@ -81,11 +80,11 @@ class Result(Report):
 
 def repair(
     model: files.ModelLike,
-    target: str | Sequence[str] = "portable",
+    target: Targets = None,
     verify: bool = True,
     allow_lossy: bool = False,
     block_size: int | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[RepairKeywords],
 ) -> Result:
     """Make a model meet a target, and verify the result against the original. `model` is never changed.
 
@@ -102,8 +101,8 @@ def repair(
     return Result(**content, _result_model=_ResultModel(job.source, job.repaired, kept, wanted.data_root))
 
 
-def check(model: files.ModelLike, target: str | Sequence[str] = "portable", **options: Unpack[CheckOptions]) -> Report:
-    """Say whether a model meets a target as it is. Needs no ONNX Runtime, unless `prove` is set."""
+def check(model: files.ModelLike, target: Targets = None, **options: Unpack[CheckKeywords]) -> Report:
+    """Say whether a model meets a target as it is. Needs no ONNX Runtime, unless it has to be run."""
     wanted, checks = split({"target": target, **options})
     with Pool(checks) as pool:
         return commands.check(Job.run(model, wanted), pool)

@@ -34,6 +34,13 @@ class Unavailable(OnnxfixError):
     """A release or the null device cannot be set up on this machine."""
 
 
+class BrokenRunner(OnnxfixError):
+    """A runner, a command or a provider fails on the simplest model, so its other failures would mean nothing."""
+
+    def __init__(self, message: str, traceback: str = "") -> None:
+        super().__init__("\n".join(filter(None, [message, traceback.rstrip()])))
+
+
 class RunFailure(Exception):
     """A call raised, or its process crashed, hung or outgrew its memory."""
 

@@ -104,6 +104,8 @@ def first_sound_version(problems: Iterable[Problem], target: Target) -> str | No
     troubled = [release.version for release in worst_effects(problems) if release.runtime in names]
     if not troubled or len({runtime.product for runtime in target.runtimes}) > 1:
         return None
+    if any(runtime.is_probed for runtime in target.runtimes):  # only the target's own releases have been judged
+        return None
     versions = sorted({version for runtime in target.runtimes for version in runtime.versions})
     return next((str(version) for version in versions if version > max(troubled)), None)
 

@@ -16,9 +16,10 @@ BLOCK_SIZES = (8, 16)
 DEVICES = ("auto", "cuda", "cpu")
 NAMED = "named"  # the command line's default for `prove`
 DEFAULT_TIMEOUT = 300.0  # seconds for one call into ONNX Runtime
-DEFAULT_TIME_LIMIT = 1800.0  # seconds for one model of a batch
+DEFAULT_TIME_LIMIT = 1800.0  # seconds for one model
 
 PathLike = str | os.PathLike[str]
+Targets = PathLike | Sequence[PathLike] | None
 Inputs = PathLike | Mapping[str, Any] | Sequence[PathLike | Mapping[str, Any]]
 
 
@@ -28,7 +29,9 @@ class Notice(str):
 
 @dataclass(frozen=True, kw_only=True)
 class RepairOptions:
-    target: str | Sequence[str] = "portable"
+    target: Targets = None  # `portable`, unless there is a runner or a command
+    runner: PathLike | None = None
+    command: str | Sequence[str] | None = None
     allow_lossy: bool = False
     float16: bool = False
     block_size: int | None = None
@@ -42,7 +45,16 @@ class RepairOptions:
     debug: bool = False
 
     def __post_init__(self) -> None:
-        _require(self, target=Collection, skip=Collection, passes=Iterable, data_root=str | os.PathLike | None)
+        _require(
+            self,
+            target=Collection | os.PathLike | None,
+            skip=Collection,
+            passes=Iterable,
+            data_root=str | os.PathLike | None,
+        )
+        _require(self, runner=str | os.PathLike | None, command=Sequence | None)
+        if "" in (self.runner, self.command):
+            raise OnnxfixError("--runner and --command cannot be empty")
         _require(self, plugins=Collection, custom_ops=Collection, freeze_shapes=Mapping)
         object.__setattr__(
             self, "freeze_shapes", {name: _sizes(name, given) for name, given in self.freeze_shapes.items()}
@@ -67,6 +79,9 @@ class VerifyOptions:
     device: str = "auto"
     prove: bool | str | None = None  # None uses a named target if it is cached; NAMED also installs it
     python: PathLike | None = None
+    runner: PathLike | None = None
+    command: str | Sequence[str] | None = None
+    time_limit: float = DEFAULT_TIME_LIMIT
     require_verified: bool = False
     save_repro: PathLike | None = None
     timeout: float = DEFAULT_TIMEOUT
@@ -83,7 +98,7 @@ class VerifyOptions:
             object.__setattr__(self, "prove", bool(self.prove))
         if self.device not in DEVICES:
             raise OnnxfixError(f"the device is auto, cuda or cpu, not {self.device!r}")
-        for name in ("atol", "rtol", "seed", "timeout"):
+        for name in ("atol", "rtol", "seed", "timeout", "time_limit"):
             number = getattr(self, name)
             if number is not None and not 0 <= number < math.inf:
                 raise OnnxfixError(f"{name} cannot be {number}")
@@ -118,10 +133,16 @@ class Options(TypedDict, total=False):
     device: str
     prove: bool | None
     python: PathLike | None
+    runner: PathLike | None
+    command: str | Sequence[str] | None
     require_verified: bool
     save_repro: PathLike | None
     timeout: float
     progress: Callable[[str], None]
+
+
+class RepairKeywords(Options, total=False):
+    time_limit: float
 
 
 class CheckOptions(Options, total=False):
@@ -129,13 +150,17 @@ class CheckOptions(Options, total=False):
     block_size: int | None
 
 
+class CheckKeywords(CheckOptions, total=False):
+    time_limit: float
+
+
 class VerifyKeywords(CheckOptions, total=False):
-    target: str | Sequence[str]
+    target: Targets
 
 
-def names_in(given: str | Sequence[str]) -> list[str]:
+def names_in(given: PathLike | Sequence[PathLike]) -> list[str]:
     """The names as a list. A single string counts as a list of one."""
-    return [given] if isinstance(given, str) else [os.fspath(name).strip() for name in given]
+    return [os.fspath(given)] if isinstance(given, str | os.PathLike) else [os.fspath(name).strip() for name in given]
 
 
 def _sizes(name: str, given: object) -> tuple[int, ...]:

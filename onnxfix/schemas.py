@@ -30,6 +30,11 @@ def since(op: str, opset: int) -> int | None:
     return schema.since_version if schema else None
 
 
+def ir_of(opset: int) -> int:
+    """The IR version that came with an opset."""
+    return onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
+
+
 @cache
 def versions(op: str) -> tuple[int, ...]:
     """Every opset at which a standard operator changed, oldest first."""

@@ -27,6 +27,7 @@ STAGES = {
         name-missing-values
         add-missing-imports
         drop-broken-unused-functions
+        inline-functions
     """,
     Stage.TYPES: """
         drop-spelled-out-defaults
@@ -45,9 +46,12 @@ STAGES = {
         name-impossible-shapes
         name-sizes-apart
         convert-to-float16
+        name-dynamic-sizes
+        accept-rounding
     """,
     Stage.PATTERNS: """
         unpack-nchwc
+        fold-constants
         restore-float16
         slice-instead-of-sequence
         spell-out-sequence
@@ -77,6 +81,7 @@ STAGES = {
         bring-sizes-to-device
     """,
     Stage.HEADER: """
+        embed-weights
         rename-overloads
         opset-imports
         ir-version

@@ -4,8 +4,9 @@ import contextlib
 import os
 import shutil
 import stat
+import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,18 +19,20 @@ from onnxfix.batch import cluster, local, notices
 from onnxfix.batch.state import State, settings_digest, stamp
 from onnxfix.batch.task import Outcome, Task
 from onnxfix.errors import OnnxfixError
-from onnxfix.options import DEFAULT_TIME_LIMIT, CheckOptions, PathLike, split, verification_of
+from onnxfix.legality import Target
+from onnxfix.options import DEFAULT_TIME_LIMIT, CheckOptions, PathLike, Targets, split, verification_of
 from onnxfix.report import Report
 from onnxfix.report.report import BAD_INPUT, MISMATCH
 from onnxfix.runtimes.install import cache
 
 _SCRATCH = f"{folders.STAGING_PREFIX}scratch"
+_SHARE_FOR_SEARCH = 0.75  # of the time limit. The rest is for verifying and writing the best result.
 
 
 def repair_many(
     in_dir: PathLike,
     out_dir: PathLike,
-    target: str | Sequence[str] = "portable",
+    target: Targets = None,
     *,
     verify: bool = True,
     jobs: int | None = None,
@@ -45,9 +48,12 @@ def repair_many(
     """
     wanted, given = split({"target": target, **options})
     out = Path(os.path.abspath(out_dir))  # noqa: PTH100, since links must not be resolved
-    checks = verification_of(replace(given, progress=partial(notices.post, out / _SCRATCH)), verify)
     if (jobs is not None and jobs < 1) or not time_limit > 0:
         raise OnnxfixError("the number of jobs and the time limit must be positive")
+    searching = _SHARE_FOR_SEARCH * min(time_limit, sys.maxsize)
+    checks = verification_of(
+        replace(given, progress=partial(notices.post, out / _SCRATCH), time_limit=searching), verify
+    )
     if wanted.skip or wanted.passes or wanted.plugins:  # report a bad pass once here, not for each model
         from onnxfix.plugins import catalog_for
 
@@ -56,14 +62,16 @@ def repair_many(
     if not source.is_dir():
         raise OnnxfixError(f"{in_dir} is not a folder. For one model, use `onnxfix repair`")
     _refuse_overlap(source, out)
-    if checks and not scheduler and (checks.python or checks.needs_gpu):
-        from onnxfix.legality import Target
+    identities = []
+    if checks and not scheduler and (checks.python or checks.needs_gpu or Target.of(wanted).needs_a_trial):
+        from onnxfix.probing.examiner import identity_if_sound
         from onnxfix.runtimes.pool import Pool
         from onnxfix.verification.lineup import Lineup
 
-        with Pool(replace(checks, progress=given.progress)) as pool:  # report a bad --python or a missing GPU once
-            Lineup(Target.parse(wanted.target), pool)
-    state = State(source, out, settings_digest(wanted, checks))
+        with Pool(replace(checks, progress=given.progress)) as pool:  # report a bad runner, --python or GPU once
+            runners = Lineup(Target.of(wanted), pool).runners
+            identities = [identity_if_sound(runner) for runner in runners if not runner.runtime.basis]
+    state = State(source, out, settings_digest(wanted, checks, identities))
     # Temporary files go where a rerun can remove a killed run's, unless ONNX Runtime cannot open that path.
     scratch = out / _SCRATCH if str(out).isprintable() else None
     tasks = [

@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,19 +32,21 @@ def stamp(path: Path) -> list[int] | None:
     return [status.st_size, status.st_mtime_ns]
 
 
-def settings_digest(options: RepairOptions, checks: VerifyOptions | None) -> str:
-    """A hash of all the settings that can change a model's result."""
-    plain = dataclasses.replace(options, target=sorted(map(str, Target.parse(options.target).releases)), passes=())
-    settings = [__version__, Target.parse(options.target).names, plain, _fingerprint(options.passes)]
+def settings_digest(options: RepairOptions, checks: VerifyOptions | None, runtimes: Sequence[object] = ()) -> str:
+    """A hash of all the settings that can change a model's result. `runtimes` identify those of the user's own."""
+    target = Target.of(options)
+    plain = dataclasses.replace(options, target=sorted(map(str, target.releases)), passes=())
+    settings = [__version__, target.names, plain, _fingerprint(options.passes), list(map(repr, target.knowledge))]
     if plugin_modules(options):
         from onnxfix.plugins import plugged_in  # imports onnx, which most runs do not need here
 
         settings.append(_fingerprint(plugged_in(options)))
     if checks:
-        bare = dataclasses.replace(checks, inputs=None, reference=None, progress=print)
+        bare = dataclasses.replace(checks, inputs=None, reference=None, progress=print, time_limit=0)
         settings += [
             reference_runtime().installed_version(),
             bare,
+            runtimes,
             _fingerprint(checks.inputs),
             _fingerprint(checks.reference),
         ]

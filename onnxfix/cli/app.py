@@ -15,7 +15,7 @@ from onnxfix import folders, hub
 from onnxfix._version import __version__
 from onnxfix.cli import flags, output
 from onnxfix.cli.flags import Device, Format, as_keywords
-from onnxfix.errors import OnnxfixError
+from onnxfix.errors import BrokenRunner, OnnxfixError
 from onnxfix.legality import Target
 from onnxfix.options import DEFAULT_TIME_LIMIT, DEFAULT_TIMEOUT, split, verification_of
 from onnxfix.report import wording
@@ -47,6 +47,8 @@ def repair(
     model: Annotated[str, typer.Argument(metavar="IN", help="A model file, or hf://owner/repo/file.")],
     out: Annotated[str, typer.Argument(metavar="OUT", help="The file or folder to write. It may be IN.")],
     target: flags.Target = None,
+    runner: flags.Runner = None,
+    command: flags.Command = None,
     allow_lossy: flags.AllowLossy = False,
     float16: flags.Float16 = False,
     block_size: flags.BlockSize = None,
@@ -69,6 +71,7 @@ def repair(
     reference: flags.Reference = None,
     save_repro: flags.SaveRepro = None,
     timeout: flags.Timeout = DEFAULT_TIMEOUT,
+    time_limit: flags.TimeLimit = DEFAULT_TIME_LIMIT,
     form: flags.FormatFlag = Format.TEXT,
     page: flags.ReportFlag = None,
     debug: flags.Debug = False,
@@ -90,6 +93,8 @@ def repair(
 def check(
     models: Annotated[list[str], typer.Argument(metavar="MODEL...", help="Model files, folders or hf:// addresses.")],
     target: flags.Target = None,
+    runner: flags.Runner = None,
+    command: flags.Command = None,
     allow_lossy: flags.AllowLossy = False,
     block_size: flags.BlockSize = None,
     data_root: flags.DataRoot = None,
@@ -102,11 +107,12 @@ def check(
     inputs: flags.Inputs = None,
     shape: flags.Shape = None,
     timeout: flags.Timeout = DEFAULT_TIMEOUT,
+    time_limit: flags.TimeLimit = DEFAULT_TIME_LIMIT,
     form: flags.FormatFlag = Format.TEXT,
     page: flags.ReportFlag = None,
     debug: flags.Debug = False,
 ) -> None:
-    """Say what keeps models from meeting the target. Changes nothing, and needs no ONNX Runtime."""
+    """Say what keeps models from meeting the target. Changes nothing, and installs nothing unasked."""
     keywords = as_keywords(locals(), "models")
     from onnxfix.driver import commands
     from onnxfix.driver.job import Job
@@ -116,13 +122,13 @@ def check(
     paths, reports = list(_expand(models)), []
     with output.spinner() as progress, Pool() as pool:
         options, pool.options = split(keywords | {"progress": progress})
-        Target.parse(options.target), catalog_for(options)  # report bad usage once, not for each model
+        Target.of(options), catalog_for(options)  # report bad usage once, not for each model
         for path in paths:
             progress(f"Checking {wording.printable(path)}")
             try:
                 reports.append(commands.check(Job.run(path, options), pool))
             except OnnxfixError as error:
-                if len(paths) == 1:
+                if len(paths) == 1 or isinstance(error, BrokenRunner):
                     raise
                 reports.append(Report(command="check", source=path, error=str(error)))
     output.finish(reports, form, page, many=True)
@@ -139,6 +145,8 @@ def verify(
     original: Annotated[str, typer.Argument(metavar="ORIGINAL")],
     repaired: Annotated[str, typer.Argument(metavar="REPAIRED")],
     target: flags.Target = None,
+    runner: flags.Runner = None,
+    command: flags.Command = None,
     allow_lossy: flags.AllowLossy = False,
     block_size: flags.BlockSize = None,
     data_root: flags.DataRoot = None,
@@ -177,10 +185,9 @@ def batch(
         int | None, typer.Option("--jobs", "-j", metavar="N", help="Worker processes; by default, one a core.")
     ] = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
-    time_limit: Annotated[
-        float, typer.Option(metavar="SECONDS", help="The limit for each model.")
-    ] = DEFAULT_TIME_LIMIT,
     target: flags.Target = None,
+    runner: flags.Runner = None,
+    command: flags.Command = None,
     allow_lossy: flags.AllowLossy = False,
     float16: flags.Float16 = False,
     block_size: flags.BlockSize = None,
@@ -199,6 +206,7 @@ def batch(
     atol: flags.Atol = None,
     rtol: flags.Rtol = None,
     timeout: flags.Timeout = DEFAULT_TIMEOUT,
+    time_limit: flags.TimeLimit = DEFAULT_TIME_LIMIT,
     form: flags.FormatFlag = Format.TEXT,
     page: flags.ReportFlag = None,
     debug: flags.Debug = False,
@@ -232,7 +240,7 @@ def targets() -> None:
 
 @app.command()
 def cache(clear: Annotated[bool, typer.Option("--clear", help="Remove them.")] = False) -> None:
-    """List the runtimes that onnxfix has installed, with their sizes."""
+    """List the runtimes that onnxfix has installed and the facts that it has learned, with their sizes."""
     from onnxfix.cli import reference
 
     reference.cache(clear)
@@ -248,5 +256,6 @@ def main() -> None:
     try:
         app(prog_name="onnxfix")
     except OnnxfixError as error:
-        print(f"onnxfix: {wording.printable(str(error))}", file=sys.stderr)
+        lines = str(error).split("\n") if isinstance(error, BrokenRunner) else [str(error)]
+        print("onnxfix:", "\n".join(map(wording.printable, lines)), file=sys.stderr)
         sys.exit(BAD_INPUT)

@@ -38,8 +38,15 @@ Target = Annotated[
         "--target",
         "-t",
         metavar="T",
-        help="cuda@1.17, cpu@1.20+, cuda-graph, webgpu, tensorrt, onnx@17, or portable (the default). Repeatable.",
+        help="cuda@1.17, cpu@1.20+, cuda-graph, webgpu, tensorrt, onnx@17, DmlExecutionProvider, a profile's "
+        "file, or portable (the default). Repeatable.",
     ),
+]
+Runner = Annotated[
+    Path | None, _repair("--runner", metavar="FILE.py", help="Target the runtime that this file's run() uses.")
+]
+Command = Annotated[
+    str | None, _repair("--command", metavar="'tool {model}'", help="Target a program that has to exit with 0.")
 ]
 AllowLossy = Annotated[bool, _repair("--allow-lossy", help="Allow repairs that change the numbers beyond rounding.")]
 Float16 = Annotated[
@@ -85,7 +92,10 @@ Prove = Annotated[
         "ends, and portable's too. --no-prove installs nothing.",
     ),
 ]
-Python = Annotated[str | None, _verify(metavar="PATH", help="Prove in this environment instead.")]
+Python = Annotated[str | None, _verify(metavar="PATH", help="Try the model, or run --runner, in this environment.")]
+TimeLimit = Annotated[
+    float, _verify(metavar="SECONDS", help="For each model (1800). The best result by then is written.")
+]
 RequireVerified = Annotated[bool, _verify("--require-verified", help="Exit 1 unless verification passes.")]
 SaveRepro = Annotated[Path | None, _verify(metavar="DIR", help="On a mismatch, save the diverging piece here.")]
 Timeout = Annotated[

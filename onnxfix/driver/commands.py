@@ -12,13 +12,15 @@ from pathlib import Path
 import onnx_ir as ir
 
 from onnxfix import files, findings
-from onnxfix.driver.experiments import Attempt, experiment
+from onnxfix.driver.experiments import Attempt, experiment, informed
 from onnxfix.driver.job import Job
-from onnxfix.errors import owning_up
+from onnxfix.errors import OnnxfixError, owning_up
+from onnxfix.files.writing import has_data_files
 from onnxfix.findings import Occurrence
 from onnxfix.legality import STANDARD, float16
 from onnxfix.options import PathLike, RepairOptions, VerifyOptions
 from onnxfix.report.report import MISMATCH, Report
+from onnxfix.runtimes.install.tools import Deadline
 from onnxfix.runtimes.pool import Pool
 from onnxfix.verification import verifier
 from onnxfix.verification.claims import Verification
@@ -29,30 +31,34 @@ from onnxfix.verification.request import Evidence, Request
 def repair_in_memory(job: Job, pool: Pool | None) -> tuple[Job, Report]:
     """Repair and verify. Returns the final job too, since a failed trial can lead to a new one."""
     if pool is None:
-        return job, _repair_report(Attempt(job, _UNTRIED), None)
+        return job, _repair_report(_untried(job), None)
+    deadline = Deadline(pool.options.time_limit)
 
     def attempt(job: Job) -> Attempt:
         with tempfile.TemporaryDirectory(prefix="onnxfix-") as folder:
-            path = files.write_temporary(job.repaired, Path(folder) / "model.onnx") if job.repaired else None
-            return Attempt(job, _verified(job, path, pool))
+            path = None
+            if model := job.repaired:  # stored as `save` will store it
+                path = files.write_temporary(model, Path(folder) / "model.onnx", external=has_data_files(model))
+            return Attempt(job, _verified(job, path, pool, deadline))
 
-    best = experiment(job, attempt)
+    best = experiment(job, attempt, pool, deadline)
     return best.job, _repair_report(best, pool)
 
 
 def repair_to_file(job: Job, out: PathLike, pool: Pool | None) -> tuple[Report, list[Path]]:
     """Write temporary files, verify them, then rename them. Returns the report and the files written."""
     path = files.destination(out, job.source)
+    deadline = Deadline(pool.options.time_limit if pool else 0)
 
     def attempt(job: Job) -> Attempt:
         with contextlib.ExitStack() as stack:
             stays = job.repaired is None and job.source.is_at(path)
             staged = None if stays else stack.enter_context(files.stage(job.source, job.repaired, path))
             written = staged.path if staged and job.repaired else None
-            evidence = _verified(job, written, pool) if pool else _UNTRIED
+            evidence = _verified(job, written, pool, deadline) if pool else _untried(job).evidence
             return Attempt(job, evidence, staged.publish if staged else None, stack.pop_all())
 
-    best = experiment(job, attempt)
+    best = experiment(job, attempt, pool, deadline) if pool else attempt(job)
     with best.files:
         report = _repair_report(best, pool)
         if report.exit_code == MISMATCH or best.publish is None:
@@ -62,23 +68,29 @@ def repair_to_file(job: Job, out: PathLike, pool: Pool | None) -> tuple[Report, 
 
 def check(job: Job, pool: Pool) -> Report:
     """Report the unchanged model's problems, with the fixes that a repair would make."""
-    log, target, checks = job.log, job.target, pool.options
-    verification, unpredicted = None, list[Occurrence]()
-    if checks.prove is True or checks.python:
-        request = replace(_request(job, job.source), problems_after=log.problems_before, is_lossy=False)
-        attempt = Attempt(job, _evidence(request, job.options, pool))
-        verification, unpredicted = _concluded(attempt.evidence, checks), list(attempt.occurrences)
-        target = attempt.target
+    checks, deadline = pool.options, Deadline(pool.options.time_limit)
+
+    def attempt(job: Job) -> Attempt:
+        request = replace(_request(job, job.source), problems_after=job.log.problems_before, is_lossy=False)
+        return Attempt(job, _evidence(replace(request, may_probe=True, deadline=deadline), job.options, pool))
+
+    if is_tried := checks.prove is True or checks.python or job.target.needs_a_trial:
+        with owning_up(job.options.debug), informed(attempt(job), attempt, pool, deadline) as tried:
+            job = tried.job
+    else:
+        tried = _untried(job)
+    log, target, unpredicted = job.log, tried.target, list(tried.occurrences)
+    before, fixed, remaining = map(tried.unrefuted, (log.before, log.fixed, log.remaining))
     return Report(
         command="check",
         source=job.source.name,
         target=target.names,
-        remaining=findings.group([*log.fixed, *log.remaining, *unpredicted], target, _upgrade(job, unpredicted)),
-        before=findings.statuses([*log.before, *unpredicted], target),
-        after=findings.statuses([*log.remaining, *unpredicted], target),
+        remaining=findings.group([*fixed, *remaining, *unpredicted], target, _upgrade(job, unpredicted)),
+        before=findings.statuses([*before, *unpredicted], target),
+        after=findings.statuses([*remaining, *unpredicted], target),
         copies_before=log.copies_before,
         copies_after=log.copies_after,
-        verification=verification,
+        verification=_concluded(tried.evidence, checks) if is_tried else None,
         notes=(*target.notes, *log.notes),
     )
 
@@ -101,7 +113,15 @@ def verify(original: files.ModelLike, repaired: files.ModelLike, options: Repair
 
 
 _NOT_CONVERTED = "Nothing was converted: the model has no float32 node that is safe in float16 on this target."
-_UNTRIED = Evidence(Verification("unverified", ""))
+
+
+def _untried(job: Job) -> Attempt:
+    if job.target.needs_a_trial:
+        raise OnnxfixError(
+            "--no-verify leaves nothing to judge a runner, a command or a provider by. `onnxfix learn` writes a "
+            "profile, which needs no run"
+        )
+    return Attempt(job, Evidence(Verification("unverified", "")))
 
 
 def _request(job: Job, result: files.Source) -> Request:
@@ -125,8 +145,8 @@ def _in_standard_operators(model: Path) -> ir.Model | None:
     return Job.run(model, RepairOptions(target=str(STANDARD))).repaired
 
 
-def _verified(job: Job, written: Path | None, pool: Pool) -> Evidence:
-    request = _request(job, files.read(written) if written else job.source)
+def _verified(job: Job, written: Path | None, pool: Pool, deadline: Deadline) -> Evidence:
+    request = replace(_request(job, files.read(written) if written else job.source), may_probe=True, deadline=deadline)
     return _evidence(replace(request, is_repair=True, converts_to_float16=job.options.float16), job.options, pool)
 
 
@@ -148,7 +168,7 @@ def _concluded(evidence: Evidence, checks: VerifyOptions) -> Verification:
 
 def _repair_report(attempt: Attempt, pool: Pool | None) -> Report:
     job, log, target, unpredicted = attempt.job, attempt.job.log, attempt.target, list(attempt.occurrences)
-    remaining, upgrade = [*log.remaining, *unpredicted], _upgrade(job, unpredicted)
+    remaining, upgrade = [*attempt.unrefuted(log.remaining), *unpredicted], _upgrade(job, unpredicted)
     is_converted = any(occurrence.problem.kind == float16.CONVERSION for occurrence in log.fixed)
     return Report(
         command="repair",

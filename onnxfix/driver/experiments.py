@@ -1,7 +1,6 @@
 """Repair by experiment: a node that fails in a trial becomes illegal, and the planner tries other rewrites of it."""
 
 import contextlib
-import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -10,16 +9,18 @@ from pathlib import Path
 import onnx_ir as ir
 
 from onnxfix.driver.job import ConversionRefused, Job
+from onnxfix.driver.probing import informed_by, probers_for
 from onnxfix.errors import owning_up, trace
 from onnxfix.findings import Occurrence
 from onnxfix.legality import Target
 from onnxfix.legality.observed import Observed
 from onnxfix.options import names_in
+from onnxfix.runtimes.install.tools import Deadline
+from onnxfix.runtimes.pool import Pool
 from onnxfix.verification import rules
 from onnxfix.verification.request import Evidence, Observation
 
 MOST_TRIALS = 16
-MOST_SECONDS = 600  # after which no further trial begins
 _UNLOCATED = "only the run in the real release showed this"
 _UNSETTLED = "nothing at hand tells which is right; pass --inputs with the expected outputs"
 
@@ -43,6 +44,9 @@ class Attempt:
     @property
     def target(self) -> Target:
         return rules.without_excuses(self.job.target, self.evidence)
+
+    def unrefuted(self, occurrences: Iterable[Occurrence]) -> list[Occurrence]:
+        return [one for one in rules.without_refuted(occurrences, self.evidence) if self.job.target.minds(one.problem)]
 
     def places_of(self, observations: Iterable[Observation]) -> list[_Place]:
         return [self._place(nodes) for seen in observations for nodes in seen.suspects]
@@ -71,10 +75,26 @@ class Attempt:
         return "; ".join(parts)
 
 
-def experiment(job: Job, attempt: Callable[[Job], Attempt]) -> Attempt:
+def experiment(job: Job, attempt: Callable[[Job], Attempt], pool: Pool, deadline: Deadline) -> Attempt:
     """Return the attempt that fixes the most faults, and delete the other attempts' files."""
-    with owning_up(job.options.debug):
-        return _best_attempt(job, partial(_with_wide_tensors, attempt))
+    attempt = partial(_with_wide_tensors, attempt)
+    with owning_up(job.options.debug), informed(attempt(job), attempt, pool, deadline) as first:
+        return _best_attempt(first, attempt, deadline)
+
+
+@contextlib.contextmanager
+def informed(first: Attempt, attempt: Callable[[Job], Attempt], pool: Pool, deadline: Deadline) -> Iterator[Attempt]:
+    """If the whole model has failed in a runtime that is probed, ask about its nodes, and make a new attempt."""
+    if not first.evidence.to_probe:
+        yield first
+        return
+    first.files.close()
+    with probers_for(first.job, first.evidence, pool, deadline) as probers:
+        latest = attempt(informed_by(probers, first.job))
+        if latest.evidence.observations and [prober for prober in probers if prober.doubt_memory()]:
+            latest.files.close()
+            latest = attempt(informed_by(probers, latest.job))
+        yield latest
 
 
 def _with_wide_tensors(attempt: Callable[[Job], Attempt], job: Job) -> Attempt:
@@ -86,16 +106,15 @@ def _with_wide_tensors(attempt: Callable[[Job], Attempt], job: Job) -> Attempt:
     return latest
 
 
-def _best_attempt(job: Job, attempt: Callable[[Job], Attempt]) -> Attempt:
-    best = latest = attempt(job)
+def _best_attempt(first: Attempt, attempt: Callable[[Job], Attempt], deadline: Deadline) -> Attempt:
+    best = latest = first
     job = best.job
     illegal: dict[_Place, Observed] = {}
     dead_ends: dict[_Place, str] = {}
-    deadline = time.monotonic() + MOST_SECONDS
     try:
         for trials in range(1, MOST_TRIALS + 1):
             fresh = {place: seen for place, seen in latest.suspects.items() if place not in dead_ends}
-            if trials == MOST_TRIALS or time.monotonic() > deadline:
+            if trials == MOST_TRIALS or not deadline.left:
                 dead_ends |= dict.fromkeys([*fresh, *illegal], f"onnxfix gave up after {trials} trials")
                 break
             for place, seen in fresh.items():

@@ -14,7 +14,7 @@ from onnxfix.errors import OnnxfixError, owning_up
 from onnxfix.files.ir_conversion import quiet
 from onnxfix.graph import Editor
 from onnxfix.legality import RUNTIMES, Target, float16
-from onnxfix.options import RepairOptions, names_in
+from onnxfix.options import RepairOptions
 from onnxfix.plugins import catalog_for
 from onnxfix.rewrite import Context
 from onnxfix.verification.rules import guarding_the_cpu
@@ -34,21 +34,20 @@ class Job:
 
     @classmethod
     def run(cls, model: files.ModelLike | files.Source, options: RepairOptions, target: Target | None = None) -> "Job":
-        target, catalog = target or target_of(options), catalog_for(options)
+        target, catalog = target or Target.of(options), catalog_for(options)
         with owning_up(options.debug), _without_garbage_collection(), quiet():
             source = model if isinstance(model, files.Source) else files.read(model, options.data_root)
             working = source.load()
             _require_opset(working.opset_imports.get("", 1), source.name)
             log = pipeline.run(Context(Editor(working), target, options), catalog)
+        if [knowledge for knowledge in target.knowledge if knowledge.catch_up()]:
+            return cls.run(source, options, target)
+        log.notes += tuple(note for knowledge in target.knowledge for note in knowledge.notes)
         for left in (one for one in log.remaining if one.problem.kind == float16.CONVERSION):
             raise ConversionRefused(f"cannot convert {source.name} to float16: {left.reason}")
         if (guarded := guarding_the_cpu(target, log.problems_before, log.problems_after)) != target:
             return cls.run(source, options, guarded)
         return cls(source, target, log, working if log.changed else None, options)
-
-
-def target_of(options: RepairOptions) -> Target:
-    return Target.parse(options.target, names_in(options.custom_ops))
 
 
 @contextlib.contextmanager

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnxfix.graph import all_nodes, dims, label, op_name, stored_tensor, subgraphs, unreliable_sizes
+from onnxfix.graph import all_nodes, label, op_name, stored_tensor, subgraphs, unreliable_sizes
+from onnxfix.graph.freezing import open_sizes
 from onnxfix.graph.nodes import ASK_FOR_SIZES
 from onnxfix.graph.values import contents, untagged
 from onnxfix.legality.forecast import Copy
@@ -63,7 +64,7 @@ class Obstacles:
             elif unreliable_sizes.asks_for_size(node, unreliable_sizes.UNSTEADY):
                 roots = _Roots("a size that the data decides")
             elif node.op_type in ASK_FOR_SIZES:
-                roots = _Roots(None, frozenset(shape for value in upstream for shape in _open_sizes(value)))
+                roots = _Roots(None, frozenset(shape for value in upstream for shape in open_sizes(value)))
             else:
                 known = [self._roots[value] for value in read if value in self._roots]
                 data = next((one.data for one in known if one.data), None)
@@ -72,10 +73,3 @@ class Obstacles:
                 self._roots[value], self._inputs[value] = roots, upstream
             for value in (value for body in subgraphs(node) for value in body.inputs):
                 self._roots[value] = _Roots(f"the iteration of {label(node)}")
-
-
-def _open_sizes(value: ir.Value) -> list[str]:
-    shape = dims(value)
-    if shape is not None and None not in shape:
-        return [f"{untagged(size)}=N" for size in shape if isinstance(size, str)]
-    return [f"{value.name}=" + "x".join(str(size) if isinstance(size, int) else "N" for size in shape or [None])]

@@ -85,7 +85,7 @@ def _why_opset_stays(planner: Planner, problem: Problem) -> str:
     target = planner.context.target
     affected = problem.releases & target.releases
     for opset in range(min(planner.context.editor.opset - 1, schemas.NEWEST_OPSET), 0, -1):
-        stamp = check.opset_problem("", opset, target.max_opset)
+        stamp = check.opset_problem("", opset, target)
         if stamp is None or not affected <= stamp.releases:
             return planner.obstacle(opset) or f"at opset {opset} the model would fare no better"
     return NO_REWRITE

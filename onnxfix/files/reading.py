@@ -46,7 +46,13 @@ class Source:
         except OnnxfixError as error:
             raise OnnxfixError(f"{self.name}: {error}") from error
         model.meta[meta_keys.FILE_FAULTS] = self.faults
+        model.meta[meta_keys.HAS_DATA_FILES] = bool(self.data_files)
         return model
+
+    @property
+    def outline(self) -> onnx.ModelProto:
+        """The model without its weights. This is much quicker than `load`."""
+        return onnx.ModelProto.FromString(self.skeleton)
 
     def is_at(self, path: Path) -> bool:
         """Whether writing to `path` would replace the source."""

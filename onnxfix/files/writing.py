@@ -7,9 +7,9 @@ import os
 import shutil
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -20,6 +20,7 @@ from onnxfix.errors import OnnxfixError
 from onnxfix.files import ir_conversion, protos, wire
 from onnxfix.files.reading import BINARY, PROTOBUF_LIMIT, Source, format_of
 from onnxfix.folders import STAGING_PREFIX, folder_beside
+from onnxfix.graph import meta_keys
 
 _INLINE_BYTES = 1024  # smaller tensors stay in the model file, where shape inference can read them
 _ALIGNED_BYTES, _ALIGNMENT = 1 << 20, 1 << 16  # ONNX Runtime maps large tensors that begin on such a boundary
@@ -33,14 +34,14 @@ class Staged:
 
     path: Path
     destination: Path
+    data: Sequence[Path] = ()  # its data files. Whatever a runtime writes beside them later is left behind.
 
     def publish(self) -> list[Path]:
         """Move it into place, the model file last, and return the files that make it up."""
         folder, home = self.path.parent, self.destination.parent
-        data = sorted(file for file in folder.rglob("*") if file.is_file() and file != self.path)
-        placed = [home / file.relative_to(folder) for file in data]
+        placed = [home / file.relative_to(folder) for file in self.data]
         home.mkdir(parents=True, exist_ok=True)
-        for file, place in zip(data, placed, strict=True):
+        for file, place in zip(self.data, placed, strict=True):
             if not place.exists():  # one that exists has the same content
                 place.parent.mkdir(parents=True, exist_ok=True)
                 file.replace(place)
@@ -73,14 +74,19 @@ def stage(source: Source, model: ir.Model | None, out: Path) -> Iterator[Staged]
     with _as_user_error(out), folder_beside(out) as folder:
         staged = Staged(Path(folder) / out.name, out)
         if model is not None or not _copy(source, staged):
-            _write(model or source.load(), staged, external=bool(source.data_files))
-        yield staged
+            _write(model := model or source.load(), staged, external=has_data_files(model))
+        data = sorted(file for file in Path(folder).rglob("*") if file.is_file() and file != staged.path)
+        yield replace(staged, data=data)
 
 
-def write_temporary(model: ir.Model, path: Path) -> Path:
+def has_data_files(model: ir.Model) -> bool:
+    return bool(model.meta.get(meta_keys.HAS_DATA_FILES))
+
+
+def write_temporary(model: ir.Model, path: Path, *, external: bool = False) -> Path:
     """Write a model into a scratch folder, for a runtime to open."""
     with _as_user_error(path):
-        _write(model, Staged(path, path), external=False, durable=False)
+        _write(model, Staged(path, path), external=external, durable=False)
     return path
 
 

@@ -5,7 +5,7 @@ In doubt, a value counts as folded and a node as removed, since missing a fault 
 
 import contextlib
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import onnx
@@ -179,15 +179,22 @@ def _evaluated(value: ir.Value, nodes: list[ir.Node]) -> Array | None:
     values = dict.fromkeys(each for node in nodes for each in (*node.inputs, *node.outputs) if each)
     if any(element_count(each) > SMALL for each in values):
         return None
+    known = {each: constant(each) for each in values}
+    for node in nodes:
+        if (results := evaluate(node, [each and known[each] for each in node.inputs])) is None:
+            break
+        known.update(zip(node.outputs, results, strict=False))
+    return known[value]
+
+
+def evaluate(node: ir.Node, operands: Sequence[Array | None]) -> list[Array] | None:
+    """A standard node's outputs by ONNX's reference implementation, or None if that fails."""
     from onnx.reference import ReferenceEvaluator
 
-    known = {each: constant(each) for each in values}
+    feeds = {f"x{at}": operand for at, operand in enumerate(operands) if node.inputs[at]}
+    names = [f"x{at}" if each else "" for at, each in enumerate(node.inputs)]
     with warnings.catch_warnings(action="ignore"), contextlib.suppress(Exception):  # the evaluator may raise anything
-        for node in nodes:
-            feeds = {f"x{at}": known[each] for at, each in enumerate(node.inputs) if each}
-            names = [f"x{at}" if each else "" for at, each in enumerate(node.inputs)]
-            proto = onnx.helper.make_node(node.op_type, names, [f"y{at}" for at in range(len(node.outputs))])
-            proto.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
-            results = ReferenceEvaluator(proto, opsets={"": node.version or 1}).run(None, feeds)
-            known.update(zip(node.outputs, map(np.asarray, results), strict=True))
-    return known[value]
+        proto = onnx.helper.make_node(node.op_type, names, [f"y{at}" for at in range(len(node.outputs))])
+        proto.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
+        return list(map(np.asarray, ReferenceEvaluator(proto, opsets={"": node.version or 1}).run(None, feeds)))
+    return None

@@ -9,7 +9,7 @@ from onnxfix.graph.editor import Editor
 from onnxfix.graph.inference import Declaration, declare, declared, infer_graph, inference_error
 from onnxfix.graph.nodes import all_nodes, all_values, label, op_name
 from onnxfix.graph.size_folding import fold_sizes
-from onnxfix.graph.values import Dim, dims, spelled
+from onnxfix.graph.values import Dim, dims, spelled, untagged
 
 Shapes = Mapping[str, int | Sequence[int]]  # by an input's name or a dimension's
 
@@ -40,6 +40,14 @@ def frozen_inputs(graph: ir.Graph, wanted: Shapes) -> dict[ir.Value, tuple[Dim, 
     for value in inputs.values():
         shapes.setdefault(value, tuple(sizes.get(size, size) for size in dims(value) or ()))
     return {value: shape for value, shape in shapes.items() if shape != (dims(value) or ())}
+
+
+def open_sizes(value: ir.Value) -> list[str]:
+    """An input's dynamic sizes, as `--freeze-shape` takes them."""
+    shape = dims(value)
+    if shape is not None and None not in shape:
+        return [f"{untagged(size)}=N" for size in shape if isinstance(size, str)]
+    return [f"{value.name}=" + "x".join(str(size) if isinstance(size, int) else "N" for size in shape or [None])]
 
 
 def freeze(editor: Editor, shapes: Mapping[ir.Value, tuple[Dim, ...]]) -> None:

@@ -11,6 +11,7 @@ from onnxfix.graph.builder import Builder
 from onnxfix.graph.editor import Editor
 from onnxfix.graph.functions import instantiate
 from onnxfix.graph.inference import declared, set_declarations_aside
+from onnxfix.graph.meta_keys import STAYS_INLINED
 from onnxfix.graph.nodes import (
     ORIGIN,
     all_nodes,
@@ -99,8 +100,9 @@ class InlinedFunctions:
 
     def restore(self) -> None:
         model, changed = self._editor.model, self._editor.changed
+        stays_inlined = model.meta.get(STAYS_INLINED)
         for call in self._calls:
-            if self._is_intact(call):
+            if self._is_intact(call) and not stays_inlined:
                 self._outline(call)
             else:
                 detach([call.node])
@@ -110,7 +112,9 @@ class InlinedFunctions:
         for identifier, function in list(model.functions.items()):
             if identifier in called and "" in function.opset_imports:
                 function.opset_imports[""] = self._editor.opset
-            elif identifier not in called and (identifier in inlined or self._opset != self._editor.opset):
+            elif identifier not in called and (
+                stays_inlined or identifier in inlined or self._opset != self._editor.opset
+            ):
                 del model.functions[identifier]
 
     def _reachable(self, nodes: Iterable[ir.Node]) -> set[ir.OperatorIdentifier]:

@@ -29,6 +29,8 @@ MISSPELLINGS = "onnxfix.misspellings"  # list[str]: what only onnx.checker refus
 OUTER_TYPES = "onnxfix.outer_types"  # list[tuple[str, int]]: element types that subgraphs declare for outer values
 REPETITIONS = "onnxfix.repetitions"  # list[tuple[str, bool]]: what was defined twice, and whether differently
 RENAMED = "onnxfix.renamed"  # list[Redefinition]
+HAS_DATA_FILES = "onnxfix.has_data_files"  # bool: its weights are to be written as external data
+STAYS_INLINED = "onnxfix.stays_inlined"  # bool: its local functions are not to be restored
 
 # On a tensor.
 EXTERNAL = "onnxfix.external"  # it came from an external data file

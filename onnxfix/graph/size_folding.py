@@ -11,7 +11,7 @@ from onnxfix.graph.values import Array, small_constant
 
 def fold_sizes(editor: Editor) -> None:
     """Fold the graph. Its types and shapes must have been inferred, and are kept up to date."""
-    while branches := [(n, taken) for n in all_nodes(editor.model.graph) if (taken := _taken_branch(n)) is not None]:
+    while branches := [(n, taken) for n in all_nodes(editor.model.graph) if (taken := taken_branch(n)) is not None]:
         for node, branch in reversed(branches):  # the inner ones first
             inline_branch(editor, node, branch)
         infer_graph(editor.model.graph)
@@ -31,7 +31,7 @@ def fold_sizes(editor: Editor) -> None:
     editor.tidy()
 
 
-def _taken_branch(node: ir.Node) -> ir.Graph | None:
+def taken_branch(node: ir.Node) -> ir.Graph | None:
     condition = small_constant(node.inputs[0]) if op_name(node) == "If" and node.inputs else None
     if condition is None or condition.size != 1:
         return None

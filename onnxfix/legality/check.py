@@ -11,7 +11,7 @@ from onnxfix.graph import all_nodes, op_name
 from onnxfix.legality import folding, inlining
 from onnxfix.legality.kernels import stranding_kind, table_problems
 from onnxfix.legality.kinds import NO_KERNEL
-from onnxfix.legality.problems import STANDARD, Effect, Problem
+from onnxfix.legality.problems import Effect, Problem
 from onnxfix.legality.quirk import Quirk, quirks_by_op
 from onnxfix.legality.target import Target, fallback_of
 from onnxfix.legality.validity import damage, signature_of
@@ -34,7 +34,7 @@ def survey(model: ir.Model, target: Target, also: Sequence[Runtime] = ()) -> Ite
     """The problems of a model's opset and of each node, on the target's runtimes and those in `also`."""
     opset, nodes = model.opset_imports[""], list(all_nodes(model.graph))
     folding.forget(nodes)
-    if stamp := opset_problem("", opset, target.max_opset):
+    if stamp := opset_problem("", opset, target):
         yield None, stamp
     all_runtimes, ops = tuple(dict.fromkeys([*target.runtimes, *also])), set(map(op_name, nodes))
     possible = {
@@ -60,11 +60,18 @@ def of_kind(kind: str, model: ir.Model, target: Target) -> Iterator[tuple[ir.Nod
                 yield node, problem
 
 
+def opset_problem(domain: str, version: int, target: Target | None = None) -> Problem | None:
+    """The target's own bounds are for the standard operators."""
+    bounds = target.opset_bounds if target and not domain else ()
+    return _opset_problem(domain, version, bounds)
+
+
 @cache
-def opset_problem(domain: str, version: int, max_opset: int | None = None) -> Problem | None:
+def _opset_problem(domain: str, version: int, bounds: tuple[tuple[Release, int, int], ...]) -> Problem | None:
     refusing = {r for r in all_releases() if version > (RUNTIMES[r.runtime].newest_opset(domain, r.version) or version)}
-    if not domain and version > (max_opset or version):
-        refusing.add(STANDARD)
+    refusing.update(release for release, _, newest in bounds if version > newest)
+    if too_old := frozenset(release for release, oldest, _ in bounds if version < oldest):
+        return Problem("opset", f"opset {version} is too old", Effect.FAILS, too_old | refusing)
     error = max((RUNTIMES[release.runtime].opset_error(version) for release in refusing), default="")
     message = f"{domain} opset {version} is too new".lstrip()
     return Problem("opset", message, Effect.FAILS, frozenset(refusing), error) if refusing else None
@@ -85,6 +92,7 @@ def _problems(
     known = quirks_by_op(runtimes).get(signature.op, ()) if known is None else known
     candidates = [quirk for quirk in known if opset not in quirk.spared_opsets]
     observed = [fault.problem for fault in target.observed if fault.holds(node, opset)]
+    observed += filter(None, (knowledge.problem(node, opset) for knowledge in target.knowledge if not depth))
     quirks = [seen for quirk in candidates if (seen := quirk.problem(node))] if candidates and not damage(node) else []
     if not (found or quirks):
         return observed

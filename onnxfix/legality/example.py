@@ -9,6 +9,8 @@ import numpy as np
 import onnx
 from numpy.typing import ArrayLike, NDArray
 
+from onnxfix import schemas
+
 _DOMAINS = {"com.microsoft": 1, "com.microsoft.nchwc": 1, "com.ms.internal.nhwc": 1, "ai.onnx.ml": 3}
 _DYNAMIC_SIZE = 3
 
@@ -49,7 +51,7 @@ class Example:
             domain: version for domain, version in _DOMAINS.items() if re.search(rf"{domain}\.[A-Z]", self.text)
         }
         listed = ", ".join(f'"{domain}": {version}' for domain, version in imports.items())
-        ir_version = max(7, onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", self.opset)]))
+        ir_version = max(7, schemas.ir_of(self.opset))
         return f"<ir_version: {ir_version}, opset_import: [{listed}]>"
 
     def _values(self, info: onnx.ValueInfoProto) -> NDArray[Any]:

@@ -39,7 +39,7 @@ def _cause(signature: Signature, runtime: Runtime, version: Version) -> Problem 
         return Problem("invalid-node", f"{op} {reason}", error="This is an invalid model")
     if runtime.has_kernel(signature, version):
         return None
-    subject = f"{op} {schema.since} on {_distinct_types(signature)}"
+    subject = f"{op} {schema.since} on {distinct_types(signature)}"
     if runtime.fallback and runtime.fallback.has_kernel(signature, version):
         message = f"{subject} has no {runtime.title} kernel"
         return Problem(stranding_kind(runtime), message, Effect.STRANDED, error=runtime.fallback_notice(signature))
@@ -47,6 +47,6 @@ def _cause(signature: Signature, runtime: Runtime, version: Version) -> Problem 
     return Problem(NO_KERNEL, message, error=error)
 
 
-def _distinct_types(signature: Signature) -> str:
+def distinct_types(signature: Signature) -> str:
     names = dict.fromkeys(filter(None, signature.inputs)) or dict.fromkeys(filter(None, signature.outputs))
     return ", ".join("float32" if name == "float" else name for name in names) or "unknown types"

@@ -6,6 +6,7 @@ from typing import NamedTuple
 COPY, MISPLACED, CONTROL_FLOW = "copy", "on-cpu-by-choice", "control-flow"
 OBSERVED = "observed"  # in a pass's `only_for`: the pass is tried only on faults that a trial has shown
 NO_KERNEL = "no-kernel"
+UNSUPPORTED = "unsupported"  # by a runtime that is probed
 OPTIMIZER_BUG = "optimizer-bug"
 # These kinds each have a pass of their own, which would only slow the model if applied to other faults.
 CONV_CHANNELS, FLASH_ATTENTION, PARTIAL_SUMS = "conv-channels", "flash-attention", "partial-sums"
@@ -89,6 +90,11 @@ KINDS = {
     "no-kernel": Kind(
         "The release has no kernel for this operator version and element type. Where only a narrower type has one, as "
         "often for float64, add --allow-lossy."
+    ),
+    "unsupported": Kind(
+        "The runtime refuses this form of node, or computes it wrongly, when it is given that node alone. onnxfix "
+        "writes it with forms that the runtime takes.",
+        "onnxfix repair model.onnx repaired.onnx --runner run.py",
     ),
     "no-webgpu-kernel": Kind(
         "The WebGPU provider has no kernel for a node, so tensors are read back to the CPU in every run. To run "

@@ -12,7 +12,7 @@ from onnxfix.legality import RUNTIMES, Release
 from onnxfix.report.report import Report
 from onnxfix.runtimes.registry import reference_runtime
 from onnxfix.runtimes.versions import spans
-from onnxfix.verification.claims import TABLES_ALONE, DeviceProfile, Verification
+from onnxfix.verification.claims import DeviceProfile, Verification, basis
 
 _PLACES_SHOWN = 3
 _LONGEST_NAME = 60
@@ -50,7 +50,7 @@ def uncopied(reports: Sequence[Report]) -> str:
 
 
 def status(state: Status, release: str) -> str:
-    if state.effect == "stranded" and not RUNTIMES[Release.parse(release).runtime].fallback:
+    if state.effect == "stranded" and not RUNTIMES[Release.parse(release).runtime].has_fallback:
         return count(state.stranded, "copy node")  # without a fallback, only copy nodes can be misplaced
     return _EFFECTS.get(state.effect) or f"{count(state.stranded, 'node')} on the CPU"
 
@@ -141,9 +141,10 @@ def closing(report: Report) -> str:
     """The last line: the outcome, and where the model was really tried."""
     if report.outcome in ("error", "mismatch"):
         return _outcome(report)
-    worth = (report.verification and report.verification.worth) or TABLES_ALONE
+    worth = (report.verification and report.verification.worth) or basis(map(Release.parse, report.before))
     untried = report.verification.untried if report.verification else ()
     gap = f" Could not try {', '.join(untried)}." if untried else ""
+    worth = f"it is {worth}" if worth.startswith("judged by the profile") else worth
     return f"{_outcome(report)}{gap} {worth[0].upper()}{worth[1:]}."
 
 

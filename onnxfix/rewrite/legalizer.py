@@ -16,7 +16,7 @@ from onnxfix.graph.limits import Limit
 from onnxfix.graph.nodes import attribute_key, detach, label
 from onnxfix.graph.values import value_key
 from onnxfix.legality import check, validity
-from onnxfix.legality.kinds import NO_KERNEL, OBSERVED
+from onnxfix.legality.kinds import NO_KERNEL, OBSERVED, UNSUPPORTED
 from onnxfix.rewrite import cost
 from onnxfix.rewrite.catalog import Catalog
 from onnxfix.rewrite.cost import Cost
@@ -94,7 +94,7 @@ class Legalizer:
         """The passes to try, in order. A fault that was only observed in a run has no known cause, so all are tried."""
         problems = [problem for leaf in plain.leaves for problem in leaf.problems]
         kinds, passes = {None, *(problem.kind for problem in problems)}, self._catalog.for_op(op_name(plain.node))
-        others = passes if any(problem.is_observed for problem in problems) else []
+        others = passes if any(problem.is_observed or problem.kind == UNSUPPORTED for problem in problems) else []
         return [one for one in passes if one.only_for in kinds] + [one for one in others if one.only_for not in kinds]
 
     def cost(self, outcome: Outcome) -> Cost:

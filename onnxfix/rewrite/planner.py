@@ -78,7 +78,7 @@ class Planner:
 
     def plan(self, opset: int) -> Plan:
         legalizer = self._legalizer(opset)
-        stamp = check.opset_problem("", opset, self._target.max_opset)
+        stamp = check.opset_problem("", opset, self._target)
         relabelled = self._relabelled(legalizer, opset)
         outcomes = list(legalizer.settle_all(node for node in self._model.graph if node not in relabelled))
         return Plan(opset, outcomes, legalizer, stamp, relabelled)
@@ -109,7 +109,7 @@ class Planner:
     def _candidates(self) -> list[int]:
         if PINNED_NAMES in self._model.meta:
             return [self._start]
-        oldest = min(OLDEST_OPSET, self._target.max_opset or OLDEST_OPSET)
+        oldest = min([OLDEST_OPSET, *(newest for _, _, newest in self._target.opset_bounds)])
         others = set(range(oldest, schemas.NEWEST_OPSET + 1)) - {self._start}
         return [self._start, *sorted(others, key=lambda opset: (abs(opset - self._start), opset))]
 
@@ -129,7 +129,7 @@ class Planner:
         """The running cost of an opset as each kind of node is added."""
         target, worst = self._target, dict[Release, Effect]()
         totals: Counter[str] = Counter(distance=abs(opset - self._start))
-        if problem := check.opset_problem("", opset, target.max_opset):
+        if problem := check.opset_problem("", opset, target):
             worst = dict.fromkeys(problem.releases & target.releases, problem.effect)
             totals.update(refusing=len(worst), overshoot=bool(worst) * max(0, opset - self._start))
 

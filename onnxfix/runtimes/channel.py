@@ -1,4 +1,9 @@
-"""Messages between onnxfix and a child process. Their NumPy versions may differ, so arrays travel as bytes."""
+"""Messages between onnxfix and a child process. Their NumPy versions may differ, so arrays travel as bytes.
+
+The child may be as old as Python 3.8.
+"""
+
+from __future__ import annotations
 
 import contextlib
 import os
@@ -14,7 +19,7 @@ import numpy as np
 
 class _Pickler(pickle.Pickler):
     def persistent_id(self, item: object) -> object:
-        if not isinstance(item, np.ndarray | np.generic):
+        if not isinstance(item, (np.ndarray, np.generic)):
             return None
         array = np.asarray(item)
         if array.dtype.kind in "OU":
@@ -43,12 +48,13 @@ def receive(stream: IO[bytes]) -> Any:
 def serve(*calls: Callable[..., Any]) -> None:
     """In the child: answer calls by name until the parent goes away."""
     by_name = {call.__name__: call for call in calls}
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # whatever else prints must not end up among the replies
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # whatever else reads or prints must not touch the messages
+    os.dup2(2, 1)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     with contextlib.suppress(EOFError, BrokenPipeError, KeyboardInterrupt):
         while True:
-            name, arguments = receive(sys.stdin.buffer)
+            name, arguments = receive(requests)
             try:
                 reply = True, by_name[name](**arguments)
             except Exception as error:

@@ -23,6 +23,10 @@ _POLL_SECONDS = 0.05
 _LAUNCH = "import runpy, sys; sys.path = list(filter(None, sys.path)); runpy.run_path(sys.argv[1], run_name='__main__')"
 
 
+class Death(RunFailure):
+    """The process crashed, or outgrew its memory."""
+
+
 class Child:
     """Runs a script that calls `channel.serve`. It starts on the first call, and again after it dies."""
 
@@ -44,6 +48,15 @@ class Child:
     def is_running(self) -> bool:
         return self._process is not None
 
+    @property
+    def resident_memory(self) -> int:
+        with contextlib.suppress(psutil.Error):
+            if process := self._process:
+                # On Windows a virtual environment's python.exe only launches the real one.
+                members = [psutil.Process(process.pid), *(_descendants(process) if sys.platform == "win32" else ())]
+                return max(member.memory_info().rss for member in members)
+        return 0
+
     def close(self) -> None:
         process, self._process = self._process, None
         if process:
@@ -62,9 +75,9 @@ class Child:
             deadline = time.monotonic() + self.timeout
             try:
                 while not wait([reply], _POLL_SECONDS).done:
-                    self._enforce_limits(process, deadline)
+                    self._enforce_limits(deadline)
                 if reply.exception():
-                    raise RunFailure(f"{self._name} died ({_cause_of_death(process)})")
+                    raise Death(f"{self._name} died ({_cause_of_death(process)})")
             except BaseException:
                 self.close()
                 raise
@@ -81,14 +94,11 @@ class Child:
         except OSError as error:
             raise RunFailure(f"cannot start {self._command[0]}: {error.strerror}") from error
 
-    def _enforce_limits(self, process: subprocess.Popen[bytes], deadline: float) -> None:
+    def _enforce_limits(self, deadline: float) -> None:
         if time.monotonic() > deadline:
             raise Hang(f"{self._name} did not finish within {self.timeout:g} s")
-        with contextlib.suppress(psutil.Error):
-            # On Windows a virtual environment's python.exe only launches the real one.
-            members = [psutil.Process(process.pid), *(_descendants(process) if sys.platform == "win32" else ())]
-            if max(member.memory_info().rss for member in members) > self._memory:
-                raise RunFailure(f"{self._name} needed more than {self._memory >> 20} MiB of memory")
+        if self.resident_memory > self._memory:
+            raise Death(f"{self._name} needed more than {self._memory >> 20} MiB of memory")
 
 
 class RuntimeProcess(Child):

@@ -10,7 +10,8 @@ from onnxfix.runtimes.traits import Trait
 from onnxfix.runtimes.versions import Release
 
 GROUP = "onnxfix.runtimes"
-_BUILT_IN = ("ort.cpu", "ort.cuda", "ort.cuda_graph", "standard", "tensorrt", "ort.webgpu")
+_BUILT_IN: tuple[str, ...] = ("ort.cpu", "ort.cuda", "ort.cuda_graph", "standard", "tensorrt", "ort.webgpu")
+_BUILT_IN += ("ort.any_provider", "custom.runner", "custom.command", "custom.profile")
 
 
 class _Registry(Mapping[str, Runtime]):
@@ -51,6 +52,10 @@ def releases_with(trait: Trait) -> frozenset[Release]:
     return frozenset(
         release for release in all_releases() if trait in RUNTIMES[release.runtime].traits(release.version)
     )
+
+
+def releases_without(trait: Trait) -> frozenset[Release]:
+    return all_releases() - releases_with(trait)
 
 
 def reference_runtime() -> Runtime:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 Feed = Mapping[str, Any]
 Run = list[Any] | RunFailure | None  # the outputs, the failure, or None if the run showed nothing
-Verb = Literal["matched", "dry-run", "built"]
+Verb = Literal["matched", "dry-run", "built", "accepted"]
 WHOLE_MODEL = "all nodes"  # in place of an operator, when the runtime does not say which nodes it left
 
 _Result = TypeVar("_Result")
@@ -37,6 +37,7 @@ class Runner(abc.ABC):
     """One installed version of a runtime, on one device. Only `run` has to be written."""
 
     verb: Verb = "matched"  # what a success shows. Unless it is "matched", only the outputs' shapes are real.
+    rounds_float32 = False  # whether it computes float32 tensors in float16
     why_not_run: str | None = None  # for a runner that only dry-runs: why the real device is not used
 
     def __init__(self, runtime: "Runtime", version: str, device: str | None = None) -> None:
@@ -66,6 +67,23 @@ class Runner(abc.ABC):
         """Seconds per run, or None if this runner's timing says nothing about the user's deployment."""
         return None
 
+    # For a runtime that is probed.
+
+    def identity(self) -> tuple[object, object]:
+        """Which runtime this is, and its state. What was learned about it holds until the latter's `repr` changes."""
+        return (self.runtime.name, self.version, self.device), None
+
+    def within(self, seconds: float) -> "Runner":
+        """The same runner with a shorter time limit for each model, if it can have one."""
+        return self
+
+    def restart(self) -> None:  # noqa: B027, since few runners keep any state
+        """Discard whatever state a failure may have left behind."""
+
+    def traceback(self) -> str:
+        """Where the last failure was raised."""
+        return ""
+
     @property
     def product(self) -> str:
         return self.runtime.product
@@ -79,8 +97,13 @@ class Runner(abc.ABC):
     def computes(self) -> bool:
         return self.verb == "matched"
 
+    @property
+    def is_fed(self) -> bool:
+        """Whether it runs the model on inputs, and does not only compile it."""
+        return self.verb in ("matched", "dry-run")
+
     def __str__(self) -> str:
-        return ", ".join(filter(None, [f"{self.product} {self.version}", self.device]))
+        return ", ".join(filter(None, [f"{self.product} {self.version}".lstrip(), self.device]))
 
 
 def outputs_of(run: _Result | RunFailure) -> _Result:

@@ -37,6 +37,7 @@ class Choice(NamedTuple):
     to_try: tuple[str, ...] = ()  # exact versions: the oldest, and the newest if it is a range
     max_opset: int | None = None
     notes: tuple[str, ...] = ()
+    profile: Path | None = None  # the user's own
 
 
 class Refusal(NamedTuple):
@@ -86,6 +87,9 @@ class Runtime(abc.ABC):
     places_without_device = False  # whether its sessions can be created, and their placement read, on any machine
     is_portable = False  # whether it is part of the default target
     is_reference = False  # whether the other runtimes are compared with its unoptimized outputs
+    is_probed = False  # whether legality comes from trying nodes in it, in place of `has_kernel`
+    basis = "the tables"  # what judges a model that is not tried in it; empty if nothing can
+    option: str | None = None  # the option that chooses it as a target, if its name does not
 
     # What is legal.
 
@@ -123,6 +127,10 @@ class Runtime(abc.ABC):
         """Whether the runtime loads a model with an input or a weight of this type, even an unused one."""
         return True
 
+    def profile(self, version: Version) -> Path | None:
+        """For a runtime that is probed: what `onnxfix learn` wrote about this version."""
+        return None
+
     # How to run a model.
 
     def start(self, pool: "Pool", version: str | None) -> "Runner | None":
@@ -158,6 +166,10 @@ class Runtime(abc.ABC):
     # Where the nodes go, for a runtime that has a fallback.
 
     traffic = TrafficRules()
+
+    @property
+    def has_fallback(self) -> bool:
+        return self.fallback is not None
 
     def may_leave(self, node: "ir.Node") -> bool:
         """Whether a node without a kernel does no harm by running on the fallback."""
@@ -205,6 +217,10 @@ class Runtime(abc.ABC):
         return ()
 
     # The runtime's versions.
+
+    def claim(self, target: str) -> Choice | None:
+        """Parse a target that means this runtime, although it does not begin with the runtime's name."""
+        return None
 
     def choose(self, asked: str | None, onward: bool) -> Choice:
         """Parse a target's version: `asked` is the text after the `@`, and `onward` is a trailing `+`."""

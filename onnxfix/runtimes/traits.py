@@ -4,6 +4,7 @@ import enum
 
 
 class Trait(enum.Enum):
+    FORGIVES_THE_FILE = "It takes unsorted nodes, repeated initializers and other slips that onnx.checker refuses."
     CHECKS_CALLS = "It refuses a function that returns its own input, and a call with more operands than its function."
     NEEDS_UNIQUE_NODE_NAMES = "It refuses two nodes of one name in a graph."
     NEEDS_UNIQUE_LAYER_NAMES = "It refuses quantizers, Ifs and Loops of one name, even in different branches."
@@ -18,6 +19,7 @@ class Trait(enum.Enum):
     PREFERS_FLOAT16 = "A float16 model is better off computing in float16 than between Casts to float32."
     COMPUTES_IN_FLOAT16 = "It rounds the result of each float16 node to float16, so that such a model can overflow."
     ACCUMULATES_IN_FLOAT16 = "Its float16 MatMul and Conv round after each term that they add."
+    ROUNDS_FLOAT32 = "It computes float32 tensors in float16."
     LACKS_INTEGER_TYPES = "It has no 16-bit or unsigned integers inside a network, and int8 only behind a quantizer."
     READS_PREPACKED_WEIGHTS = "It takes a data file that also holds pre-packed weights."
     FOLLOWS_LINKED_DATA = "It takes a data file that is a link into another folder."

@@ -1,18 +1,27 @@
 """What verification showed, as reports hold it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from onnxfix.legality import RUNTIMES, Release
+from onnxfix.runtimes import Runtime
+
 Verdict = Literal["passed", "failed", "inconclusive", "unverified"]
 CUDA = "cuda"  # the JSON format has fields of their own for its profiles
-TABLES_ALONE = "judged by the tables alone"
+
+
+def basis(untried: Iterable[Release]) -> str:
+    """What the verdict rests on for releases that the model was not tried in."""
+    bases = sorted({RUNTIMES[release.runtime].basis for release in untried if release.runtime in RUNTIMES})
+    return f"judged by {' and '.join(bases) or Runtime.basis} alone"
 
 
 @dataclass(frozen=True)
 class Claim:
     """One statement about one release. The null device computes nothing, so it never shows a match."""
 
-    kind: str  # "matched", "placed", "dry-run" or "built", then the runtime: "matched-cpu"
+    kind: str  # "matched", "placed", "dry-run", "built" or "accepted", then the runtime: "matched-cpu"
     release: str
     holds: bool | None  # None: it could not be tested
     text: str

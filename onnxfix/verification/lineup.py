@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from onnxfix.errors import OnnxfixError
 from onnxfix.legality import RUNTIMES, Target
+from onnxfix.legality.knowledge import Feature
 from onnxfix.runtimes import Runner, Runtime, Unavailable
 from onnxfix.runtimes.pool import Pool
 from onnxfix.runtimes.registry import reference_runtime
@@ -61,9 +62,14 @@ class Lineup:
         try:
             runner = runtime.start(self._pool, version)
         except Unavailable as obstacle:
+            if not runtime.basis:  # nothing else could judge the model for it
+                raise
             if (absence := Absence(runtime, version, str(obstacle))) not in self.absences:
                 self.absences.append(absence)
             return
+        if runner and runner.computes:
+            known = (knowledge for knowledge in self._target.knowledge if knowledge.release == runner.release)
+            runner.rounds_float32 |= any(k.is_live and not k.has(Feature.FLOAT32_PRECISION) for k in known)
         if runner and not any(other.runtime is runtime and str(other) == str(runner) for other in self.runners):
             self.runners.append(runner)
 

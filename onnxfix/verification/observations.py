@@ -6,12 +6,12 @@ from onnxfix.legality import RUNTIMES, Effect, Problem, Release
 from onnxfix.legality.kernels import stranding_kind
 from onnxfix.legality.kinds import OPTIMIZER_BUG
 from onnxfix.verification import rules
-from onnxfix.verification.claims import TABLES_ALONE
+from onnxfix.verification.claims import basis
 from onnxfix.verification.request import Observation
 from onnxfix.verification.trials import Fault, Trials
 
 _BY_EFFECT = {Effect.STRANDED: "leaves {} on the CPU", Effect.WRONG: "computes {} wrongly", Effect.FAILS: "fails on {}"}
-_BY_VERB = {"matched": "run in", "dry-run": "dry-run in", "built": "built, but not run, in"}
+_BY_VERB = {"matched": "run in", "dry-run": "dry-run in", "built": "built, but not run, in", "accepted": "accepted by"}
 _NO_VALID_INPUT = "if the model takes only certain inputs, pass some with --inputs, or their sizes with --shape"
 
 
@@ -21,6 +21,7 @@ def observation_of(fault: Fault, trials: Trials) -> Observation:
     subject = ", ".join(list(nodes)[:3]) or ("every generated input" if fault.lacks_valid_input else "the model")
     title = runner.runtime.title
     name = f"{runner.product} {runner.version}" + f" on {title}" * (title not in runner.product)
+    name = name if runner.product else runner.version
     if location.workaround:
         kind, message = OPTIMIZER_BUG, f"the optimizer of {name} breaks {subject}, which works with optimizations off"
     elif fault.effect == Effect.WRONG and not nodes and trials.reference.stand_in:
@@ -41,6 +42,7 @@ def _affected(fault: Fault, trials: Trials) -> frozenset[Release]:
     # If the reference runtime cannot even load the model, and not from an optimizer bug, the model is at fault.
     if runner.runtime.is_reference and fault.is_at_load and not fault.location.workaround:
         affected |= {release for release in target.releases if RUNTIMES[release.runtime].product != runner.product}
+        affected -= {other.release for other in trials.visited if other.runtime.is_probed}  # their own runs decide
     return affected
 
 
@@ -57,13 +59,16 @@ def worth(trials: Trials) -> str:
     inside = [runner for runner in trials.tried if runner.release in target.releases]
     by_phrase: dict[str, list[str]] = {}
     for runner in inside:
-        phrase = _BY_VERB[runner.verb] if runner.verb != "built" or runner in trials.passed else "refused by"
-        by_phrase.setdefault(phrase, []).append(f"{runner.runtime.name}@{runner.version}")
+        phrase = _BY_VERB[runner.verb] if runner.is_fed or runner in trials.passed else "refused by"
+        by_phrase.setdefault(phrase, []).append(
+            f"{runner.runtime.name}@{runner.version}" if runner.product else str(runner)
+        )
     parts = [f"{phrase} {', '.join(dict.fromkeys(names))}" for phrase, names in by_phrase.items()]
     not_run = target.releases - {runner.release for runner in inside if runner.computes}
     stood_in_for = {(RUNTIMES[release.runtime].fallback, release.version) for release in not_run}
     for runner in trials.passed:
         if runner in trials.tried and runner not in inside and (runner.runtime, runner.release.version) in stood_in_for:
             parts.append(f"run on {runner.runtime.title} of {runner}")
-    is_partial = target.releases - {runner.release for runner in inside}
-    return "; ".join([*parts, f"otherwise {TABLES_ALONE}"] if is_partial else parts) if parts else TABLES_ALONE
+    if not (untried := target.releases - {runner.release for runner in inside}):
+        return "; ".join(parts)
+    return "; ".join([*parts, f"otherwise {basis(untried)}"]) if parts else basis(untried)

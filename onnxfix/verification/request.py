@@ -1,8 +1,10 @@
 """What verification is given, and what it hands back."""
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import onnx_ir as ir
 
@@ -11,6 +13,8 @@ from onnxfix.findings import Premise
 from onnxfix.legality import Problem, Release, Target
 from onnxfix.legality.float16 import WideTensor
 from onnxfix.options import PathLike
+from onnxfix.runtimes.install.tools import Deadline
+from onnxfix.runtimes.runner import Feed, Runner
 from onnxfix.verification.claims import Verification
 
 
@@ -26,6 +30,8 @@ class Request:
     is_lossy: bool = False  # the result may compute in narrower types than the original
     converts_to_float16: bool = False
     is_repair: bool = False  # whether the caller repairs again with the evidence
+    deadline: Deadline = field(default_factory=lambda: Deadline(math.inf))  # after which no fault is located
+    may_probe: bool = False  # whether the caller probes a runtime that fails, so that no fault need be located there
     frozen_shapes: Mapping[str, int | Sequence[int]] = field(default_factory=dict)  # the only sizes to test
     data_root: PathLike | None = None
     in_standard_operators: Callable[[Path], ir.Model | None] = lambda path: None  # a repair for the target onnx
@@ -43,6 +49,14 @@ class Observation:
     where: str = ""  # the node, if there are no suspects to try in other forms
 
 
+class Unexplained(NamedTuple):
+    """A runtime that is probed, and has not been asked yet why the result does not meet it."""
+
+    runner: Runner
+    feed: Feed
+    oracle: Runner | None
+
+
 @dataclass(frozen=True)
 class Evidence:
     verification: Verification
@@ -52,3 +66,5 @@ class Evidence:
     reproducer: Mapping[str, bytes] = field(default_factory=dict)  # by file name, if one was asked for
     upholds_original: bool = False  # a release that is thought to miscompute the original gave the same outputs
     wide_tensors: tuple[WideTensor, ...] = ()  # if any, nothing else was tried: repair again with these in float32
+    to_probe: Sequence[Unexplained] = ()
+    met: frozenset[Release] = frozenset()  # the probed releases in which the whole result was seen to work

@@ -20,7 +20,9 @@ from typing import Any
 
 import numpy as np
 
+from onnxfix.findings import Occurrence
 from onnxfix.legality import RUNTIMES, Effect, Problem, Release, Target
+from onnxfix.legality.kinds import UNSUPPORTED
 from onnxfix.legality.problems import worst_effects
 from onnxfix.legality.target import cpu_beside
 from onnxfix.options import VerifyOptions
@@ -37,6 +39,16 @@ from onnxfix.verification.request import Evidence
 def without_excuses(target: Target, evidence: Evidence) -> Target:
     """Make each failure that was seen blocking. `portable` tolerates only predicted ones in old releases."""
     return replace(target, must_load=target.must_load | (evidence.failed_in & target.releases))
+
+
+def without_refuted(occurrences: Iterable[Occurrence], evidence: Evidence) -> list[Occurrence]:
+    """A node that fails alone, or by a profile, is no fault in a runtime where the whole model was seen to work."""
+
+    def rest(problem: Problem) -> Problem:
+        is_refutable = problem.kind == UNSUPPORTED or problem.effect == Effect.FAILS
+        return replace(problem, releases=problem.releases - evidence.met) if is_refutable else problem
+
+    return [one._replace(problem=rest(one.problem)) for one in occurrences]
 
 
 def affected_releases(
@@ -93,8 +105,8 @@ def run_as_deployed(runner: Runner, model: ModelUnderTest, feeds: Sequence[Feed]
     A copy gives the numbers only where the file's cannot be compared: if it draws random numbers without a seed, or has
     an input or output of a type that NumPy lacks.
     """
-    if runner.verb == "built":
-        return runner.run(model.named, feeds)
+    if not runner.is_fed:
+        return runner.run(model.named if runner.verb == "built" else model.file, feeds)
     if model.runnable != model.file:
         runs = runner.run(model.file, [] if model.has_narrow_interface else feeds)
         if any(isinstance(run, RunFailure) for run in runs):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from onnxfix.legality import Effect, Release, Target
 from onnxfix.legality.target import cpu_beside
 from onnxfix.runtimes import RunFailure, Runner, outputs_of
+from onnxfix.runtimes.install.tools import Deadline
 from onnxfix.verification import changes, rules
 from onnxfix.verification.claims import Claim, DeviceProfile, DeviceReport, TensorRange
 from onnxfix.verification.compare.comparer import Comparer, Comparison
@@ -17,9 +18,10 @@ from onnxfix.verification.model_under_test import ModelUnderTest
 from onnxfix.verification.reference.outputs import Reference, Sampler
 from onnxfix.verification.request import Observation
 
-_SUCCESS = {"dry-run": "passes a dry run on", "built": "builds an engine for"}
+_SUCCESS = {"dry-run": "passes a dry run on", "built": "builds an engine for", "accepted": "is accepted by"}
 _UNTRIED = {"matched": "run on", "placed": "placed on", "built": "built for"}
 _FAILURE = {"matched": "does not run on", "dry-run": "fails a dry run on", "built": "builds no engine for"}
+_FAILURE |= {"accepted": "is refused by"}
 
 
 @dataclass
@@ -43,6 +45,7 @@ class Trials:
     target: Target
     predicted: dict[Release, Effect]  # the worst effect that the tables predict for the result
     generator: Generator
+    deadline: Deadline
     claims: list[Claim] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
     visited: list[Runner] = field(default_factory=list)
@@ -56,6 +59,8 @@ class Trials:
     devices: dict[str, DeviceReport] = field(default_factory=dict)
     observations: list[Observation] = field(default_factory=list)  # from the float16 emulation
     ranges: tuple[TensorRange, ...] = ()
+    unasked: frozenset[Release] = frozenset()  # the probes of these will find the faults, so nothing is located
+    unmet: dict[Runner, int] = field(default_factory=dict)  # with a feed that shows it
 
     @property
     def result(self) -> ModelUnderTest:
@@ -84,10 +89,10 @@ class Trials:
 
     def run_in(self, runner: Runner) -> None:
         self.visited.append(runner)
-        if runner.runtime.fallback and not self._place(runner):
+        if runner.runtime.has_fallback and not self._place(runner):
             return
         seen = self.comparer.run(runner)
-        if seen.matches and not self.reference.feeds and runner.verb != "built":
+        if seen.matches and not self.reference.feeds and runner.is_fed:
             self._without_reference(runner)
         elif seen.is_incomplete and runner.verb == "dry-run":
             self._beyond_read_backs(runner)
@@ -120,6 +125,7 @@ class Trials:
         except RunFailure as failure:
             self._claim(runner, False, f"does not load on {title} ({where}): {failure}", "placed")
             self.failed.append(runner)
+            self.unmet[runner] = 0
             self._investigate(runner, Comparison.failure(failure))
             return False
         before, after = None, DeviceProfile(placement.by_operator, placement.copies)
@@ -131,6 +137,8 @@ class Trials:
         stranded = ", ".join(f"{count} {op}" for op, count in after.stranded.items())
         text = f"leaves {stranded} on the CPU ({where})" if stranded else f"placed on {title} ({where})"
         self._claim(runner, not stranded, text, "placed")
+        if stranded:
+            self.unmet[runner] = 0
         if stranded and not self.predicted.get(runner.release):
             location = stranded_nodes(placement, self.result.model.graph)
             self.faults.append(Fault(runner, Effect.STRANDED, f"leaves {stranded} on the CPU", location))
@@ -167,12 +175,15 @@ class Trials:
         return self.predicted.get(runner.release, Effect.HINT) >= Effect.WRONG
 
     def _investigate(self, runner: Runner, seen: Comparison) -> None:
+        if runner.release in self.unasked:
+            return
         is_changed = self.original is not self.result and runner.computes
         was_right = self.original_is_right(runner) if is_changed else None
         is_beside = runner.release in set(map(cpu_beside, self.target.releases)) - self.target.releases
         if self._is_predicted(runner) and not (is_beside and was_right):
             return
-        location = Locator(self.comparer, runner, self.reference.oracle, seen.feed).locate(seen)
+        locator = Locator(self.comparer, runner, self.reference.oracle, seen.feed)
+        location = locator.locate(seen) if self.deadline.left else Location()
         fault = Fault(runner, Effect.WRONG if seen.ran else Effect.FAILS, seen.detail, location, seen.feed is None)
         self.faults.append(fault)
         fault.is_harm = bool(was_right)
@@ -195,6 +206,8 @@ class Trials:
         self.passed.append(runner)
         self.tried.append(runner)
         self.blind_spots += filter(None, [seen.blind_spot])
+        remark += "; at float16's tolerance" * runner.rounds_float32
+        remark += "; it gives no outputs, so the numbers were compared on the CPU" * (runner.verb == "accepted")
         if not runner.computes:
             self._claim(runner, True, f"{_SUCCESS[runner.verb]} {title} ({runner}{remark})")
         elif not reference.outputs or reference.model is self.result is not self.original:
@@ -208,6 +221,7 @@ class Trials:
     def _failed(self, runner: Runner, seen: Comparison) -> None:
         self.tried.append(runner)
         self.failed.append(runner)
+        self.unmet[runner] = seen.feed or 0
         what = "outputs differ on" if seen.ran else _FAILURE[runner.verb]
         is_aside = self._is_predicted(runner) and runner.release not in self.target.releases
         where = f"{runner}, which is not a target" if is_aside else runner

@@ -23,7 +23,7 @@ from onnxfix.verification.lineup import Absence, Lineup
 from onnxfix.verification.model_under_test import ModelUnderTest
 from onnxfix.verification.reference.choice import References
 from onnxfix.verification.reference.outputs import Reference
-from onnxfix.verification.request import Evidence, Observation, Request
+from onnxfix.verification.request import Evidence, Observation, Request, Unexplained
 from onnxfix.verification.trials import Trials
 
 _MOST_FLOAT16_PLANS = 4
@@ -44,7 +44,8 @@ def verify(request: Request, pool: Pool) -> Evidence:
                 return Evidence(Verification("failed", f"the interface differs: {broken}"))
             if len(models[-1].model.graph.outputs) != len(result.model.graph.outputs):
                 raise OnnxfixError("the --reference model has another number of outputs")
-            if custom := request.target.custom_ops.intersection(map(op_name, all_nodes(result.model.graph))):
+            custom = request.target.custom_ops.intersection(map(op_name, all_nodes(result.model.graph)))
+            if custom and not request.target.needs_a_trial:
                 return _unverified(f"only your own library can run {min(custom)}")
             return _Verifier(request, pool, models, scratch).run()
         except DamagedFunction as damage:
@@ -124,7 +125,12 @@ class _Verifier:
         """Check the rewrites, and run the result on the kernels that are most like the reference's."""
         comparer = Comparer(reference, self.original, self.result, self.options, self.request.is_lossy)
         predicted = worst_effects(self.request.problems_after)
-        trials = Trials(self.original, comparer, self.target, predicted, self.references.generator)
+        trials = Trials(
+            self.original, comparer, self.target, predicted, self.references.generator, self.request.deadline
+        )
+        if self.request.may_probe:
+            probed = frozenset(runner.release for runner in self.lineup.runners if runner.runtime.is_probed)
+            trials.unasked = probed - {knowledge.release for knowledge in self.target.knowledge if knowledge.is_live}
         cpus = [*filter(None, [reference.runner]), *self.lineup.installed_references]
         if reference.runner or (reference.oracle and not cpus):
             trials.check_rewrites()
@@ -181,6 +187,10 @@ class _Verifier:
             else:
                 advice = f" On that release, {seen.workaround}." if seen.workaround else ""
                 trials.notes.append(f"Outside the target, {seen.problem.message}.{advice}")
+        for runner in trials.passed:
+            if not runner.runtime.basis and runner not in trials.tried:
+                problem = Problem("quirk", f"the model was not tried in {runner}", releases=frozenset([runner.release]))
+                found.append(Observation(problem, advice=lack))
         references = self.references
         found += static_checks.quirks_at_given_sizes(self.request, self.result, references.given, trials.tried)
         if self._misses_expected(trials):
@@ -225,7 +235,22 @@ class _Verifier:
             trials.ranges,
         )
         failed_in = frozenset(runner.release for runner in trials.failed)
-        return Evidence(verification, found, failed_in, trials.was_compared, reproducer, self._upholds_original(trials))
+        evidence = Evidence(verification, found, failed_in, trials.was_compared, reproducer)
+        probed = [runner for runner in trials.tried if runner.runtime.is_probed]
+        met = {runner.release for runner in probed} - {runner.release for runner in trials.unmet}
+        return replace(
+            evidence,
+            upholds_original=self._upholds_original(trials),
+            to_probe=list(self._unexplained(trials)),
+            met=frozenset(met),
+        )
+
+    def _unexplained(self, trials: Trials) -> Iterator[Unexplained]:
+        reference = trials.reference
+        oracle = next(filter(None, [reference.runner, *self.lineup.installed_references]), None)
+        for runner, feed in trials.unmet.items():
+            if runner.release in trials.unasked:
+                yield Unexplained(runner, [*reference.feeds, {}][feed], oracle and oracle.unoptimized())
 
     def _upholds_original(self, trials: Trials) -> bool:
         """If another form of a disputed node changes nothing in the disputed release, that release was right."""

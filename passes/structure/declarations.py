@@ -23,7 +23,7 @@ from onnxfix.graph import (
 from onnxfix.graph.inference import Declaration, borrows_sizes, declare, declared, infer_graph, trial_dims
 from onnxfix.graph.nodes import ASK_FOR_SIZES, all_values
 from onnxfix.graph.values import Dim, shape_dims
-from onnxfix.legality import STANDARD, Effect, Problem, Trait, all_releases, releases_with
+from onnxfix.legality import STANDARD, Effect, Problem, Trait, all_releases, releases_with, releases_without
 from onnxfix.passes.precision.type_ranges import ORDINARY
 from onnxfix.rewrite import Context, Defect, repairs, tidies, written_anew
 
@@ -33,7 +33,7 @@ _MOST_AXES = 64  # a higher rank means that the enlarged input was itself a shap
 
 _Shapes = dict[ir.Value, tuple[Dim, ...] | None]
 
-_STANDARD = frozenset([STANDARD])
+_STANDARD, _STRICT = frozenset([STANDARD]), releases_without(Trait.FORGIVES_THE_FILE)
 _TYPE = Problem(
     "element-type",
     "a value is declared with a type that it does not have",
@@ -47,7 +47,7 @@ _SHAPE = Problem(
 )
 _OUTPUT_SHAPE = "an output is declared with a shape that it does not have"
 _HARMLESS = Problem("stale-shape", _OUTPUT_SHAPE, Effect.HINT, error="does not match actual shape")
-_REFUSED = Problem("stale-shape", _OUTPUT_SHAPE, releases=_STANDARD)
+_REFUSED = Problem("stale-shape", _OUTPUT_SHAPE, releases=_STRICT)
 _NEGATIVE = Problem("stale-shape", "a known size is declared as -1", releases=_STANDARD)
 _UNDECLARED = Problem("stale-shape", "an input or output is declared without its type or rank", releases=_STANDARD)
 
@@ -68,7 +68,7 @@ def correct_declarations(context: Context) -> Iterator[Defect]:
     values = [value for value in all_values(graph) if declared(value) and value not in interface]
     for value in values:
         if _has_stale_type(value):
-            refusing = _STANDARD if _is_stored(value) and not value.is_graph_input() else all_releases()
+            refusing = _STRICT if _is_stored(value) and not value.is_graph_input() else all_releases()
             yield Defect(_TYPE.within(refusing), value.name or "", partial(_redeclare_type, value))
 
     stale = [value for value in (*values, *dict.fromkeys(graph.outputs)) if _has_stale_shape(value, trial)]
@@ -224,7 +224,7 @@ def _has_stale_shape(value: ir.Value, trial: _Shapes) -> bool:
 def _shape_problem(context: Context, value: ir.Value) -> Problem:
     is_contradicted = _shapes_conflict(_declared_dims(value), dims(value))
     if _is_stored(value):
-        return _SHAPE.within(_STANDARD)
+        return _SHAPE.within(_STRICT)
     if value.graph is not context.model.graph or not value.is_graph_output() or consumers(value):
         return _SHAPE if is_contradicted else _SHAPE.within(releases_with(Trait.TRUSTS_DECLARED_SHAPES))
     return _REFUSED if is_contradicted and context.target.minds(_REFUSED) else _HARMLESS

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnxfix import schemas
 from onnxfix.graph import all_nodes, op_name
 from onnxfix.graph.nodes import all_values
-from onnxfix.legality import RUNTIMES, Effect, Problem, Release, all_releases, check
+from onnxfix.legality import Effect, Problem, Target, all_releases, check
 from onnxfix.passes.structure.opset_mismatches import GUESSED_IMPORTS
 from onnxfix.rewrite import Context, Defect, repairs
 
@@ -68,25 +68,21 @@ def ir_version(context: Context) -> Iterator[Defect]:
     model = context.model
     if context.editor.changed:  # a rewrite may have brought in a newer type
         model.ir_version = max(model.ir_version, _needed_ir_version(model)[0])
-    if not context.target.minds(problem := _too_new(model.ir_version)):
+    if not context.target.minds(problem := too_new(model.ir_version, context.target)):
         yield Defect(problem)
         return
-    readable = min(newest_ir(release) for release in problem.releases & context.target.releases)
+    readable = min(context.target.newest_ir(release) for release in problem.releases & context.target.releases)
     needed, feature = _needed_ir_version(model)
     lowered = max(readable, min(needed, model.ir_version))
-    remaining = _too_new(lowered)
+    remaining = too_new(lowered, context.target)
     mend = partial(setattr, model, "ir_version", lowered)
     cured = problem.within(problem.releases - remaining.releases)
     yield Defect(cured, mend=mend, description=f"Lowered the IR version to {lowered}.")
     yield Defect(remaining, reason=f"the model uses {feature}")
 
 
-def newest_ir(release: Release) -> int:
-    return RUNTIMES[release.runtime].newest_ir(release.version)
-
-
-def _too_new(version: int) -> Problem:
-    refusing = frozenset(release for release in all_releases() if version > newest_ir(release))
+def too_new(version: int, target: Target) -> Problem:
+    refusing = frozenset(release for release in all_releases() if version > target.newest_ir(release))
     error = f"Unsupported model IR version: {version}"
     return Problem("ir-version", f"IR version {version} is too new", Effect.FAILS, refusing, error)
 

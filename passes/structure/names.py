@@ -15,7 +15,7 @@ from onnxfix.graph import (
     subgraphs,
 )
 from onnxfix.graph.nodes import model_graphs
-from onnxfix.legality import STANDARD, Effect, Problem, Trait, releases_with
+from onnxfix.legality import Effect, Problem, Trait, releases_with, releases_without
 from onnxfix.passes.structure.scopes import Nested, nested_graphs, own_values
 from onnxfix.rewrite import Context, Defect, repairs, tidies, written_anew
 
@@ -37,7 +37,9 @@ _REDEFINITIONS = {
     "value": _VALUE,
     "interface": _VALUE,
     "input": Problem("names", "an input is listed twice", error="Duplicate definition-site"),
-    "initializer": Problem("names", "two initializers have the same name", releases=frozenset([STANDARD])),
+    "initializer": Problem(
+        "names", "two initializers have the same name", releases=releases_without(Trait.FORGIVES_THE_FILE)
+    ),
 }
 _SHADOWING_VALUE = Problem(
     "names", "a subgraph redefines an outer name", error="Graph must be in single static assignment (SSA) form"

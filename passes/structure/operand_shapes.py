@@ -9,7 +9,7 @@ import onnx_ir as ir
 from onnxfix.graph import Builder, Editor, all_nodes, constant, dims, label, node_checks, op_name, rank
 from onnxfix.graph.inference import inference_error, rejected_at_load
 from onnxfix.graph.values import element_count, spelled
-from onnxfix.legality import STANDARD, Problem, validity
+from onnxfix.legality import Problem, Trait, releases_without, validity
 from onnxfix.legality.conditions.operands import operand
 from onnxfix.passes.structure.operand_size_checks import QUANTIZERS, error_when_run
 from onnxfix.rewrite import Context, Defect, repairs
@@ -22,7 +22,9 @@ _VECTORS = dict.fromkeys(
 ) | {"ConstantOfShape": (0,), "Slice": (1, 2, 3, 4)}
 _SCALARS = {"Dropout": (1, 2), "Range": (0, 1, 2)}
 _FIRST_OPSET_WITH_AXIS = 13
-_REAL_SIGNAL = Problem("operand-rank", "STFT's signal lacks its last axis", releases=frozenset([STANDARD]))
+_REAL_SIGNAL = Problem(
+    "operand-rank", "STFT's signal lacks its last axis", releases=releases_without(Trait.FORGIVES_THE_FILE)
+)
 _FIRST_BATCHED_GEMM = 29  # from this opset on, its operands may have more than two axes
 
 

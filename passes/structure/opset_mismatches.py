@@ -10,7 +10,7 @@ from onnxfix import schemas
 from onnxfix.graph import all_nodes, attribute, label, op_name, rank
 from onnxfix.graph.nodes import model_graphs
 from onnxfix.graph.vendor_schemas import newest_schema
-from onnxfix.legality import STANDARD, Effect, Problem, Trait, all_releases, releases_with, validity
+from onnxfix.legality import Effect, Problem, Trait, releases_without, validity
 from onnxfix.rewrite import Context, Defect, repairs
 
 GUESSED_IMPORTS = "onnxfix.guessed_imports"  # set[str] on the model: assumed for the diagnosis, not to be written
@@ -88,7 +88,7 @@ def _missing_import(node: ir.Node, had_imports: bool) -> Problem:
         return Problem("wrong-opset", f"{message}, so each release assumes its newest opset", Effect.WRONG)
     if validity.is_custom(node):
         return Problem("wrong-opset", message, error=f"No opset import for domain '{node.domain}'")
-    return Problem("wrong-opset", message, releases=all_releases() - releases_with(Trait.IMPORTS_OWN_DOMAINS))
+    return Problem("wrong-opset", message, releases=releases_without(Trait.IMPORTS_OWN_DOMAINS))
 
 
 def _function_imports(function: ir.Function, model: ir.Model) -> Iterator[Defect]:
@@ -108,7 +108,7 @@ def _function_imports(function: ir.Function, model: ir.Model) -> Iterator[Defect
             if not domain and not all(_is_valid_at(node, version) for node in nodes):
                 continue  # the function is valid only in its own opset, which `function_opsets` handles
             message = f"a function imports version {own}, and the model {version}"
-            problem = Problem("wrong-opset", message, releases=frozenset([STANDARD]))
+            problem = Problem("wrong-opset", message, releases=releases_without(Trait.FORGIVES_THE_FILE))
             loss = _ambiguity(nodes, *sorted((own, version)))
             yield Defect(problem, function.name, mend, loss=loss, description=description)
 

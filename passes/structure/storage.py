@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from onnxfix.graph import label, meta_keys, op_name, stored_tensor
 from onnxfix.graph.nodes import SMALL
-from onnxfix.legality import STANDARD, Problem, all_releases, releases_with
+from onnxfix.legality import Problem, Trait, all_releases, releases_with, releases_without
 from onnxfix.rewrite import Context, Defect, repairs, written_anew
 
 _EXTERNAL = Problem(
@@ -44,7 +44,7 @@ def respell_for_checker(context: Context) -> Iterator[Defect]:
     ONNX Runtime also reads `ai.onnx` as a node's domain, and takes the last of two metadata entries with one key.
     """
     for fault in context.model.meta.get(meta_keys.MISSPELLINGS, ()):
-        yield Defect(Problem("storage", fault, releases=frozenset([STANDARD])), mend=written_anew)
+        yield Defect(Problem("storage", fault, releases=releases_without(Trait.FORGIVES_THE_FILE)), mend=written_anew)
 
 
 @repairs

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from onnxfix.graph import Editor, all_nodes, is_used, label
 from onnxfix.graph.nodes import model_graphs
-from onnxfix.legality import STANDARD, Problem, Trait, all_releases, releases_with, validity
+from onnxfix.legality import Problem, Trait, all_releases, releases_with, releases_without, validity
 from onnxfix.passes.structure.scopes import nested_graphs
 from onnxfix.rewrite import Context, Defect, repairs, written_anew
 
@@ -99,7 +99,7 @@ def sort_nodes(context: Context) -> Iterator[Defect]:
             yield Defect(_CYCLE, cycle[0], reason=f"{' -> '.join(path)} has no beginning")
             continue
         graph.extend(order)  # for every target, since all later passes need sorted nodes
-        refusing = frozenset([STANDARD]) if graph is context.model.graph else all_releases()
+        refusing = releases_without(Trait.FORGIVES_THE_FILE) if graph is context.model.graph else all_releases()
         yield Defect(_UNSORTED.within(refusing), label(early), mend=written_anew)
 
 

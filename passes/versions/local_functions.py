@@ -9,8 +9,8 @@ from onnxfix import schemas
 from onnxfix.graph import all_nodes, label
 from onnxfix.graph.inlining import FUNCTION_OPSET
 from onnxfix.graph.vendor_schemas import newest_schema
-from onnxfix.legality import Problem, all_releases, validity
-from onnxfix.passes.structure.header import FIRST_IR_WITH_OVERLOADS, newest_ir
+from onnxfix.legality import Problem, validity
+from onnxfix.passes.structure.header import FIRST_IR_WITH_OVERLOADS, too_new
 from onnxfix.rewrite import Context, Defect, repairs
 
 
@@ -46,7 +46,7 @@ def rename_overloads(context: Context) -> Iterator[Defect]:
     Overloads came with IR version 10. An older release treats all the overloads of a name as one function.
     """
     model = context.model
-    too_old = frozenset(release for release in all_releases() if newest_ir(release) < FIRST_IR_WITH_OVERLOADS)
+    too_old = too_new(FIRST_IR_WITH_OVERLOADS, context.target).releases
     if overloaded := [function for function in model.functions.values() if function.overload]:
         problem = Problem("ir-version", "local functions are overloaded", releases=too_old)
         yield Defect(problem, overloaded[0].name, partial(_rename, model, overloaded))

@@ -28,9 +28,14 @@ class Deadline:
 class Failed(Unavailable):
     """A program ran, and exited with an error."""
 
-    def __init__(self, program: str, output: str) -> None:
+    def __init__(self, program: str, output: str, status: int) -> None:
+        self.status = status
         self.output = _ADDRESS.sub(r"\1\2", " ".join(output.split()))
         super().__init__(f"{program} failed: {self.output[-400:]}")
+
+
+class TimedOut(Unavailable):
+    """A program was killed at its deadline."""
 
 
 def execute(*command: str | Path, deadline: Deadline, variables: Mapping[str, str] = os.environ) -> str:
@@ -49,9 +54,9 @@ def execute(*command: str | Path, deadline: Deadline, variables: Mapping[str, st
     try:
         output = process.communicate(timeout=deadline.left)[0].decode(errors="replace")
     except subprocess.TimeoutExpired:
-        raise Unavailable(f"{program} did not finish within {deadline.seconds:g} s") from None
+        raise TimedOut(f"{program} did not finish within {deadline.seconds:g} s") from None
     finally:
         kill(process)
     if process.returncode:
-        raise Failed(program, output)
+        raise Failed(program, output, process.returncode)
     return output

@@ -2,9 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import onnx_ir as ir
+
+from onnxfix.graph import all_nodes
+from onnxfix.graph.nodes import ASK_FOR_SIZES
+from onnxfix.legality.data_flow import is_data
+from onnxfix.legality.folding import is_known_at_load
 from onnxfix.runtimes.runner import WHOLE_MODEL
 
 _HOST = "CPUExecutionProvider"
@@ -26,6 +32,19 @@ class LoggedPlacement:
     @property
     def stranded(self) -> dict[str, int]:
         return dict(Counter(op for op, _ in self.refused))
+
+    def working_on_data(self, graph: ir.Graph) -> Iterator[Placed]:
+        """The nodes on the CPU that read the model's data. One that the optimizer made is taken to do so."""
+        nodes = {node.name: node for node in all_nodes(graph)}
+        if any(op == WHOLE_MODEL for op, _ in self.refused):
+            on_host = [(node.op_type, name or "") for name, node in nodes.items()]
+        else:
+            on_host = [*self.refused, *(placed for placed in self.chosen if placed[1] in nodes)]
+        for op, name in on_host:
+            read = nodes[name].inputs if name in nodes else None
+            is_idle = op in (*ASK_FOR_SIZES, "Identity", "MemcpyFromHost", "MemcpyToHost")
+            if not is_idle and (read is None or any(is_data(value) and not is_known_at_load(value) for value in read)):
+                yield op, name
 
 
 def read_placement(log: Sequence[str]) -> LoggedPlacement:

@@ -24,7 +24,7 @@ _MOST_HANGS = 2  # after this many timeouts, the remaining feeds are skipped
 class Backend(NamedTuple):
     """An execution provider and its options. Methods that take a `Backend` also take just its name."""
 
-    name: str
+    name: str  # "cuda", or in full: "DmlExecutionProvider"
     settings: tuple[tuple[str, str], ...] = ()
     plugin: str | None = None  # the Python module that brings the provider
     replays: bool = False  # whether a run is captured, then replayed
@@ -58,8 +58,12 @@ class OrtProcess(RuntimeProcess):
         except RunFailure as failure:
             raise type(failure)(_BOILERPLATE.sub("", str(failure))) from None
 
+    @property
+    def providers(self) -> list[str]:
+        return list(self._description["providers"])
+
     def is_built_with(self, provider: str) -> bool:
-        return f"{provider.upper()}ExecutionProvider" in self._description["providers"]
+        return f"{provider.upper()}ExecutionProvider" in self.providers
 
     def gpu_name(self) -> str:
         return str(self.call("gpu_name"))
@@ -79,7 +83,7 @@ class OrtProcess(RuntimeProcess):
         """Create a session without running it. `save_as` receives the model as the optimizer left it."""
         setup = _setup(model, backend, level, disabled)
         log = self.call("placement_log", setup=setup, save_as=save_as and str(save_as))
-        return LoggedPlacement() if setup["name"] == HOST.name else read_placement(log)
+        return LoggedPlacement() if setup["name"] in (HOST.name, "CPUExecutionProvider") else read_placement(log)
 
     def run(
         self,

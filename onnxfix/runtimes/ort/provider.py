@@ -27,6 +27,7 @@ _VERSION = re.compile(r"\d{1,3}\.\d{1,3}(\.\d{1,3})?", re.ASCII)
 _CUDA_VERSION = re.compile(r"(cu|cuda|sm)[-_]?\d.*|([5-9]|1[0-4])(\..*)?|1[0-4]\d", re.IGNORECASE)
 _EVERY_VERSION = VERSIONS[0], VERSIONS[-1]
 _TRAITS = {
+    Trait.FORGIVES_THE_FILE: _EVERY_VERSION,
     Trait.CHECKS_CALLS: _EVERY_VERSION,
     Trait.NEEDS_UNIQUE_NODE_NAMES: _EVERY_VERSION,
     Trait.NEEDS_LOOP_DECLARATIONS: _EVERY_VERSION,

@@ -48,6 +48,20 @@ class OrtRunner(Runner):
         return other
 
 
+class ProviderRunner(OrtRunner):
+    """For a provider that has no table. It may leave arithmetic on sizes and integer inputs to the CPU."""
+
+    def place(self, model: Path, graph: ir.Graph) -> Placement:
+        logged = self.process.place(model, self.backend, level=self.level)
+        return Placement(tuple(logged.working_on_data(graph)), logged.copies)
+
+    def identity(self) -> tuple[object, object]:
+        return (self.process.environment, self.backend), (self.version, self.process.providers)
+
+    def restart(self) -> None:
+        self.process.close()
+
+
 def probe(process: OrtProcess, text: str, backend: Backend) -> Any:
     """The output of a model without inputs, in ONNX's text format. Raises `RunFailure`."""
     with tempfile.TemporaryDirectory() as folder:

@@ -1,5 +1,7 @@
 """The child process that holds ONNX Runtime. It runs as a script, where only NumPy and onnxruntime may exist."""
 
+from __future__ import annotations
+
 import contextlib
 import ctypes
 import functools
@@ -15,17 +17,19 @@ import tempfile
 import time
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 LEVELS = {"none": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
 VERBOSE, ERRORS_ONLY = 0, 3
 WARM_UP_RUNS, TIMED_RUNS = 5, 20
 RUNS_BEFORE_REPLAY = 3  # a captured graph is recorded in the second or third run
 MOST_SIZES = 128  # elements of an output that may be computed on the host
+_NEED_CUDA = ("CUDAExecutionProvider", "TensorrtExecutionProvider")
 NULL_DEVICE = os.environ.get("ONNXFIX_NULL_DEVICE")  # the folder of its libraries
 
-Feed = dict[str, Any]
-Setup = dict[str, Any]  # the fields of a `Backend`, and those of one session: model, level and so on
+if TYPE_CHECKING:  # a Jetson's Python may be 3.8, which cannot evaluate these
+    Feed = dict[str, Any]
+    Setup = dict[str, Any]  # the fields of a `Backend`, and those of one session: model, level and so on
 
 _sessions: list[Any] = []  # the one that is open, if any
 
@@ -48,7 +52,7 @@ def gpu_name() -> str:
     return name.value.decode(errors="replace")
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def _devices_of(plugin: str) -> list[Any]:
     import onnxruntime as ort
 
@@ -88,9 +92,9 @@ def _session(setup: Setup, severity: int = ERRORS_ONLY, **fields: Any) -> Any:
         provider = devices[0].ep_name
         options.add_provider_for_devices(devices[:1], dict(setup["settings"]))
     else:
-        provider = f"{setup['name'].upper()}ExecutionProvider"
+        provider = setup["name"] if setup["name"].endswith("Provider") else f"{setup['name'].upper()}ExecutionProvider"
         extra["providers"] = [(provider, dict(setup["settings"]))]
-        if provider != "CPUExecutionProvider" and hasattr(ort, "preload_dlls") and not NULL_DEVICE:
+        if provider in _NEED_CUDA and hasattr(ort, "preload_dlls") and not NULL_DEVICE:
             ort.preload_dlls()  # finds CUDA and cuDNN when pip installed them
     # The Python wrapper would retry on the CPU after a provider's error, and only print that.
     with _native_log(when=severity != VERBOSE) as log, contextlib.redirect_stdout(sys.stderr):
@@ -187,7 +191,7 @@ def replay(setup: Setup, feed: Feed) -> list[Any]:
     return list(binding.copy_outputs_to_cpu())
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def _null_device() -> ctypes.CDLL:
     return ctypes.CDLL(str(next(Path(NULL_DEVICE or "").glob("libcudart*"))))
 

@@ -25,6 +25,7 @@ class TensorRt(Runtime):
 
     def traits(self, version: Version) -> Collection[Trait]:
         return (
+            Trait.FORGIVES_THE_FILE,
             Trait.NEEDS_UNIQUE_LAYER_NAMES,
             Trait.TIES_DIMENSION_NAMES,
             Trait.LACKS_INTEGER_TYPES,

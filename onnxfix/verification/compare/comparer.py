@@ -82,9 +82,11 @@ class Comparer:
         assert self.reference.oracle
         return Comparison(True) if self.reference.model is self.result else self.run(self.reference.oracle)
 
-    def tolerance(self, before: list[ir.Node], after: list[ir.Node], *, same_kernels: bool = False) -> Tolerance:
+    def tolerance(self, before: list[ir.Node], after: list[ir.Node], runner: Runner | None = None) -> Tolerance:
         """The tolerance for the original's nodes `before`, which became the result's nodes `after`."""
+        same_kernels = runner is not None and runner is self.reference.oracle
         share = precision([*before, *after * self._is_lossy], is_optimized=not same_kernels)
+        share = max(share, FLOAT16) if runner and runner.rounds_float32 else share
         tolerance = Tolerance(share, self._options.atol, self._options.rtol)
         tolerance = tolerance if self.reference.model else tolerance.for_a_file()
         if same_kernels and self._is_float16_copy:  # every weight has been rounded
@@ -95,7 +97,7 @@ class Comparer:
         """Try the result, or a `copy` that should give the same outputs. Only the oracle gets the extreme inputs."""
         reference = self.reference
         feeds = reference.feeds if runner is reference.oracle else reference.ordinary
-        feeds = feeds[: reference.typical] if runner.verb == "built" else feeds  # they set its optimization profile
+        feeds = feeds if runner.is_fed else feeds[: reference.typical]  # they set its optimization profile
         try:
             if copy or runner is reference.oracle:
                 runs = runner.run(copy or self.result.runnable, feeds)
@@ -123,7 +125,7 @@ class Comparer:
         same_kernels = runner is self.reference.oracle
         pieces = self.rewrites if same_kernels else self._nodes
         for feed in dict.fromkeys(feeds):
-            yield from pieces.culprits(feed, runner, partial(self.tolerance, same_kernels=same_kernels))
+            yield from pieces.culprits(feed, runner, partial(self.tolerance, runner=runner))
 
     def _pairs(self, runs: Sequence[Run]) -> list[tuple[int, int, Any, Any]]:
         return [
@@ -140,7 +142,7 @@ class Comparer:
 
     def _by_values(self, runs: Sequence[Run], runner: Runner) -> Comparison:
         same_kernels, typical = runner is self.reference.oracle, self.reference.typical
-        tolerance, error, misses = self.tolerance(*self._live, same_kernels=same_kernels), 0.0, []
+        tolerance, error, misses = self.tolerance(*self._live, runner=runner), 0.0, []
         for feed, output, got, want in self._pairs(runs):
             found = difference(got, want, self._leeways[output], self.reference.profiles[output])
             error = max(error, found.error) if feed < typical else error

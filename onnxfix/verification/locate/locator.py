@@ -130,17 +130,17 @@ class Locator:
         model = self._result.segment(start, stop)
         if not model.graph.outputs:
             return _Finding()
-        tolerance = self._comparer.tolerance(list(model.graph), [])
+        tolerance = self._comparer.tolerance(list(model.graph), [], runner if runner.rounds_float32 else None)
         leeways = list(map(leeway_of, model.graph.outputs))
         if (feeds := self._feeds_for(model)) is None:
             return _Finding(shows_nothing=True)
-        with self._result.temporary(model, is_fed=runner.verb != "built") as path:
+        with self._result.temporary(model, is_fed=runner.is_fed) as path:
             try:
                 got = [outputs_of(run) for run in runner.run(path, feeds)]
             except RunFailure as failure:
                 return _Finding(str(failure))
             if not got or got[0] is None:
-                return _Finding(shows_nothing=bool(got) and runner.verb != "built")
+                return _Finding(shows_nothing=bool(got) and runner.is_fed)
             wanted: Any = None
             with contextlib.suppress(RunFailure):
                 wanted = self._oracle and outputs_of(self._oracle.run(path, feeds)[0])

@@ -1,0 +1,113 @@
+"""Answers the planner's questions about nodes by asking the runtime itself, once for each distinct form."""
+
+from collections.abc import Callable, Hashable
+from pathlib import Path
+
+import onnx_ir as ir
+
+from onnxfix.legality import Effect
+from onnxfix.legality.knowledge import WORKS, Answer, Feature, Header, Knowledge
+from onnxfix.probing import limits
+from onnxfix.probing.examiner import USUAL_OPSET, Examiner
+from onnxfix.probing.memory import Memory
+from onnxfix.probing.probes import Probe, digest, form_of, probes_of
+from onnxfix.probing.samples import Samples
+from onnxfix.runtimes import Runner
+from onnxfix.runtimes.install.tools import Deadline
+
+_HEADER = "header"
+
+
+class Prober(Knowledge):
+    """A quick runtime answers at once. For a slow one a new form counts as working, until `catch_up` asks in bulk."""
+
+    is_live = True
+
+    def __init__(
+        self, runner: Runner, samples: Samples, scratch: Path, deadline: Deadline, progress: Callable[[str], None]
+    ) -> None:
+        self.release, self.name = runner.release, str(runner)
+        self.samples, self.is_dynamic = samples, False  # whether probes declare the model's dynamic sizes as such
+        self._scratch, self._deadline, self._progress = scratch, deadline, progress
+        progress(f"Asking {self.name} which IR versions and opsets it loads")
+        self._memory = Memory(runner)
+        known = self._memory.facts.get(_HEADER)
+        self._examiner = Examiner(runner, scratch, deadline, known and Header(*known))
+        if list(self.header) != known:  # the runtime has changed in a way that its identity does not show
+            self._memory.forget()
+            self._memory.keep({_HEADER: self.header})
+        self._answers: dict[Hashable, Answer] = {}
+        self._recalled: set[Hashable] = set()  # the forms that work according to an earlier repair
+        self._recalls = True
+        self._pending: dict[Hashable, list[Probe]] = {}
+        self._unasked: set[Hashable] = set()
+        self._examiner.rounds_float32 |= runner.computes and not self.has(Feature.FLOAT32_PRECISION)
+
+    @property
+    def header(self) -> Header:
+        return self._examiner.header
+
+    @property
+    def notes(self) -> list[str]:
+        limit = (
+            f"At the time limit of {self._deadline.seconds:g} s, {len(self._unasked):,} forms of node were left untried"
+        )
+        return [f"{limit} in {self.name}. Run again to go on from there, or raise --time-limit."] * bool(self._unasked)
+
+    def has(self, feature: str) -> bool:
+        if feature not in self._memory.facts:
+            if not self._deadline.left:
+                return True
+            self._progress(f"Asking {self.name} about {feature}")
+            oldest, newest, ir_version = self.header
+            probes = limits.probes_for(feature, ir_version, min(max(USUAL_OPSET, oldest), newest), self._scratch)
+            answers = [self._examiner.examine({feature: probe})[feature] for probe in probes]
+            self._memory.keep({feature: not answers or any(not answer.effect for answer in answers)})
+        return bool(self._memory.facts[feature])
+
+    def answer(self, node: ir.Node, opset: int) -> Answer:
+        form = self._form(node, opset)
+        if form not in self._answers and form not in self._pending:
+            if self._recalls and (recalled := self._memory.facts.get(digest(form))):
+                self._answers[form] = Answer(recalled[0] and Effect(recalled[0]), recalled[1])
+                self._recalled.add(form)
+            elif not self._deadline.left:
+                self._unasked.add(form)
+            else:
+                self._pending[form] = self._probes(node, opset)
+                if not self._examiner.is_slow:
+                    self.catch_up()
+        return self._answers.get(form, WORKS)
+
+    def catch_up(self) -> bool:
+        forms = {digest(form): form for form in self._pending}
+        pending, self._pending = {key: self._pending[form] for key, form in forms.items()}, {}
+        answers = dict.fromkeys((key for key, probes in pending.items() if not probes), WORKS)
+        found = self._examine({key: probes[0] for key, probes in pending.items() if probes})
+        again = {key: pending[key][1] for key, answer in found.items() if answer.effect and len(pending[key]) > 1}
+        found |= {key: answer for key, answer in self._examine(again).items() if not answer.effect}
+        if found:
+            self._memory.keep({key: answer[:2] for key, answer in found.items()})
+        self._answers |= {forms[key]: answer for key, answer in (answers | found).items()}
+        self._unasked.update(form for form in forms.values() if form not in self._answers)
+        return any(answer.effect for answer in found.values())
+
+    def doubt_memory(self) -> bool:
+        """Ask again about the forms that were recalled, since other tensors may show a fault. False if none was."""
+        for form in self._recalled:
+            del self._answers[form]
+        had_recalled, self._recalled, self._recalls = bool(self._recalled), set(), False
+        return had_recalled
+
+    def _form(self, node: ir.Node, opset: int) -> Hashable:
+        return form_of(node, opset), self.is_dynamic
+
+    def _probes(self, node: ir.Node, opset: int) -> list[Probe]:
+        return probes_of(node, opset, self.header.newest_ir, self.samples, is_dynamic=self.is_dynamic)
+
+    def _examine(self, probes: dict[str, Probe]) -> dict[str, Answer]:
+        def on_call(answered: int) -> None:
+            left = f", {len(probes) - answered:,} to go" * (len(probes) > 1)
+            self._progress(f"Asking {self.name} about forms of node: {len(self._answers) + answered:,} known{left}")
+
+        return self._examiner.examine(probes, self.samples, on_call)

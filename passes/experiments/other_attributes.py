@@ -1,0 +1,32 @@
+"""Rewrites that spell a node's default attributes out, or leave them out."""
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from onnxfix import schemas
+from onnxfix.graph import Builder, Outputs, attribute, op_name, subgraphs
+from onnxfix.legality.kinds import UNSUPPORTED
+from onnxfix.rewrite import rewrites
+from onnxfix.rewrite.pass_forms import ANY_OP, goes_first
+
+
+@goes_first
+@rewrites(ANY_OP, only_for=UNSUPPORTED)
+def respell_defaults(op: Builder, node: ir.Node) -> Iterator[Outputs]:
+    """Leave out the attributes that have their default value, or spell out those that are left at it.
+
+    Some importers refuse an attribute that they do not know, whatever its value. Others know no defaults, or wrong ones.
+    """
+    name = op_name(node)
+    schema = None if subgraphs(node) else schemas.onnx_schema(name, node.version or op.opset)
+    defaults = (
+        {key: schemas.default(name, node.version or op.opset, key) for key in schema.attributes} if schema else {}
+    )
+    defaults = {key: value for key, value in defaults.items() if value is not None}
+    if idle := [key for key, value in defaults.items() if attribute(node, key) == value]:
+        yield op.like(node, **dict.fromkeys(idle))
+    if missing := {key: value for key, value in defaults.items() if key not in node.attributes}:
+        yield op.like(node, **missing)
+        for key in missing if len(missing) > 1 else ():
+            yield op.like(node, **{key: missing[key]})

@@ -1,0 +1,75 @@
+"""Passes for the limits of a probed runtime that belong to no node: sizes, storage, functions and precision."""
+
+import shlex
+from collections.abc import Iterator
+from functools import partial
+
+import onnx_ir as ir
+
+from onnxfix.graph import all_nodes, meta_keys, stored_tensor
+from onnxfix.graph.freezing import open_sizes
+from onnxfix.graph.nodes import all_values
+from onnxfix.legality import Effect, Problem, Trait, releases_with
+from onnxfix.legality.knowledge import Feature
+from onnxfix.rewrite import Context, Defect, repairs, written_anew
+
+_LARGEST_FILE = 2**31 - 2**24  # protobuf's limit, less room for the graph
+
+
+def _lacking(context: Context, feature: Feature, message: str) -> Iterator[Problem]:
+    return (knowledge.lack(message) for knowledge in context.target.knowledge if not knowledge.has(feature))
+
+
+@repairs
+def inline_functions(context: Context) -> Iterator[Defect]:
+    """Put the body of each local function in the place of its calls.
+
+    It fires on a runtime that has refused a model with a function.
+    """
+    if context.model.functions:
+        for problem in _lacking(context, Feature.LOCAL_FUNCTIONS, "has no local functions"):
+            yield Defect(problem, mend=partial(context.model.meta.update, {meta_keys.STAYS_INLINED: True}))
+
+
+@repairs
+def embed_weights(context: Context) -> Iterator[Defect]:
+    """Store the weights in the model file itself.
+
+    It fires on a runtime that has refused a model with external data, as OpenCV 4 does.
+    """
+    model = context.model
+    if model.meta.get(meta_keys.HAS_DATA_FILES):
+        tensors = {id(t): t for value in all_values(model.graph) if (t := value.const_value or stored_tensor(value))}
+        size = sum(tensor.nbytes for tensor in tensors.values())
+        mend = partial(model.meta.update, {meta_keys.HAS_DATA_FILES: False}) if size < _LARGEST_FILE else None
+        for problem in _lacking(context, Feature.EXTERNAL_DATA, "reads no external data"):
+            yield Defect(
+                problem, mend=mend, reason=f"one file holds 2 GiB at most, and the weights take {size:,} bytes"
+            )
+
+
+@repairs
+def name_dynamic_sizes(context: Context) -> Iterator[Defect]:
+    """Say which `--freeze-shape` to add, for a runtime that needs fixed sizes.
+
+    onnxfix never chooses the sizes itself, since the model would then take no others.
+    """
+    inputs = [value for value in context.model.graph.inputs if not value.is_initializer()]
+    if wanted := sorted({shape for value in inputs for shape in open_sizes(value)}):
+        flags = " ".join(f"--freeze-shape {shlex.quote(shape)}" for shape in wanted)
+        for problem in _lacking(context, Feature.DYNAMIC_SIZES, "needs fixed sizes"):
+            yield Defect(problem, reason=f"add {flags}, with the sizes that you use in place of N")
+
+
+@repairs
+def accept_rounding(context: Context) -> Iterator[Defect]:
+    """Hold the outputs only to float16's tolerance, since the runtime computes float32 in float16.
+
+    No rewrite can change that, so the user has to agree to it with `--allow-lossy`.
+    """
+    values = (value for node in all_nodes(context.model.graph) for value in node.outputs)
+    if context.target.knowledge and any(value.type == ir.TensorType(ir.DataType.FLOAT) for value in values):
+        for lack in _lacking(context, Feature.FLOAT32_PRECISION, "computes float32 in float16"):
+            if releases := lack.releases - releases_with(Trait.ROUNDS_FLOAT32):  # such a target promises no more
+                problem = Problem("float16", lack.message, Effect.WRONG, releases)
+                yield Defect(problem, mend=written_anew, loss="the runtime rounds to float16")
