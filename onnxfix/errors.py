@@ -8,6 +8,7 @@ from pathlib import Path
 
 _logger = logging.getLogger("onnxfix")
 trace = _logger.debug
+_LONGEST_ERROR = 600
 
 
 class OnnxfixError(Exception):
@@ -50,6 +51,12 @@ class RunFailure(Exception):
 
 class Hang(RunFailure):
     """A call did not finish within its time limit."""
+
+
+def shortened(error: str) -> str:
+    """A runtime's message, without a Rust backtrace. The cause stands at its start or at its end."""
+    error, half = error.partition("Stack backtrace:")[0].strip(), _LONGEST_ERROR // 2
+    return error if len(error) <= _LONGEST_ERROR + 5 else f"{error[:half]} ... {error[-half:]}"
 
 
 def internal(where: str, error: BaseException) -> str:

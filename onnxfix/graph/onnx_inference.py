@@ -73,6 +73,8 @@ def _infer(schema: OpSchema, node: ir.Node) -> tuple[list[Annotation], str | Non
         for name, value in zip(proto.input, node.inputs, strict=True)
         if (known := shaping_contents(value, node)) is not None and known.dtype != object
     }
+    if node.op_type == "Pad" and "in3" in data:  # its axes may be int32, but onnx reads them as int64
+        data["in3"] = onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(data["in3"]).astype("int64"))
     imports = [onnx.helper.make_opsetid(schema.domain, schema.since_version)]
     try:
         answers = onnx.shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=imports)

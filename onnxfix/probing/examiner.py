@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from onnxfix import files, schemas
-from onnxfix.errors import BrokenRunner, Hang
+from onnxfix.errors import BrokenRunner, Hang, shortened
 from onnxfix.legality import Effect
 from onnxfix.legality.knowledge import WORKS, Answer, Header
 from onnxfix.probing import limits, protos
@@ -25,7 +25,6 @@ _SLOW_SECONDS = 0.5  # for a one-node Add
 _LEAST_SECONDS, _TIMES_AN_ADD = 20, 30  # a probe that takes longer than both has hung
 _SECONDS_TO_GIVE_UP = 60  # on a runtime that has taken no Add so far
 _MOST_PROBES, _MOST_BYTES = 200, 256 << 20  # in one model
-_LONGEST_ERROR = 400
 
 
 class Examiner:
@@ -72,7 +71,7 @@ class Examiner:
                 runs = list(map(outputs_of, runner.run(path, [feed])))
             except RunFailure as failure:
                 self._has_hung = isinstance(failure, Hang)
-                return Answer(Effect.FAILS, _shortened(str(failure).replace(path.name, "probe.onnx")))
+                return Answer(Effect.FAILS, shortened(str(failure).replace(path.name, "probe.onnx")))
         if not runner.computes:
             return [WORKS] * len(probes)
         outputs = iter(runs[0] or ())
@@ -162,8 +161,3 @@ def _split(keys: list[str], probes: Mapping[str, Probe], error: str) -> list[lis
     if 0 < len(named) < len(keys):
         return [named, [key for key in keys if key not in named]]
     return [keys[len(keys) // 2 :], keys[: len(keys) // 2]]
-
-
-def _shortened(error: str) -> str:
-    half = _LONGEST_ERROR // 2
-    return error if len(error) <= _LONGEST_ERROR else f"{error[:half]} ... {error[-half:]}"

@@ -20,7 +20,8 @@ _MODELS = {
     Feature.DYNAMIC_SIZES: f"(float[n, 3] x) => (float[n, 3] y) {_DOUBLING}",
     Feature.EXTERNAL_DATA: f"{_FIXED} <float[2, 3] w = {{1, 2, 3, 4, 0, 2}}> {{ y = Add(x, w) }}",
     Feature.LOCAL_FUNCTIONS: f"{_FIXED} {{ y = local.Twice(x) }} {_FUNCTION}",
-    Feature.CONSTANT_FOLDING: f"""{_FIXED} <int64[2] front = {{0, 1}}, int64[2] one = {{1, 1}}, int64[2] zero = {{0, 0}}> {{
+    Feature.CONSTANT_FOLDING: f"""{_FIXED}
+        <int64[2] front = {{0, 1}}, int64[2] one = {{1, 1}}, int64[2] zero = {{0, 0}}> {{
         shape = Shape(x)  sizes = Gather(shape, front)  same = Equal(sizes, zero)  chosen = Where(same, one, sizes)
         product = Mul(chosen, one)  reshaped = Reshape(x, product)  y = Add(reshaped, x) }}""",
     Feature.IF: f"""{_FIXED} <float zero = {{0}}> {{
@@ -30,8 +31,9 @@ _MODELS = {
     Feature.LOOP: f"""{_FIXED} <int64 once = {{1}}, bool always = {{1}}> {{
         y = Loop<body = step (int64 i, bool go, float[2, 3] a) => (bool on, float[2, 3] b) {{
             on = Identity(go)  b = Add(a, a) }}>(once, always, x) }}""",
-    Feature.SCAN: f"""{_FIXED} {{
-        y = Scan<num_scan_inputs = 1, body = step (float[3] a) => (float[3] b) {{ b = Add(a, a) }}>(x) }}""",
+    Feature.SCAN: f"""{_FIXED} <float[3] first = {{0, 0, 0}}> {{
+        last, y = Scan<num_scan_inputs = 1, body = step (float[3] state, float[3] a) => (float[3] next, float[3] b) {{
+            next = Add(state, a)  b = Add(a, a) }}>(first, x) }}""",
 }
 
 

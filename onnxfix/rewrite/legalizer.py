@@ -24,6 +24,7 @@ from onnxfix.rewrite.outcome import Outcome
 from onnxfix.rewrite.pass_forms import ANY_OP, Context, Pass
 
 _LONGEST_CHAIN = 6
+_MOST_RESPELLINGS = 2  # of one operator, in one chain
 _NO_OFFER = "no exact rewrite exists"
 
 Trail = tuple[tuple[str, str], ...]  # the (pass, operator) pairs that led to a node
@@ -56,7 +57,7 @@ class Legalizer:
             plain.refusal = self._dead_ends[search_key]
             return plain
         op, reasons = op_name(node), []
-        for rewrite in self._passes_for(plain):
+        for rewrite in self._passes_for(plain, trail):
             if (rewrite.name, op) in trail:
                 continue
             try:
@@ -90,12 +91,20 @@ class Legalizer:
         detach(node for node in self._drafted if node.graph is None)
         self._drafted.clear()
 
-    def _passes_for(self, plain: Outcome) -> list[Pass]:
-        """The passes to try, in order. A fault that was only observed in a run has no known cause, so all are tried."""
+    def _passes_for(self, plain: Outcome, trail: Trail) -> list[Pass]:
+        """The passes to try, in order. A fault that was only seen in a run has no known cause, so all are tried."""
         problems = [problem for leaf in plain.leaves for problem in leaf.problems]
         kinds, passes = {None, *(problem.kind for problem in problems)}, self._catalog.for_op(op_name(plain.node))
-        others = passes if any(problem.is_observed or problem.kind == UNSUPPORTED for problem in problems) else []
-        return [one for one in passes if one.only_for in kinds] + [one for one in others if one.only_for not in kinds]
+        usual, others = ([one for one in passes if (one.only_for in kinds) == side] for side in (True, False))
+        if any(problem.is_observed for problem in problems):
+            return usual + others
+        if UNSUPPORTED not in kinds:
+            return usual
+        # Most respellings of a refused node are refused too, so the search must not try them in every order.
+        earlier = [one for one in passes if one.only_for and (one.name, op_name(plain.node)) in trail]
+        if len(earlier) >= _MOST_RESPELLINGS or any(ANY_OP in one.ops for one in earlier):
+            return [one for one in usual if one.only_for == UNSUPPORTED]
+        return usual + [one for one in others if one.only_for == OBSERVED or ANY_OP not in one.ops]
 
     def cost(self, outcome: Outcome) -> Cost:
         return Cost(

@@ -1,10 +1,12 @@
 """A process that answers calls, and whose crashes, hangs and memory blow-ups become ordinary failures."""
 
+import atexit
 import contextlib
 import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -21,6 +23,11 @@ NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1"}
 _POLL_SECONDS = 0.05
 # Neither the script's folder nor the current one goes on sys.path, where their files could shadow other modules.
 _LAUNCH = "import runpy, sys; sys.path = list(filter(None, sys.path)); runpy.run_path(sys.argv[1], run_name='__main__')"
+_IDLE_SECONDS, _MOST_IDLE_BYTES = 5, 300 << 20
+
+_Launch = tuple[object, ...]  # the parent, and all that the process was started with
+_idle: dict[_Launch, tuple[subprocess.Popen[bytes], threading.Timer]] = {}
+_idle_lock = threading.Lock()
 
 
 class Death(RunFailure):
@@ -30,6 +37,8 @@ class Death(RunFailure):
 class Child:
     """Runs a script that calls `channel.serve`. It starts on the first call, and again after it dies."""
 
+    may_stay_warm = False  # whether its process can serve another `Child`, since it keeps no state
+
     def __init__(
         self, name: str, python: Path, script: Path, variables: Mapping[str, str], timeout: float, memory: int | None
     ) -> None:
@@ -37,11 +46,16 @@ class Child:
         self._memory = memory or int(0.8 * psutil.virtual_memory().available)
         self._name, self._command, self._variables = name, [str(python), "-c", _LAUNCH, str(script)], variables
         self._process: subprocess.Popen[bytes] | None = None
+        self._launch: _Launch = ()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        """A script calls the API again and again, and starting a process takes longer than most of its work."""
+        if self._process and self.may_stay_warm and self.resident_memory < _MOST_IDLE_BYTES:
+            process, self._process = self._process, None
+            _keep_warm(self._launch, process)
         self.close()
 
     @property
@@ -89,6 +103,9 @@ class Child:
     def _start(self) -> subprocess.Popen[bytes]:
         pipe = subprocess.PIPE
         variables = {**os.environ, **self._variables, **NO_TELEMETRY, "ONNXFIX_PARENT": str(os.getpid())}
+        self._launch = os.getpid(), _folder(), *self._command, *sorted(variables.items())
+        if warm := _take_warm(self._launch):
+            return warm
         try:
             return subprocess.Popen(self._command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=variables)
         except OSError as error:
@@ -111,6 +128,41 @@ class RuntimeProcess(Child):
     @cached_property
     def _description(self) -> dict[str, Any]:
         return dict(self.call("describe"))
+
+
+def _folder() -> Path | None:
+    with contextlib.suppress(OSError):  # it may have been deleted
+        return Path.cwd()
+    return None
+
+
+def _keep_warm(launch: _Launch, process: subprocess.Popen[bytes]) -> None:
+    def expire() -> None:
+        with _idle_lock:
+            is_idle = _idle.get(launch) == (process, timer) and _idle.pop(launch)
+        if is_idle:
+            kill(process)
+
+    timer = threading.Timer(_IDLE_SECONDS, expire)
+    timer.daemon = True
+    if _idle.setdefault(launch, (process, timer))[0] is process:
+        timer.start()
+    else:
+        kill(process)
+
+
+def _take_warm(launch: _Launch) -> subprocess.Popen[bytes] | None:
+    with _idle_lock:
+        process, timer = _idle.pop(launch, (None, None))
+    if timer:
+        timer.cancel()
+    return process if process and process.poll() is None else None
+
+
+@atexit.register
+def _stop_idle() -> None:
+    for process in filter(None, map(_take_warm, [launch for launch in _idle if launch[0] == os.getpid()])):
+        kill(process)
 
 
 def kill(process: subprocess.Popen[bytes]) -> None:

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from onnxfix.errors import BrokenRunner, Hang, RunFailure
+from onnxfix.errors import BrokenRunner, Hang, RunFailure, shortened
 from onnxfix.runtimes.child import Child, Death
 from onnxfix.runtimes.install.environments import Environment
 from onnxfix.runtimes.pool import Pool
@@ -22,7 +22,8 @@ _MOST_GROWTH = 1 << 30  # bytes. A process that has leaked this much is replaced
 class ScriptProcess(Child):
     def __init__(self, script: Path, environment: Environment, name: str, timeout: float) -> None:
         worker = Path(__file__).with_name("script_worker.py")
-        super().__init__(name, environment.python, worker, environment.variables, timeout, None)
+        variables = environment.variables | {"RUST_LIB_BACKTRACE": "0"}  # each refusal would take 0.1 s to trace
+        super().__init__(name, environment.python, worker, variables, timeout, None)
         self.script, self.environment = script, environment
         self._memory_at_start = 0
         try:
@@ -85,7 +86,7 @@ class ScriptRunner(Runner):
             try:
                 outputs = self._process.run(model.absolute(), taken, names, self._seconds)
             except RunFailure as failure:
-                error = str(failure).replace(f"{model.absolute().parent}{os.sep}", "")
+                error = shortened(str(failure).replace(f"{model.absolute().parent}{os.sep}", ""))
                 return [*runs, *[(Hang if isinstance(failure, Hang) else RunFailure)(error)] * len(feeds[len(runs) :])]
             pairs = zip(outputs, graph.output, strict=True)
             runs.append([self._tensor(got) if kind.type.HasField("tensor_type") else got for got, kind in pairs])

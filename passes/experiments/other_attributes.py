@@ -16,7 +16,7 @@ from onnxfix.rewrite.pass_forms import ANY_OP, goes_first
 def respell_defaults(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     """Leave out the attributes that have their default value, or spell out those that are left at it.
 
-    Some importers refuse an attribute that they do not know, whatever its value. Others know no defaults, or wrong ones.
+    Some importers refuse an attribute that they do not know, whatever its value. Others have wrong defaults.
     """
     name = op_name(node)
     schema = None if subgraphs(node) else schemas.onnx_schema(name, node.version or op.opset)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from onnxfix.errors import Hang, OnnxfixError, RunFailure
+from onnxfix.errors import Hang, OnnxfixError, RunFailure, shortened
 from onnxfix.runtimes.probed import UsersRuntime
 from onnxfix.runtimes.runner import Feed, Run, Runner
 from onnxfix.runtimes.runtime import Runtime
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from onnxfix.runtimes.pool import Pool
 
 PLACEHOLDER = "{model}"
-_QUOTED_CHARACTERS = 600  # from the end of the program's output
 
 
 class Command(UsersRuntime):
@@ -54,7 +53,7 @@ class CommandRunner(Runner):
                 execute(*words, deadline=Deadline(self._timeout))
             except Failed as failure:
                 output = failure.output.replace(f"{folder}{os.sep}", "")
-                raise RunFailure(output[-_QUOTED_CHARACTERS:] or f"exit status {failure.status}") from failure
+                raise RunFailure(shortened(output) or f"exit status {failure.status}") from failure
             except TimedOut as failure:
                 raise Hang(str(failure)) from failure
         return []

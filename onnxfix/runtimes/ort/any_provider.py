@@ -36,6 +36,7 @@ class AnyProvider(UsersRuntime):
                 f"ONNX Runtime {process.version} has no {version}, only {', '.join(process.providers)}. "
                 "--python names another environment"
             )
+        process.may_stay_warm = False  # it would hold on to the device
         runner = ProviderRunner(self, process, Backend(name))
         runner.version = f"{name} {process.version}"
         return runner

@@ -43,6 +43,7 @@ class OrtProcess(RuntimeProcess):
         tf32: bool = False,
     ) -> None:
         self.environment = environment or Environment()
+        self.may_stay_warm = self.environment == Environment() and not tf32
         # This turns TF32 off in cuBLAS and cuDNN; the provider's own option is newer than 1.17.
         variables = ({} if tf32 else {"NVIDIA_TF32_OVERRIDE": "0"}) | self.environment.variables
         worker = Path(__file__).with_name("worker.py")

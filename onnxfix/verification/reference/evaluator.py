@@ -26,6 +26,7 @@ class Evaluator(Runner):
         super().__init__(RUNTIMES[STANDARD.runtime], onnx.__version__)
         script = Path(__file__).with_name("evaluator_worker.py")
         self._child = pool.once(NAME, lambda: Child(NAME, Path(sys.executable), script, {}, _MOST_SECONDS, None))
+        self._child.may_stay_warm = True
         self._timeout = min(_MOST_SECONDS, pool.options.timeout)
 
     def run(self, model: Path, feeds: Sequence[Feed]) -> Sequence[Run]:

@@ -63,6 +63,7 @@ def start(runtime: Runtime, pool: Pool, version: str | None, backend: Backend = 
         dry = DryRunner(runtime, installations.started(pool, null_environment), backend, NULL_DEVICE)
         dry.why_not_run = str(no_gpu)
         return dry
+    process.may_stay_warm = False  # it would hold on to the GPU's memory
     runner = GpuRunner(runtime, process, backend, gpu)
     runner.timer = installations.started(pool, process.environment, tf32=True)
     return runner
