@@ -19,7 +19,7 @@ from onnxfix.errors import BrokenRunner, OnnxfixError
 from onnxfix.legality import Target
 from onnxfix.options import DEFAULT_TIME_LIMIT, DEFAULT_TIMEOUT, split, verification_of
 from onnxfix.report import wording
-from onnxfix.report.report import BAD_INPUT, Report
+from onnxfix.report.report import BAD_INPUT, MET, PROBLEMS_REMAIN, Report
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -218,6 +218,31 @@ def batch(
     with output.progress_bar() as (on_progress, on_notice):
         reports = repair_many(**keywords, on_progress=on_progress, progress=on_notice)
     output.finish(reports, form, page, many=True, brief=True)
+
+
+@app.command()
+def learn(
+    out: Annotated[Path, typer.Argument(metavar="PROFILE.json", help="The file to write.")],
+    target: Annotated[
+        list[str] | None, typer.Option("--target", "-t", metavar="PROVIDER", help="Such as DmlExecutionProvider.")
+    ] = None,
+    runner: flags.Runner = None,
+    command: flags.Command = None,
+    python: flags.Python = None,
+    timeout: flags.Timeout = DEFAULT_TIMEOUT,
+    time_limit: flags.TimeLimit = DEFAULT_TIME_LIMIT,
+    debug: flags.Debug = False,
+) -> None:
+    """Try ONNX's operators in a runtime, and write a profile that serves as a --target on any machine."""
+    keywords = as_keywords(locals(), "out")
+    from onnxfix.driver import learning
+    from onnxfix.runtimes.pool import Pool
+
+    with output.spinner() as progress, Pool() as pool:
+        options, pool.options = split(keywords | {"progress": progress})
+        content = learning.learn(out, options, pool)
+    print(wording.printable(wording.learned(content, out)))
+    raise typer.Exit(MET if content["complete"] else PROBLEMS_REMAIN)
 
 
 @app.command()

@@ -69,8 +69,10 @@ class Profile(Knowledge):
         entry = self._content["operators"].get(forms.operator_of(node, opset))
         if entry is None:
             return Answer(Effect.FAILS)
-        types = entry.get("types", {})
-        if not all(name in types.get(constraint, "").split() for constraint, name in forms.types_of(node, opset)):
+        types = entry.get("types")
+        if types is not None and any(
+            name not in types.get(key, "").split() for key, name in forms.types_of(node, opset)
+        ):
             return Answer(self._lacking)
         traits = forms.traits_of(node, opset) if RULES.keys() & entry.keys() else frozenset()
         rules = ((effect, rule) for key, effect in RULES.items() for rule in entry.get(key, ()))

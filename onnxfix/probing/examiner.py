@@ -78,11 +78,11 @@ class Examiner:
         return [self._judged(probe, [next(outputs) for _ in probe.expected], samples) for probe in probes]
 
     def _judged(self, probe: Probe, outputs: list[Any], samples: Samples | None) -> Answer:
-        """The reference has faults too, so the outputs are right if any implementation gives the same."""
+        """The reference has faults too, so the outputs are right if a second implementation gives the same."""
         if not (mistake := probe.mistake(outputs, probe.expected, rounds_float32=self.rounds_float32)):
             return WORKS
-        others = samples.opinions(probe.model, probe.feed) if samples else ()
-        is_wrong = all(probe.mistake(outputs, other, rounds_float32=self.rounds_float32) for other in others)
+        other = samples and samples.second_opinion(probe.model, probe.feed)
+        is_wrong = not other or probe.mistake(outputs, other, rounds_float32=self.rounds_float32)
         return Answer(Effect.WRONG, mistake) if is_wrong else WORKS
 
     def _adds(self, ir_version: int, opset: int) -> bool:

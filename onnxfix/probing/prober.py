@@ -36,16 +36,21 @@ class Prober(Knowledge):
         if list(self.header) != known:  # the runtime has changed in a way that its identity does not show
             self._memory.forget()
             self._memory.keep({_HEADER: self.header})
-        self._answers: dict[Hashable, Answer] = {}
+        self.answers: dict[Hashable, Answer] = {}
         self._recalled: set[Hashable] = set()  # the forms that work according to an earlier repair
         self._recalls = True
         self._pending: dict[Hashable, list[Probe]] = {}
+        self._untriable: set[Hashable] = set()
         self._unasked: set[Hashable] = set()
         self._examiner.rounds_float32 |= runner.computes and not self.has(Feature.FLOAT32_PRECISION)
 
     @property
     def header(self) -> Header:
         return self._examiner.header
+
+    @property
+    def is_slow(self) -> bool:
+        return self._examiner.is_slow
 
     @property
     def notes(self) -> list[str]:
@@ -66,48 +71,46 @@ class Prober(Knowledge):
         return bool(self._memory.facts[feature])
 
     def answer(self, node: ir.Node, opset: int) -> Answer:
-        form = self._form(node, opset)
-        if form not in self._answers and form not in self._pending:
+        form = self.form(node, opset)
+        if not (form in self.answers or form in self._pending or form in self._untriable):
             if self._recalls and (recalled := self._memory.facts.get(digest(form))):
-                self._answers[form] = Answer(recalled[0] and Effect(recalled[0]), recalled[1])
+                self.answers[form] = Answer(recalled[0] and Effect(recalled[0]), recalled[1])
                 self._recalled.add(form)
             elif not self._deadline.left:
                 self._unasked.add(form)
-            else:
-                self._pending[form] = self._probes(node, opset)
-                if not self._examiner.is_slow:
+            elif probes := probes_of(node, opset, self.header.newest_ir, self.samples, is_dynamic=self.is_dynamic):
+                self._pending[form] = probes
+                if not self.is_slow:
                     self.catch_up()
-        return self._answers.get(form, WORKS)
+            else:
+                self._untriable.add(form)
+        return self.answers.get(form, WORKS)
 
     def catch_up(self) -> bool:
         forms = {digest(form): form for form in self._pending}
         pending, self._pending = {key: self._pending[form] for key, form in forms.items()}, {}
-        answers = dict.fromkeys((key for key, probes in pending.items() if not probes), WORKS)
-        found = self._examine({key: probes[0] for key, probes in pending.items() if probes})
+        found = self._examine({key: probes[0] for key, probes in pending.items()})
         again = {key: pending[key][1] for key, answer in found.items() if answer.effect and len(pending[key]) > 1}
         found |= {key: answer for key, answer in self._examine(again).items() if not answer.effect}
         if found:
             self._memory.keep({key: answer[:2] for key, answer in found.items()})
-        self._answers |= {forms[key]: answer for key, answer in (answers | found).items()}
-        self._unasked.update(form for form in forms.values() if form not in self._answers)
+        self.answers |= {forms[key]: answer for key, answer in found.items()}
+        self._unasked.update(form for form in forms.values() if form not in self.answers)
         return any(answer.effect for answer in found.values())
 
     def doubt_memory(self) -> bool:
         """Ask again about the forms that were recalled, since other tensors may show a fault. False if none was."""
         for form in self._recalled:
-            del self._answers[form]
+            del self.answers[form]
         had_recalled, self._recalled, self._recalls = bool(self._recalled), set(), False
         return had_recalled
 
-    def _form(self, node: ir.Node, opset: int) -> Hashable:
+    def form(self, node: ir.Node, opset: int) -> Hashable:
         return form_of(node, opset), self.is_dynamic
-
-    def _probes(self, node: ir.Node, opset: int) -> list[Probe]:
-        return probes_of(node, opset, self.header.newest_ir, self.samples, is_dynamic=self.is_dynamic)
 
     def _examine(self, probes: dict[str, Probe]) -> dict[str, Answer]:
         def on_call(answered: int) -> None:
             left = f", {len(probes) - answered:,} to go" * (len(probes) > 1)
-            self._progress(f"Asking {self.name} about forms of node: {len(self._answers) + answered:,} known{left}")
+            self._progress(f"Asking {self.name} about forms of node: {len(self.answers) + answered:,} known{left}")
 
         return self._examiner.examine(probes, self.samples, on_call)

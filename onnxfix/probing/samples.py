@@ -47,12 +47,16 @@ class Samples:
         known = self._known(value)
         return _invented(value) if known is None else known
 
-    def opinions(self, model: onnx.ModelProto, feed: Feed) -> Iterator[list[Any]]:
-        """The outputs in each reference that runs the model."""
+    def second_opinion(self, model: onnx.ModelProto, feed: Feed) -> list[Any] | None:
+        """The outputs in the last reference."""
+        return self._outputs(model, feed, self._references[-1:])
+
+    def _outputs(self, model: onnx.ModelProto, feed: Feed, references: Sequence[Runner]) -> list[Any] | None:
         with protos.written(model, self._scratch) as path:
-            for reference in self._references:
+            for reference in references:
                 with contextlib.suppress(RunFailure):
-                    yield outputs_of(reference.run(path, [feed])[0]) or []
+                    return outputs_of(reference.run(path, [feed])[0])
+        return None
 
     def _known(self, value: ir.Value) -> Any:
         if (stored := constant(value)) is not None:
@@ -99,7 +103,7 @@ class Samples:
             )
         except (ir.serde.SerdeError, ValueError):  # the subgraph of a draft has no names yet
             return None
-        return next(self.opinions(model, feed), None)
+        return self._outputs(model, feed, self._references)
 
 
 def _runs(nodes: list[ir.Node]) -> Iterator[list[ir.Node]]:

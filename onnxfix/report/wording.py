@@ -2,9 +2,9 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from onnxfix import folders
 from onnxfix.findings import Finding, Status
@@ -135,6 +135,17 @@ def columns(reports: Sequence[Report]) -> list[Column]:
 
     groups = (list(group) for _, group in itertools.groupby(releases, likeness))
     return [Column(versions(group), group[0]) for group in groups]
+
+
+def learned(profile: Mapping[str, Any], path: Path) -> str:
+    """What `onnxfix learn` says at its end."""
+    tried = {name.rpartition("-")[0] for name in profile["operators"]}
+    taken = {name.rpartition("-")[0] for name, entry in profile["operators"].items() if "types" in entry}
+    oldest, newest = profile["opsets"]
+    text = f"{profile['runtime']} loads opsets {oldest} to {newest}, and takes {len(taken)} of {len(tried)} operators."
+    text += " It gives no outputs, so no numbers were checked." * (not profile["checks_numbers"])
+    text += " The time limit left the profile unfinished; run again to go on." * (not profile["complete"])
+    return f"{text} Wrote {path}."
 
 
 def closing(report: Report) -> str:

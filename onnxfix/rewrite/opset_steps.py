@@ -70,6 +70,10 @@ class Steps:
         crossed = (self._steps.get((op, version)) for version in range(min(start, end) + 1, max(start, end) + 1))
         return not any(step and (step.up or step.down) for step in crossed)
 
+    def keep_spelling(self, op: str, start: int, end: int) -> bool:
+        """Whether a node is written in the same way at both opsets."""
+        return self.only_relabel(op, start, end) and _schema_summary(op, start) == _schema_summary(op, end)
+
     def carry(self, node: ir.Node, opset: int) -> Draft | None:
         """The first conversion that the node needs on its way to `opset`, or None if it needs none."""
         op, start = op_name(node), node.version or opset

@@ -47,6 +47,7 @@ class Child:
         self._name, self._command, self._variables = name, [str(python), "-c", _LAUNCH, str(script)], variables
         self._process: subprocess.Popen[bytes] | None = None
         self._launch: _Launch = ()
+        self._thread = ThreadPoolExecutor(1)
 
     def __enter__(self) -> Self:
         return self
@@ -84,17 +85,15 @@ class Child:
             channel.send(process.stdin, (name, arguments))
             return channel.receive(process.stdout)
 
-        with ThreadPoolExecutor(1) as pool:
-            reply = pool.submit(exchange)
-            deadline = time.monotonic() + self.timeout
-            try:
-                while not wait([reply], _POLL_SECONDS).done:
-                    self._enforce_limits(deadline)
-                if reply.exception():
-                    raise Death(f"{self._name} died ({_cause_of_death(process)})")
-            except BaseException:
-                self.close()
-                raise
+        reply, deadline = self._thread.submit(exchange), time.monotonic() + self.timeout
+        try:
+            while not wait([reply], _POLL_SECONDS).done:
+                self._enforce_limits(deadline)
+            if reply.exception():
+                raise Death(f"{self._name} died ({_cause_of_death(process)})")
+        except BaseException:
+            self.close()
+            raise
         succeeded, value = reply.result()
         if not succeeded:
             raise RunFailure(value)

@@ -17,6 +17,7 @@ from onnxfix.runtimes.runner import Feed, Run, Runner
 from onnxfix.runtimes.runtime import Runtime
 
 _MOST_GROWTH = 1 << 30  # bytes. A process that has leaked this much is replaced.
+_FEW_RUNS = 2  # a process that dies this early was not worn out
 
 
 class ScriptProcess(Child):
@@ -25,7 +26,7 @@ class ScriptProcess(Child):
         variables = environment.variables | {"RUST_LIB_BACKTRACE": "0"}  # each refusal would take 0.1 s to trace
         super().__init__(name, environment.python, worker, variables, timeout, None)
         self.script, self.environment = script, environment
-        self._memory_at_start = 0
+        self._runs = self._memory_at_start = 0
         try:
             self.version = self._load()
         except RunFailure as failure:
@@ -36,14 +37,14 @@ class ScriptProcess(Child):
     def run(self, model: Path, feed: Feed, names: list[str], seconds: float | None) -> list[Any]:
         if self.resident_memory > self._memory_at_start + _MOST_GROWTH:
             self.close()
-        is_fresh = not self.is_running
-        if is_fresh:
+        if not self.is_running:
             self._load()
+        self._runs += 1
         usual, self.timeout = self.timeout, min(self.timeout, seconds or self.timeout)
         try:
             return list(self.call("run", script=str(self.script), model=str(model), feed=feed, names=names))
         except Death:
-            if is_fresh:
+            if self._runs <= _FEW_RUNS:
                 raise
         finally:
             self.timeout = usual
@@ -61,7 +62,7 @@ class ScriptProcess(Child):
 
     def _load(self) -> str:
         version = self.call("describe", script=str(self.script))
-        self._memory_at_start = self.resident_memory
+        self._runs, self._memory_at_start = 0, self.resident_memory
         return str(version)
 
 

@@ -28,5 +28,6 @@ def respell_defaults(op: Builder, node: ir.Node) -> Iterator[Outputs]:
         yield op.like(node, **dict.fromkeys(idle))
     if missing := {key: value for key, value in defaults.items() if key not in node.attributes}:
         yield op.like(node, **missing)
-        for key in missing if len(missing) > 1 else ():
-            yield op.like(node, **{key: missing[key]})
+        first = schemas.onnx_schema(name, schemas.versions(name)[0])
+        if first and missing.keys() - first.attributes.keys() and (old := missing.keys() & first.attributes.keys()):
+            yield op.like(node, **{key: missing[key] for key in sorted(old)})

@@ -1,0 +1,60 @@
+"""Turns the answers about single forms of an operator into a profile's rules, which also cover other forms."""
+
+import itertools
+from collections import Counter
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
+
+import onnx_ir as ir
+
+from onnxfix.legality import Effect, forms
+from onnxfix.legality.profile import RULES
+
+Traits = frozenset[str]
+
+
+class Trial(NamedTuple):
+    types: frozenset[tuple[str, str]]
+    traits: Traits
+    effect: Effect | None = None
+
+    @classmethod
+    def of(cls, node: ir.Node, opset: int) -> "Trial":
+        return cls(frozenset(forms.types_of(node, opset)), forms.traits_of(node, opset))
+
+
+def entry_of(trials: Collection[Trial]) -> dict[str, Any]:
+    """The types that worked in some form, and rules for the failures that the types do not explain."""
+    working = {trial.traits for trial in trials if not trial.effect}
+    if not working:
+        worst = Counter(trial.effect for trial in trials).most_common(1)[0][0]
+        return {key: [""] for key, effect in RULES.items() if effect == worst}
+    types = sorted({pair for trial in trials if not trial.effect for pair in trial.types})
+    by_constraint = itertools.groupby(types, lambda pair: pair[0])
+    entry: dict[str, Any] = {"types": {key: " ".join(name for _, name in pairs) for key, pairs in by_constraint}}
+    rules: list[Traits] = []
+    for key, effect in RULES.items():
+        failing = {one.traits for one in trials if one.effect == effect and one.types.issubset(types)}
+        own = list(_covering({form for form in failing if not any(rule <= form for rule in rules)}, working))
+        entry |= {key: sorted(" ".join(sorted(rule)) for rule in own)} if own else {}
+        rules += own
+    return entry
+
+
+def _covering(failing: set[Traits], working: set[Traits]) -> Iterator[Traits]:
+    """Few and short rules that each failing form has, and no working one. In doubt they cover more, not less."""
+    for size in (1, 2):
+        while counts := Counter(rule for form in failing for rule in _unseen(form, working, size)):
+            most = max(counts.values())
+            best = min((rule for rule in counts if counts[rule] == most), key=sorted)
+            covered = {form for form in failing if best <= form}
+            peers = [rule for rule in counts if all(rule <= form for form in covered)]
+            # Any one of several traits that were never seen to work may be the cause. Pairs are too many for that.
+            yield from peers if size == 1 else [frozenset().union(*peers)]
+            failing = {form for form in failing if not any(rule <= form for rule in (peers if size == 1 else [best]))}
+    yield from failing  # a working form has the same traits, so the fault lies in the values
+
+
+def _unseen(form: Traits, working: set[Traits], size: int) -> Iterator[Traits]:
+    subsets = map(frozenset, itertools.combinations(form, size))
+    return (subset for subset in subsets if not any(subset <= other for other in working))
