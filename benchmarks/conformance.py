@@ -48,6 +48,19 @@ def cases():
             yield case.name, case.model, feed, [np.asarray(array) for array in outputs]
 
 
+def with_stored_parameters(model, feed):
+    """As in a real model: only the first input, and those like it in type, rank and leading size, are fed."""
+
+    def kind(info):
+        return feed[info.name].dtype, feed[info.name].ndim, feed[info.name].shape[:1]
+
+    for info in [info for info in model.graph.input[1:] if kind(info) != kind(model.graph.input[0])]:
+        model.graph.initializer.append(onnx.numpy_helper.from_array(feed.pop(info.name), info.name))
+        model.graph.input.remove(info)
+    model.ir_version = max(model.ir_version, 4)
+    return model
+
+
 def same(got, want):
     if not isinstance(got, np.ndarray) or (got.shape, got.dtype) != (want.shape, want.dtype):
         return False

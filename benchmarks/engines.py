@@ -18,23 +18,10 @@ from polygraphy.backend.onnx import fold_constants
 from polygraphy.logger import G_LOGGER
 
 import onnxfix
-from benchmarks.conformance import cases, same
+from benchmarks.conformance import cases, same, with_stored_parameters
 from onnxfix.runtimes import RunFailure, outputs_of
 from onnxfix.runtimes.ort.process import OrtProcess
 from onnxfix.runtimes.tensorrt import installation, table
-
-
-def with_stored_parameters(model, feed):
-    """As in a real model: only the first input, and those like it in type, rank and leading size, are fed."""
-
-    def kind(info):
-        return feed[info.name].dtype, feed[info.name].ndim, feed[info.name].shape[:1]
-
-    for info in [info for info in model.graph.input[1:] if kind(info) != kind(model.graph.input[0])]:
-        model.graph.initializer.append(onnx.numpy_helper.from_array(feed.pop(info.name), info.name))
-        model.graph.input.remove(info)
-    model.ir_version = max(model.ir_version, 4)
-    return model
 
 
 def folded(model):

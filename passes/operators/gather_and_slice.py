@@ -24,11 +24,15 @@ def slice_by_gather(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     """
     x, starts, ends, axes, steps = operands(op, node, 5)
     if x.dtype in (ir.DataType.INT32, ir.DataType.UINT32) or may_step_back_from_within(node):
-        named = range(need_dim(starts.value, 0, "starts")) if axes is None else need_constant(axes.value, "axes")
-        for position, axis in enumerate(map(int, named)):
-            start, end, step = (1 if term is None else term.element(position) for term in (starts, ends, steps))
-            x = x.Gather(count_to(op, x.size(axis)).Slice([start], [end], [0], [step]), axis=axis)
-        yield x.value
+        yield sliced_by_gather(x, starts, ends, axes, steps).value
+
+
+def sliced_by_gather(x: Term, starts: Term, ends: Term, axes: Term | None, steps: Term | None) -> Term:
+    named = range(need_dim(starts.value, 0, "starts")) if axes is None else need_constant(axes.value, "axes")
+    for position, axis in enumerate(map(int, named)):
+        start, end, step = (1 if term is None else term.element(position) for term in (starts, ends, steps))
+        x = x.Gather(count_to(x.op, x.size(axis)).Slice([start], [end], [0], [step]), axis=axis)
+    return x
 
 
 @rewrites("GatherElements", opset=13)
@@ -39,13 +43,16 @@ def gather_elements_by_position(op: Builder, node: ir.Node) -> Iterator[ir.Value
     """
     x, indices = operands(op, node, 2)
     if x.dtype in (ir.DataType.INT32, ir.DataType.UINT32):
-        axis, sizes = check_axis(options(node, axis=0).axis, x.rank), x.sizes
-        index: Term = indices.to(ir.DataType.INT32)
-        offset: Size = 0
-        for other, size in enumerate(sizes):
-            offset = offset * size + (0 if other == axis else count_to(op, indices.size(other)).along(other, x.rank))
-        index = (index < 0).Where(index + index.like(sizes[axis]), index)
-        yield x.Reshape([-1]).Gather(index * index.like(math.prod(sizes[axis + 1 :])) + index.like(offset)).value
+        yield gathered_elements(x, indices.to(ir.DataType.INT32), options(node, axis=0).axis).value
+
+
+def gathered_elements(x: Term, index: Term, axis: int) -> Term:
+    axis, sizes = check_axis(axis, x.rank), x.sizes
+    offset: Size = 0
+    for other, size in enumerate(sizes):
+        offset = offset * size + (0 if other == axis else count_to(x.op, index.size(other)).along(other, x.rank))
+    index = (index < 0).Where(index + index.like(sizes[axis]), index)
+    return x.Reshape([-1]).Gather(index * index.like(math.prod(sizes[axis + 1 :])) + index.like(offset))
 
 
 @rewrites("GatherND", opset=13)

@@ -32,20 +32,25 @@ def remainder_by_division(op: Builder, node: ir.Node) -> ir.Value:
     hash.
     """
     a, b = operands(op, node, 2)
-    dtype = a.dtype
-    if dtype.is_integer():
-        if dtype.bitwidth != 32 and not attribute(node, "fmod"):
-            raise Unsupported("it is better off in another type")
-        rest: Term = a - a / b * b
-    else:
+    dtype, fmod = a.dtype, attribute(node, "fmod")
+    if dtype.is_floating_point():
         op.lossy("it rounds the quotient, so a remainder is only as precise as its dividend")
         a, b = a.widened(), b.widened()
+    elif dtype.bitwidth != 32 and not fmod:
+        raise Unsupported("it is better off in another type")
+    return remainder(a, b, fmod).to(dtype).value
+
+
+def remainder(a: Term, b: Term, fmod: int | None) -> Term:
+    if a.dtype.is_integer():
+        rest = a - a / b * b
+    else:
         quotient = a / b
         whole = (quotient < 0).Where(quotient.Ceil(), quotient.Floor())
         rest = whole.Equal(0).Where(a, a - whole * b)  # the divisor may be infinite
-    if not attribute(node, "fmod") and dtype.is_signed():
+    if not fmod and a.dtype.is_signed():
         rest = (b < 0).Where((rest > 0).Where(rest + b, rest), (rest < 0).Where(rest + b, rest))
-    return rest.to(dtype).value
+    return rest
 
 
 @rewrites("ReduceSum", opset=18)

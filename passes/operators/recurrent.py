@@ -64,11 +64,19 @@ def recur_in_pieces(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     x, weights, recurrence, bias, lengths, hidden, cell, peepholes = operands(op, node, 8)
     if lengths is not None:
         raise Unsupported("its sequences have lengths of their own")
+    results = []
+    for side, settings in enumerate(each_direction(node)):
+        own = [term and term.part(side, side + 1, 0) for term in (weights, recurrence, bias, hidden, cell, peepholes)]
+        results.append(_in_one_direction(node.op_type, x, steps, own, settings))
+    sequences, *states = zip(*results, strict=True)
+    yield [_joined(op, sequences, axis=1), *(_joined(op, state, axis=0) for state in states)]
+
+
+def each_direction(node: ir.Node) -> Iterator[dict[str, Any]]:
+    """The attributes of a layer of its own for each direction."""
     direction = attribute(node, "direction", "forward")
     directions = ["forward", "reverse"] if direction == "bidirectional" else [direction]
-    results = []
     for side, name in enumerate(directions):
-        own = [term and term.part(side, side + 1, 0) for term in (weights, recurrence, bias, hidden, cell, peepholes)]
         settings = attributes(node) | {"direction": name}
         for key in _ACTIVATION_SETTINGS:
             if listed := attribute(node, key):
@@ -76,9 +84,7 @@ def recur_in_pieces(op: Builder, node: ir.Node) -> Iterator[Outputs]:
                     raise Unsupported("onnxfix cannot tell which direction its activations' parameters belong to")
                 share = len(listed) // len(directions)
                 settings[key] = listed[side * share : (side + 1) * share]
-        results.append(_in_one_direction(node.op_type, x, steps, own, settings))
-    sequences, *states = zip(*results, strict=True)
-    yield [_joined(op, sequences, axis=1), *(_joined(op, state, axis=0) for state in states)]
+        yield settings
 
 
 @rewrites("RNN", opset=22)

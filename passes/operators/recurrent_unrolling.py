@@ -77,6 +77,10 @@ def unroll_recurrence(op: Builder, node: ir.Node) -> Iterator[Outputs]:
         return
     if not isinstance(steps, int) or steps > _MOST_STEPS:
         raise Unsupported(f"only a fixed length up to {_MOST_STEPS} is unrolled: each step launches dozens of kernels")
+    yield unrolled(op, node, steps)
+
+
+def unrolled(op: Builder, node: ir.Node, steps: int) -> Outputs:
     x, weights, recurrence, bias, lengths, hidden, cell, peepholes = operands(op, node, 8)
     dtype, width = x.dtype, need_dim(recurrence.value, -1, "recurrence weights")
     x, lengths = x.widened(), lengths and lengths.Unsqueeze([1])
@@ -100,7 +104,7 @@ def unroll_recurrence(op: Builder, node: ir.Node) -> Iterator[Outputs]:
         sequence = x.emit("Concat", *map(outputs.get, range(steps)), axis=0)
         results.append([sequence, *(_masked_by_length(lengths, 0, last, zeros).Unsqueeze([0]) for last in state)])
     joined = (op.Concat(*sides, axis=int(at == 0)) for at, sides in enumerate(zip(*results, strict=True)))
-    yield [op.cast(value, dtype) for value in joined]
+    return [op.cast(value, dtype) for value in joined]
 
 
 def _masked_by_length(lengths: Term | None, step: int, running: Term, ended: Term) -> Term:

@@ -18,7 +18,7 @@ from onnxfix.rewrite import Unsupported, rewrites
 _FLOAT, _INT64 = ir.DataType.FLOAT, ir.DataType.INT64
 _CROP = "tf_crop_and_resize"
 _INTERPOLATED_BY_THE_CPU = (ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT32)
-_DEFAULTS = {
+RESIZE_DEFAULTS = {
     "antialias": 0,
     "axes": None,
     "coordinate_transformation_mode": "half_pixel",
@@ -78,7 +78,7 @@ def resize_by_gather(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     if scales_to_the_same_size(node):
         yield x.value
         return
-    given = options(node, **_DEFAULTS)
+    given = options(node, **RESIZE_DEFAULTS)
     axes = [check_axis(axis, x.rank) for axis in given.axes or range(x.rank)]
     if given.axes and given.axes != axes:
         yield op.like(node, axes=axes)[0]
@@ -86,26 +86,36 @@ def resize_by_gather(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
         raise Unsupported(f"onnxfix cannot resize {x.dtype.name.lower()} in mode {given.mode!r}")
     y: Term = x if given.mode == "nearest" else x.widened()
     outside: list[Term] = []
-    for resized in _by_scales(x, axes, scales) if sizes is None else _by_sizes(x, axes, sizes, given):
-        if given.antialias and given.mode != "nearest":  # the kernel then skips an axis that keeps its size
-            is_kept = const(op, resized.new).Equal(const(op, resized.old))
-            resized = resized._replace(scale=is_kept.Where(1.0, resized.scale))
-        if given.coordinate_transformation_mode == _CROP and roi is not None:
-            start, end = (roi.to(_FLOAT).Gather(np.int64(axes.index(resized.axis) + half)) for half in (0, len(axes)))
-            position, last = _cropped_positions(resized, start, end), start.like(resized.old - 1)
-            outside.append(((position < 0) | (position > last)).along(resized.axis, x.rank))
-            position = position.Max(0).Min(last)
-        else:
-            position = _positions(resized, given.coordinate_transformation_mode)
+    for resized, position, is_outside in sampled_axes(x, roi, scales, sizes, given):
+        outside += [is_outside.along(resized.axis, x.rank)] if is_outside else []
         if given.mode == "nearest":
-            y = y.Gather(
-                clamped(as_position(_nearest(position, given.nearest_mode)), resized.old - 1), axis=resized.axis
-            )
+            y = y.Gather(nearest_taps(resized, position, given), axis=resized.axis)
         else:
             y = _interpolated(y, x.rank, resized, position, given)
     for mask in outside:
         y = mask.Where(y.like(given.extrapolation_value), y)
     yield y.to(x.dtype).value
+
+
+def sampled_axes(
+    x: Term, roi: Term | None, scales: Term, sizes: Term | None, given: SimpleNamespace
+) -> Iterator[tuple[_ResizedAxis, Term, Term | None]]:
+    """Each resized axis, where in the input its positions lie, and which of them a crop puts outside the input."""
+    axes = [check_axis(axis, x.rank) for axis in given.axes or range(x.rank)]
+    for resized in _by_scales(x, axes, scales) if sizes is None else _by_sizes(x, axes, sizes, given):
+        if given.antialias and given.mode != "nearest":  # the kernel then skips an axis that keeps its size
+            is_kept = const(x.op, resized.new).Equal(const(x.op, resized.old))
+            resized = resized._replace(scale=is_kept.Where(1.0, resized.scale))
+        if given.coordinate_transformation_mode == _CROP and roi is not None:
+            start, end = (roi.to(_FLOAT).Gather(np.int64(axes.index(resized.axis) + half)) for half in (0, len(axes)))
+            position, last = _cropped_positions(resized, start, end), start.like(resized.old - 1)
+            yield resized, position.Max(0).Min(last), (position < 0) | (position > last)
+        else:
+            yield resized, _positions(resized, given.coordinate_transformation_mode), None
+
+
+def nearest_taps(resized: _ResizedAxis, position: Term, given: SimpleNamespace) -> Term:
+    return clamped(as_position(_nearest(position, given.nearest_mode)), resized.old - 1)
 
 
 def _by_scales(x: Term, axes: list[int], scales: Term) -> Iterator[_ResizedAxis]:
@@ -181,7 +191,16 @@ def _nearest(position: Term, mode: str) -> Term:
 
 
 def _interpolated(x: Term, rank: int, resized: _ResizedAxis, position: Term, given: SimpleNamespace) -> Term:
-    op, radius = x.op, RADII[given.mode]
+    taps, weights = weighted_taps(resized, position, given)
+    weights = weights.to(x.dtype)
+    if trailing := list(range(2, rank - resized.axis + 1)):
+        weights = weights.Unsqueeze(trailing)
+    return (x.Gather(taps, axis=resized.axis) * weights).ReduceSum([resized.axis + 1], keepdims=0)
+
+
+def weighted_taps(resized: _ResizedAxis, position: Term, given: SimpleNamespace) -> tuple[Term, Term]:
+    """For each output position, a row of the input positions that it reads, and a row of their weights."""
+    op, radius = position.op, RADII[given.mode]
     # To avoid aliasing, the filter widens by the factor that the axis shrinks by.
     narrowing = resized.scale.Min(1) if given.antialias else 1
     reach = as_position((radius / narrowing).Ceil()) if isinstance(narrowing, Term) else radius
@@ -194,8 +213,4 @@ def _interpolated(x: Term, rank: int, resized: _ResizedAxis, position: Term, giv
         weights = weights / weights.ReduceSum([1])
     # A tap of weight 0 reads the nearest element, so that a neighbouring infinity does not turn the sum into NaN.
     taps = weights.Equal(0).Where(as_position(position.Round()), taps)
-    weights = weights.to(x.dtype)
-    if trailing := list(range(2, rank - resized.axis + 1)):
-        weights = weights.Unsqueeze(trailing)
-    neighbours = x.Gather(clamped(taps, resized.old - 1), axis=resized.axis)
-    return (neighbours * weights).ReduceSum([resized.axis + 1], keepdims=0)
+    return clamped(taps, resized.old - 1), weights
