@@ -86,8 +86,9 @@ def main():
             start = time.process_time()
             verdict, details, size = judge(model, feed, expected, lacks)
             tally[lacking][verdict] += 1
+            took = time.process_time() - start
             if verdict == "wrong" or given.verbose:
-                print(f"{name}: {verdict}, {details or f'{size} nodes'}, {time.process_time() - start:.1f} s", flush=True)
+                print(f"{name}: {verdict}, {details or f'{size} nodes'}, {took:.1f} s", flush=True)
     for op, counts in sorted(tally.items()):
         if counts["right"] < counts.total():
             print(f"{op}: {counts['right']} of {counts.total()}")

@@ -1,4 +1,5 @@
 """Writes the pass reference from the passes and their fixtures, and the page of known faults from the quirks.
+In the page on operators, it writes the tables of the core.
 
 usage: python docs/generate.py
 """
@@ -17,6 +18,8 @@ import onnxfix
 from onnxfix.legality import RUNTIMES, Effect
 from onnxfix.legality.quirk import FusionQuirk, quirks_of
 from onnxfix.passes import built_in
+from onnxfix.passes.operators.core import CORE
+from onnxfix.passes.operators.no_rewrite import OUTSIDE_THE_CORE
 from onnxfix.rewrite import Pass
 
 DOCS = Path(__file__).parent
@@ -195,7 +198,25 @@ def span(listed, known):
     return str(listed[0]) if first == last else f"{listed[0] if first else ''} to {listed[-1]}".strip()
 
 
-PAGES = {DOCS / "passes.md": passes_page, DOCS / "faults.md": faults_page}
+def operators_page():
+    """The page as it is, with the rows of two tables written anew."""
+    text = (DOCS / "operators.md").read_text(encoding="utf-8")
+    for head, rows in {
+        "| Group | Core operators |": [(group, listed(ops)) for group, ops in CORE.items()],
+        "| Outside the core | Why |": [(listed(ops), reason) for ops, reason in OUTSIDE_THE_CORE.items()],
+    }.items():
+        before, table = text.split(head)
+        lines = "".join(f"| {left} | {right} |\n" for left, right in rows)
+        text = f"{before}{head}\n|---|---|\n{lines}\n{table.partition(chr(10) * 2)[2]}"
+    return text
+
+
+def listed(ops):
+    names = ", ".join(name.rpartition("::")[2] for name in ops.split())
+    return f"`ai.onnx.ml`: {names}" if "::" in ops else names
+
+
+PAGES = {DOCS / "passes.md": passes_page, DOCS / "faults.md": faults_page, DOCS / "operators.md": operators_page}
 
 if __name__ == "__main__":
     for page, render in PAGES.items():

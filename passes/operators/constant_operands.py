@@ -5,7 +5,18 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Outputs, attribute, constant, dims, need_rank, op_name, rank, stored_tensor
+from onnxfix.graph import (
+    Builder,
+    Outputs,
+    attribute,
+    constant,
+    dims,
+    need_rank,
+    op_name,
+    rank,
+    stored_tensor,
+    subgraphs,
+)
 from onnxfix.graph.inference import declared
 from onnxfix.graph.terms import count_to, operands
 from onnxfix.legality.conditions.slices import squeezes_unknown_axes
@@ -15,7 +26,7 @@ from onnxfix.rewrite.pass_forms import ANY_OP
 
 
 @rewrites(ANY_OP, only_for=NEEDS_CONSTANT)
-def store_known_operands(op: Builder, node: ir.Node) -> Outputs:
+def store_known_operands(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     """Replace the operands that follow from constants and fixed shapes by initializers.
 
     Exporters compute axes and sizes with Shape, Gather and arithmetic, where TensorRT needs an initializer.
@@ -25,7 +36,9 @@ def store_known_operands(op: Builder, node: ir.Node) -> Outputs:
         known = constant(value) if stored_tensor(value) is None else None
         return value if known is None else op.const(known)
 
-    return op.like(node, list(map(stored, node.inputs)))
+    # A copy would share the node's subgraphs, and take them apart when it is discarded.
+    if not subgraphs(node) and (given := list(map(stored, node.inputs))) != list(node.inputs):
+        yield op.like(node, given)
 
 
 @rewrites("Squeeze", opset=13)

@@ -22,7 +22,7 @@ _GROUPS = {
         "text is processed only on the CPU; do this step before the model"
     ),
     "ImageDecoder": "no other operator can decode an image; decode it before the model",
-    "Det": "a determinant needs pivoting, which no other operator offers",
+    "Det": "a determinant needs pivoting, which takes about twenty other nodes for each row",
     "Unique": "its four outputs would take several sorts of the whole input",
     "NonMaxSuppression NonZero": "the size of its result depends on the data, and no other operator's can stand in",
     "Multinomial": "no other operator draws the same random numbers",
@@ -35,6 +35,25 @@ _GROUPS = {
     _ml(_LOOKUPS): "maps and lookups by key exist only on the CPU",
 }
 _REASONS = {name: reason for names, reason in _GROUPS.items() for name in names.split()}
+
+_SEQUENCES = """ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert
+    SequenceLength SequenceMap SplitToSequence"""
+_RANDOM = "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike"
+
+# The standard operators that cannot be written in the core (see `core`), with the reasons that the manual gives.
+OUTSIDE_THE_CORE = {
+    "RegexFullMatch StringConcat StringNormalizer StringSplit TfIdfVectorizer": "The core has no operator for text.",
+    "ImageDecoder": "No other operator can decode an image.",
+    _RANDOM: "No other operator draws the same random numbers. Dropout in training mode stays for this reason too.",
+    _SEQUENCES: "The core has only tensors. A sequence that is read only at constant positions is removed beforehand.",
+    "Optional OptionalGetElement OptionalHasElement": "The core has no optional values.",
+    "NonMaxSuppression": "Each box depends on which earlier ones were kept, which would take a step for every box.",
+    "MaxRoiPool": "Its windows differ in size from region to region, by the data.",
+    "MelWeightMatrix": "onnxfix has no decomposition. In practice, its inputs and so its result are constants.",
+    _ml(_TREES): "Walking trees with tensor operators would visit every leaf for every row.",
+    _ml("SVMClassifier SVMRegressor"): "onnxfix has no decomposition of their kernels and votes.",
+    _ml(_LOOKUPS): "They work on maps, text or lookups by key, which onnxfix does not translate.",
+}
 
 
 @rewrites(*_REASONS)

@@ -64,10 +64,15 @@ def max_pool_by_comparison(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     if not (compares_doubles_as_floats(node) or wants(node, 1)):
         return
     x, axes = _read_pool(op, node)
-    if attribute(node, "storage_order") or sum(axis.kernel for axis in axes) > MOST_TAPS:
-        raise Unsupported(f"its indices are in column-major order, or its window has more than {MOST_TAPS} taps")
+    if sum(axis.kernel for axis in axes) > MOST_TAPS:
+        raise Unsupported(f"its window has more than {MOST_TAPS} taps")
     pads = floor_pads(stated_pads(x, axes), axes)
-    best, index = x, count_to(op, math.prod(x.sizes)).shaped(x.sizes)
+    best, index = x, count_to(op, math.prod(x.sizes))
+    if attribute(node, "storage_order"):
+        mirrored = [0, 1, *range(x.rank - 1, 1, -1)]
+        index = index.shaped([x.size(axis) for axis in mirrored]).Transpose(perm=mirrored)
+    else:
+        index = index.shaped(x.sizes)
     # The last axis goes first, so that the first of equal values wins.
     for position, axis, (begin, end) in reversed(list(zip(range(2, x.rank), axes, pads, strict=True))):
         size = x.size(position)

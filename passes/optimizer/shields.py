@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Outputs
+from onnxfix.graph import Builder, Outputs, subgraphs
 from onnxfix.graph.chains import barrier
 from onnxfix.legality.kinds import OPTIMIZER_BUG
 from onnxfix.rewrite import rewrites
@@ -40,7 +40,7 @@ def shield_from_fusion(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     It fires where a release fuses correct nodes into a wrong one, or into a kernel that lacks their type. A fusion
     needs its nodes to be adjacent, so one copy of one tensor is the smallest change that stops it.
     """
-    if node.op_type not in (*shield_matmul_from_batch_norm.ops, *shield_pad_from_pooling.ops):
+    if not subgraphs(node) and node.op_type not in (*shield_matmul_from_batch_norm.ops, *shield_pad_from_pooling.ops):
         yield from _with_copies(op, node)
 
 

@@ -15,6 +15,7 @@ from onnxfix.options import RepairOptions
 from onnxfix.passes import built_in
 from onnxfix.verification.model_under_test import ModelUnderTest
 from tests.helpers import NEWEST, assert_same, run
+from tests.passes.test_core import CASES as CORE_CASES
 
 
 def einsum(equation, *shapes, **sizes):
@@ -94,7 +95,7 @@ def after_a_failure(model, name, folder):
 
 
 def test_every_such_pass_has_cases():
-    assert {found.name for found in built_in().node_passes if found.only_for == OBSERVED} <= CASES.keys()
+    assert {found.name for found in built_in().node_passes if found.only_for == OBSERVED} <= {*CASES, *CORE_CASES}
 
 
 @pytest.mark.parametrize(("name", "case"), [(name, case) for name, cases in CASES.items() for case in cases])

@@ -23,7 +23,7 @@ CORE_OPERATORS = frozenset(" ".join(CORE.values()).split())
 def decomposes(*ops: str, opset: int | None = None) -> Callable[[Rewrite], Pass]:
     """Like `rewrites`, for observed faults only.
 
-    The pass is tried before the experiments. They keep the operator, and would end in the same decomposition with
-    needless Transposes or Casts around it.
+    The pass is tried first. Most others keep the operator, and would end in the same decomposition with needless
+    Transposes or Casts around it.
     """
     return lambda function: goes_first(rewrites(*ops, opset=opset, only_for=OBSERVED)(function))

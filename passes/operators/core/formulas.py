@@ -61,7 +61,7 @@ _OF_NUMBERS: dict[str, list[Formula]] = {
         lambda x: x.Max(_negative(x)) if x.dtype.is_signed() else x,
         lambda x: (x < 0).Where(_negative(x), x),
     ],
-    "Relu": [lambda x: (x < 0).Where(0, x), lambda x: x.Clip(0)],
+    "Relu": [lambda x: (x < 0).Where(0, x), lambda x: x.Clip(0, math.inf if x.dtype.is_floating_point() else None)],
     "PRelu": [lambda x, slope: x.Relu() + x.Min(0) * slope],
     "Clip": [_clip],
     "Greater": [lambda a, b: b < a],

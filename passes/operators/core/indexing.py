@@ -51,11 +51,11 @@ def gather_plainly(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     Some runtimes have no scalars, or get a result of many axes wrong.
     """
     x, indices = operands(op, node, 2)
-    axis, sizes = check_axis(attribute(node, "axis", 0), x.rank), x.sizes
-    before, behind = sizes[:axis], sizes[axis + 1 :]
-    if (known := constant(indices.value)) is not None and known.size == 1:
+    axis = check_axis(attribute(node, "axis", 0), x.rank)
+    if (known := constant(indices.value)) is not None and known.shape in ((), (1,)):
         at = int(known.item())
-        yield x.part(at, at + 1 or TO_THE_END, axis).shaped([*before, *known.shape, *behind]).value
+        y = x.part(at, at + 1 or TO_THE_END, axis)
+        yield (y if known.ndim else y.Squeeze([axis])).value
     if indices.rank != 1 or x.rank > 3:
         before, behind, sizes = x.sizes[:axis], x.sizes[axis + 1 :], indices.sizes
         merged = x.shaped([math.prod(before), x.size(axis), math.prod(behind)]) if x.rank > 3 else x

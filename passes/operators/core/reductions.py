@@ -45,6 +45,8 @@ def use_other_reduction(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
         yield _mirrored(x.emit(_OPPOSITES[name], _mirrored(x), *node.inputs[1:], **settings)).value
         return
     wide: Term = x.widened() if is_float else x.to(ir.DataType.DOUBLE)
+    if not is_float and x.dtype.bitwidth == 64:
+        op.caveat("an integer beyond 2^53 is rounded")
     if name == "ReduceL2":
         yield (wide * wide).ReduceSum(*node.inputs[1:], **settings).Sqrt().to(x.dtype).value
     elif name == "ReduceMean":

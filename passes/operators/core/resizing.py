@@ -1,5 +1,6 @@
-"""Resize with its positions and weights worked out beforehand."""
+"""Resize with its positions and weights worked out beforehand, and AffineGrid."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,11 +9,12 @@ import onnx_ir as ir
 from onnx.reference import ReferenceEvaluator
 
 from onnxfix.graph import Builder, attributes, constant, need_constant, need_dim, options
-from onnxfix.graph.terms import Term, const, operands
+from onnxfix.graph.terms import Term, at_least, const, count_to, operands
 from onnxfix.graph.values import Array
 from onnxfix.legality.conditions.resize import scales_to_the_same_size
 from onnxfix.passes.operators.core import decomposes
 from onnxfix.passes.operators.core.reductions import along_last_axis
+from onnxfix.passes.operators.core.shapes import filled, joined
 from onnxfix.passes.operators.resize import RESIZE_DEFAULTS, nearest_taps, sampled_axes, weighted_taps
 from onnxfix.passes.operators.resize_filters import RADII
 
@@ -58,6 +60,27 @@ def resize_by_tables(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
         for mask in filter(np.any, outside):
             y = const(op, mask, ir.DataType.BOOL).Where(y.like(given.extrapolation_value), y)
         yield y.to(x.dtype).value
+
+
+@decomposes("AffineGrid", opset=20)
+def affine_grid_by_matmul(op: Builder, node: ir.Node) -> ir.Value:
+    """Write AffineGrid as one MatMul of the regular grid with the matrices.
+
+    ONNX's own function body has over a hundred nodes, some of unknown rank.
+    """
+    theta, size = operands(op, node, 2)
+    count, wide = need_dim(size.value, 0, "size") - 2, theta.widened()
+    lengths = [size.element(2 + axis) for axis in range(count)]
+    columns = [filled(wide.like(1), [*lengths, 1])]
+    for axis, length in enumerate(lengths):
+        at = count_to(op, length).to(wide.dtype) * 2
+        if options(node, align_corners=0).align_corners:
+            position = at / wide.like(at_least(length - 1, 1)) - 1
+        else:
+            position = (at + 1) / wide.like(length) - 1
+        columns.insert(0, position.along(axis, count + 1) * columns[-1])
+    grid = joined(columns, count).shaped([math.prod(lengths), count + 1])
+    return grid.MatMul(wide.Transpose(perm=[0, 2, 1])).shaped([theta.size(0), *lengths, count]).to(theta.dtype).value
 
 
 def _computed(term: Term) -> Array:

@@ -36,9 +36,9 @@ _HARMLESS = frozenset(
 
 @decomposes("RNN", "GRU", "LSTM", opset=22)
 def recur_forward(op: Builder, node: ir.Node) -> Iterator[Outputs]:
-    """Run each direction as a forward layer, with the sequence reversed around it; or write out up to 128 steps.
+    """Run each direction as a forward layer, with the sequence reversed around it.
 
-    Some runtimes ignore `direction`, and others have no recurrent layers.
+    Some runtimes ignore `direction`.
     """
     if attribute(node, "layout"):
         return
@@ -61,7 +61,16 @@ def recur_forward(op: Builder, node: ir.Node) -> Iterator[Outputs]:
             y, *states = (Term(op, value) for value in op.emit(node.op_type, given, settings, outputs=count))
             results.append([backwards(y, 2) if is_reverse else y, *states])
         yield [joined(list(sides), int(at == 0)).value for at, sides in enumerate(zip(*results, strict=True))]
-    elif 0 < (steps := need_dim(x.value, 0)) <= _MOST_STEPS:
+
+
+@decomposes("RNN", "GRU", "LSTM", opset=22)
+def unroll_forward_layer(op: Builder, node: ir.Node) -> Iterator[Outputs]:
+    """Write out each step of a forward layer with MatMul and its activations.
+
+    Some runtimes have no recurrent layers, or ignore peepholes. The length must be fixed, and at most 128.
+    """
+    is_plain = not attribute(node, "layout") and attribute(node, "direction", "forward") == "forward"
+    if is_plain and 0 < (steps := need_dim(node.inputs[0], 0)) <= _MOST_STEPS:
         yield unrolled(op, node, steps)
 
 
@@ -139,6 +148,8 @@ def unroll_loop(op: Builder, node: ir.Node) -> Outputs:
         condition, *results = _copied(op, body, [op.const(len(rows)), condition, *states])
         states = [*results[: len(states)]]
         rows.append(results[len(states) :])
+    if len(rows) < steps and node.inputs[1] is None:
+        raise Unsupported("runtimes disagree on whether its body can end a Loop that is given no condition")
     _check_length(len(rows), body)
     return [*states, *(_stacked(op, values, 0) for values in zip(*rows, strict=True))]
 

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from onnxfix.graph import Builder, attribute, need_dim, wants
 from onnxfix.graph.terms import TO_THE_END, Size, Term, const, operands
+from onnxfix.graph.windows import WindowAxis
 from onnxfix.passes.operators.convolution import cropping
 from onnxfix.passes.operators.core import decomposes
 from onnxfix.passes.operators.core.shapes import filled, joined
@@ -23,24 +24,26 @@ from onnxfix.passes.operators.sliding_windows import (
     sum_along,
     taps_along,
 )
+from onnxfix.rewrite import Unsupported
+
+
+def _is_padded(x: Term, axes: list[WindowAxis]) -> bool:
+    return any(pad != 0 for pad in flat(floor_pads(stated_pads(x, axes), axes)))
 
 
 @decomposes("MaxPool")
 def max_pool_by_slices(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
-    """Take the maximum of shifted slices of the padded input, two at a time.
+    """Write a MaxPool without padding as the maximum of shifted slices, two at a time.
 
-    It serves any window of up to 64 taps an axis.
+    `explicit-max-pool` takes the padding out first.
     """
     op.opset = 22
     (x,), axes = operands(op, node, 1), need_window(node)
-    if not wants(node, 1):
+    if not (wants(node, 1) or _is_padded(x, axes)):
         op.caveat("a NaN in a window can give another result than before")
-        y = padded(x if x.dtype.is_floating_point() else x.widened(), floor_pads(stated_pads(x, axes), axes), -math.inf)
-        for position, axis in enumerate(axes, start=2):
-            y = functools.reduce(
-                lambda a, b: a.Max(b), taps_along(y, position, axis.kernel, axis.stride, axis.dilation)
-            )
-        yield y.to(x.dtype).value
+        for at, axis in enumerate(axes, start=2):
+            x = functools.reduce(lambda a, b: a.Max(b), taps_along(x, at, axis.kernel, axis.stride, axis.dilation))
+        yield x.value
 
 
 @decomposes("AveragePool")
@@ -51,7 +54,7 @@ def average_pool_by_conv(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     """
     op.opset = 22
     (x,), axes = operands(op, node, 1), need_window(node)
-    if any(pad != 0 for pad in flat(floor_pads(stated_pads(x, axes), axes))):
+    if _is_padded(x, axes):
         return
     kernel = [axis.kernel for axis in axes]
     if isinstance(channels := x.size(1), int) and channels:
@@ -71,11 +74,11 @@ def simplify_conv(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     Some runtimes need equal pads at both ends, or constant weights. The MatMul holds a copy of the input for each tap.
     """
     (x, w, bias), axes = operands(op, node, 3), need_window(node)
-    if bias is not None or any(pad != 0 for pad in flat(stated_pads(x, axes))):
+    if bias is not None or _is_padded(x, axes):
         y = Term(op, op.like(node, [padded(x, stated_pads(x, axes)), w], pads=None, auto_pad=None)[0])
         yield (y + bias.along(1, x.rank) if bias else y).value
-    elif (count := math.prod(axis.kernel for axis in axes)) <= MOST_TAPS:
-        taps, groups = [x], attribute(node, "group", 1)
+    if (count := math.prod(axis.kernel for axis in axes)) <= MOST_TAPS:
+        taps, groups = [padded(x, stated_pads(x, axes))], attribute(node, "group", 1)
         for at, axis in enumerate(axes, start=2):
             taps = [tap for part in taps for tap in taps_along(part, at, axis.kernel, axis.stride, axis.dilation)]
         batch, channels, *sizes = taps[0].sizes
@@ -83,7 +86,8 @@ def simplify_conv(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
         depth = w.size(1) * count
         rows = w.shaped([groups, w.size(0) // groups, depth])
         y = rows.MatMul(columns.shaped([batch, groups, depth, math.prod(sizes)]))
-        yield y.shaped([batch, w.size(0), *sizes]).value
+        y = y.shaped([batch, w.size(0), *sizes])
+        yield (y + bias.along(1, x.rank) if bias else y).value
 
 
 @decomposes("ConvTranspose", opset=22)
@@ -98,8 +102,10 @@ def conv_transpose_by_spacing(op: Builder, node: ir.Node) -> ir.Value:
     pads: list[tuple[Size, Size]] = []
     for at, axis, extra, size in zip(itertools.count(2), axes, extras, wanted):
         begin, end = cropping(axis, extra, size)
+        if begin + end < 0 and not size:
+            raise Unsupported("runtimes disagree on SAME padding where the stride is longer than the kernel")
         if begin + end < 0:  # a larger output than the kernel reaches is filled up at the end
-            begin, end = 0, begin + end if size else 0
+            begin, end = 0, begin + end
         pads.append((axis.extent - 1 - begin, axis.extent - axis.stride - end + extra))
         if axis.stride > 1:
             sizes = x.sizes
