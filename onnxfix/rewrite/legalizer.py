@@ -95,11 +95,12 @@ class Legalizer:
         """The passes to try, in order. A fault that was only seen in a run has no known cause, so all are tried."""
         problems = [problem for leaf in plain.leaves for problem in leaf.problems]
         kinds, passes = {None, *(problem.kind for problem in problems)}, self._catalog.for_op(op_name(plain.node))
-        usual, others = ([one for one in passes if (one.only_for in kinds) == side] for side in (True, False))
-        if any(problem.is_observed for problem in problems):
+        is_observed = any(problem.is_observed for problem in problems)
+        if not (is_observed or UNSUPPORTED in kinds):
+            return [one for one in passes if one.only_for in kinds]
+        usual, others = ([p for p in passes if (p.only_for in kinds or p.goes_first) == side] for side in (True, False))
+        if is_observed:
             return usual + others
-        if UNSUPPORTED not in kinds:
-            return usual
         # Most respellings of a refused node are refused too, so the search must not try them in every order.
         earlier = [one for one in passes if one.only_for and (one.name, op_name(plain.node)) in trail]
         if len(earlier) >= _MOST_RESPELLINGS or any(ANY_OP in one.ops for one in earlier):
