@@ -90,6 +90,7 @@ STAGES = {
 
 # Of two passes that cure a node equally well, the one that is tried first is kept. These come before their peers.
 PREFERRED = """
+    respell-defaults
     add-input-zero-point change-element-type clip-by-extremes fill-empty-batch crop-conv-transpose einsum-by-matmul
     explicit-conv-pads extreme-by-comparison gather-elements-by-position gather-nd-by-position integer-sign-by-sub
     work-along-another-axis list-empty-parts reduce-nothing remainder-by-division size-by-shape slice-before-expand

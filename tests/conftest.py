@@ -1,4 +1,5 @@
 import collections
+import os
 import signal
 import sys
 
@@ -87,6 +88,12 @@ def webgpu():
         except Unavailable as reason:
             pytest.skip(f"WebGPU cannot run: {reason}")
         yield runner
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call():
+    """A warm process serves only a call with the same environment, and this variable differs for each test."""
+    os.environ.pop("PYTEST_CURRENT_TEST", None)
 
 
 def pytest_collection_modifyitems(items):

@@ -1,6 +1,7 @@
 """Repairs for a runtime that onnxfix knows nothing about: a runner, a command or a provider."""
 
 import json
+import os
 import re
 import shlex
 import shutil
@@ -14,7 +15,7 @@ from onnx.reference import ReferenceEvaluator
 
 import onnxfix
 from onnxfix.runtimes import Unavailable, script
-from onnxfix.runtimes.install import environments
+from onnxfix.runtimes.install import cache, environments
 from onnxfix.runtimes.install.environments import Environment
 from tests.helpers import FIXTURES, assert_same, ops, opset, parse, random_feeds, run, saved, with_weights
 
@@ -46,7 +47,7 @@ class Toy:
 
 @pytest.fixture
 def toy(tmp_path, monkeypatch):
-    monkeypatch.setenv("ONNXFIX_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(cache, "folder", lambda: tmp_path / "cache")
     return Toy(tmp_path / "it's a toy")
 
 
@@ -98,7 +99,7 @@ def test_a_stale_answer_is_asked_again_if_the_whole_model_fails(toy):
 @pytest.mark.parametrize("fault", [{"confuses": {"Softsign": "Tanh"}}, {"dies": ["Softsign"]}, {"hangs": ["Softsign"]}])
 def test_wrong_numbers_crashes_and_hangs_count_as_refusals(toy, fault):
     model = parse(SOFTSIGN, 13)
-    result = onnxfix.repair(model, runner=toy.having(opsets=[13, 13], **fault), timeout=5 if "hangs" in fault else 60)
+    result = onnxfix.repair(model, runner=toy.having(opsets=[13, 13], **fault), timeout=4 if "hangs" in fault else 60)
     assert_repaired(result, model)
     assert "Softsign" not in ops(result.model)
 
@@ -214,15 +215,15 @@ def test_a_runner_that_leaks_is_restarted(toy, monkeypatch):
 
 def test_a_runner_needs_only_numpy_in_an_old_python(toy):
     """The files that the child runs must have the syntax and the library of Python 3.8."""
-    python = shutil.which("python3.8")
-    if not python:
-        pytest.skip("needs python3.8 with NumPy on the path")
+    if not (python := os.environ.get("ONNXFIX_TEST_OLD_PYTHON")):
+        pytest.skip("needs ONNXFIX_TEST_OLD_PYTHON, a Python 3.8 with NumPy")
     toy.script.write_text("def run(path, inputs): return [-inputs['x']]")
     model = parse("g (float[n, 4] x) => (float[n, 4] y) { y = Neg(x) }")
     assert onnxfix.repair(model, runner=toy.script, python=python).verification.passed
 
 
-def test_check_and_batch_take_a_runner(toy, cli, tmp_path):
+def test_check_and_batch_take_a_runner(toy, cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("ONNXFIX_CACHE", str(cache.folder()))  # for the workers
     source, runner = saved(parse(SOFTSIGN), tmp_path / "zoo" / "a.onnx"), toy.having(refuses=["Softsign"])
     code, out, _ = cli("check", source, "--runner", runner)
     assert code == 1 and "repairable  toy runner.py refuses Softsign" in out
@@ -242,7 +243,10 @@ def test_a_command_is_asked_about_many_nodes_at_once(toy, cli, tmp_path):
     code, out, _ = cli("repair", source, tmp_path / "out.onnx", "--command", toy.command)
     assert code == 0 and "the numbers were compared on the CPU" in out and "no layer for Softsign" in out
     assert onnx.load(source) == model and "Softsign" not in ops(onnx.load(tmp_path / "out.onnx"))
-    assert len([call for call in toy.calls() if call[0].startswith("probe") and call[1:] != ["Add"]]) <= 8
+    assert (
+        len([call for call in toy.calls() if call[0].startswith("probe") and call[1:] != ["Add"]])
+        < len(harmless) * 2 // 3
+    )
 
 
 def test_at_the_time_limit_the_report_says_what_is_left(toy):

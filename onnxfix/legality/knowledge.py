@@ -89,7 +89,7 @@ class Knowledge(abc.ABC):
         # To trade a refusal for wrong numbers is no repair.
         effect = Effect.FAILS if is_draft and answer.effect == Effect.WRONG else answer.effect
         # Casts to and from a type that the runtime lacks cancel, once the nodes on both sides have been rewritten.
-        may_cancel = op == "Cast" and is_draft and not all(self.has(type_name(v) or "") for v in _inner_ends(node))
+        may_cancel = op == "Cast" and not all(self.has(type_name(v) or "") for v in _inner_ends(node))
         message = f"{self.name} {_VERBS[answer.effect].format(subject)}"
         return Problem(UNSUPPORTED, message, effect, frozenset([self.release]), answer.error, is_regional=may_cancel)
 

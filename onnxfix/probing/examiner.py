@@ -61,13 +61,16 @@ class Examiner:
 
     def _try(self, probes: Sequence[Probe], samples: Samples | None) -> list[Answer] | Answer:
         """An answer for each probe, or one for all if their model does not run."""
-        runner, (model, feed) = self._runner, protos.merged([(probe.model, probe.feed) for probe in probes])
+        runner, first = self._runner, probes[0]
+        company = [limits.company(first.model.ir_version, first.opset)] * runner.declines_lone_nodes
+        model, feed = protos.merged([(probe.model, probe.feed) for probe in (*probes, *company)])
         with protos.written(model, self._scratch) as path:
             try:
                 if runner.runtime.has_fallback:
                     graph = ModelUnderTest(files.read(path), self._scratch).model.graph
-                    if stranded := runner.place(path, graph).stranded:
-                        return Answer(Effect.STRANDED, "" if len(probes) == 1 else " ".join(op for op, _ in stranded))
+                    placed = runner.place(path, graph).stranded
+                    if ops := [op for op, name in placed if not name.startswith(protos.prefix(len(probes)))]:
+                        return Answer(Effect.STRANDED, "" if len(probes) == 1 else " ".join(ops))
                 runs = list(map(outputs_of, runner.run(path, [feed])))
             except RunFailure as failure:
                 self._has_hung = isinstance(failure, Hang)
@@ -88,7 +91,7 @@ class Examiner:
     def _adds(self, ir_version: int, opset: int) -> bool:
         start, found = time.monotonic(), self._try([limits.addition(ir_version, opset)], None)
         self._seconds, self._last = time.monotonic() - start, found[0] if isinstance(found, list) else found
-        return not self._last.effect
+        return self._last.effect in (None, Effect.STRANDED)  # a provider need not have an Add
 
     def _require_sound(self) -> None:
         """A refusal counts only if the runtime still works afterwards."""
@@ -122,8 +125,8 @@ class Examiner:
         raise self._broken("fails on a one-node Add at every IR version and opset that was tried", *first)
 
     def _broken(self, what: str, answer: Answer, traceback: str) -> BrokenRunner:
-        cause = answer.error or "it leaves the node on the CPU"
-        return BrokenRunner(f"{self._runner.runtime.title} ({self._runner}) is broken: it {what}: {cause}", traceback)
+        name = f"{self._runner.runtime.title} ({self._runner})"
+        return BrokenRunner(f"{name} is broken: it {what}: {answer.error}", traceback)
 
 
 def identity_if_sound(runner: Runner) -> object:

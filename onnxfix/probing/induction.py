@@ -11,6 +11,7 @@ from onnxfix.legality import Effect, forms
 from onnxfix.legality.profile import RULES
 
 Traits = frozenset[str]
+_MOST_TIED_PAIRS = 3
 
 
 class Trial(NamedTuple):
@@ -49,9 +50,10 @@ def _covering(failing: set[Traits], working: set[Traits]) -> Iterator[Traits]:
             best = min((rule for rule in counts if counts[rule] == most), key=sorted)
             covered = {form for form in failing if best <= form}
             peers = [rule for rule in counts if all(rule <= form for form in covered)]
-            # Any one of several traits that were never seen to work may be the cause. Pairs are too many for that.
-            yield from peers if size == 1 else [frozenset().union(*peers)]
-            failing = {form for form in failing if not any(rule <= form for rule in (peers if size == 1 else [best]))}
+            # Any of them may be the cause. Many tied pairs come from one rare form, and would hit common ones.
+            rules = peers if size == 1 or len(peers) <= _MOST_TIED_PAIRS else [frozenset().union(*peers)]
+            yield from rules
+            failing = {form for form in failing if not any(rule <= form for rule in rules)}
     yield from failing  # a working form has the same traits, so the fault lies in the values
 
 

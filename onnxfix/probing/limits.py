@@ -43,6 +43,13 @@ def addition(ir_version: int, opset: int) -> Probe:
     return Probe(model, {"x": _X, "w": _X + 1}, [2 * _X + 1])
 
 
+def company(ir_version: int, opset: int) -> Probe:
+    """A little real work, so that a provider finds the model worth taking."""
+    nodes = "a = Conv(x, w)  b = Relu(a)  c = Conv(b, w)  y = Relu(c)"
+    text = f"(float[1, 1, 2, 3] x) => (float[1, 1, 2, 3] y) <float[1, 1, 1, 1] w = {{1}}> {{ {nodes} }}"
+    return Probe(_parsed(text, ir_version, opset), {"x": _X[None, None]}, [_X[None, None]])
+
+
 def probes_for(feature: str, ir_version: int, opset: int, folder: Path) -> list[Probe]:
     """The runtime has the feature if any of these works."""
     if feature == Feature.FLOAT32_PRECISION:  # float16 has no 2049, and its error there is beyond the tolerance
@@ -68,4 +75,7 @@ def probes_for(feature: str, ir_version: int, opset: int, folder: Path) -> list[
 def _parsed(text: str, ir_version: int, opset: int) -> onnx.ModelProto:
     imports = f'"": {opset}' + ', "local": 1' * ("local." in text)
     header = f"<ir_version: {ir_version}, opset_import: [{imports}]>"
-    return onnx.parser.parse_model(f"{header} probe {text.replace('OPSET', str(opset))}")
+    model = onnx.parser.parse_model(f"{header} probe {text.replace('OPSET', str(opset))}")
+    for index, node in enumerate(model.graph.node):
+        node.name = f"node_{index}"
+    return model

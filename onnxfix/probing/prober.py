@@ -16,6 +16,7 @@ from onnxfix.runtimes import Runner
 from onnxfix.runtimes.install.tools import Deadline
 
 _HEADER = "header"
+_NOT_ABOUT_PLACEMENT = (Feature.EXTERNAL_DATA, Feature.FLOAT32_PRECISION, Feature.LOCAL_FUNCTIONS)
 
 
 class Prober(Knowledge):
@@ -67,7 +68,9 @@ class Prober(Knowledge):
             oldest, newest, ir_version = self.header
             probes = limits.probes_for(feature, ir_version, min(max(USUAL_OPSET, oldest), newest), self._scratch)
             answers = [self._examiner.examine({feature: probe})[feature] for probe in probes]
-            self._memory.keep({feature: not answers or any(not answer.effect for answer in answers)})
+            # What a provider leaves to the CPU says nothing about its precision, or about how it reads the file.
+            taken = (None, Effect.STRANDED) if feature in _NOT_ABOUT_PLACEMENT else (None,)
+            self._memory.keep({feature: not answers or any(answer.effect in taken for answer in answers)})
         return bool(self._memory.facts[feature])
 
     def answer(self, node: ir.Node, opset: int) -> Answer:

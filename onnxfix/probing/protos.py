@@ -64,15 +64,18 @@ def model_of(
     return helper.make_model(graph, opset_imports=imports, ir_version=ir_version), {name(v): fed[v] for v in fed}
 
 
+def prefix(index: int) -> str:
+    return f"probe_{index}_"
+
+
 def merged(parts: Sequence[tuple[onnx.ModelProto, Mapping[str, Any]]]) -> tuple[onnx.ModelProto, Mapping[str, Any]]:
     """Models of one opset side by side, with their feeds. Their outputs follow each other in order."""
     if len(parts) == 1:
         return parts[0]
     graph, feed, imports = onnx.GraphProto(name="probes"), {}, {}
     for index, (model, own_feed) in enumerate(parts):
-        prefix = f"probe_{index}_"
-        graph.MergeFrom(onnx.compose.add_prefix_graph(model.graph, prefix))
-        feed |= {f"{prefix}{name}": tensor for name, tensor in own_feed.items()}
+        graph.MergeFrom(onnx.compose.add_prefix_graph(model.graph, prefix(index)))
+        feed |= {f"{prefix(index)}{name}": tensor for name, tensor in own_feed.items()}
         imports |= {one.domain: one for one in model.opset_import}
     return helper.make_model(graph, opset_imports=list(imports.values()), ir_version=parts[0][0].ir_version), feed
 

@@ -16,6 +16,8 @@ from onnxfix.probing.prober import Prober
 from onnxfix.probing.probes import digest, nodes_of
 from onnxfix.probing.samples import Samples
 
+_FEW = 6
+
 
 class _Question(NamedTuple):
     case: Case
@@ -65,7 +67,11 @@ class Recorder(Prober):
         return list({id(case): case for case in chosen.values()}.values())
 
     def failures(self) -> list[Case]:
-        return list({id(question.case): question.case for question, effect in self._answered() if effect}.values())
+        """A few cases that fail, for each operator."""
+        failing: dict[str, dict[int, Case]] = defaultdict(dict)
+        for case in (question.case for question, effect in self._answered() if effect):
+            failing[case.model.graph.node[-1].op_type][id(case)] = case
+        return [case for cases in failing.values() for case in [*cases.values()][:: 1 + len(cases) // _FEW]]
 
     @cached_property
     def _questions(self) -> dict[Hashable, _Question]:

@@ -100,7 +100,7 @@ class Legalizer:
             return [one for one in passes if one.only_for in kinds]
         usual, others = ([p for p in passes if (p.only_for in kinds or p.goes_first) == side] for side in (True, False))
         if is_observed:
-            return usual + others
+            return [one for one in (*usual, *others) if one.only_for != UNSUPPORTED or UNSUPPORTED in kinds]
         # Most respellings of a refused node are refused too, so the search must not try them in every order.
         earlier = [one for one in passes if one.only_for and (one.name, op_name(plain.node)) in trail]
         if len(earlier) >= _MOST_RESPELLINGS or any(ANY_OP in one.ops for one in earlier):

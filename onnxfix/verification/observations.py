@@ -60,6 +60,7 @@ def worth(trials: Trials) -> str:
     by_phrase: dict[str, list[str]] = {}
     for runner in inside:
         phrase = _BY_VERB[runner.verb] if runner.is_fed or runner in trials.passed else "refused by"
+        phrase = "tried in" if runner.runtime.is_probed and runner in trials.failed else phrase
         by_phrase.setdefault(phrase, []).append(
             f"{runner.runtime.name}@{runner.version}" if runner.product else str(runner)
         )

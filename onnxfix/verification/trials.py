@@ -125,6 +125,7 @@ class Trials:
         except RunFailure as failure:
             self._claim(runner, False, f"does not load on {title} ({where}): {failure}", "placed")
             self.failed.append(runner)
+            self.tried += [runner] * runner.runtime.is_probed
             self.unmet[runner] = 0
             self._investigate(runner, Comparison.failure(failure))
             return False

@@ -1,5 +1,7 @@
 """Every kernel and operator schema of an ONNX Runtime build, as plain data. The worker loads this as a script."""
 
+from __future__ import annotations
+
 import ctypes
 from collections.abc import Iterator
 from typing import Any

@@ -51,6 +51,8 @@ class OrtRunner(Runner):
 class ProviderRunner(OrtRunner):
     """For a provider that has no table. It may leave arithmetic on sizes and integer inputs to the CPU."""
 
+    declines_lone_nodes = True  # OpenVINO's provider does
+
     def place(self, model: Path, graph: ir.Graph) -> Placement:
         logged = self.process.place(model, self.backend, level=self.level)
         return Placement(tuple(logged.working_on_data(graph)), logged.copies)
