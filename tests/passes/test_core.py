@@ -136,11 +136,11 @@ CASES = {
         for settings, lacks in (('auto_pad = "SAME_LOWER"', ""), ("pads = [1, 0, 2, 1], strides = [2, 1]", "Conv"))
     ],
     "conv-transpose-by-spacing": [
-        case(f"{IMAGE}, float[4, 3, 2, 3] w", f"y = ConvTranspose<group = 2, strides = [3, 2], {settings}>(x, w)")
+        case(f"{IMAGE}, float[4, 3, 2, 3] w", f"y = ConvTranspose<group = 2, strides = [2, 3], {settings}>(x, w)")
         for settings in (
             "output_padding = [1, 1], pads = [2, 0, 0, 1], dilations = [1, 2]",
             'auto_pad = "SAME_LOWER"',
-            "output_shape = [15, 12]",
+            "output_shape = [9, 19]",
         )
     ],
     "use-plain-indices": [
