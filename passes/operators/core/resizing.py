@@ -95,7 +95,8 @@ def _computed(term: Term) -> Array:
             feed = {f"x{at}": of(operand) for at, operand in enumerate(node.inputs) if operand is not None}
             proto = onnx.helper.make_node(node.op_type, list(feed), ["y"])
             proto.attribute.extend(map(ir.serde.serialize_attribute, attributes(node).values()))
-            known[value] = np.asarray(ReferenceEvaluator(proto, opsets={"": term.op.opset}).run(None, feed)[0])
+            (result,) = ReferenceEvaluator(proto, opsets={"": term.op.opset}).run(None, feed)
+            known[value] = np.asarray(result)
         return known[value]
 
     with np.errstate(all="ignore"):

@@ -84,7 +84,8 @@ def _copied(op: Builder, body: ir.Graph, arguments: Sequence[ir.Value | None]) -
     """Emit a subgraph's nodes for these inputs, and return its outputs."""
     renamed: dict[ir.Value | None, ir.Value | None] = dict(zip(body.inputs, arguments, strict=True))
     for value in body.initializers.values():
-        renamed.setdefault(value, value.const_value and op.tensor(value.const_value))
+        if value not in renamed and value.const_value is not None:
+            renamed[value] = op.tensor(value.const_value)
     for node in body:
         given = [renamed.get(value, value) for value in node.inputs]
         if subgraphs(node):
@@ -143,7 +144,7 @@ def unroll_loop(op: Builder, node: ir.Node) -> Outputs:
     """
     body, (trips, condition, *states) = attribute(node, "body"), node.inputs
     _check_length(steps := int(need_constant(trips, "trip count").item()), body)
-    condition, rows = condition or op.const(True), []
+    condition, rows = condition or op.const(True), list[list[ir.Value]]()
     while len(rows) < steps and need_constant(condition, "condition").item():
         condition, *results = _copied(op, body, [op.const(len(rows)), condition, *states])
         states = [*results[: len(states)]]
