@@ -156,6 +156,10 @@ CASES = {
     "gather-elements-by-gather": [
         case(f"{X}, int64[2, 3, 4] at", "y = GatherElements<axis = 1>(x, at)", at=[-1, 2, 0])
     ],
+    "range-by-counting": [
+        *(case("int64 x", "y = Range(x, end, step)", x=x, end=-3, step=-2) for x in (4, -9)),
+        case("float x", "a = Range(start, end, step)  y = Add(a, x)", start=1.0, end=2.2, step=0.5),
+    ],
     "unique-by-sorting": [
         case("float[5, 2] x", f"y, a, b, c = Unique<{s}>(x)", outputs="y, a, b, c", x=[3, 1, 0, 2, 3, 1, 0, 1, 0, 2])
         for s in ("sorted = 0", "axis = 0")

@@ -1,4 +1,4 @@
-"""Gathers and scatters with plainer indices, and Unique by sorting."""
+"""Gathers and scatters with plainer indices, Range by counting, and Unique by sorting."""
 
 import math
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Outputs, attribute, constant, need_dim, options
+from onnxfix.graph import Builder, Outputs, attribute, constant, dim, need_dim, options
 from onnxfix.graph.terms import TO_THE_END, Term, check_axis, const, count_to, operands
 from onnxfix.passes.operators.core import decomposes
 from onnxfix.passes.operators.gather_and_slice import gathered_elements
@@ -71,6 +71,23 @@ def gather_elements_by_gather(op: Builder, node: ir.Node) -> ir.Value:
     """
     x, indices = operands(op, node, 2)
     return gathered_elements(x, indices.to(_INT64), options(node, axis=0).axis).value
+
+
+@decomposes("Range", opset=18)
+def range_by_counting(op: Builder, node: ir.Node) -> ir.Value:
+    """Write Range as `start + delta * [0, 1, ...]`, with the positions stored, or found by a NonZero of ones.
+
+    Runtimes with fixed shapes lack it, and others have it only for some types.
+    """
+    start, limit, delta = (term.shaped([]) for term in operands(op, node, 3))
+    if isinstance(count := dim(node.outputs[0], 0), int):
+        positions = const(op, np.arange(count))
+    else:
+        wide = start.dtype if start.dtype.is_floating_point() else ir.DataType.DOUBLE
+        steps = ((limit.to(wide) - start.to(wide)) / delta.to(wide)).Ceil().Relu().to(_INT64)
+        positions = const(op, 1, ir.DataType.FLOAT).Expand([steps]).NonZero().Reshape([-1])
+    y: Term = start + positions.to(start.dtype) * delta
+    return y.value
 
 
 @decomposes("Unique", opset=18)
