@@ -136,11 +136,11 @@ CASES = {
         for settings, lacks in (('auto_pad = "SAME_LOWER"', ""), ("pads = [1, 0, 2, 1], strides = [2, 1]", "Conv"))
     ],
     "conv-transpose-by-spacing": [
-        case(f"{IMAGE}, float[4, 3, 2, 3] w", f"y = ConvTranspose<group = 2, strides = [3, 2], {settings}>(x, w)")
+        case(f"{IMAGE}, float[4, 3, 2, 3] w", f"y = ConvTranspose<group = 2, strides = [2, 3], {settings}>(x, w)")
         for settings in (
             "output_padding = [1, 1], pads = [2, 0, 0, 1], dilations = [1, 2]",
             'auto_pad = "SAME_LOWER"',
-            "output_shape = [15, 12]",
+            "output_shape = [9, 19]",
         )
     ],
     "use-plain-indices": [
@@ -155,6 +155,10 @@ CASES = {
     ],
     "gather-elements-by-gather": [
         case(f"{X}, int64[2, 3, 4] at", "y = GatherElements<axis = 1>(x, at)", at=[-1, 2, 0])
+    ],
+    "range-by-counting": [
+        *(case("int64 x", "y = Range(x, end, step)", x=x, end=-3, step=-2) for x in (4, -9)),
+        case("float x", "a = Range(start, end, step)  y = Add(a, x)", start=1.0, end=2.2, step=0.5),
     ],
     "unique-by-sorting": [
         case("float[5, 2] x", f"y, a, b, c = Unique<{s}>(x)", outputs="y, a, b, c", x=[3, 1, 0, 2, 3, 1, 0, 1, 0, 2])
