@@ -21,6 +21,7 @@ from onnxfix.verification import rules
 from onnxfix.verification.request import Evidence, Observation
 
 MOST_TRIALS = 16
+MOST_SECONDS = 600  # after which no further trial begins
 _UNLOCATED = "only the run in the real release showed this"
 _UNSETTLED = "nothing at hand tells which is right; pass --inputs with the expected outputs"
 
@@ -111,6 +112,7 @@ def _best_attempt(first: Attempt, attempt: Callable[[Job], Attempt], deadline: D
     job = best.job
     illegal: dict[_Place, Observed] = {}
     dead_ends: dict[_Place, str] = {}
+    deadline = Deadline(min(deadline.left, MOST_SECONDS))
     try:
         for trials in range(1, MOST_TRIALS + 1):
             fresh = {place: seen for place, seen in latest.suspects.items() if place not in dead_ends}

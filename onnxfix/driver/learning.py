@@ -41,7 +41,7 @@ def learn(out: Path, options: RepairOptions, pool: Pool) -> dict[str, Any]:
     """Write the profile, and return its content."""
     if out.suffix.lower() != ".json" or out.is_dir():
         raise OnnxfixError(f"a profile's name ends in .json, and {out} does not")
-    target = Target.of(options)
+    target = replace(Target.of(options), knowledge=())
     lineup = Lineup(target, pool) if len(target.releases) == 1 and target.named else None
     if lineup is None or not target.runtimes[0].is_probed:
         raise OnnxfixError("`onnxfix learn` takes one runtime: --runner, --command, or --target with a provider's name")
@@ -74,7 +74,8 @@ class _Lesson:
         self._progress("Collecting ONNX's node tests")
         cases = list(corpus.cases())
         self._study("operators", cases, _newest, by_values=True)
-        self._study("other spellings", cases, _one_of_each, [one for one in passes if one.only_for == UNSUPPORTED])
+        for _ in range(1 + recorder.defers):  # a node is respelled only once it is known to fail
+            self._study("other spellings", cases, _one_of_each, [one for one in passes if one.only_for == UNSUPPORTED])
         retyped = (one for case in recorder.examples() for one in corpus.retyped(case))
         self._study("element types", [*corpus.conversions(), *retyped], _one_of_each)
         self._study("other versions", recorder.examples(), _all)

@@ -7,9 +7,11 @@ import onnx_ir as ir
 from onnxfix import schemas
 from onnxfix.findings import Occurrence
 from onnxfix.graph import label
+from onnxfix.graph.freezing import freezing_flags
+from onnxfix.graph.provenance import Provenance, provenance
 from onnxfix.legality import Effect, Problem, Target, check, validity
 from onnxfix.legality.check import Located
-from onnxfix.legality.kinds import QUANTIZED_FORM
+from onnxfix.legality.kinds import QUANTIZED_FORM, UNSUPPORTED
 from onnxfix.rewrite.outcome import Outcome
 from onnxfix.rewrite.planner import Planner
 
@@ -40,7 +42,7 @@ def _explained(illegal: list[Located], planner: Planner) -> Iterator[Occurrence]
     exact_outcomes = {outcome.node: outcome for outcome in staying.outcomes}
     lossy_outcomes = {outcome.node: outcome for outcome in lossy.outcomes} if lossy else {}
     loss = next((outcome.loss for outcome in lossy_outcomes.values() if outcome.loss), None)
-    target = planner.context.target
+    target, flags = planner.context.target, freezing_flags(planner.context.model.graph)
     for node, problem in illegal:
         if node is None:
             is_cured = lossy and lossy.opset < opset and not (lossy.stamp and target.is_blocked_by(lossy.stamp))
@@ -51,6 +53,8 @@ def _explained(illegal: list[Located], planner: Planner) -> Iterator[Occurrence]
                 reason = needs_flag(_whole_loss(better, target))
             elif problem.kind == QUANTIZED_FORM and (nearby := _loss_beside(node, lossy_outcomes)):
                 reason = needs_flag(nearby)
+            elif problem.kind == UNSUPPORTED and flags and Provenance.SIZES in map(provenance, node.outputs):
+                reason = f"it computes with dynamic sizes; {flags} would remove it"
             else:
                 is_custom = problem.kind in ("unknown-operator", "not-standard") and validity.is_custom(node)
                 reason = (exact and exact.refusal) or (_CUSTOM_OPERATOR if is_custom else NO_REWRITE)

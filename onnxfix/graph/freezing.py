@@ -1,5 +1,6 @@
 """Fixes the dynamic sizes of a model's inputs, as the user asks."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
@@ -48,6 +49,12 @@ def open_sizes(value: ir.Value) -> list[str]:
     if shape is not None and None not in shape:
         return [f"{untagged(size)}=N" for size in shape if isinstance(size, str)]
     return [f"{value.name}=" + "x".join(str(size) if isinstance(size, int) else "N" for size in shape or [None])]
+
+
+def freezing_flags(graph: ir.Graph) -> str:
+    """The options that would fix every size of the model's inputs."""
+    wanted = {shape for value in graph.inputs if not value.is_initializer() for shape in open_sizes(value)}
+    return " ".join(f"--freeze-shape {shlex.quote(shape)}" for shape in sorted(wanted))
 
 
 def freeze(editor: Editor, shapes: Mapping[ir.Value, tuple[Dim, ...]]) -> None:

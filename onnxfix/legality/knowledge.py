@@ -44,8 +44,12 @@ _CONTROL_FLOW = (Feature.IF, Feature.LOOP, Feature.SCAN)
 
 class Knowledge(abc.ABC):
     release: Release
-    name: str  # of the runtime, for a sentence
     is_live = False  # whether the runtime itself answers
+
+    @property
+    @abc.abstractmethod
+    def name(self) -> str:
+        """The runtime's name, for a sentence."""
 
     @property
     @abc.abstractmethod

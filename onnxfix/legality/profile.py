@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Callable, Mapping
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,9 +23,16 @@ SCHEMA = Path(__file__).with_name("profile.schema.json")
 class Profile(Knowledge):
     """An operator or a type that the profile does not list counts as refused."""
 
-    def __init__(self, content: Mapping[str, Any], release: Release) -> None:
-        self._content, self.release, self.name = content, release, content["runtime"]
-        self._lacking = Effect.STRANDED if content["falls_back"] else Effect.FAILS
+    def __init__(self, load: Callable[[], Mapping[str, Any]], release: Release) -> None:
+        self._load, self.release = load, release
+
+    @cached_property
+    def _content(self) -> Mapping[str, Any]:
+        return self._load()
+
+    @property
+    def name(self) -> str:
+        return str(self._content["runtime"])
 
     @classmethod
     def read(cls, path: Path, release: Release) -> "Profile":
@@ -44,12 +51,12 @@ class Profile(Knowledge):
         except jsonschema.ValidationError as error:
             cause = f"{error.json_path}: {error.message[:200]}"
             raise OnnxfixError(f"{path} is not a profile that `onnxfix learn` wrote: {cause}") from error
-        return cls(content, release)
+        return cls(lambda: content, release)
 
     @staticmethod
     @cache
     def shipped(path: Path, release: Release) -> "Profile":
-        return Profile(json.loads(path.read_bytes()), release)
+        return Profile(lambda: json.loads(path.read_bytes()), release)
 
     @property
     def header(self) -> Header:
@@ -73,7 +80,7 @@ class Profile(Knowledge):
         if types is not None and any(
             name not in types.get(key, "").split() for key, name in forms.types_of(node, opset)
         ):
-            return Answer(self._lacking)
+            return Answer(Effect.STRANDED if self._content["falls_back"] else Effect.FAILS)
         traits = forms.traits_of(node, opset) if RULES.keys() & entry.keys() else frozenset()
         rules = ((effect, rule) for key, effect in RULES.items() for rule in entry.get(key, ()))
         return next((Answer(effect, cause=rule) for effect, rule in rules if traits.issuperset(rule.split())), WORKS)

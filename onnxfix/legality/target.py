@@ -138,7 +138,8 @@ def _parse(text: str) -> Target:
 def _of_choice(name: str, runtime: Runtime, choice: Choice) -> Target:
     chosen = frozenset(Release(runtime.name, version) for version in choice.versions)
     ends = tuple((runtime.name, version) for version in choice.to_try)
-    shipped = (Profile.shipped(path, r) for r in sorted(chosen) if (path := runtime.profile(r.version)))
+    paths = {release: runtime.profile(release.version) for release in sorted(chosen)}
+    shipped = (Profile.shipped(path, release) for release, path in paths.items() if path)
     profiles = (Profile.read(choice.profile, min(chosen)),) if choice.profile else tuple(shipped)
     named = frozenset(ends[:1])
     return Target((name,), chosen, chosen, chosen, choice.max_opset, ends, choice.notes, named, knowledge=profiles)

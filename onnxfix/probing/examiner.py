@@ -25,6 +25,7 @@ _SLOW_SECONDS = 0.5  # for a one-node Add
 _LEAST_SECONDS, _TIMES_AN_ADD = 20, 30  # a probe that takes longer than both has hung
 _SECONDS_TO_GIVE_UP = 60  # on a runtime that has taken no Add so far
 _MOST_PROBES, _MOST_BYTES = 200, 256 << 20  # in one model
+_PROBES_A_SECOND = 200  # that an Add takes: the slower a call, the more it pays to put in one model
 
 
 class Examiner:
@@ -34,9 +35,12 @@ class Examiner:
         self._seconds, self._has_hung = 0.0, False
         self.rounds_float32 = runner.rounds_float32
         self.header = known if known and self._adds(known.newest_ir, known.newest_opset) else self._find_header()
-        if runner.is_fed and self._seconds > _SLOW_SECONDS:  # the first run may have included an import
+        if runner.is_fed:  # the first run may have included an import, so time another
             self._require_sound()
         self.is_slow = not runner.is_fed or self._seconds > _SLOW_SECONDS
+        self._batch_size = (
+            min(1 + int(_PROBES_A_SECOND * self._seconds), _MOST_PROBES) if runner.is_fed else _MOST_PROBES
+        )
         self._runner = runner.within(max(_LEAST_SECONDS, _TIMES_AN_ADD * self._seconds))
 
     def examine(
@@ -44,7 +48,7 @@ class Examiner:
     ) -> dict[str, Answer]:
         """The answers, but for those that there was no time for. `on_call` is told how many there are so far."""
         answers: dict[str, Answer] = {}
-        pending = list(_batches(probes))[::-1]
+        pending = list(_batches(probes, self._batch_size))[::-1]
         while pending and (self._deadline.left or len(probes) == 1):
             on_call(len(answers))
             keys = pending.pop()
@@ -64,13 +68,15 @@ class Examiner:
         runner, first = self._runner, probes[0]
         company = [limits.company(first.model.ir_version, first.opset)] * runner.declines_lone_nodes
         model, feed = protos.merged([(probe.model, probe.feed) for probe in (*probes, *company)])
+        stranded: set[int | None] = set()
         with protos.written(model, self._scratch) as path:
             try:
                 if runner.runtime.has_fallback:
                     graph = ModelUnderTest(files.read(path), self._scratch).model.graph
-                    placed = runner.place(path, graph).stranded
-                    if ops := [op for op, name in placed if not name.startswith(protos.prefix(len(probes)))]:
-                        return Answer(Effect.STRANDED, "" if len(probes) == 1 else " ".join(ops))
+                    owners = [protos.owner(name) for _, name in runner.place(path, graph).stranded]
+                    stranded = {owner for owner in owners if owner != len(probes)}
+                    if None in stranded or len(stranded) == len(probes):  # the optimizer may have named it
+                        return Answer(Effect.STRANDED) if None in stranded else [Answer(Effect.STRANDED)] * len(probes)
                 runs = list(map(outputs_of, runner.run(path, [feed])))
             except RunFailure as failure:
                 self._has_hung = isinstance(failure, Hang)
@@ -78,7 +84,10 @@ class Examiner:
         if not runner.computes:
             return [WORKS] * len(probes)
         outputs = iter(runs[0] or ())
-        return [self._judged(probe, [next(outputs) for _ in probe.expected], samples) for probe in probes]
+        pairs = [(probe, [next(outputs) for _ in probe.expected]) for probe in probes]
+        return [
+            Answer(Effect.STRANDED) if at in stranded else self._judged(*pair, samples) for at, pair in enumerate(pairs)
+        ]
 
     def _judged(self, probe: Probe, outputs: list[Any], samples: Samples | None) -> Answer:
         """The reference has faults too, so the outputs are right if a second implementation gives the same."""
@@ -143,13 +152,13 @@ def _count_leading(versions: range, works: Callable[[int], bool]) -> int:
     return bisect.bisect(versions[:-1], False, key=lambda version: not works(version))
 
 
-def _batches(probes: Mapping[str, Probe]) -> Iterator[list[str]]:
+def _batches(probes: Mapping[str, Probe], most: int) -> Iterator[list[str]]:
     """Probes of one operator stand together, since they tend to fail together."""
     ordered = sorted(probes, key=lambda key: (probes[key].opset, probes[key].op_type))
     for _, group in itertools.groupby(ordered, lambda key: probes[key].opset):
         batch, size = list[str](), 0
         for key in group:
-            if batch and (len(batch) == _MOST_PROBES or size > _MOST_BYTES):
+            if batch and (len(batch) == most or size > _MOST_BYTES):
                 yield batch
                 batch, size = [], 0
             batch.append(key)

@@ -27,7 +27,7 @@ class Prober(Knowledge):
     def __init__(
         self, runner: Runner, samples: Samples, scratch: Path, deadline: Deadline, progress: Callable[[str], None]
     ) -> None:
-        self.release, self.name = runner.release, str(runner)
+        self.release, self._runner = runner.release, runner
         self.samples, self.is_dynamic = samples, False  # whether probes declare the model's dynamic sizes as such
         self._scratch, self._deadline, self._progress = scratch, deadline, progress
         progress(f"Asking {self.name} which IR versions and opsets it loads")
@@ -46,12 +46,20 @@ class Prober(Knowledge):
         self._examiner.rounds_float32 |= runner.computes and not self.has(Feature.FLOAT32_PRECISION)
 
     @property
+    def name(self) -> str:
+        return f"{self._runner.product} {self._runner.version}".lstrip()
+
+    @property
     def header(self) -> Header:
         return self._examiner.header
 
     @property
     def is_slow(self) -> bool:
         return self._examiner.is_slow
+
+    @property
+    def defers(self) -> bool:
+        return self.is_slow
 
     @property
     def notes(self) -> list[str]:
@@ -83,7 +91,7 @@ class Prober(Knowledge):
                 self._unasked.add(form)
             elif probes := probes_of(node, opset, self.header.newest_ir, self.samples, is_dynamic=self.is_dynamic):
                 self._pending[form] = probes
-                if not self.is_slow:
+                if not self.defers:
                     self.catch_up()
             else:
                 self._untriable.add(form)

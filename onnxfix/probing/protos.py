@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -64,8 +65,14 @@ def model_of(
     return helper.make_model(graph, opset_imports=imports, ir_version=ir_version), {name(v): fed[v] for v in fed}
 
 
-def prefix(index: int) -> str:
+def _prefix(index: int) -> str:
     return f"probe_{index}_"
+
+
+def owner(name: str) -> int | None:
+    """The position of the model that a node of a merged one came from. A runtime may have added to its name."""
+    found = re.search(r"probe_(\d+)_", name)
+    return int(found[1]) if found else None
 
 
 def merged(parts: Sequence[tuple[onnx.ModelProto, Mapping[str, Any]]]) -> tuple[onnx.ModelProto, Mapping[str, Any]]:
@@ -74,8 +81,8 @@ def merged(parts: Sequence[tuple[onnx.ModelProto, Mapping[str, Any]]]) -> tuple[
         return parts[0]
     graph, feed, imports = onnx.GraphProto(name="probes"), {}, {}
     for index, (model, own_feed) in enumerate(parts):
-        graph.MergeFrom(onnx.compose.add_prefix_graph(model.graph, prefix(index)))
-        feed |= {f"{prefix(index)}{name}": tensor for name, tensor in own_feed.items()}
+        graph.MergeFrom(onnx.compose.add_prefix_graph(model.graph, _prefix(index)))
+        feed |= {f"{_prefix(index)}{name}": tensor for name, tensor in own_feed.items()}
         imports |= {one.domain: one for one in model.opset_import}
     return helper.make_model(graph, opset_imports=list(imports.values()), ir_version=parts[0][0].ir_version), feed
 

@@ -34,6 +34,11 @@ class Recorder(Prober):
         self._op_type = model.graph[-1].op_type
         self._expected = dict(zip(model.graph.outputs, case.expected or (), strict=False))
 
+    @property
+    def defers(self) -> bool:
+        """A provider names the nodes that it declines, so one session serves many."""
+        return self.is_slow or self._runner.runtime.has_fallback
+
     def form(self, node: ir.Node, opset: int) -> Hashable:
         traits = forms.operator_of(node, opset), tuple(sorted(forms.traits_of(node, opset)))
         is_known = self._values and traits in self._questions and self._questions[traits].case is not self._case

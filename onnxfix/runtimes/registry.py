@@ -11,7 +11,7 @@ from onnxfix.runtimes.versions import Release
 
 GROUP = "onnxfix.runtimes"
 _BUILT_IN: tuple[str, ...] = ("ort.cpu", "ort.cuda", "ort.cuda_graph", "standard", "tensorrt", "ort.webgpu")
-_BUILT_IN += ("ort.any_provider", "custom.runner", "custom.command", "custom.profile")
+_BUILT_IN += ("ort.qnn", "opencv", "openvino", "ort.any_provider", "custom.runner", "custom.command", "custom.profile")
 
 
 class _Registry(Mapping[str, Runtime]):

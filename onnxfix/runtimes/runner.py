@@ -27,6 +27,7 @@ class Placement(NamedTuple):
 
     stranded: Sequence[tuple[str, str]] = ()  # the operator and the name of each node that should not be there
     copies: int = 0  # between host and device
+    partitions: int = 0  # for a runtime that compiles the graph: into how many pieces
 
     @property
     def by_operator(self) -> dict[str, int]:

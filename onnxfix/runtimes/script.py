@@ -12,6 +12,7 @@ import numpy as np
 from onnxfix.errors import BrokenRunner, Hang, RunFailure, shortened
 from onnxfix.runtimes.child import Child, Death
 from onnxfix.runtimes.install.environments import Environment
+from onnxfix.runtimes.mats import Mat
 from onnxfix.runtimes.pool import Pool
 from onnxfix.runtimes.runner import Feed, Run, Runner
 from onnxfix.runtimes.runtime import Runtime
@@ -110,5 +111,5 @@ class ScriptRunner(Runner):
     def _tensor(self, output: Any) -> Any:
         """A script may give a tensor as nested lists."""
         with contextlib.suppress(ValueError):
-            return np.asarray(output)
+            return np.asarray(output).view(Mat if self.runtime.returns_mats else np.ndarray)
         return output

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib.metadata
 import importlib.util
+import inspect
 import runpy
 import sys
 import traceback
@@ -59,7 +60,9 @@ def describe(script: str) -> str:
 
 @_guarded
 def run(script: str, model: str, feed: dict[str, Any], names: list[str]) -> list[Any]:
-    outputs = _module(script).run(model, feed)
+    function = _module(script).run
+    extra = {"output_names": names} if "output_names" in inspect.signature(function).parameters else {}
+    outputs = function(model, feed, **extra)
     if isinstance(outputs, Mapping):
         if missing := [name for name in names if name not in outputs]:
             raise LookupError(f"run returned no output named {missing[0]}")

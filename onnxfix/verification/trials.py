@@ -137,6 +137,7 @@ class Trials:
         self.devices[runner.runtime.kernels] = DeviceReport(runner.runtime.kernels, before, after)
         stranded = ", ".join(f"{count} {op}" for op, count in after.stranded.items())
         text = f"leaves {stranded} on the CPU ({where})" if stranded else f"placed on {title} ({where})"
+        text += f", in {placement.partitions} partition{'s' * (placement.partitions > 1)}" * bool(placement.partitions)
         self._claim(runner, not stranded, text, "placed")
         if stranded:
             self.unmet[runner] = 0

@@ -1,13 +1,12 @@
 """Passes for the limits of a probed runtime that belong to no node: sizes, storage, functions and precision."""
 
-import shlex
 from collections.abc import Iterator
 from functools import partial
 
 import onnx_ir as ir
 
 from onnxfix.graph import all_nodes, meta_keys, stored_tensor
-from onnxfix.graph.freezing import open_sizes
+from onnxfix.graph.freezing import freezing_flags
 from onnxfix.graph.nodes import all_values
 from onnxfix.legality import Effect, Problem, Trait, releases_with
 from onnxfix.legality.knowledge import Feature
@@ -54,9 +53,7 @@ def name_dynamic_sizes(context: Context) -> Iterator[Defect]:
 
     onnxfix never chooses the sizes itself, since the model would then take no others.
     """
-    inputs = [value for value in context.model.graph.inputs if not value.is_initializer()]
-    if wanted := sorted({shape for value in inputs for shape in open_sizes(value)}):
-        flags = " ".join(f"--freeze-shape {shlex.quote(shape)}" for shape in wanted)
+    if context.target.knowledge and (flags := freezing_flags(context.model.graph)):
         for problem in _lacking(context, Feature.DYNAMIC_SIZES, "needs fixed sizes"):
             yield Defect(problem, reason=f"add {flags}, with the sizes that you use in place of N")
 

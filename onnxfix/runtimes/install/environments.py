@@ -47,7 +47,13 @@ def cached(name: str, requirements: Sequence[str] = ()) -> Environment | None:
 
 
 def install(
-    name: str, requirements: Sequence[str], progress: Progress, *, terms: str = "", timeout: float = INSTALL_SECONDS
+    name: str,
+    requirements: Sequence[str],
+    progress: Progress,
+    *,
+    terms: str = "",
+    timeout: float = INSTALL_SECONDS,
+    with_dependencies: bool = True,
 ) -> Environment:
     """Return the cached environment of this name, and install it first if it is missing or damaged.
 
@@ -61,7 +67,7 @@ def install(
         # uv links files from its own cache, so whatever damaged an environment has damaged those too.
         for options in ([], ["--no-cache"]):
             shutil.rmtree(home, ignore_errors=True)
-            _fill(home, [*options, *requirements], deadline)
+            _fill(home, [*options, *["--no-deps"] * (not with_dependencies), *requirements], deadline)
             if not (fault := integrity.fault(home, requirements)):
                 return
         raise Unavailable(f"what was installed does not work: {fault}")

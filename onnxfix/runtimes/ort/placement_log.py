@@ -28,20 +28,22 @@ class LoggedPlacement:
     chosen: tuple[Placed, ...] = ()  # on the CPU, since ONNX Runtime takes them for shape arithmetic
     copies: int = 0
     read_backs: tuple[Placed, ...] = ()  # the copies to the host, each with the name of its value
+    on_device: int = 0  # nodes. Each partition of a provider that compiles is one.
 
     @property
     def stranded(self) -> dict[str, int]:
         return dict(Counter(op for op, _ in self.refused))
 
+    def on_host(self, graph: ir.Graph) -> list[Placed]:
+        if any(op == WHOLE_MODEL for op, _ in self.refused):
+            return [(node.op_type, node.name or "") for node in all_nodes(graph) if node.op_type != "Constant"]
+        return [*self.refused, *self.chosen]
+
     def working_on_data(self, graph: ir.Graph) -> Iterator[Placed]:
         """The nodes on the CPU that read the model's data. One that the optimizer made is taken to do so."""
         nodes = {node.name: node for node in all_nodes(graph)}
-        if any(op == WHOLE_MODEL for op, _ in self.refused):
-            on_host = [(node.op_type, name or "") for name, node in nodes.items()]
-        else:
-            on_host = [*self.refused, *(placed for placed in self.chosen if placed[1] in nodes)]
-        for op, name in on_host:
-            read = nodes[name].inputs if name in nodes else None
+        for op, name in self.on_host(graph):
+            read = nodes[name].inputs if name in nodes else () if (op, name) in self.chosen else None
             is_idle = op in (*ASK_FOR_SIZES, "Identity", "MemcpyFromHost", "MemcpyToHost")
             if not is_idle and (read is None or any(is_data(value) and not is_known_at_load(value) for value in read)):
                 yield op, name
@@ -71,4 +73,6 @@ def read_placement(log: Sequence[str]) -> LoggedPlacement:
     copies = max(text.count("Add Memcpy"), sum(op.startswith("Memcpy") for _, (op, _) in placed))
     refused, chosen = tuple(n for n in on_host if not is_chosen(n)), tuple(filter(is_chosen, on_host))
     read_backs = re.findall(r"Add (MemcpyToHost) \w+ (.*) for \w+ExecutionProvider", text)
-    return LoggedPlacement(refused, chosen, copies, tuple(read_backs))
+    whole = re.search(r"All nodes placed on \[\w+\]\. Number of nodes: (\d+)", text)
+    on_device = int(whole[1]) if whole else len(placed) - len(on_host)
+    return LoggedPlacement(refused, chosen, copies, tuple(read_backs), on_device)

@@ -58,7 +58,12 @@ def _devices_of(plugin: str) -> list[Any]:
 
     module = importlib.import_module(plugin)
     ort.register_execution_provider_library(plugin, module.get_library_path())
-    return [device for device in ort.get_ep_devices() if device.ep_name == module.get_ep_name()]
+    own = [device for device in ort.get_ep_devices() if device.ep_name == module.get_ep_name()]
+    return sorted(own, key=lambda found: found.device.type.name != "NPU")
+
+
+def ask_plugin(plugin: str, function: str) -> Any:
+    return getattr(importlib.import_module(plugin), function)()
 
 
 def describe_plugin(plugin: str) -> dict[str, Any]:
@@ -262,6 +267,6 @@ def latency(setup: Setup, feed: Feed) -> float:
 if __name__ == "__main__":
     here = Path(__file__).parent
     channel, listing = (runpy.run_path(str(path)) for path in (here.parent / "channel.py", here / "kernel_listing.py"))
-    facts = describe, describe_plugin, gpu_name, listing["registry"], plugin_kernels
+    facts = describe, describe_plugin, ask_plugin, gpu_name, listing["registry"], plugin_kernels
     runs = run, replay, dry_run, dry_capture
     channel["serve"](*facts, placement_log, open_session, close_session, *runs, executed, latency)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from onnxfix.graph.values import Array
+from onnxfix.runtimes import mats
 
 _FILL = 0.99e4  # attention masks use -1e4 and beyond, which says nothing about the other values' scale
 _MOST_FILLS = 4
@@ -29,7 +30,7 @@ class Difference:
 
 def difference(got: Any, want: Any, leeway: float = 0, profile: Profile = ()) -> Difference:
     """The worst difference between two outputs: tensors, sequences or maps. `leeway` is as in `leeway_of`."""
-    actual, expected = list(leaves(got)), list(leaves(want))
+    actual, expected = list(leaves(mats.like(got, want))), list(leaves(want))
     if len(actual) != len(expected):
         return Difference(math.inf, f"has {len(actual)} parts, not {len(expected)}", discrete=True)
     found = (_tensor_difference(a, b, leeway, profile) for a, b in zip(actual, expected, strict=True))
@@ -37,7 +38,7 @@ def difference(got: Any, want: Any, leeway: float = 0, profile: Profile = ()) ->
 
 
 def shape_difference(got: Any, want: Any) -> Difference:
-    if isinstance(got, np.ndarray) and isinstance(want, np.ndarray) and got.shape != want.shape:
+    if isinstance(got := mats.like(got, want), np.ndarray) and isinstance(want, np.ndarray) and got.shape != want.shape:
         return Difference(math.inf, f"has the shape {list(got.shape)}, not {list(want.shape)}", discrete=True)
     return Difference()
 

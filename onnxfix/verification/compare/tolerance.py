@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from onnxfix.graph import all_nodes, attribute
 from onnxfix.graph.chains import producers, reachable
+from onnxfix.runtimes import mats
 from onnxfix.verification.compare.arrays import Profile, difference, leaves
 
 # As a share of an output's scale, by the narrowest type that a model computes in.
@@ -59,7 +60,9 @@ class Tolerance:
         if math.isinf(difference(got, want).error):
             return False
         close = {"atol": self.atol or 0, "rtol": self.rtol or 0}
-        floats = ((a, b) for a, b in zip(leaves(got), leaves(want), strict=True) if b.dtype.kind == "f")
+        floats = (
+            (a, b) for a, b in zip(leaves(mats.like(got, want)), leaves(want), strict=True) if b.dtype.kind == "f"
+        )
         return all(np.allclose(a, b, equal_nan=True, **close) for a, b in floats)
 
 
