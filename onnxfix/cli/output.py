@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -15,16 +16,20 @@ from onnxfix.options import Notice
 from onnxfix.report import Report, as_github, as_json, as_text, wording
 from onnxfix.report.report import BAD_INPUT, MISMATCH, worst_exit_code
 
+_LOG_SECONDS = 10
+
 
 @contextlib.contextmanager
 def spinner() -> Iterator[Callable[[str], None]]:
-    """Yields a `progress` function that updates a spinner. Outside a terminal, it prints only the notices."""
-    console = Console(stderr=True)
+    """Yields a `progress` function that updates a spinner. In a log, it prints a line now and then."""
+    console, printed = Console(stderr=True), time.monotonic()
     with console.status("Reading the model") if console.is_terminal else contextlib.nullcontext() as status:
 
         def update(message: str) -> None:
-            if isinstance(message, Notice):
-                console.print(Text(message), soft_wrap=True)
+            nonlocal printed
+            if isinstance(message, Notice) or not (status or time.monotonic() < printed + _LOG_SECONDS):
+                console.print(Text(wording.printable(message)), soft_wrap=True)
+                printed = time.monotonic()
             elif status:
                 status.update(Text(message))
 

@@ -35,7 +35,7 @@ class Examiner:
         self._seconds, self._has_hung = 0.0, False
         self.rounds_float32 = runner.rounds_float32
         self.header = known if known and self._adds(known.newest_ir, known.newest_opset) else self._find_header()
-        if runner.is_fed:  # the first run may have included an import, so time another
+        if runner.is_fed and deadline.left:  # the first run may have included an import, so time another
             self._require_sound()
         self.is_slow = not runner.is_fed or self._seconds > _SLOW_SECONDS
         self._batch_size = (
@@ -110,12 +110,13 @@ class Examiner:
                 raise self._broken("no longer takes a one-node Add", self._last, self._runner.traceback())
 
     def _find_header(self) -> Header:
+        def loads(ir_version: int, opset: int) -> bool:
+            return not self._deadline.left or self._adds(ir_version, opset)
+
         ir_version, opset = self._any_header()
-        newer_irs = range(ir_version + 1, schemas.NEWEST_IR + 1)
-        ir_version += _count_leading(newer_irs, lambda other: self._adds(other, opset))
+        ir_version += _count_leading(range(ir_version + 1, schemas.NEWEST_IR + 1), lambda other: loads(other, opset))
         newer, older = range(opset + 1, schemas.NEWEST_OPSET + 1), range(opset - 1, _OLDEST_OPSET - 1, -1)
-        above, below = (_count_leading(side, lambda other: self._adds(ir_version, other)) for side in (newer, older))
-        self._adds(ir_version, opset + above)  # this times it
+        above, below = (_count_leading(side, lambda other: loads(ir_version, other)) for side in (newer, older))
         return Header(opset - below, opset + above, ir_version)
 
     def _any_header(self) -> tuple[int, int]:

@@ -60,7 +60,7 @@ class PackagedRuntime(ProbedRuntime):
         return pool.once((self, users), has_it)
 
     def environment(self, pool: "Pool", version: str | None) -> "Environment":
-        """The one in `--python` if that has the runtime, else onnxfix's own if it has this release, else the cache's."""
+        """The one in `--python` if it has the runtime, else onnxfix's if it has this release, else a cached one."""
         from onnxfix.runtimes.install import environments
 
         if (users := pool.users_environment) and self.is_in_users_python(pool):

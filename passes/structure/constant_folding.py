@@ -7,7 +7,7 @@ from functools import partial
 import onnx_ir as ir
 
 from onnxfix.errors import Unsupported
-from onnxfix.graph import Builder, all_nodes, constant, is_used, label, op_name, provenance, stored_tensor, type_name
+from onnxfix.graph import Builder, all_nodes, constant, is_used, label, op_name, origin, provenance, stored_tensor, type_name
 from onnxfix.graph.folded import evaluate, is_repeatable
 from onnxfix.graph.size_folding import inline_branch, taken_branch
 from onnxfix.graph.values import element_count, small_constant
@@ -24,8 +24,9 @@ _MISCOMPUTED = ("BatchNormalization", "GRU", "LSTM", "MaxPool", "RNN", "Resize")
 def fold_constants(context: Context) -> Iterator[Defect]:
     """Store the results of the nodes that read only constants and fixed sizes, and keep only the branch that is taken.
 
-    It fires on a runtime that does not fold constants or refuses such a node, and on one that has failed on the whole
-    model. A result that is much larger than its operands is stored only if the runtime refuses its node.
+    It fires for a probed runtime that folds no constants, refuses such a node, or has failed on the whole model, and on
+    the nodes that other passes have written for one. A result that is much larger than its operands is stored only if
+    the runtime needs that.
     """
     nodes = list(all_nodes(context.model.graph)) if context.target.knowledge else []
     for node in nodes:
@@ -53,7 +54,7 @@ def _problem(context: Context, node: ir.Node) -> Problem | None:
     growth = sum(map(_bytes, node.outputs)) - sum(_bytes(value) for value in node.inputs if value is not None)
     is_cheap = growth <= _MOST_GROWTH or op_name(node) == "If"
     for knowledge in context.target.knowledge:
-        if knowledge.is_live and is_cheap:
+        if is_cheap and (knowledge.is_live or origin(node)):
             return replace(knowledge.lack("may not fold constants itself"), effect=Effect.HINT)
         if not knowledge.has(Feature.CONSTANT_FOLDING):
             return knowledge.lack("does not fold constants")
