@@ -95,8 +95,10 @@ class Legalizer:
         problems = [problem for leaf in plain.leaves for problem in leaf.problems]
         kinds, passes = {None, *(problem.kind for problem in problems)}, self._catalog.for_op(op_name(plain.node))
         others = passes if any(problem.is_observed for problem in problems) else []
-        usual = [one for one in passes if one.only_for in kinds or (others and one.goes_first)]
-        return usual + [one for one in others if not (one.only_for in kinds or one.goes_first)]
+        # Where no pass is made for this kind of fault, the decompositions come before the general passes.
+        if others and not any(one.only_for and one.only_for in kinds for one in passes):
+            return sorted(passes, key=lambda one: not (one.only_for in kinds or one.goes_first))
+        return [one for one in passes if one.only_for in kinds] + [one for one in others if one.only_for not in kinds]
 
     def cost(self, outcome: Outcome) -> Cost:
         return Cost(
