@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import numpy as np
 import onnx
 import onnx_ir as ir
-from onnx.reference import ReferenceEvaluator
 
 from onnxfix.graph import Builder, attributes, constant, need_constant, need_dim, options
 from onnxfix.graph.terms import Term, at_least, const, count_to, operands
@@ -85,6 +84,8 @@ def affine_grid_by_matmul(op: Builder, node: ir.Node) -> ir.Value:
 
 def _computed(term: Term) -> Array:
     """The elements of a term that follows from constants alone."""
+    from onnx.reference import ReferenceEvaluator  # slow to import, and every repair imports the passes
+
     known: dict[ir.Value, Array] = {}
 
     def of(value: ir.Value) -> Array:
