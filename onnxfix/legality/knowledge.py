@@ -2,6 +2,7 @@
 
 import abc
 import enum
+import math
 from typing import TYPE_CHECKING, NamedTuple
 
 from onnxfix.legality.kinds import UNSUPPORTED
@@ -45,6 +46,7 @@ _CONTROL_FLOW = (Feature.IF, Feature.LOOP, Feature.SCAN)
 class Knowledge(abc.ABC):
     release: Release
     is_live = False  # whether the runtime itself answers
+    patience = math.inf  # seconds after which a run of a few nodes has hung
 
     @property
     @abc.abstractmethod

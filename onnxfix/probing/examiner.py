@@ -41,7 +41,8 @@ class Examiner:
         self._batch_size = (
             min(1 + int(_PROBES_A_SECOND * self._seconds), _MOST_PROBES) if runner.is_fed else _MOST_PROBES
         )
-        self._runner = runner.within(max(_LEAST_SECONDS, _TIMES_AN_ADD * self._seconds))
+        self.patience = max(_LEAST_SECONDS, _TIMES_AN_ADD * self._seconds)
+        self._runner = runner.within(self.patience)
 
     def examine(
         self, probes: Mapping[str, Probe], samples: Samples | None = None, on_call: Callable[[int], None] = int

@@ -95,17 +95,19 @@ class Legalizer:
         """The passes to try, in order. A fault that was only seen in a run has no known cause, so all are tried."""
         problems = [problem for leaf in plain.leaves for problem in leaf.problems]
         kinds, passes = {None, *(problem.kind for problem in problems)}, self._catalog.for_op(op_name(plain.node))
-        is_observed = any(problem.is_observed for problem in problems)
+        usual, is_observed = [p for p in passes if p.only_for in kinds], any(p.is_observed for p in problems)
         if not (is_observed or UNSUPPORTED in kinds):
-            return [one for one in passes if one.only_for in kinds]
-        usual, others = ([p for p in passes if (p.only_for in kinds or p.goes_first) == side] for side in (True, False))
-        if is_observed:
-            return [one for one in (*usual, *others) if one.only_for != UNSUPPORTED or UNSUPPORTED in kinds]
-        # Most respellings of a refused node are refused too, so the search must not try them in every order.
-        earlier = [one for one in passes if one.only_for and (one.name, op_name(plain.node)) in trail]
-        if len(earlier) >= _MOST_RESPELLINGS or any(ANY_OP in one.ops for one in earlier):
-            return [one for one in usual if one.only_for == UNSUPPORTED]
-        return usual + [one for one in others if one.only_for == OBSERVED or ANY_OP not in one.ops]
+            return usual
+        others = [one for one in passes if one.only_for not in (*kinds, UNSUPPORTED)]
+        if not is_observed:
+            # Most respellings of a refused node are refused too, so the search must not try them in every order.
+            earlier = [one for one in passes if one.only_for and (one.name, op_name(plain.node)) in trail]
+            if len(earlier) >= _MOST_RESPELLINGS or any(ANY_OP in one.ops for one in earlier):
+                return [one for one in usual if one.only_for == UNSUPPORTED]
+            others = [one for one in others if one.only_for == OBSERVED or ANY_OP not in one.ops]
+        # Where no pass is made for this kind of fault, the decompositions come before the general passes.
+        is_known = any(one.only_for not in (None, UNSUPPORTED) for one in usual)
+        return usual + others if is_known else sorted(usual + others, key=lambda one: not one.goes_first)
 
     def cost(self, outcome: Outcome) -> Cost:
         return Cost(

@@ -47,7 +47,7 @@ class Child:
         self._name, self._command, self._variables = name, [str(python), "-c", _LAUNCH, str(script)], variables
         self._process: subprocess.Popen[bytes] | None = None
         self._launch: _Launch = ()
-        self._thread = ThreadPoolExecutor(1)
+        self._thread: ThreadPoolExecutor | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -76,6 +76,9 @@ class Child:
         process, self._process = self._process, None
         if process:
             kill(process)
+        if thread := self._thread:
+            self._thread = None
+            thread.shutdown(wait=False)
 
     def call(self, name: str, **arguments: object) -> Any:
         process = self._process = self._process or self._start()
@@ -85,6 +88,7 @@ class Child:
             channel.send(process.stdin, (name, arguments))
             return channel.receive(process.stdout)
 
+        self._thread = self._thread or ThreadPoolExecutor(1)
         reply, deadline = self._thread.submit(exchange), time.monotonic() + self.timeout
         try:
             while not wait([reply], _POLL_SECONDS).done:

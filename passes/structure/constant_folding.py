@@ -7,7 +7,18 @@ from functools import partial
 import onnx_ir as ir
 
 from onnxfix.errors import Unsupported
-from onnxfix.graph import Builder, all_nodes, constant, is_used, label, op_name, origin, provenance, stored_tensor, type_name
+from onnxfix.graph import (
+    Builder,
+    all_nodes,
+    constant,
+    is_used,
+    label,
+    op_name,
+    origin,
+    provenance,
+    stored_tensor,
+    type_name,
+)
 from onnxfix.graph.folded import evaluate, is_repeatable
 from onnxfix.graph.size_folding import inline_branch, taken_branch
 from onnxfix.graph.values import element_count, small_constant
