@@ -34,9 +34,9 @@ class Prober(Knowledge):
         self._memory = Memory(runner)
         known = self._memory.facts.get(_HEADER)
         self._examiner = Examiner(runner, scratch, deadline, known and Header(*known))
-        if (
-            list(self.header) != known and deadline.left
-        ):  # the runtime has changed in a way that its identity does not show
+        self.patience = self._examiner.patience
+        # The runtime may have changed in a way that its identity does not show.
+        if list(self.header) != known and deadline.left:
             self._memory.forget()
             self._memory.keep({_HEADER: self.header})
         self.answers: dict[Hashable, Answer] = {}

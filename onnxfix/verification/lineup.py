@@ -6,12 +6,17 @@ from functools import cached_property
 from typing import NamedTuple
 
 from onnxfix.errors import OnnxfixError
+from onnxfix.graph.nodes import all_values
 from onnxfix.legality import RUNTIMES, Target
 from onnxfix.legality.knowledge import Feature
+from onnxfix.options import DEFAULT_TIMEOUT
 from onnxfix.runtimes import Runner, Runtime, Unavailable
 from onnxfix.runtimes.pool import Pool
 from onnxfix.runtimes.registry import reference_runtime
 from onnxfix.verification import rules
+from onnxfix.verification.model_under_test import ModelUnderTest
+
+_FEW_VALUES, _FEW_BYTES = 200, 1 << 20
 
 
 class Absence(NamedTuple):
@@ -23,8 +28,8 @@ class Absence(NamedTuple):
 class Lineup:
     """The runners to try. They depend on the target, the options and what is installed, but not on the cache."""
 
-    def __init__(self, target: Target, pool: Pool) -> None:
-        self._target, self._pool = target, pool
+    def __init__(self, target: Target, pool: Pool, model: ModelUnderTest | None = None) -> None:
+        self._target, self._pool, self._model = target, pool, model
         self.named = rules.versions_to_try(target, pool.options)
         self.runners: list[Runner] = []
         self.absences: list[Absence] = []
@@ -67,11 +72,20 @@ class Lineup:
             if (absence := Absence(runtime, version, str(obstacle))) not in self.absences:
                 self.absences.append(absence)
             return
-        if runner and runner.computes:
-            known = (knowledge for knowledge in self._target.knowledge if knowledge.release == runner.release)
-            runner.rounds_float32 |= any(k.is_live and not k.has(Feature.FLOAT32_PRECISION) for k in known)
+        for knowledge in self._target.knowledge:
+            if runner and runner.computes and knowledge.is_live and knowledge.release == runner.release:
+                runner.rounds_float32 |= not knowledge.has(Feature.FLOAT32_PRECISION)
+                if self._pool.options.timeout == DEFAULT_TIMEOUT:  # or else each hang of a small model costs minutes
+                    runner = runner.within(knowledge.patience * (1 + self._size))
         if runner and not any(other.runtime is runtime and str(other) == str(runner) for other in self.runners):
             self.runners.append(runner)
+
+    @property
+    def _size(self) -> float:
+        """In units of a small model."""
+        values = list(all_values(self._model.model.graph)) if self._model else []
+        weights = sum(value.const_value.nbytes for value in values if value.const_value)
+        return len(values) / _FEW_VALUES + weights / _FEW_BYTES
 
     def _check_options(self) -> None:
         runtimes = (*self._target.runtimes, reference_runtime())

@@ -60,7 +60,7 @@ class _Verifier:
     def __init__(self, request: Request, pool: Pool, models: list[ModelUnderTest], scratch: Path) -> None:
         self.request, self.options, self.target = request, pool.options, request.target
         self.original, self.result = models[:2]
-        self.lineup = Lineup(request.target, pool)
+        self.lineup = Lineup(request.target, pool, self.result)
         self.references = References(request, pool, self.lineup, models, scratch)
 
     def run(self) -> Evidence:
