@@ -13,11 +13,12 @@ MAP = Path(__file__).parent.parent / "docs" / "extending.md"
 
 # A layer may import only those before it. `runtimes` is the interface, and `implementations` are behind it.
 LAYERS = """_version errors folders options hub signatures schemas runtimes graph files legality implementations
-    findings explain verification rewrite passes plugins report driver batch api recheck cli __main__""".split()
+    findings explain verification probing rewrite passes plugins report driver batch api recheck cli __main__""".split()
+IMPLEMENTATIONS = "custom opencv openvino ort packaged script script_worker standard tensorrt".split()
 
 
 def layer_of(parts):
-    is_implementation = parts[0] == "runtimes" and parts[1:2] in (["ort"], ["tensorrt"], ["standard"])
+    is_implementation = parts[0] == "runtimes" and parts[1:2] and parts[1] in IMPLEMENTATIONS
     return "implementations" if is_implementation else parts[0]
 
 
@@ -57,7 +58,7 @@ def test_no_pass_imports_a_runtime():
 
 def test_nothing_outside_the_runtimes_names_one():
     """The exceptions are part of the contract: the values of `--device`, and the JSON report's fields for CUDA."""
-    names = set(RUNTIMES) - {"onnx"}
+    names = {name for name, runtime in RUNTIMES.items() if runtime.product} - {"onnx"}
     naming = {
         path.name
         for layer, path in sources()

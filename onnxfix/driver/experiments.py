@@ -92,7 +92,8 @@ def informed(first: Attempt, attempt: Callable[[Job], Attempt], pool: Pool, dead
     first.files.close()
     with probers_for(first.job, first.evidence, pool, deadline) as probers:
         latest = attempt(informed_by(probers, first.job))
-        if latest.evidence.observations and [prober for prober in probers if prober.doubt_memory()]:
+        doubted = [prober for prober in probers if latest.evidence.observations and prober.doubt_memory()]
+        if doubted:
             latest.files.close()
             latest = attempt(informed_by(probers, latest.job))
         yield latest

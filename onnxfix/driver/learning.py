@@ -118,7 +118,7 @@ class _Lesson:
             context = Context(Editor(model), self._target, RepairOptions(allow_lossy=True))
             for node in model.graph:
                 for opset in opsets(_families(op_name(node), recorder.header)):
-                    with contextlib.closing(Legalizer(context, catalog, opset)) as legalizer:
+                    with contextlib.closing(Legalizer(context, catalog, opset, most_dead_ends=1)) as legalizer:
                         legalizer.settle(node)
             if done % _CASES_A_BATCH == _CASES_A_BATCH - 1:
                 recorder.catch_up()

@@ -181,7 +181,7 @@ def _evaluated(value: ir.Value, nodes: list[ir.Node]) -> Array | None:
         return None
     known = {each: constant(each) for each in values}
     for node in nodes:
-        if (results := evaluate(node, [each and known[each] for each in node.inputs])) is None:
+        if (results := evaluate(node, [known[each] if each else None for each in node.inputs])) is None:
             break
         known.update(zip(node.outputs, results, strict=False))
     return known[value]

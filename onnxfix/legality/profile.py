@@ -60,7 +60,8 @@ class Profile(Knowledge):
 
     @property
     def header(self) -> Header:
-        return Header(*self._content["opsets"], self._content["newest_ir"])
+        oldest, newest = self._content["opsets"]
+        return Header(oldest, newest, self._content["newest_ir"])
 
     @property
     def notes(self) -> list[str]:

@@ -95,7 +95,7 @@ def cases() -> Iterator[Case]:
 
     yield from (Case(example.model(), example.feeds()) for example in _common_forms())
     with warnings.catch_warnings(action="ignore"):
-        tests = collect_testcases(None)  # type: ignore[arg-type]
+        tests = collect_testcases(None)
     for test in tests:
         if test.model and test.data_sets and not any(word in test.name for word in _LEFT_OUT):
             inputs, outputs = ([_array(item) for item in side] for side in test.data_sets[0])

@@ -45,7 +45,10 @@ class Examiner:
         self._runner = runner.within(self.patience)
 
     def examine(
-        self, probes: Mapping[str, Probe], samples: Samples | None = None, on_call: Callable[[int], None] = int
+        self,
+        probes: Mapping[str, Probe],
+        samples: Samples | None = None,
+        on_call: Callable[[int], object] = lambda count: None,
     ) -> dict[str, Answer]:
         """The answers, but for those that there was no time for. `on_call` is told how many there are so far."""
         answers: dict[str, Answer] = {}

@@ -28,8 +28,8 @@ def entry_of(trials: Collection[Trial]) -> dict[str, Any]:
     """The types that worked in some form, and rules for the failures that the types do not explain."""
     working = {trial.traits for trial in trials if not trial.effect}
     if not working:
-        worst = Counter(trial.effect for trial in trials).most_common(1)[0][0]
-        return {key: [""] for key, effect in RULES.items() if effect == worst}
+        mildest = min(trial.effect for trial in trials if trial.effect)
+        return {key: [""] for key, effect in RULES.items() if effect == mildest}
     types = sorted({pair for trial in trials if not trial.effect for pair in trial.types})
     by_constraint = itertools.groupby(types, lambda pair: pair[0])
     entry: dict[str, Any] = {"types": {key: " ".join(name for _, name in pairs) for key, pairs in by_constraint}}

@@ -79,7 +79,7 @@ def merged(parts: Sequence[tuple[onnx.ModelProto, Mapping[str, Any]]]) -> tuple[
     """Models of one opset side by side, with their feeds. Their outputs follow each other in order."""
     if len(parts) == 1:
         return parts[0]
-    graph, feed, imports = onnx.GraphProto(name="probes"), {}, {}
+    graph, feed, imports = onnx.GraphProto(name="probes"), dict[str, Any](), dict[str, onnx.OperatorSetIdProto]()
     for index, (model, own_feed) in enumerate(parts):
         graph.MergeFrom(onnx.compose.add_prefix_graph(model.graph, _prefix(index)))
         feed |= {f"{_prefix(index)}{name}": tensor for name, tensor in own_feed.items()}

@@ -61,7 +61,7 @@ class Samples:
     def _known(self, value: ir.Value) -> Any:
         if (stored := constant(value)) is not None:
             return stored
-        if value.producer() is None and value.name in self._feed and not is_narrow(value.type):
+        if value.producer() is None and value.name and value.name in self._feed and not is_narrow(value.type):
             return self._feed[value.name]
         return value.meta.data.get(self._key) if value.const_value is None else value.const_value.numpy()
 

@@ -31,7 +31,9 @@ Trail = tuple[tuple[str, str], ...]  # the (pass, operator) pairs that led to a 
 
 
 class Legalizer:
-    def __init__(self, context: Context, catalog: Catalog, opset: int) -> None:
+    def __init__(self, context: Context, catalog: Catalog, opset: int, most_dead_ends: int = 24) -> None:
+        """For a probed runtime, a rewrite of one of the model's nodes is given up after `most_dead_ends` new ones."""
+        self._most_dead_ends = self._dead_ends_left = most_dead_ends
         self._catalog, self._target, self._options, self._opset = catalog, context.target, context.options, opset
         self._pass_errors = context.pass_errors
         self._drafted: list[ir.Node] = []
@@ -56,10 +58,13 @@ class Legalizer:
         elif (search_key := _search_key(plain, trail)) in self._dead_ends:
             plain.refusal = self._dead_ends[search_key]
             return plain
+        elif self._dead_ends_left <= 0:
+            return plain
         op, reasons = op_name(node), []
         for rewrite in self._passes_for(plain, trail):
             if (rewrite.name, op) in trail:
                 continue
+            self._dead_ends_left = self._dead_ends_left if trail else self._most_dead_ends
             try:
                 candidate = self._rewritten(rewrite, node, (*trail, (rewrite.name, op)), plain)
                 if not candidate.improves_on(plain):
@@ -77,8 +82,9 @@ class Legalizer:
                 break
         if best is plain and reasons:
             plain.refusal = next((reason for reason in reasons if reason != _NO_OFFER), _NO_OFFER)
-        if best is plain and trail:
+        if best is plain and trail and self._dead_ends_left > 0:
             self._dead_ends[search_key] = plain.refusal
+            self._dead_ends_left -= _is_unsupported(plain)
         return best
 
     def _read_backs(self, outcome: Outcome) -> int:
@@ -242,9 +248,15 @@ def _limits(outcome: Outcome) -> dict[Limit, int]:
     return dict(sorted(exceeded, key=lambda limit: -limit[1]))
 
 
+def _is_unsupported(outcome: Outcome) -> bool:
+    return any(problem.kind == UNSUPPORTED for leaf in outcome.leaves for problem in leaf.problems)
+
+
 def _search_key(plain: Outcome, trail: Trail) -> Hashable:
     """A key for all that the search from a drafted node depends on. Chains of rewrites repeat it thousands of times."""
     node, problems = plain.node, frozenset(problem for leaf in plain.leaves for problem in leaf.problems)
+    if _is_unsupported(plain):  # any pass may apply to such a node, so a search that is exact would not end
+        return kind_of(node), problems, len(trail) >= _LONGEST_CHAIN // 2
     sources = tuple(source.op_type if value and (source := value.producer()) else None for value in node.inputs)
     spent = frozenset(name for name, op in trail if op == op_name(node))
     return kind_of(node), sources, problems, spent, len(trail)

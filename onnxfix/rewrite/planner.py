@@ -19,6 +19,7 @@ from onnxfix.rewrite.outcome import Outcome
 from onnxfix.rewrite.pass_forms import Context
 
 OLDEST_OPSET = 11
+_LANDMARKS = (11, 13, 17, 19, 23)  # most versions of most operators are current in one of these opsets
 
 
 @dataclass
@@ -111,6 +112,8 @@ class Planner:
             return [self._start]
         oldest = min([OLDEST_OPSET, *(newest for _, _, newest in self._target.opset_bounds)])
         others = set(range(oldest, schemas.NEWEST_OPSET + 1)) - {self._start}
+        if all(runtime.is_probed for runtime in self._target.runtimes):  # each opset costs a search, and questions
+            others &= {*_LANDMARKS, *(bound for _, *bounds in self._target.opset_bounds for bound in bounds)}
         return [self._start, *sorted(others, key=lambda opset: (abs(opset - self._start), opset))]
 
     def _cheapest(self, candidates: list[int]) -> int:

@@ -1,6 +1,7 @@
 """Rewrites that spell a node's default attributes out, or leave them out."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import onnx_ir as ir
 
@@ -26,7 +27,8 @@ def respell_defaults(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     defaults = {key: value for key, value in defaults.items() if value is not None}
     if idle := [key for key, value in defaults.items() if attribute(node, key) == value]:
         yield op.like(node, **dict.fromkeys(idle))
-    if missing := {key: value for key, value in defaults.items() if key not in node.attributes}:
+    missing: dict[str, Any] = {key: value for key, value in defaults.items() if key not in node.attributes}
+    if missing:
         yield op.like(node, **missing)
         first = schemas.onnx_schema(name, schemas.versions(name)[0])
         if first and missing.keys() - first.attributes.keys() and (old := missing.keys() & first.attributes.keys()):

@@ -82,7 +82,7 @@ class Comparer:
         assert self.reference.oracle
         return Comparison(True) if self.reference.model is self.result else self.run(self.reference.oracle)
 
-    def tolerance(self, before: list[ir.Node], after: list[ir.Node], runner: Runner | None = None) -> Tolerance:
+    def tolerance(self, before: list[ir.Node], after: list[ir.Node], *, runner: Runner | None = None) -> Tolerance:
         """The tolerance for the original's nodes `before`, which became the result's nodes `after`."""
         same_kernels = runner is not None and runner is self.reference.oracle
         share = precision([*before, *after * self._is_lossy], is_optimized=not same_kernels)

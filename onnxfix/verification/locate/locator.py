@@ -130,7 +130,7 @@ class Locator:
         model = self._result.segment(start, stop)
         if not model.graph.outputs:
             return _Finding()
-        tolerance = self._comparer.tolerance(list(model.graph), [], runner if runner.rounds_float32 else None)
+        tolerance = self._comparer.tolerance(list(model.graph), [], runner=runner if runner.rounds_float32 else None)
         leeways = list(map(leeway_of, model.graph.outputs))
         if (feeds := self._feeds_for(model)) is None:
             return _Finding(shows_nothing=True)
