@@ -25,6 +25,10 @@ def kind_of_problem(error: str) -> str | None:
 
 def diagnose(error: str) -> str | None:
     """The key of `explanations()` that says as much about an error message as is certain."""
+    # The reference runtime comes last: it wraps its providers' messages in its own, and its signs are the broadest.
+    others = [message for runtime in RUNTIMES.values() if not runtime.is_reference for message in runtime.messages()]
+    if name := _first_match(sorted(others, key=lambda message: message.is_last_resort), error):
+        return name
     own = [message for message in _messages() if message.meaning]
     name = _first_match((message for message in own if not message.is_last_resort), error) or kind_of_problem(error)
     if name in (None, "damaged"):  # the last guess among the kinds

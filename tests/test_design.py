@@ -14,10 +14,11 @@ MAP = Path(__file__).parent.parent / "docs" / "extending.md"
 # A layer may import only those before it. `runtimes` is the interface, and `implementations` are behind it.
 LAYERS = """_version errors folders options hub signatures schemas runtimes graph files legality implementations
     findings explain verification rewrite passes plugins report driver batch api recheck cli __main__""".split()
+IMPLEMENTATIONS = (["ort"], ["tensorrt"], ["standard"], ["opencv"], ["openvino"])
 
 
 def layer_of(parts):
-    is_implementation = parts[0] == "runtimes" and parts[1:2] in (["ort"], ["tensorrt"], ["standard"])
+    is_implementation = parts[0] == "runtimes" and parts[1:2] in IMPLEMENTATIONS
     return "implementations" if is_implementation else parts[0]
 
 

@@ -1,6 +1,7 @@
 """`onnxfix explain` has to know what the real releases print."""
 
 import ast
+import re
 import textwrap
 from pathlib import Path
 
@@ -98,6 +99,18 @@ def test_a_recorded_message_is_explained(expected, message, cli):
 
 def test_every_symptom_has_a_message():
     assert explanations().keys() - KINDS.keys() <= {name for name, _ in MESSAGES} | set(AMBIGUOUS.values())
+
+
+def test_a_message_without_a_meaning_names_a_kind():
+    assert {one.name for runtime in RUNTIMES.values() for one in runtime.messages() if not one.meaning} <= KINDS.keys()
+
+
+@pytest.mark.parametrize("runtime", ["opencv", "openvino", "qnn"])
+def test_every_sign_has_a_message(runtime):
+    for one in RUNTIMES[runtime].messages():
+        recorded = [message for name, message in MESSAGES if name == one.name]
+        assert not [sign for sign in one.signs if not any(re.search(sign, text, re.I) for text in recorded)]
+        assert not any(map(kind_of_problem, recorded)) or one.name == "qnn-context"  # a report calls that `compiled`
 
 
 @pytest.mark.parametrize("feeds", [{"x": np.zeros(3, "f4")}, {"x": np.zeros((2, 1), "f4")}, {"x": np.zeros(2)}])

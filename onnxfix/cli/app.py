@@ -249,7 +249,7 @@ def learn(
 def explain(
     words: Annotated[list[str] | None, typer.Argument(metavar="[PASS | MESSAGE]", show_default=False)] = None,
 ) -> None:
-    """Describe a pass, or say what an ONNX Runtime error message means. Without either, list the passes."""
+    """Describe a pass, or say what a runtime's error message means. Without either, list the passes."""
     from onnxfix.cli import reference
 
     raise typer.Exit(reference.explain(" ".join(words or ())))

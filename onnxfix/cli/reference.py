@@ -14,6 +14,8 @@ from onnxfix.legality import RUNTIMES
 from onnxfix.report.report import MET, PROBLEMS_REMAIN
 from onnxfix.runtimes.registry import reference_runtime
 
+_DIAGNOSE = "`onnxfix check MODEL --target TARGET --prove` tries the model in any runtime that `onnxfix targets` lists."
+
 
 def explain(query: str) -> int:
     """Describe a pass, a kind of problem or an error message, and return the exit code."""
@@ -36,7 +38,7 @@ def explain(query: str) -> int:
             print(f"\nOperators: {', '.join(found.ops).replace('*', 'any')}")
     else:
         close = difflib.get_close_matches(query, passes, n=1)
-        hint = f"Did you mean {close[0]}?" if close else "`onnxfix check MODEL --prove` diagnoses the model itself."
+        hint = f"Did you mean {close[0]}?" if close else _DIAGNOSE
         print(f"That is neither a pass nor an error that onnxfix knows. {hint}")
         return PROBLEMS_REMAIN
     return MET

@@ -52,7 +52,7 @@ class Message(NamedTuple):
     name: str  # the kind of problem that the message proves, unless `meaning` is given
     signs: Sequence[str]  # regular expressions, of which one has to be found
     meaning: "Kind | None" = None
-    is_last_resort: bool = False  # whether it counts only if no kind of problem fits
+    is_last_resort: bool = False  # whether it counts only if no more specific message fits
 
 
 class Traffic(enum.Flag):

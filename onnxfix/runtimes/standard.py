@@ -1,12 +1,12 @@
 """The ONNX standard itself, as `onnx.checker` enforces it."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from pathlib import Path
 
 from onnxfix.errors import OnnxfixError
 from onnxfix.runtimes import Trait
-from onnxfix.runtimes.runtime import Choice, Message, Refusal, Runtime
+from onnxfix.runtimes.runtime import Choice, Refusal, Runtime
 from onnxfix.runtimes.versions import Version
 from onnxfix.signatures import Signature
 
@@ -25,9 +25,6 @@ class Standard(Runtime):
 
     def traits(self, version: Version) -> Collection[Trait]:
         return [Trait.PREFERS_FLOAT16]  # this target represents any runtime
-
-    def messages(self) -> Sequence[Message]:
-        return [Message("not-standard", [r"No conversion rule found for operations"])]  # OpenVINO says this
 
     def choose(self, asked: str | None, onward: bool) -> Choice:
         if asked and (onward or not re.fullmatch(r"[0-9]{1,3}", asked) or int(asked) < OLDEST_OPSET):

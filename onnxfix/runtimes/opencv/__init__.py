@@ -1,5 +1,8 @@
 """OpenCV's DNN module. OpenCV 4 and 5 have different engines."""
 
+from collections.abc import Sequence
+
+from onnxfix.runtimes import Message
 from onnxfix.runtimes.packaged import PackagedRuntime
 
 
@@ -16,6 +19,11 @@ class OpenCv(PackagedRuntime):
     known = {"4.6.0.66": ["numpy<2"], "4.14.0.94": ["numpy"], "5.1.0.95": ["numpy"]}  # noqa: RUF012
     terms = "about 70 MB"
     returns_mats = True
+
+    def messages(self) -> Sequence[Message]:
+        from onnxfix.runtimes.opencv.messages import MESSAGES
+
+        return MESSAGES
 
 
 RUNTIME = OpenCv()

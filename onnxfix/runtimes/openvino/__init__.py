@@ -1,5 +1,8 @@
 """OpenVINO's CPU plugin. Its ONNX front end, which decides most of what loads, is the same for every device."""
 
+from collections.abc import Sequence
+
+from onnxfix.runtimes import Message
 from onnxfix.runtimes.packaged import PackagedRuntime
 
 
@@ -11,6 +14,11 @@ class OpenVino(PackagedRuntime):
     known = {"2024.6.0": ["numpy<2.2", "packaging"], "2026.5.1": ["numpy"]}  # noqa: RUF012
     terms = "about 60 MB"
     with_dependencies = False  # one of them is a telemetry client
+
+    def messages(self) -> Sequence[Message]:
+        from onnxfix.runtimes.openvino.messages import MESSAGES
+
+        return MESSAGES
 
 
 RUNTIME = OpenVino()

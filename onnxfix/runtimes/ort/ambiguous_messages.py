@@ -223,6 +223,15 @@ MESSAGES = [
         ),
     ),
     Message(
+        "no-fallback",
+        [r"fallback to CPU EP has been explicitly disabled"],
+        Kind(
+            "The provider left some nodes to the CPU, and session.disable_cpu_ep_fallback forbids that. If it did not "
+            "start at all, an earlier line says so. Otherwise repair the model for its target, such as qnn or cuda.",
+            "onnxfix repair model.onnx repaired.onnx --target TARGET",
+        ),
+    ),
+    Message(
         "refused",
         [r"Non-zero status code returned while running", r"Exception during initialization"],
         several_causes(

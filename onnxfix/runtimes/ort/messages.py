@@ -11,7 +11,7 @@ MESSAGES = [
             r"name:'activation'",
             r"unsupported conv activation",
             r"GetFusedActivationAttr",
-            r"com\.ms\.internal\.nhwc",
+            r"com\.ms\.internal\.nhwc(?!\s+was inserted)",
         ],
     ),
     Message("compiled", [r"EPContext"]),

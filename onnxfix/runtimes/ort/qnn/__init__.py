@@ -1,9 +1,9 @@
 """Qualcomm's NPU, through ONNX Runtime's QNN provider."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
-from onnxfix.runtimes import Trait, Version
+from onnxfix.runtimes import Message, Trait, Version
 from onnxfix.runtimes.packaged import PackagedRuntime
 
 if TYPE_CHECKING:
@@ -28,6 +28,11 @@ class Qnn(PackagedRuntime):
         from onnxfix.runtimes.ort.qnn import npu
 
         return npu.start(self, pool, self.environment(pool, version))
+
+    def messages(self) -> Sequence[Message]:
+        from onnxfix.runtimes.ort.qnn.messages import MESSAGES
+
+        return MESSAGES
 
 
 RUNTIME = Qnn()
