@@ -8,7 +8,6 @@ import collections
 from unittest import mock
 
 from onnxfix.driver import commands
-from onnxfix.driver.job import Job
 from onnxfix.files.writing import in_memory
 from onnxfix.legality import RUNTIMES, Target, check
 from onnxfix.legality.quirk import quirks_of
@@ -38,9 +37,8 @@ def outcomes(quirks, versions):
                 target = f"{provider.name}@{version}"
                 if listed & Target.parse(target).strict and trial.symptom(observe(runner, model, feeds)):
                     with without_quirks():
-                        job = Job.run(model, RepairOptions(target=target))
                         pool.options = VerifyOptions(prove=True, inputs=feeds, timeout=60)
-                        job, report = commands.repair_in_memory(job, pool)
+                        job, report = commands.repair_in_memory(model, RepairOptions(target=target), pool)
                     result = in_memory(job.repaired) if job.repaired else model
                     symptom = trial.symptom(observe(runner, result, feeds))
                     outcome = "found" if not report.ok else "false claim" if symptom else "repaired"

@@ -11,7 +11,6 @@ import onnx_ir as ir
 
 from onnxfix import files
 from onnxfix.driver import commands
-from onnxfix.driver.job import Job
 from onnxfix.errors import MismatchError
 from onnxfix.files.edit_detection import Snapshot
 from onnxfix.files.reading import is_graphsurgeon
@@ -93,9 +92,8 @@ def repair(
     """
     wanted, checks = split({"target": target, "allow_lossy": allow_lossy, "block_size": block_size, **options})
     verification = verification_of(checks, verify)
-    job = Job.run(model, wanted)
     with Pool(checks) as pool:
-        job, report = commands.repair_in_memory(job, pool if verification else None)
+        job, report = commands.repair_in_memory(model, wanted, pool if verification else None)
     content = {option.name: getattr(report, option.name) for option in fields(Report)}
     kept = copy.deepcopy(model) if isinstance(model, onnx.ModelProto) and not job.repaired else model
     return Result(**content, _result_model=_ResultModel(job.source, job.repaired, kept, wanted.data_root))
@@ -105,7 +103,7 @@ def check(model: files.ModelLike, target: Targets = None, **options: Unpack[Chec
     """Say whether a model meets a target as it is. Needs no ONNX Runtime, unless it has to be run."""
     wanted, checks = split({"target": target, **options})
     with Pool(checks) as pool:
-        return commands.check(Job.run(model, wanted), pool)
+        return commands.check(model, wanted, pool)
 
 
 def verify(original: files.ModelLike, repaired: files.ModelLike, **options: Unpack[VerifyKeywords]) -> Verification:

@@ -26,19 +26,18 @@ def handle(pickled: bytes, import_path: list[str]) -> "Outcome":
     sys.path[:] = import_path  # first, so that onnxfix and a user's passes are found as the parent found them
     from onnxfix.batch.task import Outcome
     from onnxfix.driver import commands
-    from onnxfix.driver.job import Job
     from onnxfix.errors import OnnxfixError
 
     task: Task = pickle.loads(pickled)
     tempfile.tempdir = str(task.scratch) if task.scratch else None
     try:
-        job = Job.run(task.source, task.options)
         _pool().options = task.checks or _pool().options
-        report, written = commands.repair_to_file(job, task.out, _pool() if task.checks else None)
+        report, read, written = commands.repair_to_file(
+            task.source, task.out, task.options, _pool() if task.checks else None
+        )
     except OnnxfixError as error:
         return task.failure(str(error))
-    read = (task.source, *(data.path for data in job.source.data_files.values()))
-    return Outcome(replace(report, source=task.name), read, tuple(written))
+    return Outcome(replace(report, source=task.name), (task.source, *read), tuple(written))
 
 
 if __name__ == "__main__":

@@ -79,13 +79,12 @@ def repair(
     """Repair a model, verify the result, and write it."""
     keywords = as_keywords(locals(), "model", "out", "verify")
     from onnxfix.driver import commands
-    from onnxfix.driver.job import Job
     from onnxfix.runtimes.pool import Pool
 
     with output.spinner() as progress, Pool() as pool:
         options, pool.options = split(keywords | {"progress": progress})
         verification = verification_of(pool.options, verify)
-        report, _ = commands.repair_to_file(Job.run(model, options), out, pool if verification else None)
+        report, *_ = commands.repair_to_file(model, out, options, pool if verification else None)
     output.finish([report], form, page)
 
 
@@ -115,7 +114,6 @@ def check(
     """Say what keeps models from meeting the target. Changes nothing, and installs nothing unasked."""
     keywords = as_keywords(locals(), "models")
     from onnxfix.driver import commands
-    from onnxfix.driver.job import Job
     from onnxfix.plugins import catalog_for
     from onnxfix.runtimes.pool import Pool
 
@@ -126,7 +124,7 @@ def check(
         for path in paths:
             progress(f"Checking {wording.printable(path)}")
             try:
-                reports.append(commands.check(Job.run(path, options), pool))
+                reports.append(commands.check(path, options, pool))
             except OnnxfixError as error:
                 if len(paths) == 1 or isinstance(error, BrokenRunner):
                     raise

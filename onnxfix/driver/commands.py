@@ -14,10 +14,11 @@ import onnx_ir as ir
 from onnxfix import files, findings
 from onnxfix.driver.experiments import Attempt, experiment, informed
 from onnxfix.driver.job import Job
+from onnxfix.driver.probing import first_job
 from onnxfix.errors import OnnxfixError, owning_up
 from onnxfix.files.writing import has_data_files
 from onnxfix.findings import Occurrence
-from onnxfix.legality import STANDARD, float16
+from onnxfix.legality import STANDARD, Target, float16
 from onnxfix.options import PathLike, RepairOptions, VerifyOptions
 from onnxfix.report.report import MISMATCH, Report
 from onnxfix.runtimes.install.tools import Deadline
@@ -28,8 +29,9 @@ from onnxfix.verification.locate import reproducers
 from onnxfix.verification.request import Evidence, Request
 
 
-def repair_in_memory(job: Job, pool: Pool | None) -> tuple[Job, Report]:
-    """Repair and verify. Returns the final job too, since a failed trial can lead to a new one."""
+def repair_in_memory(model: files.ModelLike, options: RepairOptions, pool: Pool | None) -> tuple[Job, Report]:
+    """Repair and verify. Returns the job that holds the result, and the report."""
+    job = first_job(model, options, pool)
     if pool is None:
         return job, _repair_report(_untried(job), None)
     deadline = Deadline(pool.options.time_limit)
@@ -37,17 +39,20 @@ def repair_in_memory(job: Job, pool: Pool | None) -> tuple[Job, Report]:
     def attempt(job: Job) -> Attempt:
         with tempfile.TemporaryDirectory(prefix="onnxfix-") as folder:
             path = None
-            if model := job.repaired:  # stored as `save` will store it
-                path = files.write_temporary(model, Path(folder) / "model.onnx", external=has_data_files(model))
+            if repaired := job.repaired:  # stored as `save` will store it
+                path = files.write_temporary(repaired, Path(folder) / "model.onnx", external=has_data_files(repaired))
             return Attempt(job, _verified(job, path, pool, deadline))
 
     best = experiment(job, attempt, pool, deadline)
     return best.job, _repair_report(best, pool)
 
 
-def repair_to_file(job: Job, out: PathLike, pool: Pool | None) -> tuple[Report, list[Path]]:
-    """Write temporary files, verify them, then rename them. Returns the report and the files written."""
-    path = files.destination(out, job.source)
+def repair_to_file(
+    model: PathLike, out: PathLike, options: RepairOptions, pool: Pool | None
+) -> tuple[Report, list[Path], list[Path]]:
+    """Write temporary files, verify them, then rename them. Returns the data files read and the files written too."""
+    job = first_job(model, options, pool)
+    path, read = files.destination(out, job.source), [data.path for data in job.source.data_files.values()]
     deadline = Deadline(pool.options.time_limit if pool else 0)
 
     def attempt(job: Job) -> Attempt:
@@ -62,11 +67,11 @@ def repair_to_file(job: Job, out: PathLike, pool: Pool | None) -> tuple[Report, 
     with best.files:
         report = _repair_report(best, pool)
         if report.exit_code == MISMATCH or best.publish is None:
-            return report, []
-        return replace(report, output=str(path)), best.publish()
+            return report, read, []
+        return replace(report, output=str(path)), read, best.publish()
 
 
-def check(job: Job, pool: Pool) -> Report:
+def check(model: files.ModelLike, options: RepairOptions, pool: Pool) -> Report:
     """Report the unchanged model's problems, with the fixes that a repair would make."""
     checks, deadline = pool.options, Deadline(pool.options.time_limit)
 
@@ -74,7 +79,9 @@ def check(job: Job, pool: Pool) -> Report:
         request = replace(_request(job, job.source), problems_after=job.log.problems_before, is_lossy=False)
         return Attempt(job, _evidence(replace(request, may_probe=True, deadline=deadline), job.options, pool))
 
-    if is_tried := checks.prove is True or checks.python or job.target.needs_a_trial:
+    is_tried = checks.prove is True or checks.python or Target.of(options).needs_a_trial
+    job = first_job(model, options, pool if is_tried else None)
+    if is_tried:
         with owning_up(job.options.debug), informed(attempt(job), attempt, pool, deadline) as tried:
             job = tried.job
     else:

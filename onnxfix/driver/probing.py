@@ -6,16 +6,32 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from onnxfix import files
 from onnxfix.driver.job import Job
 from onnxfix.graph import dims
 from onnxfix.graph.freezing import frozen_inputs
+from onnxfix.legality import Target
 from onnxfix.legality.knowledge import Feature
+from onnxfix.legality.profile import SilentFaults
+from onnxfix.options import RepairOptions
 from onnxfix.probing.prober import Prober
 from onnxfix.probing.samples import Samples
 from onnxfix.runtimes.install.tools import Deadline
 from onnxfix.runtimes.pool import Pool
+from onnxfix.verification.lineup import Lineup
 from onnxfix.verification.reference.evaluator import Evaluator
 from onnxfix.verification.request import Evidence
+
+
+def first_job(model: files.ModelLike, options: RepairOptions, pool: Pool | None) -> Job:
+    """The repair to try first. A runtime that is at hand is not judged by its profile's refusals."""
+    target = Target.of(options)
+    if pool and target.knowledge:
+        source = files.read(model, options.data_root)  # bad input is reported before anything is installed
+        at_hand = {runner.release for runner in Lineup(target, pool).runners}
+        knowledge = tuple(SilentFaults(one) if one.release in at_hand else one for one in target.knowledge)
+        return Job.run(source, options, replace(target, knowledge=knowledge))
+    return Job.run(model, options, target)
 
 
 @contextlib.contextmanager
@@ -31,10 +47,8 @@ def probers_for(job: Job, evidence: Evidence, pool: Pool, deadline: Deadline) ->
 
 
 def informed_by(probers: list[Prober], job: Job) -> Job:
-    """Repair again. What a runtime itself says replaces its profile."""
-    live = {prober.release for prober in probers}
-    others = (knowledge for knowledge in job.target.knowledge if knowledge.release not in live)
-    return Job.run(job.source, job.options, replace(job.target, knowledge=(*others, *probers)))
+    knowledge = tuple(dict.fromkeys([*probers, *job.target.knowledge]))
+    return Job.run(job.source, job.options, replace(job.target, knowledge=knowledge))
 
 
 def _has_dynamic_sizes(job: Job) -> bool:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from onnxfix.graph import all_nodes, op_name
 from onnxfix.legality import folding, inlining
 from onnxfix.legality.kernels import stranding_kind, table_problems
-from onnxfix.legality.kinds import NO_KERNEL
+from onnxfix.legality.kinds import NO_KERNEL, UNSUPPORTED
 from onnxfix.legality.problems import Effect, Problem
 from onnxfix.legality.quirk import Quirk, quirks_by_op
 from onnxfix.legality.target import Target, fallback_of
@@ -92,7 +92,9 @@ def _problems(
     known = quirks_by_op(runtimes).get(signature.op, ()) if known is None else known
     candidates = [quirk for quirk in known if opset not in quirk.spared_opsets]
     observed = [fault.problem for fault in target.observed if fault.holds(node, opset)]
-    observed += filter(None, (knowledge.problem(node, opset) for knowledge in target.knowledge if not depth))
+    for knowledge in target.knowledge if not depth else ():  # the first to find a problem in a release knows best
+        if not any(problem.kind == UNSUPPORTED and knowledge.release in problem.releases for problem in observed):
+            observed += filter(None, [knowledge.problem(node, opset)])
     quirks = [seen for quirk in candidates if (seen := quirk.problem(node))] if candidates and not damage(node) else []
     if not (found or quirks):
         return observed

@@ -83,9 +83,13 @@ class Knowledge(abc.ABC):
         from onnxfix.legality.validity import damage, signature_of, violation
 
         op, is_draft = op_name(node), node.graph is None
-        if subgraphs(node):  # the nodes inside are judged by themselves
-            return None if op not in _CONTROL_FLOW or self.has(op) else self.lack(f"has no {op}")
+        if op in _CONTROL_FLOW and not self.has(op):
+            return self.lack(f"has no {op}")
         if op == "Constant" or not self.header.oldest_opset <= opset <= self.header.newest_opset:
+            return None
+        # The nodes in a subgraph are judged by themselves. Only once they are all legal can their owner be tried.
+        inner = (one for graph in subgraphs(node) for one in graph)
+        if subgraphs(node) and (is_draft or not self.is_live or any(self.problem(one, opset) for one in inner)):
             return None
         if is_draft and (op == "Identity" or all(provenance(y) == Provenance.CONSTANT for y in node.outputs)):
             return None  # it will be removed, or folded

@@ -90,6 +90,33 @@ class Profile(Knowledge):
         return f"Profile({hashlib.sha256(json.dumps(self._content).encode()).hexdigest()})"
 
 
+class SilentFaults(Knowledge):
+    """The part of a profile that a trial may not show: the model's own nodes that are wrong for some values.
+
+    It serves where the runtime is at hand. Whatever that refuses, it says itself, and more exactly than a profile.
+    """
+
+    def __init__(self, profile: Knowledge) -> None:
+        self._profile, self.release = profile, profile.release
+
+    @property
+    def name(self) -> str:
+        return self._profile.name
+
+    @property
+    def header(self) -> Header:
+        return Header(1, 10**6, 10**6)
+
+    def has(self, feature: str) -> bool:
+        return True
+
+    def answer(self, node: "ir.Node", opset: int) -> Answer:
+        from onnxfix.graph import origin
+
+        found = WORKS if node.graph is None or origin(node) else self._profile.answer(node, opset)
+        return found if found.effect == Effect.WRONG else WORKS
+
+
 def as_text(content: Mapping[str, Any]) -> str:
     """JSON with one line for each operator, so that a diff of two profiles shows what changed."""
     head = [f" {json.dumps(key)}: {json.dumps(value)}," for key, value in content.items() if key != "operators"]

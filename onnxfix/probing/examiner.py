@@ -5,6 +5,7 @@ import itertools
 import re
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,7 @@ class Examiner:
     def __init__(self, runner: Runner, scratch: Path, deadline: Deadline, known: Header | None) -> None:
         """Raises `BrokenRunner` if no one-node Add works. `known` is what the runtime has loaded before."""
         self._runner, self._scratch, self._deadline = runner, scratch, deadline
-        self._seconds, self._has_hung = 0.0, False
+        self._seconds, self.hangs = 0.0, Counter[str]()  # by operator
         self.rounds_float32 = runner.rounds_float32
         self.header = known if known and self._adds(known.newest_ir, known.newest_opset) else self._find_header()
         if runner.is_fed and deadline.left:  # the first run may have included an import, so time another
@@ -83,7 +84,7 @@ class Examiner:
                         return Answer(Effect.STRANDED) if None in stranded else [Answer(Effect.STRANDED)] * len(probes)
                 runs = list(map(outputs_of, runner.run(path, [feed])))
             except RunFailure as failure:
-                self._has_hung = isinstance(failure, Hang)
+                self.hangs[first.op_type] += isinstance(failure, Hang) and len(probes) == 1
                 return Answer(Effect.FAILS, shortened(str(failure).replace(path.name, "probe.onnx")))
         if not runner.computes:
             return [WORKS] * len(probes)
@@ -133,7 +134,7 @@ class Examiner:
             if self._adds(*header):
                 return header
             first = first or (self._last, self._runner.traceback())
-            if (self._has_hung and tried > 1) or (tried > 3 and not patience.left):
+            if self.hangs.total() > 1 or (tried > 3 and not patience.left):
                 break
         assert first
         raise self._broken("fails on a one-node Add at every IR version and opset that was tried", *first)

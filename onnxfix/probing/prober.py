@@ -16,6 +16,7 @@ from onnxfix.runtimes import Runner
 from onnxfix.runtimes.install.tools import Deadline
 
 _HEADER = "header"
+_MOST_HANGS = 2  # of one operator
 _NOT_ABOUT_PLACEMENT = (Feature.EXTERNAL_DATA, Feature.FLOAT32_PRECISION, Feature.LOCAL_FUNCTIONS)
 
 
@@ -89,6 +90,8 @@ class Prober(Knowledge):
             if self._recalls and (recalled := self._memory.facts.get(digest(form))):
                 self.answers[form] = Answer(recalled[0] and Effect(recalled[0]), recalled[1])
                 self._recalled.add(form)
+            elif self._examiner.hangs[node.op_type] >= _MOST_HANGS:
+                return Answer(Effect.FAILS, "other forms of it did not finish")
             elif not self._deadline.left:
                 self._unasked.add(form)
             elif probes := probes_of(node, opset, self.header.newest_ir, self.samples, is_dynamic=self.is_dynamic):

@@ -9,10 +9,10 @@ import onnx
 import onnx_ir as ir
 
 from onnxfix import schemas
-from onnxfix.graph import dims, op_name, stored_tensor, subgraphs, type_name, wants
+from onnxfix.graph import all_nodes, dims, op_name, stored_tensor, subgraphs, type_name, wants
 from onnxfix.graph.meta_keys import MODEL_INPUT
 from onnxfix.graph.nodes import attribute_key
-from onnxfix.graph.provenance import Provenance, provenance, upstream
+from onnxfix.graph.provenance import Provenance, outer_inputs, provenance, upstream
 from onnxfix.graph.values import shaping_contents
 from onnxfix.probing import protos
 from onnxfix.probing.samples import Samples
@@ -64,6 +64,9 @@ def form_of(node: ir.Node, opset: int) -> Hashable:
 
     version = node.version if node.domain else schemas.since(node.op_type, opset)
     outputs = tuple((value.name == "", wants(node, position)) for position, value in enumerate(node.outputs))
+    if subgraphs(node):
+        bodies = digest([ir.serde.serialize_attribute(one).SerializeToString() for one in node.attributes.values()])
+        return op_name(node), version, bodies, tuple(map(operand, [*node.inputs, *outer_inputs(node)])), outputs
     return op_name(node), version, attribute_key(node), tuple(map(operand, node.inputs)), outputs
 
 
@@ -73,7 +76,7 @@ def digest(form: object) -> str:
 
 def nodes_of(node: ir.Node) -> list[ir.Node]:
     """The node, after those that make its operands which cannot be fed."""
-    return [*upstream(filter(None, node.inputs), lambda value: not _needs_its_node(value)), node]
+    return [*upstream(outer_inputs(node), lambda value: not _needs_its_node(value)), node]
 
 
 def probes_of(node: ir.Node, opset: int, ir_version: int, samples: Samples, *, is_dynamic: bool) -> list[Probe]:
@@ -84,9 +87,12 @@ def probes_of(node: ir.Node, opset: int, ir_version: int, samples: Samples, *, i
     """
     nodes = nodes_of(node)
     results = [value for position, value in enumerate(node.outputs) if wants(node, position)] or node.outputs[:1]
-    if not all(map(_can_cross, results)) or any(subgraphs(one) or _means_otherwise(one, opset) for one in nodes[:-1]):
+    others = (one for one in all_nodes(nodes) if one is not node)
+    if not all(map(_can_cross, results)) or any(_means_otherwise(one, opset) for one in others):
         return []
-    read = [value for one in nodes for value in one.inputs if value is not None and value.producer() not in nodes]
+    if any(subgraphs(one) and one.graph is None for one in nodes):  # a draft's values have no names yet
+        return []
+    read = [value for one in nodes for value in outer_inputs(one) if value.producer() not in nodes]
     expected = samples.computed([*results, *read])[: len(results)]
     operands = {value: samples.operand(value) for value in read}
     is_doubtful = any(tensor is None for tensor in expected) and _is_nested(node)  # its branch may not be taken
