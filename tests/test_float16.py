@@ -8,7 +8,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import onnxfix
-from tests.helpers import parse, saved
+from tests.helpers import parse, saved, with_weights
 
 CUDA = {"target": "cuda@1.32", "prove": False}
 RNG = np.random.default_rng(0)
@@ -176,12 +176,33 @@ def test_a_long_product_is_widened_only_where_the_target_accumulates_in_float16(
     rng = np.random.default_rng(2)
     original = parse("g (float[n, 4096] x) => (float[n, 8] y) { h = MatMul(x, w) s = Sin(h) y = Tanh(s) }")
     original.graph.initializer.append(
-        onnx.numpy_helper.from_array(rng.standard_normal((4096, 8), np.float32) / 16, "w")
+        onnx.numpy_helper.from_array(rng.standard_normal((4096, 8), np.float32) / 32, "w")
     )
     inputs = {"x": rng.standard_normal((4, 4096), np.float32)}
     for target, expected in ("cuda@1.32", "FLOAT16"), ("webgpu", "FLOAT"):
         result = onnxfix.repair(original, target, float16=True, inputs=inputs, prove=False, device="cpu")
         assert result.ok and types_of(result.model, "MatMul") == [expected]
+        assert {t.data_type for t in result.model.graph.initializer if t.dims} == {onnx.TensorProto.FLOAT16}
+
+
+@pytest.mark.parametrize("op", ["ReduceSum", "CumSum"])
+def test_sums_stay_float32_in_a_conversion(op):
+    original = model(f"h = MatMul(x, w) a = Constant<value = int64[1] {{1}}>() y = {op}(h, a)", "float", w=weight())
+    converted = onnxfix.repair(original, "cuda@1.32", float16=True, verify=False).model
+    assert (types_of(converted, "MatMul"), types_of(converted, op)) == (["FLOAT16"], ["FLOAT"])
+
+
+@pytest.mark.parametrize(("terms", "expected"), [(4096, "FLOAT"), (2, "FLOAT16")])
+def test_a_real_run_outranks_the_estimate_of_a_sum(terms, expected, webgpu):
+    """The estimate counts 4,096 terms in both, but adding a zero loses nothing."""
+    rng = np.random.default_rng(2)
+    w = rng.standard_normal((4096, 32), np.float32) * 0.7 / terms**0.5
+    w[terms:] = 0
+    original = with_weights(parse("g (float[16, 4096] x) => (float[16, 32] y) { h = MatMul(x, w) y = Sin(h) }"), w=w)
+    inputs = {"x": rng.standard_normal((16, 4096), np.float32)}
+    result = onnxfix.repair(original, "webgpu", float16=True, inputs=inputs, prove=True)
+    assert result.ok and "outputs match on WebGPU" in result.verification.summary
+    assert types_of(result.model, "MatMul") == [expected]
 
 
 def test_noise_does_not_excuse_a_float16_copy_on_the_users_own_input():

@@ -24,6 +24,7 @@ CONSTANTS = {
     "last": np.array([-1]),
     "first": np.array(0),
     "steps": np.array(12),
+    "many": np.array(60),
     "yes": np.array(True),
 }
 TYPES = {"float16": "float16", "float32": "float", "int64": "int64", "uint8": "uint8", "bool": "bool"}
@@ -51,6 +52,10 @@ def node_by_node(model, graph, values):
             for step in range(given[0]):
                 state = dict(zip(names, [np.array(step), np.array(True), *results], strict=True))
                 results = node_by_node(model, bodies["body"], values | state)[1:]
+        elif node.op_type == "Scan":
+            results, names = given[:1], [one.name for one in bodies["body"].input]
+            for row in given[1]:
+                results = node_by_node(model, bodies["body"], values | dict(zip(names, [*results, row], strict=True)))
         else:
             feed = {name: values[name] for name in node.input if name}
             kinds = {name: helper.np_dtype_to_tensor_dtype(a.dtype) for name, a in feed.items()}
@@ -112,6 +117,8 @@ PATTERNS = {
     "mean square as a sum and a factor": ("s = Mul(x, x); v = ReduceSum(s, last); y = Mul(v, small)", noise(100)),
     "softmax by a reciprocal": ("e = Exp(x); s = ReduceSum(e, last); r = Reciprocal(s); y = Mul(e, r)", noise(5)),
     "attention divided last": ("e = Exp(x); s = ReduceSum(e, last); o = MatMul(e, w); y = Div(o, s)", noise(6)),
+    "sigmoid as a quotient of Exps": ("e = Exp(x); s = Add(e, one); y = Div(e, s)", noise(6)),
+    "logarithm of a sigmoid": ("e = Exp(x); s = Add(e, one); r = Reciprocal(s); y = Log(r)", noise(6)),
     "float16 timestep": (f"p = Identity(x); {ANGLES}", np.float16([[981], [501]])),
     "float32 timestep": (f"h = Cast<to = 10>(x); p = Unsqueeze(h, last); {ANGLES}", np.float32([981.3, 501.2])),
     "positions counted from a mask": (
@@ -145,6 +152,8 @@ HEALTHY = {
         d = Sub(x, u); e = Exp(d); s = ReduceSum(e, last); y = Div(e, s)""",
     "Gaussian kernel": "q = Mul(x, x); n = Neg(q); e = Exp(n); s = ReduceSum(e, last); y = Div(e, s)",
     "ELU before a layer": f"n = Min(x, zero); e = Exp(n); v = Sub(e, one); {CENTRED}",
+    "SiLU": "n = Neg(x); e = Exp(n); s = Add(e, one); y = Div(x, s)",
+    "sigmoid": "n = Neg(x); e = Exp(n); s = Add(one, e); r = Reciprocal(s); y = Mul(x, r)",
     "Snake": "s = Sin(x); q = Pow(s, two); v = Add(x, q); m = ReduceMean<axes = [-1]>(v); y = Sub(v, m)",
     "polynomial before a layer": f"q = Mul(x, x); v = Add(q, x); {CENTRED}",
 }
@@ -160,6 +169,8 @@ CONTROL_FLOW = {
         else_branch = e () => (float16[8, 64] b) { b = Tanh(x) }>""",
     "Loop": """u = Loop(steps, yes, x) <body = b (int64 i, bool c, float16[8, 64] v) => (bool d, float16[8, 64] o) {
         d = Identity(c); o = Add(v, x) }>""",
+    "Scan": """u = Scan(x, x) <num_scan_inputs = 1, body = b (float16[8, 64] v, float16[64] r) => (float16[8, 64] o) {
+        a = Abs(r); m = Mul(a, two); o = Add(v, m) }>""",
 }
 
 
@@ -167,6 +178,13 @@ CONTROL_FLOW = {
 def test_a_wide_tensor_leaves_a_subgraph_in_float32(name, tmp_path):
     x = noise(3000)
     cured(f"{CONTROL_FLOW[name]}; y = LayerNormalization(u, gain)", x, tmp_path, inputs={"x": x})
+
+
+def test_a_sum_that_a_loop_carries_to_an_output_keeps_its_digits(tmp_path):
+    body = """y = Loop(many, yes, x) <body = b (int64 i, bool c, float16[8, 64] v) => (bool d, float16[8, 64] o) {
+        d = Identity(c); o = Add(v, half) }>"""
+    x = noise(1, 1100)
+    cured(body, x, tmp_path, inputs={"x": x})
 
 
 def test_einsum_is_scaled_and_stays_float16(tmp_path):

@@ -8,7 +8,7 @@ from onnxfix.graph.values import stored_tensor
 
 # These only move the elements of their first input.
 MOVES = frozenset("Expand Flatten Gather Identity Reshape Slice Split Squeeze Tile Transpose Trilu Unsqueeze".split())
-_LEAST_FILL = 0.99e4
+LEAST_FILL = 0.99e4  # attention masks use -1e4 and beyond
 _LARGEST_TO_READ = 2**22
 _PICKS = {
     "Cast": slice(1),
@@ -51,7 +51,7 @@ def _stored_fill(tensor: ir.TensorProtocol | None) -> float:
         return 0
     elements = tensor.numpy().astype(np.float64)
     largest = float(np.abs(elements[np.isfinite(elements)]).max(initial=0))
-    return largest if largest >= _LEAST_FILL else 0
+    return largest if largest >= LEAST_FILL else 0
 
 
 def _feeding(scores: list[ir.Value | None], found: dict[ir.Value, float]) -> dict[ir.Value, float]:

@@ -26,7 +26,6 @@ from onnxfix.verification.reference.outputs import Reference
 from onnxfix.verification.request import Evidence, Observation, Request
 from onnxfix.verification.trials import Trials
 
-_MOST_FLOAT16_PLANS = 4
 _NO_REFERENCE = "Pass --reference MODEL, or --inputs with the expected outputs"
 _WRONG_EXPECTATIONS = "check that they belong to this model and these inputs, or allow more with --atol and --rtol"
 
@@ -82,13 +81,12 @@ class _Verifier:
         runner = next(filter(None, [reference.runner, *self.lineup.installed_references]), None)
         if not (releases and runner and reference.ordinary):
             return ()
+        trial = float16_trial.Trial(request, reference, runner, self.lineup.runners)
         if request.is_repair and request.converts_to_float16 and not plans:
             self.options.progress("Measuring the original for float16")
-            if wide := float16_trial.plan_conversion(request, self.original, reference, runner.unoptimized()):
+            if wide := trial.plan_conversion(self.original):
                 return wide
-        outcome = (
-            None if trials.mismatch else float16_trial.try_result(request, self.result, reference, runner.unoptimized())
-        )
+        outcome = None if trials.mismatch else trial.judge(self.result)
         if outcome is None:
             return ()
         trials.claims.append(outcome.claim)
@@ -98,7 +96,7 @@ class _Verifier:
             trials.predicted |= {one: max(Effect.WRONG, trials.predicted.get(one, Effect.HINT)) for one in releases}
         known = {tensor[:2] for plan in plans for tensor in plan}
         is_news = any(tensor[:2] not in known for tensor in outcome.wide_tensors)
-        return outcome.wide_tensors if request.is_repair and is_news and len(plans) < _MOST_FLOAT16_PLANS else ()
+        return outcome.wide_tensors if request.is_repair and is_news and len(plans) < float16_trial.MOST_PLANS else ()
 
     def _settle_reference(self) -> tuple[Trials, str | None]:
         """Try the result against each candidate until one can be trusted. Also says why there is none, if so."""

@@ -8,13 +8,21 @@ import onnx_ir as ir
 
 from onnxfix.graph import Builder, Editor, all_nodes, attribute, consumers, op_name, stored_tensor
 from onnxfix.graph.fills import fills
-from onnxfix.graph.nodes import ASK_FOR_SIZES, SMALL, all_values, detach
+from onnxfix.graph.nodes import ASK_FOR_SIZES, SMALL, all_values
 from onnxfix.legality import Effect, Problem, Release, float16, validity
 from onnxfix.legality.data_flow import is_data
 from onnxfix.legality.float16 import LARGEST, SMALLEST_NORMAL
 from onnxfix.legality.kernels import table_problems
 from onnxfix.passes.float16.patterns import patterns, until_reduced
-from onnxfix.passes.float16.retyping import FLOAT, HALF, PRODUCTS, Retyper, operands_to_retype, product_scales
+from onnxfix.passes.float16.retyping import (
+    FLOAT,
+    HALF,
+    PRODUCTS,
+    Retyper,
+    drafted_in_float16,
+    operands_to_retype,
+    product_scales,
+)
 from onnxfix.passes.quantized.scaling import derived
 from onnxfix.rewrite import Context, Defect, repairs
 
@@ -39,7 +47,8 @@ def convert_to_float16(context: Context) -> Iterator[Defect]:
     graph = context.model.graph
     masks = {value: fill for value, fill in fills(graph).items() if fill > _HALF_FILL and value.dtype == FLOAT}
     masking = {node for value in masks if (node := value.producer()) and _masks_scores(node, masks)}
-    learned = {tensor.name: tensor.scale for plan in context.target.wide_tensors for tensor in plan}
+    plans = () if float16.lacks_float32(context.target.releases) else context.target.wide_tensors
+    learned = {tensor.name: tensor.scale for plan in plans for tensor in plan}
     wide = {value: learned[value.name] for value in all_values(graph) if value.name in learned and value not in masks}
     exact = {value for pattern in patterns(graph, FLOAT) for value in pattern.tensors if value not in masks}
     exact |= {*_sizes(graph), *_beyond_float16(graph, masks)} | {v for v in masks if v.producer() not in masking}
@@ -102,12 +111,8 @@ def _has_kernel_in_float16(node: ir.Node, context: Context) -> bool:
         problems = table_problems(validity.signature_of(candidate, opset), target.runtimes)
         return {release for problem in problems for release in problem.releases & target.releases}
 
-    op, positions = Builder(opset), operands_to_retype(node, opset, HALF)
-    op.like(node, [op.Cast(value, to=HALF) if at in positions else value for at, value in enumerate(node.inputs)])
-    drafted = op.take()
-    has_kernel = not validity.damage(drafted[-1]) and lacking(drafted[-1]) <= lacking(node)
-    detach(drafted)
-    return has_kernel
+    with drafted_in_float16(node, opset, operands_to_retype(node, opset, HALF)) as narrow:
+        return not validity.damage(narrow) and lacking(narrow) <= lacking(node)
 
 
 def _convert(

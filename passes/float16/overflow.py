@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from onnxfix.graph import Editor, all_nodes, consumers, label, op_name, stored_tensor
 from onnxfix.graph.nodes import ASK_FOR_SIZES, all_values
-from onnxfix.legality import Effect, Problem, Trait, float16, releases_with
+from onnxfix.legality import Effect, Problem, float16
 from onnxfix.passes.float16.patterns import patterns
 from onnxfix.passes.float16.retyping import (
     FLOAT,
@@ -33,10 +33,11 @@ def keep_in_float32(context: Context) -> Iterator[Defect]:
     data, and on the tensors that verification has seen to overflow or to lose digits that matter. A MatMul or Conv
     whose result is only too large stays in float16, on an operand that is scaled down by a power of two.
     """
-    graph, releases = context.model.graph, releases_with(Trait.COMPUTES_IN_FLOAT16)
-    learned = {tensor.name: tensor for plan in context.target.wide_tensors for tensor in plan}
-    if not (learned or releases & context.target.releases):
+    graph, target = context.model.graph, context.target
+    releases = float16.affected_releases(target.releases, converts=bool(target.wide_tensors))
+    if not releases or float16.lacks_float32(releases):
         return
+    learned = {tensor.name: tensor for plan in target.wide_tensors for tensor in plan}
     found = list(patterns(graph, HALF))
     seen = {value: learned[value.name] for value in all_values(graph) if value.name in learned and _can_widen(value)}
     wide = {value: tensor.scale for value, tensor in seen.items()}
@@ -44,8 +45,7 @@ def keep_in_float32(context: Context) -> Iterator[Defect]:
     faults = [(pattern.message, label(pattern.start)) for pattern in found]
     faults += [(one.fault, label(node)) for value, one in seen.items() if one.fault and (node := value.producer())]
     if wide and not faults:
-        faults = [("a tensor is too large for float16, or nearly so", "")]
-    releases = releases if releases & context.target.releases else context.target.releases
+        faults = [(float16.TOO_LARGE, "")]
     mend = cache(partial(_widen, context.editor, wide))  # the defects share one region, which is widened once
     for message, where in faults:
         yield Defect(Problem(float16.KIND, message, Effect.WRONG, releases), where, mend)

@@ -42,7 +42,7 @@ def patterns(graph: ir.Graph, dtype: ir.DataType) -> Iterator[Pattern]:
         if (base := _squared(node)) and _computed_by(base) not in _WITHIN_ONE and _feeds_a_sum(result):
             message = "a square that feeds a sum overflows float16 from 256 on, and underflows below 0.008"
             tensors = (onward := until_reduced(result)) and onward | _mean_behind(base)
-        elif op_name(node) == "Exp" and not _is_never_positive(_operand(node)) and _feeds_a_sum(result):
+        elif op_name(node) == "Exp" and not _is_safe_exp(node) and _feeds_a_sum(result):
             message, tensors = "an Exp that feeds a sum overflows float16 from 11.1 on", until_reduced(result)
         elif _is_long_sum(node):
             message, tensors = "a long sum that is scaled down only afterwards overflows float16", {result}
@@ -95,7 +95,7 @@ def _carries(reader: ir.Node, value: ir.Value) -> bool:
     """A product with stored weights counts if it is a filter bank, between a power spectrum and its Log."""
     if op_name(reader) == "MatMul" and any(map(stored_tensor, reader.inputs)):
         return bool(_on_paths(reader.outputs[0], _is_one_of("Log"), _is_one_of(*_CARRIERS)))
-    return (op_name(reader) in _CARRIERS or _exponent(reader) == -1) and not _is_divisor(reader, value)
+    return (op_name(reader) in _CARRIERS or exponent(reader) == -1) and not _is_divisor(reader, value)
 
 
 def _carries_positions(reader: ir.Node, value: ir.Value) -> bool:
@@ -106,7 +106,7 @@ def _carries_positions(reader: ir.Node, value: ir.Value) -> bool:
 
 
 def _reduces_range(reader: ir.Node, value: ir.Value) -> bool:
-    is_root = reader.inputs[0] is value and 0 < abs(_exponent(reader)) < 1
+    is_root = reader.inputs[0] is value and 0 < abs(exponent(reader)) < 1
     is_mean = _computed_by(value) in ("ReduceSum", "ReduceSumSquare") and _divisor(reader) > 1
     is_widened = op_name(reader) == "Cast" and reader.outputs[0].dtype == ir.DataType.FLOAT
     is_read_in_float32 = is_widened and value.dtype != ir.DataType.FLOAT
@@ -116,7 +116,7 @@ def _reduces_range(reader: ir.Node, value: ir.Value) -> bool:
 def _is_divisor(reader: ir.Node, value: ir.Value) -> bool:
     """The division may be spelled as a product with a reciprocal."""
     if op_name(reader) == "Mul" and (source := _source(value)):
-        return op_name(source) == "Reciprocal" or _exponent(source) == -1
+        return op_name(source) == "Reciprocal" or exponent(source) == -1
     return op_name(reader) == "Div" and reader.inputs[-1] is value
 
 
@@ -142,7 +142,7 @@ def _feeds_a_sum(value: ir.Value) -> bool:
 
 def _squared(node: ir.Node) -> ir.Value | None:
     is_product = op_name(node) == "Mul" and len(set(node.inputs)) == 1
-    return _operand(node) if is_product or _exponent(node) == 2 or op_name(node) == "ReduceSumSquare" else None
+    return _operand(node) if is_product or exponent(node) == 2 or op_name(node) == "ReduceSumSquare" else None
 
 
 def _mean_behind(value: ir.Value | None) -> set[ir.Value]:
@@ -154,6 +154,23 @@ def _mean_behind(value: ir.Value | None) -> set[ir.Value]:
             return found
         value = _operand(node)
     return set()
+
+
+def _is_safe_exp(node: ir.Node) -> bool:
+    """In a sigmoid, `1 / (1 + Exp(x))`, an overflow gives 0. That is right, unless a logarithm follows."""
+
+    def only_divides(value: ir.Value) -> bool:
+        def is_quotient(reader: ir.Node) -> bool:
+            is_inverse = op_name(reader) == "Reciprocal" or exponent(reader) == -1
+            divides = is_inverse or (op_name(reader) == "Div" and reader.inputs[0] is not value)
+            return divides and not _on_paths(reader.outputs[0], _is_one_of("Log"), _is_one_of(*_CARRIERS))
+
+        return not value.is_graph_output() and all(map(is_quotient, consumers(value)))
+
+    def adds_one(reader: ir.Node) -> bool:
+        return op_name(reader) == "Add" and 1 in map(_number, reader.inputs) and only_divides(reader.outputs[0])
+
+    return _is_never_positive(_operand(node)) or all(map(adds_one, consumers(node.outputs[0])))
 
 
 def _is_never_positive(value: ir.Value | None) -> bool:
@@ -231,7 +248,7 @@ def _source(value: ir.Value | None) -> ir.Node | None:
     return original.producer() if (original := _uncopied(value)) else None
 
 
-def _exponent(node: ir.Node) -> float:
+def exponent(node: ir.Node) -> float:
     """1 unless it is a Pow with a known exponent."""
     return (_number(_operand(node, -1)) or 1) if op_name(node) == "Pow" else 1
 

@@ -1,5 +1,6 @@
 """Moves nodes between float16 and float32, with Casts only where the two types meet."""
 
+import contextlib
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
@@ -7,10 +8,10 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfix import schemas
-from onnxfix.graph import Builder, Editor, op_name, stored_tensor, subgraphs
+from onnxfix.graph import Builder, Editor, attribute, op_name, stored_tensor, subgraphs
 from onnxfix.graph.editor import FIRST_IR_WITH_PLAIN_INITIALIZERS
 from onnxfix.graph.inference import Declaration, declare, declared
-from onnxfix.graph.nodes import SMALL
+from onnxfix.graph.nodes import SMALL, detach
 from onnxfix.graph.vendor_schemas import newest_schema
 from onnxfix.legality import validity
 from onnxfix.legality.float16 import SMALLEST_NORMAL
@@ -22,6 +23,7 @@ HALF, FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
 PRODUCTS = frozenset("Conv ConvTranspose Einsum Gemm MatMul com.microsoft::FusedMatMul".split())
 # The type is part of what these compute.
 _TYPE_BOUND = frozenset("BitCast CastLike DequantizeLinear QuantizeLinear".split())
+_FIRST_SCAN_WITHOUT_LENGTHS = 9
 
 
 def operands_to_retype(node: ir.Node, opset: int, dtype: ir.DataType) -> list[int]:
@@ -41,6 +43,23 @@ def operands_to_retype(node: ir.Node, opset: int, dtype: ir.DataType) -> list[in
     return allowed[:1] if name == "Resize" and dtype == HALF else allowed
 
 
+@contextlib.contextmanager
+def drafted_in_float16(node: ir.Node, opset: int, positions: Collection[int]) -> Iterator[ir.Node]:
+    """A copy of the node outside the graph, with these inputs in float16, to ask a target about."""
+    op = Builder(opset)
+
+    def narrowed(value: ir.Value) -> ir.Value:
+        tensor = stored_tensor(value)  # it stays a constant, since a quirk may ask for one
+        if tensor is None or tensor.size <= SMALL:
+            return op.cast(value, HALF)
+        return derived(op, tensor, HALF, tensor.shape.numpy(), np.asarray)
+
+    op.like(node, [narrowed(value) if value and at in positions else value for at, value in enumerate(node.inputs)])
+    drafted = op.take()
+    yield drafted[-1]
+    detach(drafted)
+
+
 class Retyper:
     """Give it the nodes in order. Each result keeps its name and type, behind a Cast that goes if it is unused."""
 
@@ -52,9 +71,10 @@ class Retyper:
     def has_twin(self, value: ir.Value | None) -> bool:
         return value in self._twins
 
-    def retype(self, node: ir.Node) -> None:
+    def retype(self, node: ir.Node, positions: Collection[int] | None = None) -> None:
+        """`positions` are the inputs to convert: by default, all that can be."""
         op = Builder(self._editor.opset)
-        if positions := operands_to_retype(node, op.opset, self._dtype):
+        if positions := positions or operands_to_retype(node, op.opset, self._dtype):
             operands = [
                 self._converted(op, value, node) if value and position in positions else value
                 for position, value in enumerate(node.inputs)
@@ -103,7 +123,7 @@ class Retyper:
 
 
 def widen_boundaries(editor: Editor, node: ir.Node, wide: Collection[ir.Value]) -> Iterator[ir.Value]:
-    """Have an If or a Loop hand these tensors on in float32. Yields the float16 values beside the new Casts."""
+    """Have an If, a Loop or a Scan hand these tensors on in float32. Yields the float16 values beside the new Casts."""
 
     def widened(value: ir.Value, before: ir.Node | None, graph: ir.Graph) -> ir.Value:
         cast = _cast(editor, value, FLOAT)
@@ -121,23 +141,31 @@ def widen_boundaries(editor: Editor, node: ir.Node, wide: Collection[ir.Value]) 
             graph.insert_before(graph[0], cast)
         for reader, position in uses:
             reader.replace_input_with(position, cast.outputs[0])
+        if value.is_graph_output() and value.producer():  # the Cast's result takes over the name
+            editor.redirect(value, cast.outputs[0])
+            cast.replace_input_with(0, value)
         value.type = ir.TensorType(FLOAT)
         declare(value, Declaration(value.type, stated.shape if stated else None))
         return cast.outputs[0]
 
-    is_loop, bodies, graph = op_name(node) == "Loop", list(subgraphs(node)), node.graph
-    if not (is_loop or op_name(node) == "If") or graph is None or validity.damage(node):
+    name, bodies, graph = op_name(node), list(subgraphs(node)), node.graph
+    if name not in ("If", "Loop", "Scan") or graph is None or validity.damage(node):
         return
+    if name == "Scan" and editor.opset < _FIRST_SCAN_WITHOUT_LENGTHS:
+        return
+    # A Loop's body returns its condition first, and takes that and its counter first.
+    is_loop = name == "Loop"
+    states = list(bodies[0].inputs)[2 * is_loop : len(node.inputs) - attribute(node, "num_scan_inputs", 0)]
     for index, (result, *inner) in enumerate(zip(node.outputs, *(b.outputs[is_loop:] for b in bodies), strict=False)):
-        carried = list(bodies[0].inputs)[index + 2 : index + 3]
-        is_returned = any(value.is_graph_output() for value in (result, *carried))
+        carried = states[index : index + 1]
+        is_returned = any(value.is_graph_output() for value in carried)
         if result.type != ir.TensorType(HALF) or is_returned or not any(value in wide for value in (result, *inner)):
             continue
         for body, value in zip(bodies, inner, strict=True):
             body.outputs[index + is_loop] = twin = widened(value, None, body)
             declare(twin, Declaration(twin.type, stated.shape if (stated := declared(value)) else None))
-        if carried and (initial := node.inputs[index + 2]):
-            node.replace_input_with(index + 2, widened(initial, node, graph))
+        if carried and (initial := node.inputs[index + 2 * is_loop]):
+            node.replace_input_with(index + 2 * is_loop, widened(initial, node, graph))
             yield narrowed(carried[0], bodies[0])
         yield from inner
         yield narrowed(result, graph)

@@ -3,19 +3,16 @@
 from collections.abc import Iterator
 from functools import partial
 
-import numpy as np
 import onnx_ir as ir
 
 from onnxfix import schemas
-from onnxfix.graph import Builder, Draft, Editor, all_nodes, op_name, origin, stored_tensor, subgraphs
-from onnxfix.graph.nodes import detach
+from onnxfix.graph import Editor, all_nodes, op_name, origin, subgraphs
 from onnxfix.graph.vendor_schemas import newest_schema
 from onnxfix.legality import Effect, Problem, Release, Target, Trait, check, releases_with, validity
-from onnxfix.passes.quantized.scaling import derived
+from onnxfix.passes.float16.retyping import FLOAT, HALF, Retyper, drafted_in_float16, operands_to_retype
 from onnxfix.rewrite import Context, Defect, repairs
 from onnxfix.signatures import parameter_at
 
-_HALF, _FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
 # ONNX Runtime's prefixes for the float32 copy of a float16 value: in 1.16, in later releases, and for a weight.
 _WIDENED_PREFIXES = ("InsertedCast_", "InsertedPrecisionFreeCast_", "FusedBack_")
 
@@ -44,7 +41,7 @@ def restore_float16(context: Context) -> Iterator[Defect]:
 
 
 def _is_widened(value: ir.Value | None) -> bool:
-    return value is not None and value.dtype == _FLOAT and (value.name or "").startswith(_WIDENED_PREFIXES)
+    return value is not None and value.dtype == FLOAT and (value.name or "").startswith(_WIDENED_PREFIXES)
 
 
 def _was_float16(node: ir.Node) -> bool:
@@ -57,43 +54,22 @@ def _runs_as_well_in_float16(node: ir.Node, opset: int, target: Target) -> bool:
     def failing_releases(candidate: ir.Node) -> set[Release]:
         return {release for problem in check.problems(candidate, opset, target) for release in problem.releases}
 
-    draft = _in_float16(node, opset, {})
-    narrow = [new for new in draft.nodes if new.op_type == node.op_type and new.outputs[0].dtype == _HALF]
-    is_fine = bool(narrow) and failing_releases(narrow[0]) & target.releases <= failing_releases(node)
-    detach(draft.nodes)
-    return is_fine
+    with drafted_in_float16(node, opset, _narrowed_inputs(node, opset)) as narrow:
+        return narrow.outputs[0].dtype == HALF and failing_releases(narrow) & target.releases <= failing_releases(node)
 
 
 def _restore(editor: Editor, nodes: list[ir.Node]) -> None:
-    weights: dict[object, dict[ir.Value, ir.Value]] = {}
+    """`merge_casts` removes the Casts that are not needed."""
+    retyper = Retyper(editor, HALF)
     for node in nodes:
-        editor.replace(node, _in_float16(node, editor.opset, weights.setdefault(node.graph, {})))
+        retyper.retype(node, _narrowed_inputs(node, editor.opset))
 
 
-def _in_float16(node: ir.Node, opset: int, weights: dict[ir.Value, ir.Value]) -> Draft:
-    """Draft the node in float16, followed by Casts to float32. `merge_casts` removes the Casts that are not needed."""
-    op = Builder(opset)
-
-    def narrowed(value: ir.Value) -> ir.Value:
-        if (tensor := stored_tensor(value)) is not None:
-            return weights.setdefault(value, derived(op, tensor, _HALF, tensor.shape.numpy(), np.asarray))
-        source = value.producer()
-        if source and op_name(source) == "Cast" and source.inputs[0] and source.inputs[0].dtype == _HALF:
-            return source.inputs[0]
-        return op.Cast(value, to=_HALF)
-
-    tied = _inputs_of_output_type(node, opset)
-    operands = [
-        narrowed(value) if value and value.dtype == _FLOAT and (_is_widened(value) or position in tied) else value
-        for position, value in enumerate(node.inputs)
-    ]
-    results = zip(op.like(node, operands), node.outputs, strict=True)
-    return op.draft(node, [op.cast(new, old.dtype) if old.dtype and old.name else new for new, old in results])
-
-
-def _inputs_of_output_type(node: ir.Node, opset: int) -> list[int]:
-    """The positions of the inputs that must have the first output's type."""
+def _narrowed_inputs(node: ir.Node, opset: int) -> list[int]:
+    """The positions of the inputs that were float16, or that must have the first output's type."""
     schema = schemas.standard_schema(op_name(node), opset) or newest_schema(op_name(node), node.version or 1)
-    if schema is None:
-        return []
-    return [at for at in range(len(node.inputs)) if parameter_at(schema.inputs, at).type == schema.outputs[0].type]
+    return [
+        at
+        for at in operands_to_retype(node, opset, HALF)
+        if _is_widened(node.inputs[at]) or (schema and parameter_at(schema.inputs, at).type == schema.outputs[0].type)
+    ]

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from onnxfix.graph.fills import LEAST_FILL
 from onnxfix.graph.values import Array
 
-_FILL = 0.99e4  # attention masks use -1e4 and beyond, which says nothing about the other values' scale
 _MOST_FILLS = 4
 _PART_MARGIN = 10  # a slice's error is measured against this many times its own scale
 _SMALLEST_PART = 1e-3  # as a share of the whole
@@ -61,7 +61,7 @@ def profile_of(samples: Sequence[Any]) -> Profile:
 def scale_of(array: Array) -> float:
     """The largest finite magnitude, leaving out the few huge values that a mask fills in."""
     magnitude = np.abs(array[np.isfinite(array)].astype(np.float64))
-    huge = magnitude >= _FILL
+    huge = magnitude >= LEAST_FILL
     is_filled = huge.any() and not huge.all() and len(np.unique(np.round(50 * np.log(magnitude[huge])))) <= _MOST_FILLS
     return float((magnitude[~huge] if is_filled else magnitude).max(initial=0.0))
 

@@ -12,9 +12,22 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Editor, all_graphs, attribute, dims, is_used, label, op_name, stored_tensor
+from onnxfix.graph import (
+    Builder,
+    Editor,
+    all_graphs,
+    attribute,
+    consumers,
+    dims,
+    is_used,
+    label,
+    op_name,
+    stored_tensor,
+)
 from onnxfix.graph.fills import MOVES, fills
 from onnxfix.graph.inference import Declaration, declare
+from onnxfix.graph.nodes import all_values
+from onnxfix.graph.values import Array
 from onnxfix.runtimes import RunFailure, Runner
 from onnxfix.runtimes.runner import Feed, Run
 from onnxfix.verification.model_under_test import ModelUnderTest
@@ -22,11 +35,14 @@ from onnxfix.verification.reference import precise
 
 HALF, FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
 EXACT = 0.0  # as a tensor's scale: it is not rounded
+PRODUCTS = ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul")
 _SCALES = "onnxfix.scales"
 _LARGEST_WEIGHT = 2**18  # elements. Rounding larger ones in every run would take most of the time.
 _FIRST_OPSET_WITH_WHERE = 9
 # Measured on WebGPU: a float16 sum of n terms has about this times the root of n of one rounding's error.
 _ERROR_PER_TERM = 0.7
+# A run's work is counted in elements. These make the other costs comparable to that of rounding one.
+_ELEMENTS_PER_TENSOR, _TERMS_PER_ELEMENT, _WEIGHTS_PER_ELEMENT = 2**13, 2**8, 2**3
 
 Scales = Mapping[int, float]  # by a tensor's position: the factor at which it is rounded. One that is missing is exact.
 
@@ -37,16 +53,33 @@ class Tensor(NamedTuple):
     node: str
     is_rounded: bool  # whether the target holds it in float16
     is_mask: bool
+    is_at_product: bool  # whether a product computes or reads it, and so would be widened with it
     origin: int  # the position of the tensor whose elements it holds. Its own, unless its node only moves them.
 
 
+class Measurement(NamedTuple):
+    outputs: list[Any]  # in float32
+    peaks: Array  # each tensor's largest finite magnitude
+    work: float  # what one run on this feed costs
+
+
 class Emulation:
-    def __init__(self, model: ModelUnderTest, runner: Runner, *, accumulates: bool, converts: bool = False) -> None:
+    def __init__(
+        self,
+        model: ModelUnderTest,
+        runner: Runner,
+        *,
+        accumulates: bool = False,
+        converts: bool = False,
+        lacks_float32: bool = False,
+    ) -> None:
         """With `accumulates`, a product adds up its terms in float16.
 
-        With `converts`, the model is in float32, and every tensor counts as one that would become float16.
+        With `converts`, the model is in float32, and every tensor but a mask counts as one that would become float16.
+        With `lacks_float32`, every tensor is rounded, whatever its type.
         """
-        self._model, self._runner, self._accumulates, self._converts = model, runner, accumulates, converts
+        self._model, self._runner, self.accumulates = model, runner, accumulates
+        self._rounds_given = converts or lacks_float32
         graph = model.model.graph
         masks = fills(graph)
 
@@ -56,30 +89,40 @@ class Emulation:
             node, name = value.producer(), value.name or ""
             is_only_returned = value in graph.outputs and not value.uses()
             is_rounded = value not in masks if converts else value.dtype == HALF and not is_only_returned
+            is_rounded |= lacks_float32
             source = "a constant" if stored_tensor(value) else op_name(node) if node else "an input"
             origin = origins.get(node.inputs[0], position) if node and op_name(node) in MOVES else position
             if is_rounded:
                 origins[value] = origin
-            return Tensor(name, source, label(node) if node else name, is_rounded, value in masks, origin)
+            is_at_product = any(op_name(one) in PRODUCTS for one in (node, *consumers(value)) if one)
+            where = label(node) if node else name
+            return Tensor(name, source, where, is_rounded, value in masks, is_at_product, origin)
 
         self.tensors = [described(position, value) for position, value in enumerate(self._floats(graph))]
 
-    def measure(self, feeds: Sequence[Feed]) -> list[tuple[list[Any], Any] | None]:
-        """For each feed that runs: the float32 outputs, and each tensor's largest finite magnitude."""
+    def measure(self, feeds: Sequence[Feed]) -> list[Measurement | None]:
+        """None for a feed that does not run."""
         copy, values = self._copy()
-        editor, peaks = Editor(copy), []
+        editor, peaks, counts = Editor(copy), [], []
         end, op = _append_identity(editor, copy.graph.outputs[0], copy.graph[-1]), Builder(editor.opset)
         for value in values:
             if value.graph is copy.graph:
                 size = op.Concat(op.Reshape(op.Abs(value), [-1]), [0.0], axis=0)
                 peaks.append(op.ReduceMax(op.Where(op.Less(size, math.inf), size, 0.0), keepdims=1))
+                counts.append(op.Shape(size))
             else:  # a subgraph returns nothing but its outputs
                 peaks.append(op.const([math.nan]))
-        copy.graph.outputs.append(op.Concat(*peaks, axis=0))
+                counts.append(op.const([0]))
+        copy.graph.outputs.extend([op.Concat(*peaks, axis=0), op.Concat(*counts, axis=0)])
         editor.insert(op.take(), before=end)
+        rates = np.array([1 + _terms(value.producer()) / _TERMS_PER_ELEMENT for value in values])
+        weights = sum(tensor.size for tensor in map(stored_tensor, all_values(copy.graph)) if tensor is not None)
+        fixed = len(values) * _ELEMENTS_PER_TENSOR + weights / _WEIGHTS_PER_ELEMENT
         with self._model.temporary(copy) as path:
             runs = self._run(path, feeds)
-        return [(run[:-1], run[-1]) if isinstance(run, list) else None for run in runs]
+        return [
+            Measurement(run[:-2], run[-2], fixed + run[-1] @ rates) if isinstance(run, list) else None for run in runs
+        ]
 
     def run(self, feeds: Sequence[Feed], choices: Sequence[Scales]) -> list[list[Any] | None]:
         """The outputs for each feed with its own choice of tensors to round. None where the rounding made it fail."""
@@ -111,7 +154,7 @@ class Emulation:
             scale = op.Gather(scales, position)
             half = op.Identity(op.Cast(op.Mul(value, scale), to=HALF))  # two Casts in a row would be dropped
             result = op.Div(op.Cast(half, to=FLOAT), scale)
-            if self._accumulates and (gain := _ERROR_PER_TERM * math.sqrt(_terms(value.producer()))) > 1:
+            if self.accumulates and (gain := _ERROR_PER_TERM * math.sqrt(_terms(value.producer()))) > 1:
                 result = op.Add(value, op.Mul(op.Sub(result, value), gain))
             return op.Where(op.Greater(scale, EXACT), result, value)
 
@@ -142,11 +185,12 @@ class Emulation:
     def _floats(self, graph: ir.Graph) -> Iterator[ir.Value]:
         """In the order of the nodes. What is given to a float16 model has been rounded already."""
         for scope in all_graphs(graph):
-            given = dict.fromkeys([*scope.inputs, *scope.initializers.values()] if self._converts else ())
+            given = dict.fromkeys([*scope.inputs, *scope.initializers.values()] if self._rounds_given else ())
             for value in (*given, *(value for node in scope for value in node.outputs)):
                 tensor = stored_tensor(value) or value.const_value
                 is_float = isinstance(value.type, ir.TensorType) and value.dtype in (HALF, FLOAT)
-                if is_float and is_used(value) and (not tensor or (self._converts and tensor.size <= _LARGEST_WEIGHT)):
+                is_wanted = not tensor or (self._rounds_given and tensor.size <= _LARGEST_WEIGHT)
+                if is_float and is_used(value) and is_wanted:
                     yield value
 
 

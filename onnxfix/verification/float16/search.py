@@ -2,10 +2,9 @@
 
 import itertools
 import math
-import time
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,44 +14,62 @@ from onnxfix.runtimes import RunFailure
 from onnxfix.runtimes.runner import Feed
 from onnxfix.verification.compare.arrays import difference, leaves
 from onnxfix.verification.compare.tolerance import CHAOTIC
-from onnxfix.verification.float16.emulation import EXACT, Emulation, Scales
+from onnxfix.verification.float16.emulation import EXACT, PRODUCTS, Emulation, Scales
 
 TOLERANCE = CHAOTIC  # as a share of an output's scale
 MARGIN = 4  # a tensor is widened if inputs that make it this many times larger would overflow it
 _SCALED_MARGIN = 16  # a larger margin costs a scaled product nothing
-_AIM = TOLERANCE / 2  # for a repair, so that it also holds on inputs that were not seen
+AIM = TOLERANCE / 2  # for a repair, so that it also holds on inputs that were not seen
 _ENOUGH = TOLERANCE * 3 / 4  # where coming closer would take a product out of float16, or another search
 _THRESHOLDS = (1 / 4, 1 / 8, 1 / 16, 1 / 32)  # of the tolerance: what rounding a single tensor may cost
 _PARTS, _MOST_GROUPS = 4, 12  # for each step of a bisection
-_MOST_SECONDS = 120
-_PRODUCTS = ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul")
+_MOST_WORK = 2e10  # in the elements of `Measurement.work`: about two minutes on two cores
+# The error of one run may be small by luck. Rounding a product at these factors draws its estimated error anew.
+_DRAWS = (1, 1.013, 1.029)
+_WORTH_A_PRODUCT = 0.6  # as a share of the costliest culprit
+_MOST_BIAS = 4  # a device that is further off than this many times the emulation has some other fault
+
+_Errors = dict[tuple[int, int], tuple[float, bool]]  # by feed and output: the error, and whether it is discrete
+
+
+class Miss(NamedTuple):
+    """A run on a real device whose error is beyond its limit."""
+
+    error: float
+    limit: float
+    feed: int
+    can_wait: bool  # whether the next repair may fall short too, to spare products
 
 
 class Search:
-    def __init__(self, emulation: Emulation, feeds: Sequence[Feed], outputs_are_half: Sequence[bool]) -> None:
-        """Raises `RunFailure` if the float32 copy takes none of the feeds."""
+    def __init__(
+        self, emulation: Emulation, feeds: Sequence[Feed], outputs_are_half: Sequence[bool], given: int = 0
+    ) -> None:
+        """The first `given` feeds are real. Raises `RunFailure` if the float32 copy takes none of the feeds."""
+        self._given = given
         self._emulation, self._feeds, self.tensors = emulation, feeds, emulation.tensors
         measured = {feed: run for feed, run in enumerate(emulation.measure(feeds)) if run}
         # An output whose right answer does not fit its type is no evidence, but the others of that run are.
         self.unfit = {
             (feed, output)
-            for feed, (results, _) in measured.items()
+            for feed, run in measured.items()
             for output, is_half in enumerate(outputs_are_half)
-            if is_half and _overflows(results[output])
+            if is_half and _overflows(run.outputs[output])
         }
         outputs = range(len(outputs_are_half))
         valid = {feed: run for feed, run in measured.items() if any((feed, at) not in self.unfit for at in outputs)}
         if not valid:
             raise RunFailure("no input gives outputs that float16 can hold")
-        self._expected = {feed: outputs for feed, (outputs, _) in valid.items()}
-        self.peaks: Array = np.max([peaks for _, peaks in valid.values()], axis=0)
+        self._measured = valid
+        self.peaks: Array = np.max([run.peaks for run in valid.values()], axis=0)
+        self._work, self._bias = 0.0, 1.0
         self._rounded = {tensor.origin: 1.0 for tensor in self.tensors if tensor.is_rounded}
-        self._ignored: set[tuple[int, int]] = set()  # each a feed and an output
+        self.noisy: set[tuple[int, int]] = set()  # each a feed and an output that is left out
 
     @property
     def error(self) -> float:
         """With every tensor rounded, as the target does."""
-        return self._worst(self._as_deployed)[1]
+        return self._worst(self._as_deployed)
 
     @property
     def overflowing(self) -> list[int]:
@@ -63,46 +80,68 @@ class Search:
         for (feed, output), (error, is_discrete) in self._as_deployed.items():
             is_overflow = math.isinf(error) and (not is_discrete or self.overflowing)
             if error > TOLERANCE and not is_overflow and error <= limit(feed, output, is_discrete):
-                self._ignored.add((feed, output))
+                self.noisy.add((feed, output))
 
-    @property
-    def is_noisy(self) -> bool:
-        return bool(self._ignored)
+    def wide_tensors(self, miss: Miss | None = None) -> list[WideTensor]:
+        """Those that are too large or nearly so, and then those whose rounding moves an output the most.
 
-    def wide_tensors(self) -> list[WideTensor]:
-        """Those that are too large or nearly so, and then those whose rounding moves an output the most."""
+        After a device's `miss` on these feeds, the emulated errors are scaled to match it. The search then ends with
+        its first culprits, since the device will judge the next result.
+        """
         scales = self._rounded | {position: self._fitting_scale(position) for position in self._near_the_limit}
+        if miss and (emulated := max(self._errors([(feed, scales) for feed in self._measured]))):
+            self._bias = min(miss.error / emulated, _MOST_BIAS)
         costs: dict[int, float] = {}
-        deadline = time.monotonic() + _MOST_SECONDS
         for step, threshold in enumerate(_THRESHOLDS):
-            feed, error = self._worst(self._errors(scales))
-            if error <= (_AIM, _ENOUGH, TOLERANCE, TOLERANCE)[step] or time.monotonic() > deadline:
+            aim = miss.limit if miss else (AIM, _ENOUGH, TOLERANCE, TOLERANCE)[step]
+            errors = zip(self._errors([(feed, scales) for feed in self._measured]), self._measured, strict=True)
+            if not (beyond := [(feed < self._given, error, feed) for error, feed in errors if error > aim]):
                 break
-            found = self._culprits(feed, scales, threshold * TOLERANCE, deadline)
-            needed = self._with_fewest_products(found, feed, scales)
+            feed = max(beyond)[-1]  # real inputs come first, since the work may not suffice for all
+            found = self._culprits(feed, scales, threshold * TOLERANCE)
+            needed = self._with_fewest_products(found, feed, scales, miss)
             costs |= {position: found[position] for position in needed}
             scales = {position: scale for position, scale in scales.items() if position not in costs}
+            if self._work > _MOST_WORK or (miss and costs):
+                break
         gravest = (position for position, cost in costs.items() if 2 * cost >= max(costs.values()))
         first, wide = min([*self.overflowing, *gravest], default=None), {*self._near_the_limit, *costs}
         return [
-            WideTensor(tensor.name, scales.get(tensor.origin, EXACT), self._fault(at, costs) if at == first else "")
+            WideTensor(
+                tensor.name,
+                scales.get(tensor.origin, EXACT),
+                self._fault(at, costs) if at == first else "",
+                bool(self.peaks[at] > LARGEST),
+            )
             for at, tensor in enumerate(self.tensors)
             if tensor.origin in wide
         ]
 
-    def _with_fewest_products(self, costs: dict[int, float], feed: int, scales: Scales) -> list[int]:
-        """A product leaves float16 only if the other culprits, and the costlier products, do not suffice."""
-        others = [position for position in costs if self.tensors[position].op not in _PRODUCTS]
-        products = sorted(costs.keys() - set(others), key=lambda position: -costs[position])
+    def _with_fewest_products(self, costs: dict[int, float], feed: int, scales: Scales, miss: Miss | None) -> list[int]:
+        """A product leaves float16 only if the other culprits, and the costlier products, do not suffice.
+
+        Where a device will judge the result, the much cheaper products wait for its next miss.
+        """
+        at_products = {tensor.origin for tensor in self.tensors if tensor.is_at_product}
+        others = [position for position in costs if position not in at_products]
+        least = max(costs.values(), default=0) * _WORTH_A_PRODUCT if miss and miss.can_wait else 0
+        products = sorted((at for at in costs if at in at_products and costs[at] >= least), key=lambda at: -costs[at])
         options = [[*others, *products[:count]] for count in range(len(products))]
-        choices = [{at: scale for at, scale in scales.items() if at not in option} for option in options]
-        runs = self._emulation.run([self._feeds[feed]] * len(choices), choices) if choices else []
-        errors = (self._worst(dict(self._compare(feed, run)))[1] for run in runs)
-        return next((option for option, error in zip(options, errors, strict=True) if error <= _ENOUGH), list(costs))
+        errors = self._errors(
+            [(feed, {at: one for at, one in scales.items() if at not in option}) for option in options]
+        )
+        enough = (
+            option for option, error in zip(options, errors, strict=True) if error <= (miss.limit if miss else _ENOUGH)
+        )
+        return next(enough, [*others, *products])
 
     @cached_property
-    def _as_deployed(self) -> dict[tuple[int, int], tuple[float, bool]]:
-        return self._errors(self._rounded)
+    def _as_deployed(self) -> _Errors:
+        return {
+            key: one
+            for run in self._run([(feed, self._rounded) for feed in self._measured])
+            for key, one in run.items()
+        }
 
     @cached_property
     def _near_the_limit(self) -> list[int]:
@@ -112,30 +151,38 @@ class Search:
     def _fitting_scale(self, position: int) -> float:
         return float(2.0 ** math.floor(math.log2(LARGEST / _SCALED_MARGIN / float(self.peaks[position]))))
 
-    def _errors(self, scales: Scales) -> dict[tuple[int, int], tuple[float, bool]]:
-        runs = self._emulation.run([self._feeds[feed] for feed in self._expected], [scales] * len(self._expected))
-        return {
-            key: one for feed, run in zip(self._expected, runs, strict=True) for key, one in self._compare(feed, run)
-        }
+    def _errors(self, trials: Sequence[tuple[int, Scales]]) -> list[float]:
+        """For each feed and choice of tensors to round: the error, as the root mean square over the draws."""
+        draws = [self._draws(scales) for _, scales in trials]
+        runs = self._run([(feed, one) for (feed, _), some in zip(trials, draws, strict=True) for one in some])
+        errors = map(self._worst, runs)
+        return [self._bias * math.hypot(*itertools.islice(errors, len(some))) / math.sqrt(len(some)) for some in draws]
 
-    def _compare(self, feed: int, run: list[Any] | None) -> list[tuple[tuple[int, int], tuple[float, bool]]]:
-        found = (difference(got, want) for got, want in itertools.zip_longest(run or [], self._expected[feed]))
+    def _draws(self, scales: Scales) -> list[Scales]:
+        products = [at for at in scales if self._emulation.accumulates and self.tensors[at].op in PRODUCTS]
+        return [{**scales, **{at: scales[at] * draw for at in products}} for draw in _DRAWS] if products else [scales]
+
+    def _run(self, trials: Sequence[tuple[int, Scales]]) -> list[_Errors]:
+        feeds = [feed for feed, _ in trials]
+        self._work += sum(self._measured[feed].work for feed in feeds)
+        runs = self._emulation.run([self._feeds[feed] for feed in feeds], [one for _, one in trials]) if feeds else []
+        return list(map(self._compare, feeds, runs))
+
+    def _compare(self, feed: int, run: list[Any] | None) -> _Errors:
+        found = itertools.starmap(difference, itertools.zip_longest(run or [], self._measured[feed].outputs))
         errors = (((feed, output), (one.error, one.discrete and run is not None)) for output, one in enumerate(found))
-        return [(key, one) for key, one in errors if key not in self.unfit]
+        return {key: one for key, one in errors if key not in self.unfit}
 
-    def _worst(self, errors: dict[tuple[int, int], tuple[float, bool]]) -> tuple[int, float]:
-        counted = ((key[0], error) for key, (error, _) in errors.items() if key not in self._ignored)
-        return max(counted, key=lambda pair: pair[1], default=(0, 0.0))
+    def _worst(self, errors: _Errors) -> float:
+        return max((error for key, (error, _) in errors.items() if key not in self.noisy), default=0.0)
 
-    def _culprits(self, feed: int, scales: Scales, threshold: float, deadline: float) -> dict[int, float]:
+    def _culprits(self, feed: int, scales: Scales, threshold: float) -> dict[int, float]:
         """Round one group of tensors at a time, and split the groups that move an output beyond the threshold."""
         found: dict[int, float] = {}
         groups = [sorted(scales)]
-        while groups and time.monotonic() < deadline:
+        while groups and self._work <= _MOST_WORK:
             parts = [part.tolist() for group in groups for part in np.array_split(group, _PARTS) if part.size]
-            choices = [{position: scales[position] for position in part} for part in parts]
-            runs = self._emulation.run([self._feeds[feed]] * len(parts), choices)
-            errors = [self._worst(dict(self._compare(feed, run)))[1] for run in runs]
+            errors = self._errors([(feed, {position: scales[position] for position in part}) for part in parts])
             guilty = sorted(((e, part) for e, part in zip(errors, parts, strict=True) if e > threshold), reverse=True)
             found |= {part[0]: error for error, part in guilty if len(part) == 1}
             groups = [part for _, part in guilty if len(part) > 1][:_MOST_GROUPS]
