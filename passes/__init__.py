@@ -57,6 +57,7 @@ STAGES = {
         unsigned-weights
         widen-inner-tensors
         keep-in-float32
+        scale-into-float16
     """,
     # Here the planner chooses an opset, and single nodes are rewritten.
     Stage.TIDY: """

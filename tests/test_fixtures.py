@@ -22,6 +22,7 @@ from tests.helpers import FIXTURES, NEWEST, OLD, assert_same, random_feeds, run,
 PATHS = sorted(path for path in (FIXTURES / "passes").glob("*/*.onnxtxt") if ".reference" not in path.suffixes)
 # The text format cannot hold their faults.
 TESTED_WITH_FILES = {"rewrite-storage", "inline-shape-tensors", "split-large-weight"}
+TESTED_WITH_A_TOY = {"scale-into-float16"}  # no built-in target lacks float32
 
 
 class Fixture:
@@ -69,7 +70,7 @@ def interface(model):
 def test_every_pass_has_a_fixture():
     silent = {p.name for p in built_in().passes if isinstance(p, Cleanup)}
     experiments = {p.name for p in built_in().node_passes if p.only_for == OBSERVED}  # see passes/test_other_forms.py
-    names = {found.name for found in built_in().passes} - silent - experiments - TESTED_WITH_FILES
+    names = {found.name for found in built_in().passes} - silent - experiments - TESTED_WITH_FILES - TESTED_WITH_A_TOY
     assert names == {path.parent.name for path in PATHS}
 
 

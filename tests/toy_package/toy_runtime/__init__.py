@@ -1,7 +1,7 @@
 """A runtime that is not ONNX Runtime: an accelerator in two versions, and the host that it falls back on."""
 
 from onnxfix.legality.kinds import Kind
-from onnxfix.runtimes import Message, Runtime, Version
+from onnxfix.runtimes import Message, Runtime, Trait, Version
 
 KERNELS = {"Add", "Concat", "Div", "Exp", "Mul", "Neg", "Sigmoid", "Softsign", "Abs"}
 WIDEST_CONCAT = 3  # in version 4
@@ -47,3 +47,17 @@ class Npu(Runtime):
 
 
 NPU = Npu()
+
+
+class Half(Host):
+    name, title = "toy-half", "Toy's float16 unit"
+    example, meaning = "toy-half", "It runs every standard operator, in float16 whatever the type."
+
+    def traits(self, version):
+        return [Trait.ROUNDS_FLOAT32]
+
+    def start(self, pool, version):
+        return None
+
+
+HALF = Half()
