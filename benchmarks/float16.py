@@ -143,6 +143,34 @@ def products(path):
     return f"{halves} of {len(nodes)} products in float16 ({halves / len(nodes):.0%})"
 
 
+def rounded_in_part(path, *, weights_only):
+    """The float32 model with only its products in float16, or with only their weights rounded."""
+    model = ir.load(path)
+    for index, node in enumerate([node for node in model.graph if node.op_type in PRODUCTS]):
+
+        def cast(value, dtype, name, node=node, index=index):
+            new = ir.node("Cast", [value], {"to": dtype}, outputs=[ir.Value(name=f"{name}_{index}")])
+            model.graph.insert_before(node, new)
+            return new.outputs[0]
+
+        for position, value in enumerate(node.inputs):
+            if not weights_only:
+                node.replace_input_with(position, cast(value, ir.DataType.FLOAT16, f"half_{position}"))
+            elif (tensor := ir.convenience.get_const_tensor(value)) is not None:
+                rounded = ir.tensor(tensor.numpy().astype(np.float16).astype(np.float32))
+                weight = ir.Value(name=f"rounded_{position}_{index}", const_value=rounded)
+                model.graph.register_initializer(weight)
+                node.replace_input_with(position, weight)
+        if not weights_only:
+            half = ir.Node(
+                "", node.op_type, node.inputs, node.attributes.values(), outputs=[ir.Value(name=f"y_{index}")]
+            )
+            model.graph.insert_before(node, half)
+            node.outputs[0].replace_all_uses_with(cast(half.outputs[0], ir.DataType.FLOAT, "float"))
+            model.graph.remove(node, safe=True)
+    return model
+
+
 def measure(runner, folder, name):
     fetch, make_feeds = MODELS[name]
     original, theirs, ours = (folder / f"{name}{suffix}.onnx" for suffix in ("", ".ort", ".onnxfix"))
@@ -162,6 +190,10 @@ def measure(runner, folder, name):
     # A result that verification has refused is measured too.
     ir.save(result.model, ours)
     show("onnxfix", ours, f"exit code {result.exit_code}", result.verification.summary)
+    # What the model allows, whatever the converter.
+    for what, weights_only in ("only the products in float16", False), ("only their weights rounded", True):
+        ir.save(rounded_in_part(original, weights_only=weights_only), part := folder / f"{name}.part.onnx")
+        print(f"{name}, {what}: {errors(runner, part, feeds, expected)}", flush=True)
 
 
 def main(folder, *names):
