@@ -52,6 +52,7 @@ STAGES = {
     Stage.PATTERNS: """
         unpack-nchwc
         fold-constants
+        fuse-gelu
         restore-float16
         slice-instead-of-sequence
         spell-out-sequence
@@ -61,6 +62,7 @@ STAGES = {
         unsigned-weights
         widen-inner-tensors
         keep-in-float32
+        scale-into-float16
     """,
     # Here the planner chooses an opset, and single nodes are rewritten.
     Stage.TIDY: """

@@ -163,6 +163,19 @@ def test_constants_are_folded_for_a_runtime_that_refuses_their_nodes(toy):
     assert ops(result.model) == {"Mul": 1}
 
 
+@pytest.mark.parametrize(
+    "product",
+    ["p = Mul(x, sum)  y = Mul(p, half)", "p = Mul(half, x)  y = Mul(sum, p)", "p = Mul(sum, half)  y = Mul(x, p)"],
+)
+def test_gelu_is_fused_for_a_runtime_that_has_no_erf(toy, product):
+    model = parse(f"""g (float[2, 4] x) => (float[2, 4] y)
+        <float root = {{1.4142135}}, float one = {{1}}, float half = {{0.5}}>
+        {{ scaled = Div(x, root)  erf = Erf(scaled)  sum = Add(erf, one)  {product} }}""")
+    result = onnxfix.repair(model, runner=toy.having(refuses=["Erf"]))
+    assert_repaired(result, model)
+    assert ops(result.model) == {"Gelu": 1}
+
+
 def test_a_type_that_the_runtime_lacks_leaves_the_inside_of_a_model(toy):
     model = parse("""g (float[2, 4] x) => (float[2, 4] y) {
         wide = Cast<to = 11>(x)  square = Mul(wide, wide)  sum = Add(square, wide)  y = Cast<to = 1>(sum) }""")
