@@ -57,7 +57,7 @@ def _devices_of(plugin: str) -> list[Any]:
     import onnxruntime as ort
 
     module = importlib.import_module(plugin)
-    ort.register_execution_provider_library(plugin, module.get_library_path())
+    ort.register_execution_provider_library(module.get_ep_name(), module.get_library_path())
     own = [device for device in ort.get_ep_devices() if device.ep_name == module.get_ep_name()]
     return sorted(own, key=lambda found: found.device.type.name != "NPU")
 
