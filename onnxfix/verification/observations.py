@@ -5,6 +5,7 @@ from onnxfix.graph import op_name
 from onnxfix.legality import RUNTIMES, Effect, Problem, Release
 from onnxfix.legality.kernels import stranding_kind
 from onnxfix.legality.kinds import OPTIMIZER_BUG
+from onnxfix.runtimes import Runner
 from onnxfix.verification import rules
 from onnxfix.verification.claims import basis
 from onnxfix.verification.request import Observation
@@ -53,6 +54,11 @@ def _kind_of(fault: Fault) -> str:
     return found if found and found != OPTIMIZER_BUG else "quirk"
 
 
+def _named(runner: Runner) -> str:
+    name = f"{runner.runtime.name}@{runner.version}" if runner.product else runner.version
+    return f"{name} ({runner.device})" if runner.runtime.is_probed and runner.device else name
+
+
 def worth(trials: Trials) -> str:
     """Where in the target the model was tried."""
     target = trials.target
@@ -61,9 +67,7 @@ def worth(trials: Trials) -> str:
     for runner in inside:
         phrase = _BY_VERB[runner.verb] if runner.is_fed or runner in trials.passed else "refused by"
         phrase = "tried in" if runner.runtime.is_probed and runner in trials.failed else phrase
-        by_phrase.setdefault(phrase, []).append(
-            f"{runner.runtime.name}@{runner.version}" if runner.product else str(runner)
-        )
+        by_phrase.setdefault(phrase, []).append(_named(runner))
     parts = [f"{phrase} {', '.join(dict.fromkeys(names))}" for phrase, names in by_phrase.items()]
     not_run = target.releases - {runner.release for runner in inside if runner.computes}
     stood_in_for = {(RUNTIMES[release.runtime].fallback, release.version) for release in not_run}

@@ -42,11 +42,19 @@ def without_excuses(target: Target, evidence: Evidence) -> Target:
 
 
 def without_refuted(occurrences: Iterable[Occurrence], evidence: Evidence) -> list[Occurrence]:
-    """A node that fails alone, or by a profile, is no fault in a runtime where the whole model was seen to work."""
+    """A node that fails alone is no fault in a runtime where the whole model was seen to work.
+
+    One that is wrong alone may still be wrong for other values, so it stays as a hint.
+    """
 
     def rest(problem: Problem) -> Problem:
-        is_refutable = problem.kind == UNSUPPORTED or problem.effect == Effect.FAILS
-        return replace(problem, releases=problem.releases - evidence.met) if is_refutable else problem
+        if problem.kind != UNSUPPORTED and problem.effect != Effect.FAILS:
+            return problem
+        if problem.effect != Effect.WRONG:
+            return replace(problem, releases=problem.releases - evidence.met)
+        if not (evidence.was_compared and problem.releases <= evidence.met):
+            return problem
+        return replace(problem, effect=Effect.HINT, message=f"{problem.message} alone, though not in these runs")
 
     return [one._replace(problem=rest(one.problem)) for one in occurrences]
 

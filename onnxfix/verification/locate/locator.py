@@ -93,7 +93,9 @@ class Locator:
         alone = self._try(good, bad, runner, by_values)
         suspects: list[tuple[ir.Node, ...]] = [(named if named and named in all_nodes([node]) else node,)]
         if not (alone.fault or alone.shows_nothing):
-            if runner is self._runner and runner.unoptimized() is not runner:
+            if by_values and runner.runtime.is_probed and _decides_on_floats(node):
+                return Location()  # it only turns the rounding errors before it into another class or mask
+            if runner.runtime.is_probed or (runner is self._runner and runner.unoptimized() is not runner):
                 # A copy does not stop this optimizer, so one of these nodes needs another form.
                 suspects += [(source,) for source in producers(node) if stored_tensor(source.outputs[0]) is None]
             elif runner is not self._runner and not self._comparer.run(runner).matches:
@@ -184,6 +186,11 @@ class Locator:
 
         kinds = list(edges)
         return [edges[kind] for kind in _fewest(kinds, is_cured_by)] if kinds and is_cured_by(kinds) else []
+
+
+def _decides_on_floats(node: ir.Node) -> bool:
+    reads, gives = (any("float" in (type_name(value) or "") for value in side) for side in (node.inputs, node.outputs))
+    return reads and not gives
 
 
 def stranded_nodes(placement: Placement, graph: ir.Graph) -> Location:

@@ -1,0 +1,130 @@
+"""OpenCV, OpenVINO and QNN: repairs by the shipped profiles, and in the real runtimes with the manual's own lines."""
+
+import re
+
+import numpy as np
+import pytest
+
+import onnxfix
+from onnxfix.legality import RUNTIMES, Target
+from onnxfix.runtimes import Unavailable, mats, outputs_of
+from onnxfix.runtimes.script import ScriptRunner
+from tests.helpers import FIXTURES, assert_same, ops, parse, random_feeds, run, with_weights
+
+ANTIALIASED = """g (float[1, 2, 8, 8] x) => (float[1, 2, 3, 3] y) <int64[4] sizes = {1, 2, 3, 3}> {
+    y = Resize<mode = "linear", antialias = 1>(x, "", "", sizes) }"""
+
+# The head of YOLOv8, as its exporter writes it: anchors from the sizes, DFL by Softmax and Conv, and boxes by Slices.
+DETECTOR = """g (float[batch, 3, 16, 16] images) => (float[batch, 6, 64] output0)
+    <int64[2] halves = {4, 4}, float[4] scales = {1, 1, 2, 2}, int64[2] parts = {16, 2}, int64 zero = {0},
+     int64[1] first = {0}, int64[1] second = {1}, int64[1] two = {2}, int64[2] flat = {18, -1},
+     int64[3] bins = {4, 4, -1}, int64[2] sides = {4, -1}, float divisor = {2}> {
+    c = Conv<kernel_shape = [3, 3], strides = [4, 4], pads = [1, 1, 1, 1]>(images, stem)
+    gate = Sigmoid(c)  silu = Mul(c, gate)
+    a, b = Split<axis = 1>(silu, halves)
+    pooled = MaxPool<kernel_shape = [5, 5], pads = [2, 2, 2, 2], ceil_mode = 0, dilations = [1, 1]>(b)
+    joined = Concat<axis = 1>(a, pooled)
+    up = Resize<mode = "nearest", coordinate_transformation_mode = "asymmetric",
+                nearest_mode = "floor">(joined, "", scales)
+    h = Conv<kernel_shape = [1, 1]>(up, head)
+    shape = Shape(h)  size = Gather(shape, zero)  n = Unsqueeze(size, first)
+    to_flat = Concat<axis = 0>(n, flat)  rows = Reshape(h, to_flat)
+    box, classes = Split<axis = 1>(rows, parts)
+    to_bins = Concat<axis = 0>(n, bins)  binned = Reshape(box, to_bins)
+    turned = Transpose<perm = [0, 2, 1, 3]>(binned)  weights = Softmax<axis = 1>(turned)
+    expected = Conv<kernel_shape = [1, 1]>(weights, dfl)
+    to_sides = Concat<axis = 0>(n, sides)  distances = Reshape(expected, to_sides)
+    box_shape = Shape(distances)  four = Gather(box_shape, second)  middle = Div(four, two)
+    near = Slice(distances, first, middle, second)  far = Slice(distances, middle, four, second)
+    low = Sub(anchors, near)  high = Add(anchors, far)
+    total = Add(low, high)  centre = Div(total, divisor)  extent = Sub(high, low)
+    boxes = Concat<axis = 1>(centre, extent)  scaled = Mul(boxes, strides)
+    scores = Sigmoid(classes)
+    output0 = Concat<axis = 1>(scaled, scores) }"""
+
+
+def detector():
+    def drawn(*shape):
+        return np.random.default_rng(shape).standard_normal(shape, np.float32) / 3
+
+    weights = {"stem": drawn(8, 3, 3, 3), "head": drawn(18, 8, 1, 1), "anchors": drawn(1, 2, 64)}
+    dfl = np.arange(4, dtype=np.float32).reshape(1, 4, 1, 1)
+    return with_weights(parse(DETECTOR), **weights, dfl=dfl, strides=np.linspace(1, 2, 64, dtype=np.float32)[None])
+
+
+def as_the_manual_says(pool, target, result, feeds, tmp_path):
+    """The outputs of the saved result, loaded by the lines on the runtime's page."""
+    ((name, version),) = Target.parse(target).named
+    page = (FIXTURES.parent / "docs" / f"{name}.md").read_text(encoding="utf-8")
+    (script := tmp_path / "manual.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
+    runner = ScriptRunner(RUNTIMES[name], pool, script, RUNTIMES[name].environment(pool, version))
+    return outputs_of(runner.run(result.save(tmp_path / "out.onnx"), [feeds])[0])
+
+
+def proved(pool, model, target, **options):
+    ((name, version),) = Target.parse(target).named
+    try:
+        RUNTIMES[name].start(pool, version)
+    except Unavailable as obstacle:
+        pytest.skip(f"{target} cannot run here: {obstacle}")
+    result = onnxfix.repair(model, target, **options)
+    assert result.ok and not result.verification.untried, [(f.message, f.error, f.reason) for f in result.remaining]
+    return result
+
+
+@pytest.mark.parametrize("target", ["opencv", "opencv@4.14", "opencv@4.6", "openvino", "openvino@2024.6", "qnn"])
+def test_the_profiles_know_that_antialias_is_not_taken(target):
+    model = parse(ANTIALIASED, 19)
+    assert not onnxfix.check(model, target, prove=False).ok
+    result = onnxfix.repair(model, target, verify=False)
+    assert result.ok and "Resize" not in ops(result.model)
+    assert_same(run(result.model, feeds := random_feeds(model)), run(model, feeds))
+
+
+def test_qnn_asks_for_fixed_sizes():
+    report = onnxfix.check(parse("g (float[batch, 4] x) => (float[batch, 4] y) { y = Relu(x) }"), "qnn")
+    assert "--freeze-shape batch=N" in report.remaining[0].reason
+
+
+@pytest.mark.releases
+@pytest.mark.parametrize("target", ["opencv@4.6", "opencv@4.14", "opencv"])
+def test_a_detector_runs_in_opencv(pool, target, tmp_path):
+    model = detector()
+    result = proved(pool, model, target, freeze_shapes={"batch": 1})
+    feeds = {"images": np.random.default_rng(0).random((1, 3, 16, 16), np.float32)}
+    (got,), (want,) = as_the_manual_says(pool, target, result, feeds, tmp_path), run(model, feeds)
+    assert_same([mats.like(got, want)], [want], 1e-4)
+
+
+@pytest.mark.releases
+def test_openvino_ignores_an_attribute_in_silence(pool, tmp_path):
+    model = parse(ANTIALIASED, 19)
+    result, feeds = proved(pool, model, "openvino"), random_feeds(model)
+    assert result.fixed[0].effect == "wrong"
+    assert_same(as_the_manual_says(pool, "openvino", result, feeds, tmp_path), run(model, feeds), 1e-4)
+    assert not list(RUNTIMES["openvino"].environment(pool, "2026.5.1").python.parent.parent.rglob("*_telemetry-*"))
+
+
+@pytest.mark.releases
+def test_qnn_takes_the_whole_graph_and_is_not_called_an_npu(pool, tmp_path):
+    model = parse("""g (float[1, 4, 4] x) => (float[1, 4, 4] y)
+        <float root = {1.4142135}, float one = {1}, float half = {0.5}> {
+        scaled = Div(x, root)  erf = Erf(scaled)  sum = Add(erf, one)  p = Mul(x, sum)  gelu = Mul(p, half)
+        lower = Trilu<upper = 0>(gelu)  y = Tanh(lower) }""")
+    result, feeds = proved(pool, model, "qnn"), random_feeds(model)
+    assert ops(result.model)["Gelu"] == 1 and "Trilu" not in ops(result.model)
+    assert "in 1 partition" in result.verification.summary and "Qualcomm's emulation" in result.verification.worth
+    assert_same(as_the_manual_says(pool, "qnn", result, feeds, tmp_path), run(model, feeds), 1e-2)
+
+
+@pytest.mark.parametrize(
+    ("got", "want", "is_alike"),
+    [
+        (np.ones((2, 1), np.float32), np.ones(2, np.int64), True),
+        (np.full((2, 1), 0.5, np.float32), np.zeros(2, np.int64), False),
+        (np.ones((3, 2), np.float32), np.ones((2, 3), np.float32), False),
+    ],
+)
+def test_a_mat_gains_the_type_and_shape_only_if_no_element_changes(got, want, is_alike):
+    conformed = mats.like(got.view(mats.Mat), want)
+    assert ((conformed.dtype, conformed.shape) == (want.dtype, want.shape)) == is_alike
