@@ -83,6 +83,7 @@ STAGES = {
         bring-sizes-to-device
     """,
     Stage.HEADER: """
+        name-nameless-nodes
         embed-weights
         rename-overloads
         opset-imports

@@ -110,6 +110,12 @@ def test_a_fault_that_needs_two_nodes_is_found_in_the_whole_model(toy):
     assert_repaired(result, model)
 
 
+def test_a_nameless_node_does_not_take_the_name_of_another(toy):
+    model = parse("g (float[2, 4] x) => (float[2, 4] y) { h = Neg(x)  y = Relu(h) }")
+    model.graph.node[1].name = "h"
+    assert_repaired(onnxfix.repair(model, runner=toy.having()), model)
+
+
 def test_a_dead_end_hides_no_other_fault(toy):
     model = parse("g (float[2, 4] x) => (int64[2, ?] y, float[2, 4] z) { y = NonZero(x) z = Softsign(x) }")
     result = onnxfix.repair(model, runner=toy.having(refuses=["NonZero", "Softsign"]))

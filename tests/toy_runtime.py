@@ -41,6 +41,8 @@ def load(path):
         if op in FAULTS.get("hangs", ()):
             time.sleep(60)
     require(FAULTS.get("pair") not in [ops[at : at + 2] for at in range(len(ops))], "internal error")
+    names = [node.name or node.output[0] for node in nodes]
+    require(len(set(names)) == len(names), "duplicate name")
     lacks = FAULTS.get("lacks", ())
     dims = [dim for given in model.graph.input for dim in given.type.tensor_type.shape.dim]
     require("dynamic" not in lacks or all(dim.HasField("dim_value") for dim in dims), "bad shape")

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from onnxfix.legality.kinds import UNSUPPORTED
 from onnxfix.legality.problems import Effect, Problem
-from onnxfix.runtimes import Release
+from onnxfix.runtimes import Release, Trait
+from onnxfix.runtimes.registry import releases_with
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -93,6 +94,8 @@ class Knowledge(abc.ABC):
             return None
         if is_draft and (op == "Identity" or all(provenance(y) == Provenance.CONSTANT for y in node.outputs)):
             return None  # it will be removed, or folded
+        if not is_draft and self.release in releases_with(Trait.FUSES_QUANTIZERS) and _is_in_qdq_group(node):
+            return None
         if violation(node, opset) or damage(node) or not (answer := self.answer(node, opset)).effect:
             return None
         subject = f"{op} on {distinct_types(signature_of(node, opset))}" + f" with {answer.cause}" * bool(answer.cause)
@@ -102,6 +105,16 @@ class Knowledge(abc.ABC):
         may_cancel = op == "Cast" and not all(self.has(type_name(v) or "") for v in _inner_ends(node))
         message = f"{self.name} {_VERBS[answer.effect].format(subject)}"
         return Problem(UNSUPPORTED, message, effect, frozenset([self.release]), answer.error, is_regional=may_cancel)
+
+
+def _is_in_qdq_group(node: "ir.Node") -> bool:
+    """Whether it is half of a pair of quantizers, or dequantizes a quantized node's weight."""
+    if node.op_type == "QuantizeLinear":
+        return {reader.op_type for reader in node.successors()} == {"DequantizeLinear"}
+    if node.op_type != "DequantizeLinear":
+        return False
+    beside = (source for reader in node.successors() for source in reader.predecessors())
+    return any(source.op_type == "QuantizeLinear" for one in (node, *beside) for source in one.predecessors())
 
 
 def _inner_ends(cast: "ir.Node") -> list["ir.Value"]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Callable, Mapping
 from functools import cache, cached_property
 from pathlib import Path
@@ -114,7 +115,9 @@ class SilentFaults(Knowledge):
         from onnxfix.graph import origin
 
         found = WORKS if node.graph is None or origin(node) else self._profile.answer(node, opset)
-        return found if found.effect == Effect.WRONG else WORKS
+        # A fault that only the operands' ranks and types set off shows in any trial.
+        is_by_attribute = not found.cause or re.search(r"(^| )[a-z_]+[=<>]", found.cause)
+        return found if found.effect == Effect.WRONG and is_by_attribute else WORKS
 
 
 def as_text(content: Mapping[str, Any]) -> str:

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from onnxfix import files, schemas
 from onnxfix.errors import BrokenRunner, Hang, shortened
 from onnxfix.legality import Effect
@@ -19,7 +21,9 @@ from onnxfix.probing.probes import Probe
 from onnxfix.probing.samples import Samples
 from onnxfix.runtimes import RunFailure, Runner, outputs_of
 from onnxfix.runtimes.install.tools import Deadline
+from onnxfix.runtimes.runner import Feed
 from onnxfix.verification.model_under_test import ModelUnderTest
+from onnxfix.verification.reference.precise import converted
 
 _OLDEST_OPSET, _OLDEST_IR, USUAL_OPSET = 7, 3, 13
 _SLOW_SECONDS = 0.5  # for a one-node Add
@@ -98,7 +102,10 @@ class Examiner:
         """The reference has faults too, so the outputs are right if a second implementation gives the same."""
         if not (mistake := probe.mistake(outputs, probe.expected, rounds_float32=self.rounds_float32)):
             return WORKS
-        other = samples and samples.second_opinion(probe.model, probe.feed)
+        if self.rounds_float32 and probe.overflows_float16:  # the float16 analysis sees to that, for any operator
+            return WORKS
+        feed = _rounded(probe.feed) if self.rounds_float32 else probe.feed
+        other = samples and samples.second_opinion(probe.model, feed)
         is_wrong = not other or probe.mistake(outputs, other, rounds_float32=self.rounds_float32)
         return Answer(Effect.WRONG, mistake) if is_wrong else WORKS
 
@@ -149,6 +156,10 @@ def identity_if_sound(runner: Runner) -> object:
     with tempfile.TemporaryDirectory(prefix="onnxfix-", ignore_cleanup_errors=True) as folder:
         Examiner(runner, Path(folder), Deadline(0), Header(USUAL_OPSET, USUAL_OPSET, schemas.ir_of(USUAL_OPSET)))
     return runner.identity()
+
+
+def _rounded(feed: Feed) -> Feed:
+    return dict(converted(converted(feed, np.float32, np.float16), np.float16, np.float32))
 
 
 def _count_leading(versions: range, works: Callable[[int], bool]) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -14,10 +15,11 @@ from onnxfix.graph.meta_keys import MODEL_INPUT
 from onnxfix.graph.nodes import attribute_key
 from onnxfix.graph.provenance import Provenance, outer_inputs, provenance, upstream
 from onnxfix.graph.values import shaping_contents
+from onnxfix.legality.float16 import LARGEST
 from onnxfix.probing import protos
 from onnxfix.probing.samples import Samples
 from onnxfix.runtimes.runner import Feed
-from onnxfix.verification.compare.arrays import difference, shape_difference
+from onnxfix.verification.compare.arrays import difference, leaves, shape_difference
 from onnxfix.verification.compare.tolerance import FLOAT16, FLOAT32, Tolerance, leeway_of, precision
 from onnxfix.verification.model_under_test import is_random
 from onnxfix.verification.narrow_types import is_narrow
@@ -38,6 +40,12 @@ class Probe:
     @property
     def opset(self) -> int:
         return int(next(one.version for one in self.model.opset_import if not one.domain))
+
+    @property
+    def overflows_float16(self) -> bool:
+        stored = map(onnx.numpy_helper.to_array, self.model.graph.initializer)
+        floats = (leaf for leaf in leaves([*self.feed.values(), *stored, *self.expected]) if leaf.dtype.kind == "f")
+        return not all((np.abs(leaf) <= LARGEST).all() for leaf in floats)
 
     def mistake(self, outputs: Sequence[Any], expected: Sequence[Any], *, rounds_float32: bool) -> str:
         """How the outputs differ from the expected ones, if they do."""

@@ -1,11 +1,12 @@
 """Passes for the limits of a probed runtime that belong to no node: sizes, storage, functions and precision."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import onnx_ir as ir
 
-from onnxfix.graph import all_nodes, meta_keys, stored_tensor
+from onnxfix.graph import all_nodes, label, meta_keys, stored_tensor
 from onnxfix.graph.freezing import freezing_flags
 from onnxfix.graph.nodes import all_values
 from onnxfix.legality import Effect, Problem, Trait, releases_with
@@ -45,6 +46,21 @@ def embed_weights(context: Context) -> Iterator[Defect]:
             yield Defect(
                 problem, mend=mend, reason=f"one file holds 2 GiB at most, and the weights take {size:,} bytes"
             )
+
+
+@repairs
+def name_nameless_nodes(context: Context) -> Iterator[Defect]:
+    """Give a name to a node that has none, and whose output has the name of another node.
+
+    Some importers name such a node after its output, and then refuse the duplicate. ONNX Runtime saves float16 models
+    in this way. It fires on a runtime that has failed on the whole model.
+    """
+    nodes = list(all_nodes(context.model.graph)) if context.target.knowledge else []
+    names = {node.name for node in nodes if node.name}
+    for node in (node for node in nodes if not node.name and any(value.name in names for value in node.outputs)):
+        for knowledge in [knowledge for knowledge in context.target.knowledge if knowledge.is_live][:1]:
+            problem = replace(knowledge.lack("may take two nodes for one"), effect=Effect.HINT)
+            yield Defect(problem, label(node), partial(setattr, node, "name", context.editor.fresh_name(node.op_type)))
 
 
 @repairs

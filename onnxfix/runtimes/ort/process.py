@@ -44,6 +44,7 @@ class OrtProcess(RuntimeProcess):
     ) -> None:
         self.environment = environment or Environment()
         self.may_stay_warm = self.environment == Environment() and not tf32
+        self._open: dict[str, Any] | None = None  # the setup of the session that the last call left open
         # This turns TF32 off in cuBLAS and cuDNN; the provider's own option is newer than 1.17.
         variables = ({} if tf32 else {"NVIDIA_TF32_OVERRIDE": "0"}) | self.environment.variables
         worker = Path(__file__).with_name("worker.py")
@@ -54,6 +55,7 @@ class OrtProcess(RuntimeProcess):
         return NULL_DEVICE_VARIABLE in self.environment.variables
 
     def call(self, name: str, **arguments: object) -> Any:
+        self._open = None
         try:
             return super().call(name, **arguments)
         except RunFailure as failure:
@@ -80,10 +82,15 @@ class OrtProcess(RuntimeProcess):
         level: str = "all",
         disabled: Sequence[str] = (),
         save_as: Path | None = None,
+        keeps: bool = False,
     ) -> LoggedPlacement:
-        """Create a session without running it. `save_as` receives the model as the optimizer left it."""
+        """Create a session without running it. `save_as` receives the model as the optimizer left it.
+
+        With `keeps`, a run that follows at once uses the same session.
+        """
         setup = _setup(model, backend, level, disabled)
-        log = self.call("placement_log", setup=setup, save_as=save_as and str(save_as))
+        log = self.call("placement_log", setup=setup, save_as=save_as and str(save_as), keeps=keeps)
+        self._open = setup if keeps else None
         return LoggedPlacement() if setup["name"] in (HOST.name, "CPUExecutionProvider") else read_placement(log)
 
     def run(
@@ -130,7 +137,8 @@ class OrtProcess(RuntimeProcess):
         """Make one call for each feed, so that a feed that crashes the process loses only its own result."""
         results: list[Any] = []
         hangs: list[RunFailure] = []
-        self.call("open_session", setup=setup)
+        if setup != self._open:
+            self.call("open_session", setup=setup)
         for feed in feeds:
             if len(hangs) == _MOST_HANGS:
                 results.append(hangs[-1])

@@ -54,7 +54,7 @@ class ProviderRunner(OrtRunner):
     declines_lone_nodes = True  # OpenVINO's provider does
 
     def place(self, model: Path, graph: ir.Graph) -> Placement:
-        logged = self.process.place(model, self.backend, level=self.level)
+        logged = self.process.place(model, self.backend, level=self.level, keeps=True)  # compiling is slow
         return Placement(tuple(logged.working_on_data(graph)), logged.copies)
 
     def identity(self) -> tuple[object, object]:

@@ -134,11 +134,12 @@ def _native_log(when: bool = True) -> Iterator[list[str]]:
             lines += file.read().decode(errors="replace").replace("\0", "").splitlines()
 
 
-def placement_log(setup: Setup, save_as: str | None) -> list[str]:
-    """Create a session, and return what it logs about where the nodes went."""
+def placement_log(setup: Setup, save_as: str | None, keeps: bool) -> list[str]:
+    """Create a session, and return what it logs about where the nodes went. With `keeps`, it stays open."""
+    close_session()
     try:
         with _native_log() as log:
-            _session(setup, VERBOSE, optimized_model_filepath=save_as or "")
+            _sessions[:] = [_session(setup, VERBOSE, optimized_model_filepath=save_as or "")][:keeps]
     except RuntimeError as error:
         raise RuntimeError(f"{error} {_error_lines([line for line in log if 'EP Error' in line])}") from error
     return [line for line in log if re.search("VerifyEachNode|fallback to CPU|kernel not found|Add Memcpy", line)]

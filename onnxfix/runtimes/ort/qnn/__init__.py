@@ -22,7 +22,7 @@ class Qnn(PackagedRuntime):
     has_fallback = True
 
     def traits(self, version: Version) -> Collection[Trait]:
-        return [*super().traits(version), Trait.COMPUTES_IN_FLOAT16, Trait.ROUNDS_FLOAT32]
+        return [*super().traits(version), Trait.COMPUTES_IN_FLOAT16, Trait.ROUNDS_FLOAT32, Trait.FUSES_QUANTIZERS]
 
     def start(self, pool: "Pool", version: str | None) -> "Runner":
         from onnxfix.runtimes.ort.qnn import npu

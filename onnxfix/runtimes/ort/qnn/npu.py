@@ -22,7 +22,7 @@ class QnnRunner(ProviderRunner):
 
     def place(self, model: Path, graph: ir.Graph) -> Placement:
         """Even arithmetic on sizes counts, since it cuts the graph into partitions."""
-        logged = self.process.place(model, self.backend, level=self.level)
+        logged = self.process.place(model, self.backend, level=self.level, keeps=True)
         return Placement(tuple(logged.on_host(graph)), logged.copies, logged.on_device)
 
 
