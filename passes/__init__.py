@@ -62,6 +62,8 @@ STAGES = {
         unsigned-weights
         widen-inner-tensors
         keep-in-float32
+        restate-shapes
+        copy-joined-constants
         scale-into-float16
     """,
     # Here the planner chooses an opset, and single nodes are rewritten.

@@ -97,6 +97,15 @@ def test_a_detector_runs_in_opencv(pool, target, tmp_path):
 
 
 @pytest.mark.releases
+def test_opencv_4_gets_its_shapes_restated_and_its_constants_copied(pool):
+    model = parse("""g (int64[3] at, float[2, 3, 4] x) => (float[2, 3, 5] y, float[2, 3, 5] z) {
+        rows = Gather(table, at)  sum = Add(x, rows)  y = Concat<axis = 2>(sum, one)  z = Concat<axis = 2>(x, one) }""")
+    model = with_weights(model, table=np.eye(8, 4, dtype=np.float32), one=np.ones((2, 3, 1), np.float32))
+    result = proved(pool, model, "opencv@4.14")
+    assert {name for one in result.fixed for name in one.fix.passes} == {"restate-shapes", "copy-joined-constants"}
+
+
+@pytest.mark.releases
 def test_openvino_ignores_an_attribute_in_silence(pool, tmp_path):
     model = parse(ANTIALIASED, 19)
     result, feeds = proved(pool, model, "openvino"), random_feeds(model)

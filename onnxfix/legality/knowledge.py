@@ -34,13 +34,14 @@ class Header(NamedTuple):
 
 
 class Answer(NamedTuple):
-    effect: Effect | None = None  # None if the node works
+    effect: Effect | None = None  # None if the node works. A hint if only the axes of size 1 in its result are wrong.
     error: str = ""  # in the runtime's own words
     cause: str = ""  # the traits of the node that a profile blames
 
 
 WORKS = Answer()
 _VERBS = {Effect.STRANDED: "leaves {} on the CPU", Effect.WRONG: "computes {} wrongly", Effect.FAILS: "refuses {}"}
+_VERBS |= {Effect.HINT: "gives {} other axes of size 1"}
 _CONTROL_FLOW = (Feature.IF, Feature.LOOP, Feature.SCAN)
 
 
@@ -96,7 +97,9 @@ class Knowledge(abc.ABC):
             return None  # it will be removed, or folded
         if not is_draft and self.release in releases_with(Trait.FUSES_QUANTIZERS) and _is_in_qdq_group(node):
             return None
-        if violation(node, opset) or damage(node) or not (answer := self.answer(node, opset)).effect:
+        if violation(node, opset) or damage(node) or (answer := self.answer(node, opset)).effect is None:
+            return None
+        if answer.effect == Effect.HINT and (is_draft or all(one.op_type == "Reshape" for one in node.successors())):
             return None
         subject = f"{op} on {distinct_types(signature_of(node, opset))}" + f" with {answer.cause}" * bool(answer.cause)
         # To trade a refusal for wrong numbers is no repair.

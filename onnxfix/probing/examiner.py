@@ -21,6 +21,7 @@ from onnxfix.probing.probes import Probe
 from onnxfix.probing.samples import Samples
 from onnxfix.runtimes import RunFailure, Runner, outputs_of
 from onnxfix.runtimes.install.tools import Deadline
+from onnxfix.runtimes.mats import Mat
 from onnxfix.runtimes.runner import Feed
 from onnxfix.verification.model_under_test import ModelUnderTest
 from onnxfix.verification.reference.precise import converted
@@ -101,7 +102,9 @@ class Examiner:
     def _judged(self, probe: Probe, outputs: list[Any], samples: Samples | None) -> Answer:
         """The reference has faults too, so the outputs are right if a second implementation gives the same."""
         if not (mistake := probe.mistake(outputs, probe.expected, rounds_float32=self.rounds_float32)):
-            return WORKS
+            (got, *others), want = outputs, probe.expected[0]
+            is_misshapen = isinstance(got, Mat) and np.ndim(want) > 1 and got.size and got.shape != want.shape
+            return Answer(Effect.HINT) if is_misshapen and not others else WORKS
         if self.rounds_float32 and probe.overflows_float16:  # the float16 analysis sees to that, for any operator
             return WORKS
         feed = _rounded(probe.feed) if self.rounds_float32 else probe.feed

@@ -80,7 +80,7 @@ class Prober(Knowledge):
             probes = limits.probes_for(feature, ir_version, min(max(USUAL_OPSET, oldest), newest), self._scratch)
             answers = [self._examiner.examine({feature: probe})[feature] for probe in probes]
             # What a provider leaves to the CPU says nothing about its precision, or about how it reads the file.
-            taken = (None, Effect.STRANDED) if feature in _NOT_ABOUT_PLACEMENT else (None,)
+            taken = (None, Effect.HINT, *[Effect.STRANDED] * (feature in _NOT_ABOUT_PLACEMENT))
             self._memory.keep({feature: not answers or any(answer.effect in taken for answer in answers)})
         return bool(self._memory.facts[feature])
 
@@ -88,7 +88,7 @@ class Prober(Knowledge):
         form = self.form(node, opset)
         if not (form in self.answers or form in self._pending or form in self._untriable):
             if self._recalls and (recalled := self._memory.facts.get(digest(form))):
-                self.answers[form] = Answer(recalled[0] and Effect(recalled[0]), recalled[1])
+                self.answers[form] = Answer(None if recalled[0] is None else Effect(recalled[0]), recalled[1])
                 self._recalled.add(form)
             elif self._examiner.hangs[node.op_type] >= _MOST_HANGS:
                 return Answer(Effect.FAILS, "other forms of it did not finish")
@@ -112,7 +112,7 @@ class Prober(Knowledge):
             self._memory.keep({key: answer[:2] for key, answer in found.items()})
         self.answers |= {forms[key]: answer for key, answer in found.items()}
         self._unasked.update(form for form in forms.values() if form not in self.answers)
-        return any(answer.effect for answer in found.values())
+        return any(answer.effect is not None for answer in found.values())
 
     def doubt_memory(self) -> bool:
         """Ask again about the forms that were recalled, since other tensors may show a fault. False if none was."""

@@ -86,4 +86,4 @@ class Recorder(Prober):
         for form, question in self._questions.items():
             answer = self.answers.get(form)
             if answer and not (answer.effect == Effect.WRONG and question.case.has_unusual_values):
-                yield question, answer.effect
+                yield question, answer.effect or None

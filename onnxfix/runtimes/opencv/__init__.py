@@ -1,8 +1,8 @@
 """OpenCV's DNN module. OpenCV 4 and 5 have different engines."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from onnxfix.runtimes import Message
+from onnxfix.runtimes import Message, Trait, Version
 from onnxfix.runtimes.packaged import PackagedRuntime
 
 
@@ -19,6 +19,9 @@ class OpenCv(PackagedRuntime):
     known = {"4.6.0.66": ["numpy<2"], "4.14.0.94": ["numpy"], "5.1.0.95": ["numpy"]}  # noqa: RUF012
     terms = "about 70 MB"
     returns_mats = True
+
+    def traits(self, version: Version) -> Collection[Trait]:
+        return [*super().traits(version), *[Trait.JOINS_A_CONSTANT_ONCE] * (version.major == 4)]
 
     def messages(self) -> Sequence[Message]:
         from onnxfix.runtimes.opencv.messages import MESSAGES
