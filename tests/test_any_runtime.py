@@ -14,7 +14,9 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import onnxfix
+from onnxfix.legality import RUNTIMES
 from onnxfix.runtimes import Unavailable, script
+from onnxfix.runtimes.custom.command import CommandRunner
 from onnxfix.runtimes.install import cache, environments
 from onnxfix.runtimes.install.environments import Environment
 from tests.helpers import FIXTURES, assert_same, ops, opset, parse, random_feeds, run, saved, with_weights
@@ -268,6 +270,50 @@ def test_a_command_is_asked_about_many_nodes_at_once(toy, cli, tmp_path):
     )
 
 
+def test_a_repair_for_one_runtime_is_held_to_the_other(toy, tmp_path):
+    other = Toy(tmp_path / "other")
+    other.having(refuses=["HardSwish"], ir=99)
+    model = parse("g (float[2, 4] x) => (float[2, 4] y) { y = HardSwish(x) }", 14)
+    result = onnxfix.repair(model, runner=toy.having(confuses={"HardSigmoid": "Elu"}), command=other.command)
+    assert_repaired(result, model)
+    assert not ops(result.model).keys() & {"HardSwish", "HardSigmoid"}
+
+
+def test_a_commands_identity_follows_its_script_and_not_its_output(tmp_path):
+    (script := tmp_path / "convert.py").write_text("import sys; open(sys.argv[2], 'a').write('x')")
+    words, model = (
+        [sys.executable, "-S", str(script), "{model}", str(tmp_path / "engine")],
+        FIXTURES / "cases" / "where_bool.onnx",
+    )
+
+    def identity():
+        (runner := CommandRunner(RUNTIMES["command"], words, 60)).run(model, [])
+        assert str(runner) == "convert.py"
+        return runner.identity()
+
+    first = identity()
+    assert identity() == first
+    script.write_text(script.read_text() + " # edited")
+    assert identity() != first
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "g (float[2] x) => (bfloat16[2] y) { y = Cast<to = 16>(x) }",
+        "g (bfloat16[2] x) => (float[2] y) { y = Cast<to = 1>(x) }",
+    ],
+)
+def test_a_copy_with_other_types_does_not_pass_the_file(toy, text):
+    assert not onnxfix.repair(parse(text), runner=toy.having()).ok
+
+
+def test_a_runner_may_draw_other_random_numbers(toy):
+    model = parse("g (float[2, 4] x) => (float[2, 4] y) { r = RandomNormalLike(x)  s = Add(x, r)  y = Softsign(s) }")
+    result = onnxfix.repair(model, runner=toy.having(refuses=["Softsign"]))
+    assert result.ok and ops(result.model)["RandomNormalLike"] == 1
+
+
 def test_at_the_time_limit_the_report_says_what_is_left(toy):
     result = onnxfix.repair(parse(SOFTSIGN), runner=toy.having(refuses=["Softsign"]), time_limit=0)
     assert result.exit_code == 1 and "2 forms of node were left untried" in " ".join(result.notes)
@@ -277,6 +323,7 @@ def test_at_the_time_limit_the_report_says_what_is_left(toy):
     ("flags", "cause"),
     [
         (["--runner", "absent.py"], "--runner absent.py: there is no such file"),
+        (["--runner", "a.py", "--runner", "b.py"], "--runner can be given once"),
         (["--command", "true"], "--command needs {model}"),
         (["--command", "no-such-tool {model}"], "there is no program no-such-tool"),
         (["--command", "tool '{model}"], "no closing quotation"),

@@ -48,6 +48,9 @@ def test_a_profile_that_ran_out_of_time_says_so(toy, few_cases, cli, tmp_path): 
     assert code == 1 and "unfinished" in out
     report = onnxfix.check(parse(SOFTSIGN), target=tmp_path / "toy.json")
     assert not report.ok and "is unfinished" in report.notes[0]
+    (tmp_path / "toy.json").write_text(STORED.read_text())
+    assert cli("learn", tmp_path / "toy.json", "--runner", toy.script, "--time-limit", 0).code == 2
+    assert (tmp_path / "toy.json").read_text() == STORED.read_text()
 
 
 def test_a_broken_runner_leaves_the_earlier_profile(toy, cli, tmp_path):  # noqa: F811

@@ -64,6 +64,7 @@ def run(model_path, inputs):
     print("chatter on standard output")
     session = load(model_path)
     outputs = session.run(None, inputs)
+    Path(model_path).write_text("runners may write over their input")
     if FAULTS.get("rounds"):
         rounded = {name: x.astype(np.float16).astype(x.dtype) for name, x in inputs.items()}
         outputs = [y.astype(np.float16).astype(y.dtype) for y in session.run(None, rounded)]

@@ -43,10 +43,10 @@ Target = Annotated[
     ),
 ]
 Runner = Annotated[
-    Path | None, _repair("--runner", metavar="FILE.py", help="Target the runtime that this file's run() uses.")
+    list[Path] | None, _repair("--runner", metavar="FILE.py", help="Target the runtime that this file's run() uses.")
 ]
 Command = Annotated[
-    str | None, _repair("--command", metavar="'tool {model}'", help="Target a program that has to exit with 0.")
+    list[str] | None, _repair("--command", metavar="'tool {model}'", help="Target a program that has to exit with 0.")
 ]
 AllowLossy = Annotated[bool, _repair("--allow-lossy", help="Allow repairs that change the numbers beyond rounding.")]
 Float16 = Annotated[
@@ -131,6 +131,10 @@ def as_keywords(given: dict[str, Any], *own: str) -> dict[str, Any]:
         if name not in (*own, "form", "page") and value not in (None, (), [])
     }
     keywords.setdefault("prove", NAMED)
+    for name in keywords.keys() & {"runner", "command"}:
+        keywords[name], *others = keywords[name]
+        if others:
+            raise OnnxfixError(f"--{name} can be given once. For more runtimes, learn a profile of each")
     for parameter, keyword in ("shape", "shapes"), ("freeze_shape", "freeze_shapes"):
         if texts := keywords.pop(parameter, None):
             keywords[keyword] = dict(_shape(text, f"--{parameter.replace('_', '-')}") for text in texts)

@@ -86,16 +86,16 @@ def experiment(job: Job, attempt: Callable[[Job], Attempt], pool: Pool, deadline
 @contextlib.contextmanager
 def informed(first: Attempt, attempt: Callable[[Job], Attempt], pool: Pool, deadline: Deadline) -> Iterator[Attempt]:
     """If the whole model has failed in a runtime that is probed, ask about its nodes, and make a new attempt."""
-    if not first.evidence.to_probe:
-        yield first
-        return
-    first.files.close()
-    with probers_for(first.job, first.evidence, pool, deadline) as probers:
-        latest = attempt(informed_by(probers, first.job))
-        doubted = [prober for prober in probers if latest.evidence.observations and prober.doubt_memory()]
-        if doubted:
+    latest = first
+    with contextlib.ExitStack() as stack:
+        while latest.evidence.to_probe:  # a repair for one runtime can fail in another that was content before
             latest.files.close()
+            probers = stack.enter_context(probers_for(latest.job, latest.evidence, pool, deadline))
             latest = attempt(informed_by(probers, latest.job))
+            doubted = [prober for prober in probers if latest.evidence.observations and prober.doubt_memory()]
+            if doubted:
+                latest.files.close()
+                latest = attempt(informed_by(probers, latest.job))
         yield latest
 
 

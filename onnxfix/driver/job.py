@@ -14,6 +14,7 @@ from onnxfix.errors import OnnxfixError, owning_up
 from onnxfix.files.ir_conversion import quiet
 from onnxfix.graph import Editor
 from onnxfix.legality import RUNTIMES, Target, float16
+from onnxfix.legality.kinds import UNSUPPORTED
 from onnxfix.options import RepairOptions
 from onnxfix.plugins import catalog_for
 from onnxfix.rewrite import Context
@@ -40,7 +41,8 @@ class Job:
             working = source.load()
             _require_opset(working.opset_imports.get("", 1), source.name)
             log = pipeline.run(Context(Editor(working), target, options), catalog)
-        if [knowledge for knowledge in target.knowledge if knowledge.catch_up()]:
+        is_stuck = any(one.problem.effect and one.problem.kind in (UNSUPPORTED, "opset") for one in log.remaining)
+        if [knowledge for knowledge in target.knowledge if knowledge.catch_up(is_stuck=is_stuck)]:
             return cls.run(source, options, target)
         log.notes += tuple(note for knowledge in target.knowledge for note in knowledge.notes)
         for left in (one for one in log.remaining if one.problem.kind == float16.CONVERSION):

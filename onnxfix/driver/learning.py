@@ -1,6 +1,7 @@
 """`onnxfix learn`: tries ONNX's operators in a runtime, and writes down what it takes and gets right."""
 
 import contextlib
+import json
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -53,12 +54,20 @@ def learn(out: Path, options: RepairOptions, pool: Pool) -> dict[str, Any]:
             references = [*(one.unoptimized() for one in lineup.installed_references[:1]), Evaluator(pool)]
             with owning_up(options.debug), quiet():
                 content = _Lesson(runner, target, references, Path(scratch), pool).content()
+            if not content["complete"] and _is_complete(out):
+                raise OnnxfixError(f"the time limit ended the learning, so {out} stays as it is. Run again to go on")
             (written := Path(aside) / out.name).write_text(profile.as_text(content), encoding="utf-8")
             out.parent.mkdir(parents=True, exist_ok=True)
             written.replace(out)
     except OSError as error:
         raise OnnxfixError(f"cannot write {out}: {error.strerror}") from error
     return content
+
+
+def _is_complete(path: Path) -> bool:
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        return bool(json.loads(path.read_bytes())["complete"])
+    return False
 
 
 class _Lesson:

@@ -5,6 +5,7 @@ import filecmp
 import itertools
 import os
 import shutil
+import tempfile
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
@@ -79,6 +80,17 @@ def stage(source: Source, model: ir.Model | None, out: Path) -> Iterator[Staged]
         yield replace(staged, data=data)
 
 
+@contextlib.contextmanager
+def disposable_copy(source: Source) -> Iterator[Path]:
+    """A copy of a model's files for a user's program, since converters write beside their input, or over it."""
+    with tempfile.TemporaryDirectory(prefix="onnxfix-", ignore_cleanup_errors=True) as folder:
+        path = Path(folder) / "model.onnx"
+        with _as_user_error(path):
+            if not _copy(source, Staged(path, path), durable=False):
+                _write(source.load(), Staged(path, path), external=bool(source.data_files), durable=False)
+        yield path
+
+
 def has_data_files(model: ir.Model) -> bool:
     return bool(model.meta.get(meta_keys.HAS_DATA_FILES))
 
@@ -139,7 +151,7 @@ def _is_free_for(content: Path, place: Path) -> bool:
     return place.is_file() and not place.is_symlink() and filecmp.cmp(content, place, shallow=False)
 
 
-def _copy(source: Source, staged: Staged) -> bool:
+def _copy(source: Source, staged: Staged, durable: bool = True) -> bool:
     """Copy the source byte for byte, unless the format differs or its data files' names are taken."""
     home = staged.destination.parent
     if source.file is None or source.faults or source.format != format_of(staged.path):
@@ -149,7 +161,7 @@ def _copy(source: Source, staged: Staged) -> bool:
             return False
     copies = {Path(staged.path.name): source.file} | {Path(name): data for name, data in source.data_files.items()}
     for name, data in copies.items():
-        with _create(staged.path.parent / name) as sink:
+        with _create(staged.path.parent / name, durable) as sink:
             data.copy_to(sink, 0, data.size)
     return True
 

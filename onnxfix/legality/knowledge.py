@@ -66,8 +66,11 @@ class Knowledge(abc.ABC):
     def answer(self, node: "ir.Node", opset: int) -> Answer:
         """What the runtime does with this node alone, in a model of that opset."""
 
-    def catch_up(self) -> bool:
-        """Settle the questions that were put off. Returns whether an answer has changed."""
+    def catch_up(self, *, is_stuck: bool = False) -> bool:
+        """Settle the questions that were put off. Returns whether an answer has changed.
+
+        `is_stuck` says that the answers so far leave a node without a repair.
+        """
         return False
 
     @property

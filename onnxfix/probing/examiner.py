@@ -31,6 +31,7 @@ _SLOW_SECONDS = 0.5  # for a one-node Add
 _LEAST_SECONDS, _TIMES_AN_ADD = 20, 30  # a probe that takes longer than both has hung
 _SECONDS_TO_GIVE_UP = 60  # on a runtime that has taken no Add so far
 _MOST_PROBES, _MOST_BYTES = 200, 256 << 20  # in one model
+_FEWEST_TO_HALVE = 4
 _PROBES_A_SECOND = 200  # that an Add takes: the slower a call, the more it pays to put in one model
 
 
@@ -192,4 +193,6 @@ def _split(keys: list[str], probes: Mapping[str, Probe], error: str) -> list[lis
     named = [key for key in keys if probes[key].op_type in words]
     if 0 < len(named) < len(keys):
         return [named, [key for key in keys if key not in named]]
+    if len(keys) <= _FEWEST_TO_HALVE:
+        return [[key] for key in reversed(keys)]
     return [keys[len(keys) // 2 :], keys[: len(keys) // 2]]

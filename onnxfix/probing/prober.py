@@ -1,10 +1,12 @@
 """Answers the planner's questions about nodes by asking the runtime itself, once for each distinct form."""
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable
 from pathlib import Path
 
 import onnx_ir as ir
 
+from onnxfix.graph import op_name
 from onnxfix.legality import Effect
 from onnxfix.legality.knowledge import WORKS, Answer, Feature, Header, Knowledge
 from onnxfix.probing import limits
@@ -46,6 +48,8 @@ class Prober(Knowledge):
         self._pending: dict[Hashable, list[Probe]] = {}
         self._untriable: set[Hashable] = set()
         self._unasked: set[Hashable] = set()
+        self._effects: dict[str, set[Effect | None]] = defaultdict(set)  # by operator
+        self.presumes, self._has_presumed = self.is_slow, False
         self._examiner.rounds_float32 |= runner.computes and not self.has(Feature.FLOAT32_PRECISION)
 
     @property
@@ -86,23 +90,40 @@ class Prober(Knowledge):
 
     def answer(self, node: ir.Node, opset: int) -> Answer:
         form = self.form(node, opset)
+        if form not in self.answers and self._recalls and (recalled := self._memory.facts.get(digest(form))):
+            self.answers[form] = Answer(None if recalled[0] is None else Effect(recalled[0]), recalled[1])
+            self._recalled.add(form)
         if not (form in self.answers or form in self._pending or form in self._untriable):
-            if self._recalls and (recalled := self._memory.facts.get(digest(form))):
-                self.answers[form] = Answer(None if recalled[0] is None else Effect(recalled[0]), recalled[1])
-                self._recalled.add(form)
-            elif self._examiner.hangs[node.op_type] >= _MOST_HANGS:
-                return Answer(Effect.FAILS, "other forms of it did not finish")
-            elif not self._deadline.left:
-                self._unasked.add(form)
-            elif probes := probes_of(node, opset, self.header.newest_ir, self.samples, is_dynamic=self.is_dynamic):
-                self._pending[form] = probes
-                if not self.defers:
-                    self.catch_up()
-            else:
-                self._untriable.add(form)
+            if presumed := self._presumed(node):
+                return presumed
+            self._ask(form, node, opset)
+        if form in self.answers:
+            self._effects[op_name(node)].add(self.answers[form].effect)
         return self.answers.get(form, WORKS)
 
-    def catch_up(self) -> bool:
+    def _presumed(self, node: ir.Node) -> Answer | None:
+        """A refusal that is too costly to confirm: of an operator that hangs, or that a slow runtime never took."""
+        if self._examiner.hangs[node.op_type] >= _MOST_HANGS:
+            return Answer(Effect.FAILS, "other forms of it did not finish")
+        if self.presumes and self._effects[op_name(node)] == {Effect.FAILS}:
+            self._has_presumed = True
+            return Answer(Effect.FAILS)
+        return None
+
+    def _ask(self, form: Hashable, node: ir.Node, opset: int) -> None:
+        if not self._deadline.left:
+            self._unasked.add(form)
+        elif probes := probes_of(node, opset, self.header.newest_ir, self.samples, is_dynamic=self.is_dynamic):
+            self._pending[form] = probes
+            if not self.defers:
+                self.catch_up()
+        else:
+            self._untriable.add(form)
+
+    def catch_up(self, *, is_stuck: bool = False) -> bool:
+        if is_stuck and self.presumes and self._has_presumed and not self._pending:
+            self.presumes = False
+            return True
         forms = {digest(form): form for form in self._pending}
         pending, self._pending = {key: self._pending[form] for key, form in forms.items()}, {}
         found = self._examine({key: probes[0] for key, probes in pending.items()})
@@ -112,7 +133,8 @@ class Prober(Knowledge):
             self._memory.keep({key: answer[:2] for key, answer in found.items()})
         self.answers |= {forms[key]: answer for key, answer in found.items()}
         self._unasked.update(form for form in forms.values() if form not in self.answers)
-        return any(answer.effect is not None for answer in found.values())
+        is_news = any(answer.effect is not None for answer in found.values())
+        return is_news or (bool(found) and self.catch_up(is_stuck=is_stuck))
 
     def doubt_memory(self) -> bool:
         """Ask again about the forms that were recalled, since other tensors may show a fault. False if none was."""

@@ -28,7 +28,7 @@ class Recorder(Prober):
     """One node stands for all that have its traits, unless a case is studied by its values."""
 
     def begin(self, case: Case, model: ir.Model, samples: Samples, *, by_values: bool) -> None:
-        self.samples, self._case = samples, case
+        self.samples, self._case, self.presumes = samples, case, False
         has_values = by_values and case.expected and not self.is_slow
         self._values = digest([case.model.SerializeToString(), case.expected]) if has_values else None
         self._op_type = model.graph[-1].op_type

@@ -95,7 +95,9 @@ def _line(console: Console, name: str, text: str, name_style: str = "dim", style
     wrapped = content.wrap(console, max(20, console.width - _LABEL_WIDTH)) if console.is_terminal else [content]
     for index, part in enumerate(wrapped):
         part.rstrip()
-        console.print(Text.assemble((("" if index else name).ljust(_LABEL_WIDTH), name_style), part), soft_wrap=True)
+        console.print(
+            Text.assemble((f"{'' if index else name} ".ljust(_LABEL_WIDTH), name_style), part), soft_wrap=True
+        )
 
 
 def _text(text: str, style: str = "") -> Text:

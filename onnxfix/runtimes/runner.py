@@ -39,6 +39,7 @@ class Runner(abc.ABC):
 
     verb: Verb = "matched"  # what a success shows. Unless it is "matched", only the outputs' shapes are real.
     rounds_float32 = False  # whether it computes float32 tensors in float16
+    can_only_load = True  # whether `run` without feeds loads the model
     declines_lone_nodes = False  # whether it may leave a model of one node to its fallback, as not worth taking
     why_not_run: str | None = None  # for a runner that only dry-runs: why the real device is not used
 

@@ -68,6 +68,7 @@ class ScriptProcess(Child):
 
 
 class ScriptRunner(Runner):
+    can_only_load = False
     _seconds: float | None = None
 
     def __init__(self, runtime: Runtime, pool: Pool, script: Path, environment: Environment) -> None:
@@ -80,16 +81,22 @@ class ScriptRunner(Runner):
     def run(self, model: Path, feeds: Sequence[Feed]) -> Sequence[Run]:
         """The script loads the model for each feed, so the feeds after one that fails are not tried."""
         from onnxfix import files
+        from onnxfix.files.writing import disposable_copy
 
-        graph, runs = files.read(model).outline.graph, list[Run]()
+        source = files.read(model)
+        graph, runs = source.outline.graph, list[Run]()
         names = [output.name for output in graph.output]
         for feed in feeds:
             taken = {given.name: feed[given.name] for given in graph.input if given.name in feed}
-            try:
-                outputs = self._process.run(model.absolute(), taken, names, self._seconds)
-            except RunFailure as failure:
-                error = shortened(str(failure).replace(f"{model.absolute().parent}{os.sep}", ""))
-                return [*runs, *[(Hang if isinstance(failure, Hang) else RunFailure)(error)] * len(feeds[len(runs) :])]
+            with disposable_copy(source) if self.runtime.option else contextlib.nullcontext(model.absolute()) as path:
+                try:
+                    outputs = self._process.run(path, taken, names, self._seconds)
+                except RunFailure as failure:
+                    kind, error = Hang if isinstance(failure, Hang) else RunFailure, str(failure)
+                    return [
+                        *runs,
+                        *[kind(shortened(error.replace(f"{path.parent}{os.sep}", "")))] * len(feeds[len(runs) :]),
+                    ]
             pairs = zip(outputs, graph.output, strict=True)
             runs.append([self._tensor(got) if kind.type.HasField("tensor_type") else got for got, kind in pairs])
         return runs

@@ -20,8 +20,12 @@ def is_narrow(kind: ir.TypeProtocol | None) -> bool:
     return (kind.dtype.is_floating_point() or kind.dtype.is_integer()) and not is_numpy_type(kind.dtype)
 
 
+def at_inputs(graph: ir.Graph) -> bool:
+    return any(is_narrow(value.type) and not value.is_initializer() for value in graph.inputs)
+
+
 def at_interface(graph: ir.Graph) -> bool:
-    return any(is_narrow(value.type) and not value.is_initializer() for value in (*graph.inputs, *graph.outputs))
+    return at_inputs(graph) or any(is_narrow(value.type) and not value.is_initializer() for value in graph.outputs)
 
 
 def widen_interface(model: ir.Model) -> None:

@@ -28,6 +28,7 @@ from onnxfix.legality.target import cpu_beside
 from onnxfix.options import VerifyOptions
 from onnxfix.runtimes import RunFailure, Runner, Runtime
 from onnxfix.runtimes.runner import Feed, Run
+from onnxfix.verification import narrow_types
 from onnxfix.verification.compare.arrays import leaves
 from onnxfix.verification.model_under_test import ModelUnderTest
 from onnxfix.verification.reference.precise import PreciseRunner
@@ -116,7 +117,9 @@ def run_as_deployed(runner: Runner, model: ModelUnderTest, feeds: Sequence[Feed]
     if not runner.is_fed:
         return runner.run(model.named if runner.verb == "built" else model.file, feeds)
     if model.runnable != model.file:
-        runs = runner.run(model.file, [] if model.has_narrow_interface else feeds)
+        if not runner.can_only_load and narrow_types.at_inputs(model.model.graph):
+            raise RunFailure("onnxfix cannot give it inputs of a type that NumPy lacks")
+        runs = runner.run(model.file, [] if model.has_narrow_interface and runner.can_only_load else feeds)
         if any(isinstance(run, RunFailure) for run in runs):
             return runs
     return runner.run(model.runnable, feeds)

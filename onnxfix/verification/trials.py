@@ -59,7 +59,7 @@ class Trials:
     devices: dict[str, DeviceReport] = field(default_factory=dict)
     observations: list[Observation] = field(default_factory=list)  # from the float16 emulation
     ranges: tuple[TensorRange, ...] = ()
-    unasked: frozenset[Release] = frozenset()  # the probes of these will find the faults, so nothing is located
+    unasked: frozenset[Release] = frozenset()  # the probes of these will find the faults, so none is located here
     unmet: dict[Runner, int] = field(default_factory=dict)  # with a feed that shows it
 
     @property
@@ -178,6 +178,7 @@ class Trials:
 
     def _investigate(self, runner: Runner, seen: Comparison) -> None:
         if runner.release in self.unasked:
+            self.faults.append(Fault(runner, Effect.WRONG if seen.ran else Effect.FAILS, seen.detail, Location()))
             return
         is_changed = self.original is not self.result and runner.computes
         was_right = self.original_is_right(runner) if is_changed else None

@@ -1,9 +1,9 @@
 """`--command "tool {model}"`: a converter or compiler that takes a model if it exits with 0."""
 
 import os
+import re
 import shlex
 import shutil
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from onnxfix.runtimes.pool import Pool
 
 PLACEHOLDER = "{model}"
+_INTERPRETER = re.compile(r"python\d*|node|bash|sh")  # a report names the script instead
 
 
 class Command(UsersRuntime):
@@ -35,33 +36,42 @@ class CommandRunner(Runner):
     verb = "accepted"
 
     def __init__(self, runtime: Runtime, words: list[str], timeout: float) -> None:
-        super().__init__(runtime, Path(words[0]).name)
+        is_interpreter = _INTERPRETER.fullmatch(Path(words[0]).stem)
+        named = [word for word in words[1:] if not word.startswith("-") and PLACEHOLDER not in word]
+        super().__init__(runtime, Path(named[0] if is_interpreter and named and "-c" not in words else words[0]).name)
         self._words, self._timeout = words, timeout
+        self._outputs: set[Path] = set()  # the files in the command that the program itself writes
 
     def run(self, model: Path, feeds: Sequence[Feed]) -> Sequence[Run]:
-        """The program gets a copy in a folder of its own, since converters write beside their input, or over it."""
         from onnxfix import files
+        from onnxfix.files.writing import disposable_copy
         from onnxfix.runtimes.install.tools import Deadline, Failed, TimedOut, execute
 
-        with (
-            tempfile.TemporaryDirectory(prefix="onnxfix-", ignore_cleanup_errors=True) as folder,
-            files.stage(files.read(model), None, path := Path(folder) / "model.onnx") as copy,
-        ):
-            copy.publish()
+        before = self._stamps()
+        with disposable_copy(files.read(model)) as path:
             words = [word.replace(PLACEHOLDER, str(path)) for word in self._words]
             try:
                 execute(*words, deadline=Deadline(self._timeout))
             except Failed as failure:
-                output = failure.output.replace(f"{folder}{os.sep}", "")
+                output = failure.output.replace(f"{path.parent}{os.sep}", "")
                 raise RunFailure(shortened(output) or f"exit status {failure.status}") from failure
             except TimedOut as failure:
                 raise Hang(str(failure)) from failure
+            finally:
+                self._outputs.update(file for file, stamp in self._stamps().items() if before.get(file) != stamp)
         return []
 
     def identity(self) -> tuple[object, object]:
-        """The words, and the state of the program and of the script that it may be given first."""
-        named = map(Path, filter(os.path.isfile, [shutil.which(self._words[0]) or "", *self._words[1:2]]))
-        return self._words, [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in named]
+        return self._words, sorted(item for item in self._stamps().items() if item[0] not in self._outputs)
+
+    def _stamps(self) -> dict[Path, tuple[int, int]]:
+        """The state of the program, of the Python packages beside it, and of each file in the words."""
+        program = Path(shutil.which(self._words[0]) or "")
+        packages = program.parent.parent.glob("Lib/site-packages" if os.name == "nt" else "lib/python*/site-packages")
+        named = filter(os.path.isfile, [program, *(word.rpartition("=")[2] for word in self._words[1:])])
+        return {
+            path.resolve(): (path.stat().st_size, path.stat().st_mtime_ns) for path in (*map(Path, named), *packages)
+        }
 
 
 def words_of(command: str | Sequence[str]) -> list[str]:

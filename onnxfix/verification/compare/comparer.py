@@ -110,7 +110,7 @@ class Comparer:
                 return Comparison.failure(f"{run}{reference.describe(feed)}", feed)
         if not runner.computes:
             return self._by_shapes(runs)
-        if runner.device and self.result.is_random and reference.oracle:
+        if (runner.device or runner.runtime.is_probed) and self.result.is_random and reference.oracle:
             return self._node_by_node(runner, Comparison(True), [0], "it draws other random numbers there")
         return self._by_values(runs, runner)
 
