@@ -61,13 +61,13 @@ def with_stored_parameters(model, feed):
     return model
 
 
-def same(got, want):
+def same(got, want, least_share=0):
     if not isinstance(got, np.ndarray) or (got.shape, got.dtype) != (want.shape, want.dtype):
         return False
     if want.dtype.kind != "f":
         return np.array_equal(got, want)
     scale = np.abs(want[np.isfinite(want)].astype("f8")).max(initial=1e-3)
-    share = FLOAT16_TOLERANCE if want.dtype == np.float16 else TOLERANCE
+    share = max(least_share, FLOAT16_TOLERANCE if want.dtype == np.float16 else TOLERANCE)
     return np.allclose(got.astype("f8"), want.astype("f8"), rtol=0, atol=share * scale, equal_nan=True)
 
 
