@@ -14,8 +14,9 @@ from onnxfix.driver import commands
 from onnxfix.errors import MismatchError
 from onnxfix.files.edit_detection import Snapshot
 from onnxfix.files.reading import is_graphsurgeon
-from onnxfix.files.writing import in_memory
-from onnxfix.options import CheckKeywords, PathLike, RepairKeywords, Targets, VerifyKeywords, split, verification_of
+from onnxfix.files.writing import has_data_files, in_memory
+from onnxfix.graph import meta_keys
+from onnxfix.options import CheckOptions, Options, PathLike, Targets, VerifyKeywords, split, verification_of
 from onnxfix.report.report import MISMATCH, Report
 from onnxfix.runtimes.pool import Pool
 from onnxfix.verification.claims import Verification
@@ -50,6 +51,8 @@ class _ResultModel:
             edited = files.read(self.snapshot.model, self.data_root)
             files.destination(out, edited)  # nor may the data files that an edit brought in be overwritten
             model = edited.load()
+            as_before = has_data_files(self.repaired) if self.repaired else self.source.data_files
+            model.meta[meta_keys.HAS_DATA_FILES] = bool(as_before)
         if model or not in_place:
             with files.stage(self.source, model, out) as staged:
                 staged.publish()
@@ -83,7 +86,7 @@ def repair(
     verify: bool = True,
     allow_lossy: bool = False,
     block_size: int | None = None,
-    **options: Unpack[RepairKeywords],
+    **options: Unpack[Options],
 ) -> Result:
     """Make a model meet a target, and verify the result against the original. `model` is never changed.
 
@@ -99,7 +102,7 @@ def repair(
     return Result(**content, _result_model=_ResultModel(job.source, job.repaired, kept, wanted.data_root))
 
 
-def check(model: files.ModelLike, target: Targets = None, **options: Unpack[CheckKeywords]) -> Report:
+def check(model: files.ModelLike, target: Targets = None, **options: Unpack[CheckOptions]) -> Report:
     """Say whether a model meets a target as it is. Needs no ONNX Runtime, unless it has to be run."""
     wanted, checks = split({"target": target, **options})
     with Pool(checks) as pool:

@@ -98,10 +98,12 @@ class VerifyOptions:
             object.__setattr__(self, "prove", bool(self.prove))
         if self.device not in DEVICES:
             raise OnnxfixError(f"the device is auto, cuda or cpu, not {self.device!r}")
-        for name in ("atol", "rtol", "seed", "timeout", "time_limit"):
+        for name in ("atol", "rtol", "seed", "timeout"):
             number = getattr(self, name)
             if number is not None and not 0 <= number < math.inf:
                 raise OnnxfixError(f"{name} cannot be {number}")
+        if not (isinstance(self.time_limit, Real) and self.time_limit >= 0):
+            raise OnnxfixError(f"the time limit cannot be {self.time_limit!r}")
 
     @property
     def may_use_gpu(self) -> bool:
@@ -138,20 +140,13 @@ class Options(TypedDict, total=False):
     require_verified: bool
     save_repro: PathLike | None
     timeout: float
-    progress: Callable[[str], None]
-
-
-class RepairKeywords(Options, total=False):
     time_limit: float
+    progress: Callable[[str], None]
 
 
 class CheckOptions(Options, total=False):
     allow_lossy: bool
     block_size: int | None
-
-
-class CheckKeywords(CheckOptions, total=False):
-    time_limit: float
 
 
 class VerifyKeywords(CheckOptions, total=False):

@@ -198,7 +198,7 @@ def test_a_chain_of_many_nodes_needs_no_recursion():
 
 @pytest.mark.parametrize(
     "options",
-    [{"target": None}, {"skip": None}, {"passes": None}, {"shapes": None}, {"seed": 1.5}, {"inputs": (np.ones(3),)}],
+    [{"target": 17}, {"skip": None}, {"passes": None}, {"shapes": None}, {"seed": 1.5}, {"inputs": (np.ones(3),)}],
     ids=lambda options: next(iter(options)),
 )
 def test_an_option_of_the_wrong_type_is_refused(options):

@@ -40,7 +40,7 @@ def test_a_profile_is_learned_once_and_serves_without_the_runtime(toy, few_cases
     source = saved(parse(SOFTSIGN), tmp_path / "in.onnx")
     code, out, _ = cli("repair", source, tmp_path / "out.onnx", "--target", path)
     assert code == 0 and out.splitlines()[-1].endswith("It is judged by the profile alone.")
-    assert "Write" in out and cli("check", tmp_path / "out.onnx", "--target", path).code == 0
+    assert "Softsign" in out and cli("check", tmp_path / "out.onnx", "--target", path).code == 0
 
 
 def test_a_profile_that_ran_out_of_time_says_so(toy, few_cases, cli, tmp_path):  # noqa: F811

@@ -4,7 +4,6 @@ import contextlib
 import os
 import shutil
 import stat
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -20,7 +19,7 @@ from onnxfix.batch.state import State, settings_digest, stamp
 from onnxfix.batch.task import Outcome, Task
 from onnxfix.errors import OnnxfixError
 from onnxfix.legality import Target
-from onnxfix.options import DEFAULT_TIME_LIMIT, CheckOptions, PathLike, Targets, split, verification_of
+from onnxfix.options import CheckOptions, PathLike, Targets, split, verification_of
 from onnxfix.report import Report
 from onnxfix.report.report import BAD_INPUT, MISMATCH
 from onnxfix.runtimes.install import cache
@@ -37,7 +36,6 @@ def repair_many(
     verify: bool = True,
     jobs: int | None = None,
     scheduler: str | None = None,
-    time_limit: float = DEFAULT_TIME_LIMIT,
     on_progress: Callable[[Report, int, int], None] = lambda report, done, total: None,
     **options: Unpack[CheckOptions],
 ) -> list[Report]:
@@ -48,9 +46,10 @@ def repair_many(
     """
     wanted, given = split({"target": target, **options})
     out = Path(os.path.abspath(out_dir))  # noqa: PTH100, since links must not be resolved
+    time_limit = given.time_limit
     if (jobs is not None and jobs < 1) or not time_limit > 0:
         raise OnnxfixError("the number of jobs and the time limit must be positive")
-    searching = _SHARE_FOR_SEARCH * min(time_limit, sys.maxsize)
+    searching = _SHARE_FOR_SEARCH * time_limit
     checks = verification_of(
         replace(given, progress=partial(notices.post, out / _SCRATCH), time_limit=searching), verify
     )

@@ -130,7 +130,7 @@ def _scaled_by_channel(node: ir.Node) -> ir.Value | None:
     """The data input of a node that applies one constant to each channel."""
     if op_name(node) not in ("Add", "Mul", "BatchNormalization"):
         return None
-    _, *sizes = dims(node.outputs[0]) or (None,)
+    _, *sizes = dims(next(iter(node.outputs), None)) or (None,)
     per_channel = (*sizes[:1], *[1] * len(sizes[1:]))
     fitting = [per_channel, (1, *per_channel), *[()] * (node.op_type == "Mul")]  # only a factor may be a scalar
     for data, weight in _operand_pairs(node):

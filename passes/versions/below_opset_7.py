@@ -69,6 +69,12 @@ def _upsample_by_scales(op: Builder, node: ir.Node) -> Outputs:
     return op.Upsample(node.inputs[0], scales=scales, mode=attribute(node, "mode", "nearest").removeprefix("bi"))
 
 
+def _cast_by_number(op: Builder, node: ir.Node) -> Outputs:
+    """A Cast that a pass has emitted has the number already."""
+    to = attribute(node, "to")
+    return op.like(node, to=ir.DataType[to] if isinstance(to, str) else to)
+
+
 STEPS = [
     _upgrade_only("GlobalLpPool LpPool", 2, _whole_power),
     _upgrade_only("Pad", 2, lambda op, node: op.like(node, paddings=None, pads=attribute(node, "paddings"))),
@@ -77,7 +83,7 @@ STEPS = [
     _upgrade_only("Concat", 4, _with_defaults(axis=1)),
     _upgrade_only("Reshape", 5, attribute_to_input("shape")),
     _upgrade_only(_HAD_CONSUMED_INPUTS + " Gemm", 6),
-    _upgrade_only("Cast", 6, lambda op, node: op.like(node, to=ir.DataType[attribute(node, "to")])),
+    _upgrade_only("Cast", 6, _cast_by_number),
     _upgrade_only("Selu", 6, _with_defaults(alpha=1.6732, gamma=1.0507)),
     _upgrade_only("Tile", 6, _tile_by_repeats),
     _upgrade_only("Add And Div Equal Greater Less Mul Or Pow Sub Xor", 7, _broadcast_from_the_back),
