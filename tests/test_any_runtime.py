@@ -68,6 +68,25 @@ def test_a_model_that_works_is_tried_once_and_left_alone(toy, cli, tmp_path):
     assert {call[0] for call in toy.calls()} == {"g"}
 
 
+def test_a_repair_that_spoils_the_users_input_is_not_kept(toy):
+    """Softsign loses its sign in this runtime, and each other form of the whole model is wrong on every input."""
+    model = parse("g (float[4] x) => (float[4] y) { y = Softsign(x) }")
+    runner = toy.folder / "spoiled.py"
+    runner.write_text(
+        "import numpy, onnx, onnx.reference\n"
+        "def run(model_path, inputs):\n"
+        "    model = onnx.load(model_path)\n"
+        "    ops = [node.op_type for node in model.graph.node]\n"
+        "    outputs = onnx.reference.ReferenceEvaluator(model).run(None, inputs)\n"
+        "    if ops == ['Softsign']:\n"
+        "        return [numpy.abs(outputs[0])]\n"
+        "    return [y + 1 for y in outputs] if model.graph.name == 'g' else outputs\n"
+    )
+    result = onnxfix.repair(model, runner=runner, inputs={"x": np.ones(4, np.float32)})
+    assert (result.exit_code, result.changed) == (1, False)
+    assert "was not kept" in result.remaining[0].reason
+
+
 def test_thirty_refused_operators_take_two_trials_and_are_asked_about_once(toy):
     outputs = ", ".join(f"float[?, ?] y{at}" for at in range(30))
     nodes = " ".join(f"y{at} = {op}(x)" for at, op in enumerate(THIRTY))

@@ -72,7 +72,11 @@ def proved(pool, model, target, **options):
     return result
 
 
-@pytest.mark.parametrize("target", ["opencv", "opencv@4.14", "opencv@4.6", "openvino", "openvino@2024.6", "qnn"])
+def test_opencv_5_keeps_its_own_antialiasing():
+    assert not onnxfix.repair(parse(ANTIALIASED, 19), "opencv", verify=False).changed
+
+
+@pytest.mark.parametrize("target", ["opencv@4.14", "opencv@4.6", "openvino", "openvino@2024.6", "qnn"])
 def test_the_profiles_know_that_antialias_is_not_taken(target):
     model = parse(ANTIALIASED, 19)
     assert not onnxfix.check(model, target, prove=False).ok

@@ -23,6 +23,7 @@ from onnxfix.verification.request import Evidence, Observation
 MOST_TRIALS = 16
 MOST_SECONDS = 600  # after which no further trial begins
 _UNLOCATED = "only the run in the real release showed this"
+_WORSE = "the repair that onnxfix found fails on an input that works without it, and was not kept"
 _UNSETTLED = "nothing at hand tells which is right; pass --inputs with the expected outputs"
 
 _Place = tuple[str, tuple[str, ...]]  # a node of the original, and the operators that failed in its place
@@ -79,8 +80,20 @@ class Attempt:
 def experiment(job: Job, attempt: Callable[[Job], Attempt], pool: Pool, deadline: Deadline) -> Attempt:
     """Return the attempt that fixes the most faults, and delete the other attempts' files."""
     attempt = partial(_with_wide_tensors, attempt)
-    with owning_up(job.options.debug), informed(attempt(job), attempt, pool, deadline) as first:
-        return _best_attempt(first, attempt, deadline)
+    with owning_up(job.options.debug), informed(plain := attempt(job), attempt, pool, deadline) as first:
+        best = _best_attempt(first, attempt, deadline)
+    if first is plain or not _fails_sooner(best.evidence, plain.evidence):
+        return best
+    best.files.close()
+    plain = attempt(job)  # its files were deleted
+    observations = [replace(seen, advice=_WORSE) for seen in plain.evidence.observations]
+    return replace(plain, evidence=replace(plain.evidence, observations=observations))
+
+
+def _fails_sooner(latest: Evidence, earlier: Evidence) -> bool:
+    """Whether a probed runtime now fails on a feed that it got right before."""
+    right = {release: seen.right_feeds for release, seen in earlier.unmet.items()}
+    return any(one in earlier.met or (seen.feed or 0) < right.get(one, 0) for one, seen in latest.unmet.items())
 
 
 @contextlib.contextmanager

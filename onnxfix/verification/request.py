@@ -16,6 +16,7 @@ from onnxfix.options import PathLike
 from onnxfix.runtimes.install.tools import Deadline
 from onnxfix.runtimes.runner import Feed, Runner
 from onnxfix.verification.claims import Verification
+from onnxfix.verification.compare.comparer import Comparison
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,3 +69,4 @@ class Evidence:
     wide_tensors: tuple[WideTensor, ...] = ()  # if any, nothing else was tried: repair again with these in float32
     to_probe: Sequence[Unexplained] = ()
     met: frozenset[Release] = frozenset()  # the probed releases in which the whole result was seen to work
+    unmet: Mapping[Release, Comparison] = field(default_factory=dict)  # the probed releases in which it did not

@@ -60,7 +60,7 @@ class Trials:
     observations: list[Observation] = field(default_factory=list)  # from the float16 emulation
     ranges: tuple[TensorRange, ...] = ()
     unasked: frozenset[Release] = frozenset()  # the probes of these will find the faults, so none is located here
-    unmet: dict[Runner, int] = field(default_factory=dict)  # with a feed that shows it
+    unmet: dict[Runner, Comparison] = field(default_factory=dict)
 
     @property
     def result(self) -> ModelUnderTest:
@@ -126,8 +126,8 @@ class Trials:
             self._claim(runner, False, f"does not load on {title} ({where}): {failure}", "placed")
             self.failed.append(runner)
             self.tried += [runner] * runner.runtime.is_probed
-            self.unmet[runner] = 0
-            self._investigate(runner, Comparison.failure(failure))
+            self.unmet[runner] = Comparison.failure(failure)
+            self._investigate(runner, self.unmet[runner])
             return False
         before, after = None, DeviceProfile(placement.by_operator, placement.copies)
         with contextlib.suppress(RunFailure):
@@ -140,7 +140,7 @@ class Trials:
         text += f", in {placement.partitions} partition{'s' * (placement.partitions > 1)}" * bool(placement.partitions)
         self._claim(runner, not stranded, text, "placed")
         if stranded:
-            self.unmet[runner] = 0
+            self.unmet[runner] = Comparison.failure(text)
         if stranded and not self.predicted.get(runner.release):
             location = stranded_nodes(placement, self.result.model.graph)
             self.faults.append(Fault(runner, Effect.STRANDED, f"leaves {stranded} on the CPU", location))
@@ -224,7 +224,7 @@ class Trials:
     def _failed(self, runner: Runner, seen: Comparison) -> None:
         self.tried.append(runner)
         self.failed.append(runner)
-        self.unmet[runner] = seen.feed or 0
+        self.unmet[runner] = seen
         what = "outputs differ on" if seen.ran else _FAILURE[runner.verb]
         is_aside = self._is_predicted(runner) and runner.release not in self.target.releases
         where = f"{runner}, which is not a target" if is_aside else runner

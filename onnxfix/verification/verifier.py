@@ -235,20 +235,21 @@ class _Verifier:
         failed_in = frozenset(runner.release for runner in trials.failed)
         evidence = Evidence(verification, found, failed_in, trials.was_compared, reproducer)
         probed = [runner for runner in trials.tried if runner.runtime.is_probed]
-        met = {runner.release for runner in probed} - {runner.release for runner in trials.unmet}
+        unmet = {runner.release: seen for runner, seen in trials.unmet.items() if runner.runtime.is_probed}
         return replace(
             evidence,
             upholds_original=self._upholds_original(trials),
             to_probe=list(self._unexplained(trials)),
-            met=frozenset(met),
+            met=frozenset(runner.release for runner in probed).difference(unmet),
+            unmet=unmet,
         )
 
     def _unexplained(self, trials: Trials) -> Iterator[Unexplained]:
         reference = trials.reference
         oracle = next(filter(None, [reference.runner, *self.lineup.installed_references]), None)
-        for runner, feed in trials.unmet.items():
+        for runner, seen in trials.unmet.items():
             if runner.release in trials.unasked:
-                yield Unexplained(runner, [*reference.feeds, {}][feed], oracle and oracle.unoptimized())
+                yield Unexplained(runner, [*reference.feeds, {}][seen.feed or 0], oracle and oracle.unoptimized())
 
     def _upholds_original(self, trials: Trials) -> bool:
         """If another form of a disputed node changes nothing in the disputed release, that release was right."""

@@ -68,10 +68,9 @@ class CommandRunner(Runner):
         """The state of the program, of the Python packages beside it, and of each file in the words."""
         program = Path(shutil.which(self._words[0]) or "")
         packages = program.parent.parent.glob("Lib/site-packages" if os.name == "nt" else "lib/python*/site-packages")
-        named = filter(os.path.isfile, [program, *(word.rpartition("=")[2] for word in self._words[1:])])
-        return {
-            path.resolve(): (path.stat().st_size, path.stat().st_mtime_ns) for path in (*map(Path, named), *packages)
-        }
+        words = [str(program), *(word.rpartition("=")[2] for word in self._words[1:])]
+        paths = [*(Path(word) for word in filter(os.path.isfile, words)), *packages]
+        return {path.resolve(): (path.stat().st_size, path.stat().st_mtime_ns) for path in paths}
 
 
 def words_of(command: str | Sequence[str]) -> list[str]:

@@ -39,6 +39,7 @@ class Comparison:
     culprit: Culprit | None = None
     ran: bool = True
     feed: int | None = None  # a feed that the model differs or fails on; None if it does not load
+    right_feeds: int = 0  # if it differs: how many feeds, from the first on, are known to match
     blind_spot: str | None = None  # why a wrong model would have matched too
     is_incomplete: bool = False  # a read-back from the device ended a dry run
 
@@ -169,7 +170,8 @@ class Comparer:
         worst = max(beyond or misses, key=lambda miss: (miss.feed < typical, miss.difference.error))
         feeds = [worst.feed, *(miss.feed for miss in misses)]
         error = max(error, worst.difference.error)
-        mismatch = Comparison(False, error, tolerance.share, self._describe(worst), feed=worst.feed)
+        detail = self._describe(worst)
+        mismatch = Comparison(False, error, tolerance.share, detail, feed=worst.feed, right_feeds=min(feeds))
         if limits and all(limits[m[:2]] > tolerance.ceiling and self._is_residue(m, tolerance) for m in misses):
             return Comparison(True, error, blind_spot=f"{self._name(worst.output)} is nothing but rounding errors")
         if self._is_float16_copy and any(m.feed < self.reference.given and not m.difference.discrete for m in misses):
@@ -177,7 +179,7 @@ class Comparer:
         if not same_kernels:
             return mismatch if beyond else self._node_by_node(runner, mismatch, feeds, "the model amplifies rounding")
         if limits and not beyond and self._is_float16_copy:
-            why = f"the model amplifies rounding, so {self._describe(worst)}"
+            why = f"the model amplifies rounding, so {detail}"
             return Comparison(True, error, tolerance.share, why, blind_spot=None if self.reference.given else why)
         if limits and not beyond and (share := max(limits.values())) <= tolerance.ceiling:
             return Comparison(True, error, share, "within the model's own rounding noise")
