@@ -40,7 +40,7 @@ def fault(runner, path, feed, expected):
 
 
 def score(chosen, runner, repair, folder, verbose):
-    tally = collections.Counter()
+    tally = collections.Counter(broken=0)
     for name, model, feed, expected in chosen:
         onnx.save(model, original := folder / f"{name}.onnx")
         result, before = repair(original, feed), fault(runner, original, feed, expected)
