@@ -14,8 +14,7 @@ from onnxfix.graph.limits import Limit
 from onnxfix.graph.meta_keys import REPLACES
 from onnxfix.graph.nodes import all_nodes, attributes, detach, op_name, wants
 from onnxfix.graph.values import Array, constant, contents, shared_shape, stored_tensor
-from onnxfix.graph.vendor_schemas import newest_schema
-from onnxfix.schemas import standard_schema
+from onnxfix.graph.vendor_schemas import any_schema
 from onnxfix.signatures import Schema, parameter_at
 
 
@@ -77,7 +76,7 @@ class Builder:
         """The general form: any domain (`com.microsoft::GridSample`), any number of outputs."""
         domain, _, op_type = op.rpartition("::")
         version = version or (1 if domain else self.opset)
-        values = self._values(standard_schema(op, version) or newest_schema(op, version), operands)
+        values = self._values(any_schema(op, version), operands)
         while values and values[-1] is None:
             values.pop()
         converted = [_attribute(name, value) for name, value in (attributes or {}).items() if value is not None]

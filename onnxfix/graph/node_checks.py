@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnxfix import schemas
 from onnxfix.graph.nodes import attribute, op_name
 from onnxfix.graph.values import constant, dim, rank, type_name
-from onnxfix.graph.vendor_schemas import newest_schema
+from onnxfix.graph.vendor_schemas import any_schema
 from onnxfix.signatures import Schema, Signature
 
 _TYPE_NAMES = {kind: kind.name for kind in ir.AttributeType}
@@ -158,7 +158,7 @@ def _nearest_schema(op: str, opset: int) -> Schema | None:
     """The operator's schema at this opset or, if it has none there, at the nearest opset that has one."""
     nearest = sorted(schemas.versions(op), key=lambda version: (version > opset, abs(version - opset)))
     own = [opset, max(opset, 1)]
-    found = (schemas.standard_schema(op, version) or newest_schema(op, version) for version in (*own, *nearest))
+    found = (any_schema(op, version) for version in (*own, *nearest))
     return next(filter(None, found), None)
 
 

@@ -62,14 +62,17 @@ def traits_of(node: ir.Node, opset: int) -> frozenset[str]:
     return frozenset(found)
 
 
+def is_stored(value: ir.Value) -> bool:
+    """Whether a probe stores this operand: a constant, or a value that follows from sizes."""
+    return value.const_value is not None or provenance(value) < Provenance.DATA
+
+
 def _schema(node: ir.Node, opset: int) -> Schema | None:
     return schemas.standard_schema(op_name(node), opset) or newest_schema(op_name(node), node.version or 1)
 
 
 def _of_operand(name: str, value: ir.Value, node: ir.Node, *, is_optional: bool) -> Iterator[str]:
-    """Sizes count as constants, since a probe stores them."""
-    is_constant = value.const_value is not None or provenance(value) < Provenance.DATA
-    yield f"{name}:constant" if is_constant else f"{name}:computed"
+    yield f"{name}:constant" if is_stored(value) else f"{name}:computed"
     yield from [f"{name}:given"] * is_optional
     if (count := rank(value)) is not None:
         yield f"{name}:rank={count}" if count <= _ORDINARY_RANKS[-1] else f"{name}:rank>{_ORDINARY_RANKS[-1]}"

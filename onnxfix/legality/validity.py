@@ -8,7 +8,7 @@ from onnxfix import schemas
 from onnxfix.graph import dims, op_name, vendor_schemas
 from onnxfix.graph.inference import inference_error
 from onnxfix.graph.node_checks import damage, malformation, signature_of
-from onnxfix.graph.vendor_schemas import newest_schema
+from onnxfix.graph.vendor_schemas import any_schema
 from onnxfix.signatures import Signature
 
 __all__ = ["damage", "is_custom", "malformation", "obstacle_to_passes", "signature_of", "violation"]
@@ -36,7 +36,7 @@ def is_custom(node: ir.Node) -> bool:
 
 @cache
 def _violation_of(signature: Signature) -> str | None:
-    schema = schemas.standard_schema(signature.op, signature.opset) or newest_schema(signature.op, signature.opset)
+    schema = any_schema(signature.op, signature.opset)
     return schema.violation(signature) if schema else None
 
 

@@ -13,9 +13,10 @@ from onnxfix import schemas
 from onnxfix.graph import all_nodes, dims, op_name, stored_tensor, subgraphs, type_name, wants
 from onnxfix.graph.meta_keys import MODEL_INPUT
 from onnxfix.graph.nodes import attribute_key
-from onnxfix.graph.provenance import Provenance, outer_inputs, provenance, upstream
+from onnxfix.graph.provenance import outer_inputs, upstream
 from onnxfix.graph.values import shaping_contents
 from onnxfix.legality.float16 import LARGEST
+from onnxfix.legality.forms import is_stored
 from onnxfix.probing import protos
 from onnxfix.probing.samples import Samples
 from onnxfix.runtimes.runner import Feed
@@ -68,7 +69,7 @@ def form_of(node: ir.Node, opset: int) -> Hashable:
         elements = None if known is None else tuple(known.flat) if known.dtype == object else known.tobytes()
         sizes = tuple(size if isinstance(size, int) else None for size in dims(value) or ()), dims(value) is None
         source = value.producer() if _needs_its_node(value) else None
-        return type_name(value), sizes, _is_stored(value), elements, source and form_of(source, opset)
+        return type_name(value), sizes, is_stored(value), elements, source and form_of(source, opset)
 
     version = node.version if node.domain else schemas.since(node.op_type, opset)
     outputs = tuple((value.name == "", wants(node, position)) for position, value in enumerate(node.outputs))
@@ -114,14 +115,10 @@ def probes_of(node: ir.Node, opset: int, ir_version: int, samples: Samples, *, i
         model, feed = protos.model_of(nodes, opset, ir_version, stored, fed, outputs, is_dynamic=is_dynamic)
         return Probe(model, feed, expected, share, list(map(leeway_of, results)))
 
-    if data := {value: tensor for value, tensor in operands.items() if not _is_stored(value)}:
+    if data := {value: tensor for value, tensor in operands.items() if not is_stored(value)}:
         return [feeding(data)]
     computed = [value for value in operands if stored_tensor(value) is None] or list(operands)
     return [feeding({}), *(feeding({value: operands[value]}) for value in computed[:1] if _can_cross(value))]
-
-
-def _is_stored(value: ir.Value) -> bool:
-    return value.const_value is not None or provenance(value) < Provenance.DATA
 
 
 def _can_cross(value: ir.Value) -> bool:
