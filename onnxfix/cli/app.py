@@ -13,7 +13,7 @@ import typer
 
 from onnxfix import folders, hub
 from onnxfix._version import __version__
-from onnxfix.cli import flags, output
+from onnxfix.cli import flags, output, progress
 from onnxfix.cli.flags import Device, Format, as_keywords
 from onnxfix.errors import BrokenRunner, OnnxfixError
 from onnxfix.legality import Target
@@ -81,8 +81,8 @@ def repair(
     from onnxfix.driver import commands
     from onnxfix.runtimes.pool import Pool
 
-    with output.spinner() as progress, Pool() as pool:
-        options, pool.options = split(keywords | {"progress": progress})
+    with progress.of_stages() as show, Pool() as pool:
+        options, pool.options = split(keywords | {"progress": show})
         verification = verification_of(pool.options, verify)
         report, *_ = commands.repair_to_file(model, out, options, pool if verification else None)
     output.finish([report], form, page)
@@ -118,11 +118,11 @@ def check(
     from onnxfix.runtimes.pool import Pool
 
     paths, reports = list(_expand(models)), []
-    with output.spinner() as progress, Pool() as pool:
-        options, pool.options = split(keywords | {"progress": progress})
+    with progress.of_stages() as show, Pool() as pool:
+        options, pool.options = split(keywords | {"progress": show})
         Target.of(options), catalog_for(options)  # report bad usage once, not for each model
         for path in paths:
-            progress(f"Checking {wording.printable(path)}")
+            show(f"Checking {wording.printable(path)}")
             try:
                 reports.append(commands.check(path, options, pool))
             except OnnxfixError as error:
@@ -169,8 +169,8 @@ def verify(
     from onnxfix.driver import commands
     from onnxfix.runtimes.pool import Pool
 
-    with output.spinner() as progress, Pool() as pool:
-        options, pool.options = split(keywords | {"progress": progress})
+    with progress.of_stages() as show, Pool() as pool:
+        options, pool.options = split(keywords | {"progress": show})
         report = commands.verify(original, repaired, options, pool)
     output.finish([report], form, page)
 
@@ -213,7 +213,7 @@ def batch(
     keywords = as_keywords(locals())
     from onnxfix.batch import repair_many
 
-    with output.progress_bar() as (on_progress, on_notice):
+    with progress.of_models() as (on_progress, on_notice):
         reports = repair_many(**keywords, on_progress=on_progress, progress=on_notice)
     output.finish(reports, form, page, many=True, brief=True)
 
@@ -236,8 +236,8 @@ def learn(
     from onnxfix.driver import learning
     from onnxfix.runtimes.pool import Pool
 
-    with output.spinner() as progress, Pool() as pool:
-        options, pool.options = split(keywords | {"progress": progress})
+    with progress.of_stages() as show, Pool() as pool:
+        options, pool.options = split(keywords | {"progress": show})
         content = learning.learn(out, options, pool)
     print(wording.printable(wording.learned(content, out)))
     raise typer.Exit(MET if content["complete"] else PROBLEMS_REMAIN)

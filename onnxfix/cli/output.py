@@ -1,10 +1,8 @@
-"""Progress on standard error, reports on standard output."""
+"""Prints the reports on standard output, and exits."""
 
-import contextlib
 import json
 import sys
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import typer
@@ -12,48 +10,8 @@ from rich.console import Console
 from rich.text import Text
 
 from onnxfix.cli.flags import Format
-from onnxfix.options import Notice
 from onnxfix.report import Report, as_github, as_json, as_text, wording
 from onnxfix.report.report import BAD_INPUT, MISMATCH, worst_exit_code
-
-_LOG_SECONDS = 10
-
-
-@contextlib.contextmanager
-def spinner() -> Iterator[Callable[[str], None]]:
-    """Yields a `progress` function that updates a spinner. In a log, it prints a line now and then."""
-    console, printed = Console(stderr=True), time.monotonic()
-    with console.status("Reading the model") if console.is_terminal else contextlib.nullcontext() as status:
-
-        def update(message: str) -> None:
-            nonlocal printed
-            if isinstance(message, Notice) or not (status or time.monotonic() < printed + _LOG_SECONDS):
-                console.print(Text(wording.printable(message)), soft_wrap=True)
-                printed = time.monotonic()
-            elif status:
-                status.update(Text(message))
-
-        yield update
-
-
-@contextlib.contextmanager
-def progress_bar() -> Iterator[tuple[Callable[[Report, int, int], None], Callable[[str], None]]]:
-    """Yields one function for each finished model, and one for notices."""
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
-
-    console = Console(stderr=True)
-    parts = "Repairing", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-    with Progress(*parts, console=console, transient=True, disable=not console.is_terminal) as progress:
-        bar = progress.add_task("", total=None)
-
-        def update(report: Report, done: int, total: int) -> None:
-            progress.update(bar, completed=done, total=total)
-            if not console.is_terminal:
-                console.print(
-                    Text(f"[{done}/{total}] {wording.printable(report.source)}: {report.outcome}"), soft_wrap=True
-                )
-
-        yield update, lambda notice: console.print(Text(notice), soft_wrap=True)
 
 
 def finish(

@@ -26,6 +26,8 @@ from onnxfix.verification.request import Evidence
 def first_job(model: files.ModelLike, options: RepairOptions, pool: Pool | None) -> Job:
     """The repair to try first. A runtime that is at hand is not judged by its profile's refusals."""
     target = Target.of(options)
+    if pool:
+        pool.options.progress("Rewriting the graph")
     if pool and target.knowledge:
         source = files.read(model, options.data_root)  # bad input is reported before anything is installed
         at_hand = {runner.release for runner in Lineup(target, pool).runners}

@@ -16,7 +16,7 @@ UNSTEADY = "onnxfix.unsteady"  # on a value whose sizes may differ from the decl
 MISINFERRED = "onnxfix.misinferred"  # on a value for which ONNX Runtime infers a size that its kernels do not give
 SELECTED = "onnxfix.selected"  # on a value that is empty when an operator such as NonZero selects nothing
 UNCONFIRMED = "onnxfix.unconfirmed"  # on a value whose declared sizes may hold only for the exporter's example
-_SELECTING = ("Compress", "NonMaxSuppression", "NonZero")
+SELECTING = ("Compress", "NonMaxSuppression", "NonZero")
 _SIZED_BY_DATA = frozenset("Compress Loop NonMaxSuppression NonZero SequenceAt Unique".split())
 # The first of the operands whose elements decide the size of the result.
 _SIZED_BY_OPERANDS = {
@@ -66,7 +66,7 @@ def is_selected(node: ir.Node) -> bool:
     """
     if node.op_type.startswith("Scatter"):
         return node.inputs[0] is not None and SELECTED in node.inputs[0].meta
-    return node.op_type in _SELECTING or reads(node, SELECTED)
+    return node.op_type in SELECTING or reads(node, SELECTED)
 
 
 def reads(node: ir.Node, mark: str) -> bool:

@@ -64,11 +64,11 @@ class Planner:
         options = replace(self.context.options, allow_lossy=True)
         return Planner(replace(self.context, options=options), self._catalog, self._found, self._earlier)
 
-    def best(self) -> Plan | None:
+    def best(self, *, may_move: bool = True) -> Plan | None:
         """The plan for the cheapest opset, or None if no single opset fits all nodes."""
-        candidates = self._candidates()
+        candidates = self._candidates() if may_move else [self._start]
         while candidates:
-            opset = self._cheapest(candidates)
+            opset = self._cheapest(candidates) if len(candidates) > 1 else candidates[0]
             plan = self.plan(opset)
             # Costs come from one node of each kind, but a rewrite may fail on another node's weights.
             if not any(outcome.stuck for outcome in plan.outcomes):

@@ -35,7 +35,9 @@ class Transaction:
             return None
         target = self._context.target
         infer_graph(self._context.model.graph)
-        if self._undo is None or not cost.harm(self._cured, after := self._remaining_problems(), target):
+        if self._undo is None or not cost.harm(self._cured, self._remaining_problems(at_any_opset=False), target):
+            return None  # trying every opset takes far longer, and the best one is no worse than the model's own
+        if not cost.harm(self._cured, after := self._remaining_problems(), target):
             return None
         redo = self._context.editor.checkpoint()
         self._undo()
@@ -43,13 +45,13 @@ class Transaction:
             redo()
         return harm
 
-    def _remaining_problems(self) -> list[Problem]:
+    def _remaining_problems(self, *, at_any_opset: bool = True) -> list[Problem]:
         """The problems that would remain after the node rewrites."""
         model, target = self._context.model, self._context.target
         self._context.editor.tidy()
         located = [(node, problem) for node, problem in check.survey(model, target) if target.minds(problem)]
         found = [problem for _, problem in located]
-        if found and (plan := Planner(self._context, self._catalog, located).best()):
+        if found and (plan := Planner(self._context, self._catalog, located).best(may_move=at_any_opset)):
             found = plan.problems
             plan.legalizer.close()
         broken = (node for node in all_nodes(model.graph) if inference_error(node))

@@ -80,8 +80,13 @@ class Child:
             self._thread = None
             thread.shutdown(wait=False)
 
+    def start(self) -> subprocess.Popen[bytes]:
+        """Start the process unless it runs, without waiting for it."""
+        self._process = self._process or self._spawn()
+        return self._process
+
     def call(self, name: str, **arguments: object) -> Any:
-        process = self._process = self._process or self._start()
+        process = self.start()
 
         def exchange() -> Any:
             assert process.stdin and process.stdout
@@ -103,7 +108,7 @@ class Child:
             raise RunFailure(value)
         return value
 
-    def _start(self) -> subprocess.Popen[bytes]:
+    def _spawn(self) -> subprocess.Popen[bytes]:
         pipe = subprocess.PIPE
         variables = {**os.environ, **self._variables, **NO_TELEMETRY, "ONNXFIX_PARENT": str(os.getpid())}
         self._launch = os.getpid(), _folder(), *self._command, *sorted(variables.items())

@@ -2,7 +2,7 @@
 
 import abc
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
@@ -28,6 +28,7 @@ class Placement(NamedTuple):
     stranded: Sequence[tuple[str, str]] = ()  # the operator and the name of each node that should not be there
     copies: int = 0  # between host and device
     partitions: int = 0  # for a runtime that compiles the graph: into how many pieces
+    read_backs: Collection[str] = ()  # the names of the tensors that are copied to the host
 
     @property
     def by_operator(self) -> dict[str, int]:

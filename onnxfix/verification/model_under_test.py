@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from onnxfix.runtimes import Runner, outputs_of
 from onnxfix.runtimes.runner import Feed
 from onnxfix.verification import narrow_types
 
+CAPTURED = " (captured)"  # ends the name of an input that stands for one of the model's own tensors
 _RENAMED = "onnxfix.has_unnamed_nodes"
 _RANDOM = frozenset("Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike".split())
 _copies = itertools.count()
@@ -120,14 +121,19 @@ class ModelUnderTest:
                 with contextlib.suppress(OSError):  # Windows keeps a file that a process has mapped
                     file.unlink()
 
-    def segment(self, start: int, stop: int) -> ir.Model:
-        """A model of the nodes from `start` to `stop` and their constants. Other values that they read are inputs."""
+    def segment(self, start: int, stop: int, fed: Collection[str] = (), skipped: Collection[str] = ()) -> ir.Model:
+        """A model of the nodes from `start` to `stop` and their constants. Other values that they read are inputs.
+
+        So are the values named in `fed`, which are outputs too, and the results of the operators that are `skipped`.
+        """
         model = self.fresh_model()
         nodes = list(model.graph)
-        earlier = set(computed_at_run_time(nodes[:start]))
-        later = {*model.graph.outputs, *(value for node in nodes[stop:] for value in reads(node))}
-        results = [value for node in nodes[start:stop] for value in node.outputs if value in later]
-        extract(model, results, lambda value: value.name if value in earlier else None)
+        inside = dict.fromkeys(node for node in nodes[start:stop] if node.op_type not in skipped)
+        cut = {value: value.name for value in computed_at_run_time(nodes) if value.producer() not in inside}
+        cut |= {value: f"{value.name}{CAPTURED}" for node in inside for value in node.outputs if value.name in fed}
+        later = (value for node in nodes[start:] if node not in inside for value in reads(node))
+        wanted = {*model.graph.outputs, *later, *cut}
+        extract(model, [value for node in inside for value in node.outputs if value in wanted], cut.get)
         return model
 
     def capture(self, runner: Runner, names: Sequence[str], feed: Feed) -> dict[str, Any]:

@@ -116,13 +116,14 @@ def run_as_deployed(runner: Runner, model: ModelUnderTest, feeds: Sequence[Feed]
     """
     if not runner.is_fed:
         return runner.run(model.named if runner.verb == "built" else model.file, feeds)
-    if model.runnable != model.file:
+    if model.has_narrow_interface or (model.is_random and runner.computes):
         if not runner.can_only_load and narrow_types.at_inputs(model.model.graph):
             raise RunFailure("onnxfix cannot give it inputs of a type that NumPy lacks")
         runs = runner.run(model.file, [] if model.has_narrow_interface and runner.can_only_load else feeds)
         if any(isinstance(run, RunFailure) for run in runs):
             return runs
-    return runner.run(model.runnable, feeds)
+        return runner.run(model.runnable, feeds)
+    return runner.run(model.file, feeds)
 
 
 # 4. The truth is the most precise answer.

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from onnxfix.graph import op_name
 from onnxfix.legality import RUNTIMES, Effect, Problem
 from onnxfix.runtimes import RunFailure, Runner
+from onnxfix.runtimes.pool import Pool
 from onnxfix.runtimes.runner import Feed, Run
 from onnxfix.verification import rules
 from onnxfix.verification.compare.comparer import Comparison
@@ -24,15 +25,27 @@ SPELLED_OUT = "the same in standard operators"
 Repair = Callable[[Path], ir.Model | None]
 
 
+def warm_up(result: ModelUnderTest, pool: Pool) -> None:
+    """Let the evaluator start while the runtimes work, since its imports take longer than most of their runs."""
+    if evaluator.can_run(result):
+        evaluator.Evaluator(pool).start()
+
+
 def disputes(trials: Trials, references: References, in_standard_operators: Repair) -> list[Observation]:
     """Find where another implementation disagrees. A trial of another form of the node decides which is right."""
     comparer, reference = trials.comparer, trials.reference
     if reference.runner is None or reference.oracle is None:
         return []
     for name, other in _other_implementations(trials, references, in_standard_operators):
+        if not trials.has_time_for(f"the second opinion of {name}"):
+            break
         runs: Sequence[Run] = []
+        feeds = reference.feeds[: reference.typical]
+        if name == evaluator.NAME and not (feeds := evaluator.affordable(trials.result, feeds)):
+            trials.notes.append(f"{name} gave no second opinion, since the model's tensors are too large for it.")
+            continue
         with contextlib.suppress(RunFailure):
-            runs = other.run(trials.result.runnable, reference.feeds[: reference.typical])
+            runs = other.run(trials.result.runnable, feeds)
         usable = [
             (feed, run)
             for feed, run in enumerate(runs)

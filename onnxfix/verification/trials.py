@@ -2,11 +2,12 @@
 
 import contextlib
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from onnxfix.legality import Effect, Release, Target
 from onnxfix.legality.target import cpu_beside
-from onnxfix.runtimes import RunFailure, Runner, outputs_of
+from onnxfix.runtimes import Placement, RunFailure, Runner, outputs_of
 from onnxfix.runtimes.install.tools import Deadline
 from onnxfix.verification import changes, rules
 from onnxfix.verification.claims import Claim, DeviceProfile, DeviceReport, TensorRange
@@ -46,6 +47,7 @@ class Trials:
     predicted: dict[Release, Effect]  # the worst effect that the tables predict for the result
     generator: Generator
     deadline: Deadline
+    progress: Callable[[str], None]
     claims: list[Claim] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
     visited: list[Runner] = field(default_factory=list)
@@ -77,6 +79,12 @@ class Trials:
         matched = (self.rewrites and self.rewrites.matches) or any(runner.computes for runner in self.passed)
         return bool(matched and self.reference.outputs and not is_own)
 
+    def has_time_for(self, step: str) -> bool:
+        """The runs that decide the verdict are always made. Other steps are left out at the time limit."""
+        if not self.deadline.left:
+            self.notes.append(f"The time limit of {self.deadline.seconds:g} s left out {step}.")
+        return bool(self.deadline.left)
+
     def check_rewrites(self) -> None:
         oracle, seen = self.reference.oracle, self.comparer.in_oracle
         assert oracle
@@ -88,14 +96,15 @@ class Trials:
             self.mismatch = seen
 
     def run_in(self, runner: Runner) -> None:
+        self.progress(f"Trying the result on {runner.runtime.title} ({runner})")
         self.visited.append(runner)
-        if runner.runtime.has_fallback and not self._place(runner):
+        if (placement := self._place(runner) if runner.runtime.has_fallback else Placement()) is None:
             return
         seen = self.comparer.run(runner)
         if seen.matches and not self.reference.feeds and runner.is_fed:
             self._without_reference(runner)
         elif seen.is_incomplete and runner.verb == "dry-run":
-            self._beyond_read_backs(runner)
+            self._beyond_read_backs(runner, placement)
         elif runner is self.reference.runner and self.rewrites and not seen.is_broken:
             # The rewrites have already met the oracle's tighter tolerance, or the user's own.
             self._succeeded(runner, self.rewrites if self.rewrites.tolerance or not seen.matches else seen)
@@ -117,9 +126,13 @@ class Trials:
         version = version or next((runner.version for runner in self.visited), "")
         self.claims.append(Claim(f"{verb}-{runtime.kernels}", version, None, text, provider=runtime.name))
 
-    def _place(self, runner: Runner) -> bool:
-        """Create real sessions for both models, and see where their nodes go. False if the result does not load."""
+    def _place(self, runner: Runner) -> Placement | None:
+        """Create real sessions for both models, and see where their nodes go. None if the result does not load."""
         title, where = runner.runtime.title, str(runner) + ("" if runner.computes else ", nothing computed")
+        earlier = None
+        if self.original is not self.result:  # first, so that the result's session stays open for its runs
+            with contextlib.suppress(RunFailure):
+                earlier = runner.place(self.original.named, self.original.model.graph)
         try:
             placement = runner.place(self.result.named, self.result.model.graph)
         except RunFailure as failure:
@@ -128,12 +141,10 @@ class Trials:
             self.tried += [runner] * runner.runtime.is_probed
             self.unmet[runner] = Comparison.failure(failure)
             self._investigate(runner, self.unmet[runner])
-            return False
-        before, after = None, DeviceProfile(placement.by_operator, placement.copies)
-        with contextlib.suppress(RunFailure):
-            is_same = self.original is self.result
-            earlier = placement if is_same else runner.place(self.original.named, self.original.model.graph)
-            before = DeviceProfile(earlier.by_operator, earlier.copies)
+            return None
+        earlier = placement if self.original is self.result else earlier
+        before = earlier and DeviceProfile(earlier.by_operator, earlier.copies)
+        after = DeviceProfile(placement.by_operator, placement.copies)
         self.devices[runner.runtime.kernels] = DeviceReport(runner.runtime.kernels, before, after)
         stranded = ", ".join(f"{count} {op}" for op, count in after.stranded.items())
         text = f"leaves {stranded} on the CPU ({where})" if stranded else f"placed on {title} ({where})"
@@ -144,7 +155,7 @@ class Trials:
         if stranded and not self.predicted.get(runner.release):
             location = stranded_nodes(placement, self.result.model.graph)
             self.faults.append(Fault(runner, Effect.STRANDED, f"leaves {stranded} on the CPU", location))
-        return True
+        return placement
 
     def _without_reference(self, runner: Runner) -> None:
         """Nothing else has run the model, so this runner has to take some generated input."""
@@ -160,8 +171,9 @@ class Trials:
         else:
             self._succeeded(runner, Comparison(True))
 
-    def _beyond_read_backs(self, runner: Runner) -> None:
-        seen, location, untried = Locator(self.comparer, runner, self.reference.oracle, 0).beyond_read_backs()
+    def _beyond_read_backs(self, runner: Runner, placement: Placement) -> None:
+        locator = Locator(self.comparer, runner, self.reference.oracle, 0)
+        seen, location, untried = locator.beyond_read_backs(placement.read_backs)
         if seen.matches and untried >= len(self.result.model.graph):
             self._claim(runner, None, f"no dry run on {runner.runtime.title} ({runner}): it reads back from the device")
         elif seen.matches:
@@ -185,8 +197,10 @@ class Trials:
         is_beside = runner.release in set(map(cpu_beside, self.target.releases)) - self.target.releases
         if self._is_predicted(runner) and not (is_beside and was_right):
             return
-        locator = Locator(self.comparer, runner, self.reference.oracle, seen.feed)
-        location = locator.locate(seen) if self.deadline.left else Location()
+        location = Location()
+        if self.has_time_for(f"the search for the node that fails in {runner}"):
+            self.progress(f"Looking for the node that fails on {runner.runtime.title} ({runner})")
+            location = Locator(self.comparer, runner, self.reference.oracle, seen.feed).locate(seen)
         fault = Fault(runner, Effect.WRONG if seen.ran else Effect.FAILS, seen.detail, location, seen.feed is None)
         self.faults.append(fault)
         fault.is_harm = bool(was_right)

@@ -57,19 +57,20 @@ def _unverified(why: str) -> Evidence:
 
 class _Verifier:
     def __init__(self, request: Request, pool: Pool, models: list[ModelUnderTest], scratch: Path) -> None:
-        self.request, self.options, self.target = request, pool.options, request.target
+        self.request, self.pool, self.options, self.target = request, pool, pool.options, request.target
         self.original, self.result = models[:2]
         self.lineup = Lineup(request.target, pool, self.result)
         self.references = References(request, pool, self.lineup, models, scratch)
 
     def run(self) -> Evidence:
         self.options.progress("Running the original")
+        if self.lineup.named and not self.references.expected:
+            second_opinion.warm_up(self.result, self.pool)
         trials, lack = self._settle_reference()
         if wide := self._try_float16(trials):
             return Evidence(Verification("unverified", ""), wide_tensors=wide)
         for runner in self.lineup.runners:
             if trials.mismatch is None and runner not in trials.visited:
-                self.options.progress(f"Trying the result on {runner.runtime.title} ({runner})")
                 trials.run_in(runner)
         for absence in self._absences(trials) if trials.mismatch is None else ():
             trials.absent(absence)
@@ -123,14 +124,14 @@ class _Verifier:
         """Check the rewrites, and run the result on the kernels that are most like the reference's."""
         comparer = Comparer(reference, self.original, self.result, self.options, self.request.is_lossy)
         predicted = worst_effects(self.request.problems_after)
-        trials = Trials(
-            self.original, comparer, self.target, predicted, self.references.generator, self.request.deadline
-        )
+        generator, deadline = self.references.generator, self.request.deadline
+        trials = Trials(self.original, comparer, self.target, predicted, generator, deadline, self.options.progress)
         if self.request.may_probe:
             probed = frozenset(runner.release for runner in self.lineup.runners if runner.runtime.is_probed)
             trials.unasked = probed - {knowledge.release for knowledge in self.target.knowledge if knowledge.is_live}
         cpus = [*filter(None, [reference.runner]), *self.lineup.installed_references]
         if reference.runner or (reference.oracle and not cpus):
+            self.options.progress("Comparing the result with the original")
             trials.check_rewrites()
         for runner in dict.fromkeys(cpus[:2]):
             if trials.mismatch is None:
@@ -195,6 +196,7 @@ class _Verifier:
             problem = Problem("quirk", verdict.MISSES_EXPECTED, Effect.WRONG, self.target.releases, is_observed=True)
             found.append(Observation(problem, advice=_WRONG_EXPECTATIONS))
         elif not (found or lack or trials.mismatch or references.expected) and self.lineup.named:
+            self.options.progress("Asking another implementation for a second opinion")
             disputes = second_opinion.disputes(trials, references, self.request.in_standard_operators)
             found += [dispute for dispute in disputes if dispute.problem.releases]
         return [*found, *static_checks.checker_objections(self.request, self.result)], is_ours
@@ -208,6 +210,10 @@ class _Verifier:
         found, is_ours = self._observations(trials, lack)
         if reference.stand_in:
             trials.notes.append(f"Compared with {reference.stand_in}, not with the original in ONNX Runtime.")
+        if reference.left_out:
+            trials.notes.append(
+                f"To bound the memory, {reference.left_out} of the usual generated inputs were left out."
+            )
         has_failed = bool(trials.mismatch or is_ours)
         outcome, preface = verdict.reach(
             trials, lack, has_failed=has_failed, misses_expected=self._misses_expected(trials)

@@ -30,8 +30,8 @@ class OrtRunner(Runner):
         return self.process.run(model, feeds, self.backend, level=self.level, disabled=self.disabled)
 
     def place(self, model: Path, graph: ir.Graph) -> Placement:
-        logged = self.process.place(model, self.backend, level=self.level)
-        return Placement(logged.refused, logged.copies)
+        logged = self.process.place(model, self.backend, level=self.level, keeps=True)
+        return Placement(logged.refused, logged.copies, read_backs={name for _, name in logged.read_backs})
 
     def unoptimized(self) -> Self:
         return self._with("none", ())

@@ -152,6 +152,7 @@ def _accepted(session: Any, feed: Feed) -> Feed:
 
 
 def open_session(setup: Setup) -> None:
+    close_session()  # or both would be in memory at once
     _sessions[:] = [_session(setup)]
 
 

@@ -1,5 +1,7 @@
 """How far two outputs are apart."""
 
+import functools
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,6 +13,7 @@ from onnxfix.graph.fills import LEAST_FILL
 from onnxfix.graph.values import Array
 from onnxfix.runtimes import mats
 
+_CHUNK = 1 << 16  # elements
 _MOST_FILLS = 4
 _PART_MARGIN = 10  # a slice's error is measured against this many times its own scale
 _SMALLEST_PART = 1e-3  # as a share of the whole
@@ -47,24 +50,40 @@ def profile_of(samples: Sequence[Any]) -> Profile:
     """The scales of an output's slices that are small in every run, such as scores next to pixel coordinates."""
     if not all(isinstance(sample, np.ndarray) and sample.dtype.kind == "f" for sample in samples):
         return ()
-    shares = [np.abs(np.where(np.isfinite(s), s, 0)) / np.float32(scale_of(s) or 1) for s in samples if s.size]
-    parts = []
-    for axis in range(shares[0].ndim if len({share.ndim for share in shares}) == 1 else 0):
-        sizes = {sample.shape[axis] for sample in samples if sample.size}
-        if len(sizes) == 1 and sum(share.size for share in shares) >= _FEWEST_SAMPLES * min(sizes):
-            others = tuple(other for other in range(shares[0].ndim) if other != axis)
-            largest = np.max([share.max(axis=others, keepdims=True) for share in shares], axis=0)
+    filled = [sample for sample in samples if sample.size]
+    peaks, parts = list(map(_peaks, filled)), []
+    for axis in range(filled[0].ndim if len({sample.ndim for sample in filled}) == 1 else 0):
+        sizes = {sample.shape[axis] for sample in filled}
+        if len(sizes) == 1 and sum(sample.size for sample in filled) >= _FEWEST_SAMPLES * min(sizes):
+            largest = np.max([peak[axis] for peak in peaks], axis=0)
             if (part := np.clip(_PART_MARGIN * np.minimum(largest, 1), _SMALLEST_PART, 1)).min() < 1:
                 parts.append(part)
     return tuple(parts)
 
 
+def _peaks(array: Array) -> list[Array]:
+    """For each axis, the largest finite magnitude at each position along it, as a share of the array's scale."""
+    magnitude, axes = np.nan_to_num(np.abs(array), copy=False, posinf=0), set(range(array.ndim))
+    scale = np.float32(scale_of(array) or 1)
+    return [magnitude.max(axis=tuple(axes - {axis}), keepdims=True) / scale for axis in range(array.ndim)]
+
+
 def scale_of(array: Array) -> float:
     """The largest finite magnitude, leaving out the few huge values that a mask fills in."""
-    magnitude = np.abs(array[np.isfinite(array)].astype(np.float64))
-    huge = magnitude >= LEAST_FILL
-    is_filled = huge.any() and not huge.all() and len(np.unique(np.round(50 * np.log(magnitude[huge])))) <= _MOST_FILLS
-    return float((magnitude[~huge] if is_filled else magnitude).max(initial=0.0))
+    largest, largest_ordinary, levels = 0.0, -1.0, set[float]()
+    for chunk, _ in _chunks(array, 0):
+        magnitude = np.abs(chunk[np.isfinite(chunk)])
+        huge = magnitude >= LEAST_FILL
+        largest = max(largest, magnitude.max(initial=0))
+        largest_ordinary = max(largest_ordinary, magnitude.max(initial=-1, where=~huge))
+        levels.update(np.unique(np.round(50 * np.log(magnitude[huge]))))
+    return float(largest_ordinary if largest_ordinary >= 0 and len(levels) <= _MOST_FILLS else largest)
+
+
+def _chunks(*arrays: Array | float) -> Iterator[tuple[Array, ...]]:
+    """The arrays, broadcast together, in float64 and a piece at a time, so that temporaries stay small."""
+    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+    return np.nditer(arrays, flags, op_dtypes=[np.float64] * len(arrays), casting="same_kind", buffersize=_CHUNK)
 
 
 def _tensor_difference(got: Array, want: Array, leeway: float, profile: Profile) -> Difference:
@@ -78,29 +97,28 @@ def _tensor_difference(got: Array, want: Array, leeway: float, profile: Profile)
             unequal = np.count_nonzero(np.abs(got.astype(int) - want) > 1)
         detail = f"differs in {unequal} of {want.size} elements"
         return Difference(math.inf, detail, discrete=True) if unequal else Difference()
-    finite = np.isfinite(want)
-    if not (np.isfinite(got[finite]).all() and np.array_equal(got[~finite], want[~finite], equal_nan=True)):
-        return Difference(math.inf, "has NaN or infinity in other places")
-    expected, actual = (np.where(finite, side, 0).astype(np.float64) for side in (want, got))
-    whole = max(scale_of(want), float(np.finfo(want.dtype).tiny))
-    scale: Any = whole
-    for part in profile if want.size else ():
-        scale = np.minimum(scale, whole * part.astype(np.float64))
-    with np.errstate(over="ignore"):
-        gap = np.abs(actual - expected)
-        error = min(float((gap / np.maximum(np.abs(expected), scale)).max(initial=0.0)), 1e30)
-    absolute = float(gap.max(initial=0.0))
+    whole, error, absolute = max(scale_of(want), float(np.finfo(want.dtype).tiny)), 0.0, 0.0
+    for actual, expected, *parts in _chunks(got, want, *(profile if want.size else ())):
+        finite = np.isfinite(expected)
+        if not (np.isfinite(actual[finite]).all() and np.array_equal(actual[~finite], expected[~finite], True)):
+            return Difference(math.inf, "has NaN or infinity in other places")
+        scale = np.maximum(np.abs(expected), whole * functools.reduce(np.minimum, parts, 1.0))
+        with np.errstate(over="ignore", invalid="ignore"):
+            gap = np.abs(actual - expected)
+            error = max(error, min(float((gap / scale).max(initial=0.0, where=finite)), 1e30))
+        absolute = max(absolute, float(gap.max(initial=0.0, where=finite)))
     return Difference(error, f"is off by up to {absolute:.2g} ({error:.2g} of its scale)", absolute=absolute)
 
 
 def is_informative(samples: Sequence[Any]) -> bool:
     """Whether an output, over all runs, could tell a wrong model from a right one."""
     flat = [leaf.ravel() for sample in samples for leaf in leaves(sample)]
-    values = [leaf[np.isfinite(leaf)] if leaf.dtype.kind == "f" else leaf for leaf in flat]
-    values = [leaf for leaf in values if leaf.size]
-    if sum(leaf.size for leaf in flat) == 1:  # one number from one run cannot vary
-        return bool(values)
-    return any((leaf != values[0][0]).any() for leaf in values)
+    pieces = (leaf[start : start + _CHUNK] for leaf in flat for start in range(0, leaf.size, _CHUNK))
+    finite = (piece[np.isfinite(piece)] if piece.dtype.kind == "f" else piece for piece in pieces)
+    first = next((piece for piece in finite if piece.size), None)
+    if first is None or sum(leaf.size for leaf in flat) == 1:  # one number from one run cannot vary
+        return first is not None
+    return any((piece != first[0]).any() for piece in itertools.chain([first], finite))
 
 
 def jitter(item: Any, rng: np.random.Generator, share: float = 0) -> Any:
@@ -109,7 +127,7 @@ def jitter(item: Any, rng: np.random.Generator, share: float = 0) -> Any:
         return item
     step = max(share, _JITTER_ULPS[item.itemsize] * float(np.finfo(item.dtype).eps))
     with np.errstate(over="ignore"):
-        moved = (item * (1 + step * rng.integers(-1, 2, item.shape, np.int8))).astype(item.dtype)
+        moved = item * (1 + item.dtype.type(step) * rng.integers(-1, 2, item.shape, np.int8))
     return np.where((item == np.round(item)) | ~np.isfinite(moved), item, moved)
 
 

@@ -20,7 +20,7 @@ from onnxfix.verification.compare import noise
 from onnxfix.verification.compare.arrays import difference, jitter
 from onnxfix.verification.compare.tolerance import COARSE, Tolerance, leeway_of
 from onnxfix.verification.locate import reproducers
-from onnxfix.verification.model_under_test import ModelUnderTest, computed_at_run_time, is_random
+from onnxfix.verification.model_under_test import CAPTURED, ModelUnderTest, computed_at_run_time, is_random
 from onnxfix.verification.narrow_types import is_numpy_type
 from onnxfix.verification.reference.outputs import Reference
 
@@ -148,7 +148,7 @@ class Pieces:
 
         def input_name(value: ir.Value) -> str | None:
             name = value.name or ""
-            return self._inputs.setdefault(name, f"{name} (captured)") if self._is_cut(value) else None
+            return self._inputs.setdefault(name, f"{name}{CAPTURED}") if self._is_cut(value) else None
 
         extract(model, [values[name] for name in tensors], input_name)
         return model

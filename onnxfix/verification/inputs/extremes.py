@@ -1,5 +1,6 @@
 """Recipes for further inputs: long ones for every runtime, and edge cases that expose a wrong rewrite."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -14,7 +15,7 @@ _COMPARING = frozenset("Clip Equal Greater GreaterOrEqual Less LessOrEqual Max M
 _LONG = 37
 # Kernels change their method at 32 or 64 tokens, and float16 counts only to 2,048.
 _LONG_LENGTHS = ((67, 64), (131, 128), (521, 512), (2311, 2304))
-_MOST_ACTIVATIONS = 1 << 24
+_MOST_ACTIVATIONS, _MOST_EXTREME_ACTIVATIONS = 1 << 24, 1 << 28
 _LONGEST = 2100  # a threshold beyond this costs too much time
 _LARGEST = 3e4  # twice this is still a float16
 _MOST_THRESHOLDS = 8
@@ -48,8 +49,10 @@ def recipes(usual: Recipe, generator: Generator, rewritten: Sequence[ir.Node], *
     if generator.has_free_sizes:
         yield from (replace(usual, batch=0), replace(usual, batch=1, length=1, spread=0))
         lengths = sorted({_LONG, *(size + 3 for size in _size_thresholds(rewritten) if _LONG <= size + 3 < _LONGEST)})
-        for length in dict.fromkeys([lengths[0], lengths[-1]]):
-            yield replace(usual, batch=1, length=max(length, usual.length), spread=0)
+        short, long = (replace(usual, batch=1, length=max(lengths[at], usual.length), spread=0) for at in (0, -1))
+        yield short
+        if long != short and not _MOST_EXTREME_ACTIVATIONS < generator.activations(long) < math.inf:
+            yield long
     if is_lossy:
         return
     yield replace(usual, scale=30, reach=2**26)

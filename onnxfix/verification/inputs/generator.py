@@ -88,6 +88,10 @@ class Generator:
                 feed[value.name] = self._item(value, shape, _Draw(rng, recipe, min(lengths, default=3), past, pads))
         return feed
 
+    def size(self, recipe: Recipe) -> int:
+        """How many elements such a feed has."""
+        return sum(map(math.prod, self._sizes(recipe, {}, self._least).values()))
+
     def activations(self, recipe: Recipe) -> float:
         """How many elements a run on such a feed reads and computes. Infinite if inference cannot tell."""
         return sizes.activations(self._inferred(recipe, self._least))
@@ -245,7 +249,7 @@ class _Draw:
         if role.positive or (_FACTOR.search(name) and math.prod(shape) <= _SMALL_NUMBERS):
             return self.rng.uniform(0.7, 1.3, shape)
         if self.recipe.levels:
-            return np.asarray(self.rng.choice(self.recipe.levels, shape))
+            return np.array(self.recipe.levels)[self.rng.integers(len(self.recipe.levels), size=shape, dtype=np.uint8)]
         if self.recipe.tame:
             return self.rng.uniform(0.05, 0.95, shape)
         return self.rng.standard_normal(shape, np.float32) * self.recipe.scale + self.recipe.shift

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -12,17 +12,19 @@ import onnx_ir as ir
 from onnxfix.graph import Builder, Editor, all_nodes, op_name, rank, stored_tensor, subgraphs, type_name
 from onnxfix.graph.chains import ELIMINATED, barrier, producers
 from onnxfix.graph.nodes import attribute_key
+from onnxfix.graph.unreliable_sizes import SELECTING
 from onnxfix.runtimes import Placement, RunFailure, Runner, outputs_of
 from onnxfix.runtimes.runner import WHOLE_MODEL, Feed
 from onnxfix.verification.compare.arrays import shape_difference
 from onnxfix.verification.compare.comparer import Comparer, Comparison
 from onnxfix.verification.compare.tolerance import leeway_of
 from onnxfix.verification.locate import reproducers
+from onnxfix.verification.model_under_test import CAPTURED
 from onnxfix.verification.narrow_types import is_numpy_type
 
 _QUOTED = re.compile(r"'([^']*)'|\(([^()]*)\)")
 _MOST_MINIMIZING_RUNS = 40
-_MOST_SEGMENTS = 48
+_MOST_SEGMENTS, _MOST_COPIED_NODES = 48, 30_000
 _Item = TypeVar("_Item")
 
 
@@ -102,22 +104,26 @@ class Locator:
                 suspects = self._fused_edges(runner) or suspects  # Casts are merged even with the optimizer off
         return Location(suspects, reproducer=lambda: self._reproducer(good if alone.fault else 0, bad))
 
-    def beyond_read_backs(self) -> tuple[Comparison, Location, int]:
-        """Dry-run ever shorter segments, each on tensors from the oracle. Also returns how many nodes were untried."""
+    def beyond_read_backs(self, read_backs: Collection[str]) -> tuple[Comparison, Location, int]:
+        """Dry-run the model with these tensors fed from the oracle, and in ever shorter segments if it still stops.
+
+        Also returns how many nodes were untried.
+        """
         pending, untried = [(0, len(self._nodes))], 0
-        for _ in range(_MOST_SEGMENTS if self._oracle else 0):
-            if not pending:
-                break
+        # Each segment costs a copy of the whole graph. Once one has failed, the search has to find the node.
+        affordable = min(_MOST_SEGMENTS, 1 + _MOST_COPIED_NODES // len(self._nodes)) if self._oracle else 0
+        while pending and affordable:
             start, stop = pending.pop()
-            is_whole = stop - start == len(self._nodes)
-            fault, shows_nothing = _Finding(shows_nothing=True) if is_whole else self._try(start, stop, self._runner)
+            segment = self._result.segment(start, stop, read_backs, SELECTING)
+            fault, shows_nothing = self._try_segment(segment, self._runner)
+            affordable += 1 if fault else -1
             if stop - start > 1 and (fault or shows_nothing):
                 pending += [((start + stop) // 2, stop), (start, (start + stop) // 2)]
             elif fault:
                 where = Location([(self._nodes[start],)], reproducer=partial(self._reproducer, start, stop))
                 return Comparison.failure(f"{fault}{self._comparer.reference.describe(0)}", 0), where, 0
             else:
-                untried += shows_nothing
+                untried += shows_nothing or sum(node.op_type in SELECTING for node in self._nodes[start:stop])
         return Comparison(True), Location(), untried + sum(stop - start for start, stop in pending)
 
     def _named_in(self, error: str) -> ir.Node | None:
@@ -129,7 +135,9 @@ class Locator:
         return by_operator[0] if len(by_operator) == 1 else None
 
     def _try(self, start: int, stop: int, runner: Runner, by_values: bool = False) -> _Finding:
-        model = self._result.segment(start, stop)
+        return self._try_segment(self._result.segment(start, stop), runner, by_values)
+
+    def _try_segment(self, model: ir.Model, runner: Runner, by_values: bool = False) -> _Finding:
         if not model.graph.outputs:
             return _Finding()
         tolerance = self._comparer.tolerance(list(model.graph), [], runner=runner if runner.rounds_float32 else None)
@@ -161,7 +169,8 @@ class Locator:
             return self._feeds
         with contextlib.suppress(RunFailure):
             if self._oracle:
-                return [{**self._feeds[0], **self._result.capture(self._oracle, cut, self._feeds[0])}]
+                captured = self._result.capture(self._oracle, [n.removesuffix(CAPTURED) for n in cut], self._feeds[0])
+                return [{**self._feeds[0], **dict(zip(cut, captured.values(), strict=True))}]
         return None
 
     def _reproducer(self, start: int, stop: int) -> dict[str, bytes]:

@@ -18,6 +18,7 @@ from onnxfix.verification.inputs.generator import ROUNDS, Generator, NoInputs, R
 from onnxfix.verification.model_under_test import ModelUnderTest
 
 _ENOUGH_FEEDS = 2
+_MOST_ELEMENTS = 1 << 25  # in the feeds of one kind, which are all kept in memory with their outputs
 
 
 @dataclass
@@ -34,6 +35,7 @@ class Reference:
     runner: Runner | None = None  # the same kernels in a default session, unless the oracle is ONNX's own
     stand_in: str | None = None  # what gave the outputs, unless that is the original in a runtime
     doubt: str | None = None  # why a difference from them would prove nothing
+    left_out: int = 0  # how many more feeds would have been generated for a smaller input
 
     @property
     def ordinary(self) -> list[Feed]:
@@ -75,6 +77,7 @@ class Sampler:
     model: ModelUnderTest
     oracle: Runner
     generator: Generator
+    left_out: int = 0  # recipes, for their size
 
     def reference(
         self, given: Sequence[Feed], rewritten: Sequence[ir.Node] = (), *, is_lossy: bool = False, is_slow: bool = False
@@ -104,6 +107,7 @@ class Sampler:
         samples = [*own, *small, *wider, *extreme]
         feeds, outputs = [sample.feed for sample in samples], [sample.outputs for sample in samples]
         found = Reference(feeds, outputs, len(own), len(own or small), len(extreme), self.model, self.oracle)
+        found.left_out = self.left_out
         # Random operators keep their state, so the outputs have to come from exactly this sequence of runs.
         return found.recomputed(self.oracle) if self.model.is_random else found
 
@@ -120,15 +124,18 @@ class Sampler:
                 continue
             for sample in samples:
                 (useful if any(is_informative([output]) for output in sample.outputs) else useless).append(sample)
-            if len(useful) >= _ENOUGH_FEEDS or len(useless) > 2 * _ENOUGH_FEEDS:
+            if len(useful) >= (1 if self.left_out else _ENOUGH_FEEDS) or len(useless) > 2 * _ENOUGH_FEEDS:
                 break
         if not (useful or useless):
             raise failures[0]
         return (useful or useless)[: len(ROUNDS[0])]
 
     def _samples(self, recipes: Iterable[Recipe]) -> list[_Sample]:
-        made, obstacles = [], []
+        made, obstacles, elements = [], [], 0
         for recipe in recipes:
+            if (elements := elements + self.generator.size(recipe)) > _MOST_ELEMENTS and made:
+                self.left_out += 1
+                continue
             try:
                 made.append((self.generator.feed(recipe), recipe))
             except NoInputs as obstacle:
