@@ -37,6 +37,8 @@ class RepairOptions:
     block_size: int | None = None
     freeze_initializers: bool = False
     freeze_shapes: Mapping[str, int | Sequence[int]] = field(default_factory=dict)  # by input or by dimension name
+    freeze_values: Mapping[str, Any] = field(default_factory=dict)  # by input
+    outputs: Sequence[str] = ()  # the tensors to keep; by default, the model's own outputs
     data_root: PathLike | None = None
     passes: Sequence[Any] = ()  # each a Pass or an onnxscript RewriteRule
     skip: Sequence[str] = ()
@@ -59,6 +61,8 @@ class RepairOptions:
         object.__setattr__(
             self, "freeze_shapes", {name: _sizes(name, given) for name, given in self.freeze_shapes.items()}
         )
+        _require(self, freeze_values=Mapping, outputs=Collection)
+        object.__setattr__(self, "outputs", (self.outputs,) if isinstance(self.outputs, str) else tuple(self.outputs))
         if self.float16:
             object.__setattr__(self, "allow_lossy", True)
         for name in names_in(self.custom_ops):
@@ -120,6 +124,8 @@ class Options(TypedDict, total=False):
     float16: bool
     freeze_initializers: bool
     freeze_shapes: Mapping[str, int | Sequence[int]]
+    freeze_values: Mapping[str, Any]
+    outputs: Sequence[str]
     data_root: PathLike | None
     passes: Sequence[Any]
     skip: Sequence[str]

@@ -54,6 +54,10 @@ STAGES = {
         fold-constants
         fuse-gelu
         restore-float16
+        scatter-by-counting
+        select-at-fixed-size
+        count-while-loop
+        stack-loop-results
         slice-instead-of-sequence
         spell-out-sequence
         always-squeeze

@@ -36,7 +36,8 @@ def settings_digest(options: RepairOptions, checks: VerifyOptions | None, runtim
     """A hash of all the settings that can change a model's result. `runtimes` identify those of the user's own."""
     target = Target.of(options)
     plain = dataclasses.replace(options, target=sorted(map(str, target.releases)), passes=())
-    settings = [__version__, target.names, plain, _fingerprint(options.passes), list(map(repr, target.knowledge))]
+    unprintable = _fingerprint([options.passes, dict(options.freeze_values)])
+    settings = [__version__, target.names, plain, unprintable, list(map(repr, target.knowledge))]
     if plugin_modules(options):
         from onnxfix.plugins import plugged_in  # imports onnx, which most runs do not need here
 

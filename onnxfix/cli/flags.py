@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+import ast
 import enum
 import re
 from pathlib import Path
@@ -58,6 +59,13 @@ FreezeShapes = Annotated[
     list[str] | None,
     _repair("--freeze-shape", metavar="NAME=1x3x224x224", help="Fix an input's shape, or a dimension. Repeatable."),
 ]
+FreezeValues = Annotated[
+    list[str] | None,
+    _repair(
+        "--freeze-value", metavar="NAME=16000", help="Make an input a constant, and fold what follows. Repeatable."
+    ),
+]
+Outputs = Annotated[list[str] | None, _repair(metavar="NAME", help="Keep only what this tensor needs. Repeatable.")]
 DataRoot = Annotated[Path | None, _repair(metavar="FOLDER", help="Also allow external data from this folder.")]
 Skip = Annotated[list[str] | None, _repair(metavar="PASS", help="Turn a pass off. Repeatable.")]
 
@@ -138,7 +146,20 @@ def as_keywords(given: dict[str, Any], *own: str) -> dict[str, Any]:
     for parameter, keyword in ("shape", "shapes"), ("freeze_shape", "freeze_shapes"):
         if texts := keywords.pop(parameter, None):
             keywords[keyword] = dict(_shape(text, f"--{parameter.replace('_', '-')}") for text in texts)
+    if texts := keywords.pop("freeze_value", None):
+        keywords["freeze_values"] = dict(map(_value, texts))
     return keywords
+
+
+def _value(text: str) -> tuple[str, Any]:
+    """A number, true or false, or a list of those as Python or JSON writes it. Anything else is a string."""
+    name, _, value = (part.strip() for part in text.rpartition("="))
+    if not (name and value):
+        raise OnnxfixError(f"--freeze-value takes NAME=16000, NAME=true or NAME=0.5,1,2, not {text!r}")
+    try:
+        return name, ast.literal_eval(re.sub(r"(?i)\b(true|false)\b", lambda word: word[0].title(), value))
+    except (SyntaxError, ValueError, TypeError):
+        return name, value
 
 
 def _shape(text: str, flag: str) -> tuple[str, int | tuple[int, ...]]:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from rich.progress import Progress, ProgressColumn
 
 LONG_STAGE_SECONDS, LINE_SECONDS = 2.0, 10.0
-_FIRST_STAGE = "Reading the model"
+_FIRST_STAGE = "Reading and rewriting the graph"
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from onnxfix import files, findings
 from onnxfix.driver.experiments import Attempt, experiment, informed
-from onnxfix.driver.job import Job
+from onnxfix.driver.job import Job, narrowed
 from onnxfix.driver.probing import first_job
 from onnxfix.errors import OnnxfixError, owning_up
 from onnxfix.files.writing import has_data_files
@@ -76,7 +76,7 @@ def check(model: files.ModelLike, options: RepairOptions, pool: Pool) -> Report:
     checks, deadline = pool.options, Deadline(pool.options.time_limit)
 
     def attempt(job: Job) -> Attempt:
-        request = replace(_request(job, job.source), problems_after=job.log.problems_before, is_lossy=False)
+        request = replace(_request(job, job.original), problems_after=job.log.problems_before, is_lossy=False)
         return Attempt(job, _evidence(replace(request, may_probe=True, deadline=deadline), job.options, pool))
 
     is_tried = checks.prove is True or checks.python or Target.of(options).needs_a_trial
@@ -103,7 +103,7 @@ def check(model: files.ModelLike, options: RepairOptions, pool: Pool) -> Report:
 
 
 def verify(original: files.ModelLike, repaired: files.ModelLike, options: RepairOptions, pool: Pool) -> Report:
-    before, after = (Job.run(model, options) for model in (original, repaired))
+    before, after = Job.run(original, options), Job.run(repaired, replace(options, freeze_values={}, outputs=()))
     # This command reports only what runs show, so the tables' predictions for the target are ignored.
     outside = {problem for problem in after.log.problems_before if not after.target.minds(problem)}
     request = replace(_request(before, after.source), problems_after=outside, authors={}, is_lossy=options.allow_lossy)
@@ -134,7 +134,7 @@ def _untried(job: Job) -> Attempt:
 def _request(job: Job, result: files.Source) -> Request:
     log = job.log
     return Request(
-        original=job.source,
+        original=job.original,
         result=result,
         target=job.target,
         problems_before=log.problems_before,
@@ -143,7 +143,8 @@ def _request(job: Job, result: files.Source) -> Request:
         premises=log.premises,
         is_lossy=any(occurrence.fix and occurrence.fix.lossy for occurrence in log.fixed),
         frozen_shapes=job.options.freeze_shapes,
-        data_root=job.options.data_root,
+        narrowing=job.narrowing,
+        read_reference=lambda model: narrowed(files.read(model, job.options.data_root), job.options)[0],
         in_standard_operators=_in_standard_operators,
     )
 

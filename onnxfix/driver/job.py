@@ -3,7 +3,7 @@
 import contextlib
 import gc
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx
 import onnx_ir as ir
@@ -13,11 +13,13 @@ from onnxfix.driver import pipeline
 from onnxfix.errors import OnnxfixError, owning_up
 from onnxfix.files.ir_conversion import quiet
 from onnxfix.graph import Editor
+from onnxfix.graph.narrowing import Narrowing, narrow
 from onnxfix.legality import RUNTIMES, Target, float16
 from onnxfix.legality.kinds import UNSUPPORTED
 from onnxfix.options import RepairOptions
 from onnxfix.plugins import catalog_for
 from onnxfix.rewrite import Context
+from onnxfix.verification.model_under_test import typed_model
 from onnxfix.verification.rules import guarding_the_cpu
 
 
@@ -32,13 +34,16 @@ class Job:
     log: pipeline.Log
     repaired: ir.Model | None  # None if nothing changed
     options: RepairOptions
+    original: files.Source  # what the result has to match: the source, or the part of it that the options ask for
+    narrowing: Narrowing
 
     @classmethod
     def run(cls, model: files.ModelLike | files.Source, options: RepairOptions, target: Target | None = None) -> "Job":
         target, catalog = target or Target.of(options), catalog_for(options)
         with owning_up(options.debug), _without_garbage_collection(), quiet():
             source = model if isinstance(model, files.Source) else files.read(model, options.data_root)
-            working = source.load()
+            original, narrowing = narrowed(source, options)
+            working = original.load()
             _require_opset(working.opset_imports.get("", 1), source.name)
             log = pipeline.run(Context(Editor(working), target, options), catalog)
         is_stuck = any(one.problem.effect and one.problem.kind in (UNSUPPORTED, "opset") for one in log.remaining)
@@ -49,7 +54,18 @@ class Job:
             raise ConversionRefused(f"cannot convert {source.name} to float16: {left.reason}")
         if (guarded := guarding_the_cpu(target, log.problems_before, log.problems_after)) != target:
             return cls.run(source, options, guarded)
-        return cls(source, target, log, working if log.changed else None, options)
+        if original is not source and not log.changed:  # the repair was abandoned, but the options still hold
+            working, log.changed = original.load(), True
+        return cls(source, target, log, working if log.changed else None, options, original, narrowing)
+
+
+def narrowed(source: files.Source, options: RepairOptions) -> tuple[files.Source, Narrowing]:
+    """The model with `--freeze-value` and `--outputs` applied, and nothing else changed."""
+    if not (options.freeze_values or options.outputs):
+        return source, Narrowing()
+    model = source.load()
+    narrowing = narrow(model, typed_model(source).graph, options.freeze_values, options.outputs)
+    return replace(files.read(model), name=source.name, data_files=source.data_files), narrowing
 
 
 @contextlib.contextmanager

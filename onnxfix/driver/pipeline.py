@@ -1,14 +1,17 @@
 """One repair from start to end, in memory. `passes.STAGES` gives the order of the passes."""
 
-from onnxfix.driver import fixes, reasons
+import onnx_ir as ir
+
+from onnxfix.driver import advice, fixes, reasons
 from onnxfix.driver.log import Log
 from onnxfix.driver.placement_stage import Placing, Survey
 from onnxfix.driver.stages import Stages
 from onnxfix.errors import DamagedFunction
 from onnxfix.findings import Fix, Occurrence, first_sound_version
 from onnxfix.graph import all_nodes, freezing, label, origin, size_names
-from onnxfix.graph.inference import infer_graph, restore_declarations, set_declarations_aside
+from onnxfix.graph.inference import Declaration, declare, infer_graph, restore_declarations, set_declarations_aside
 from onnxfix.graph.inlining import InlinedFunctions
+from onnxfix.graph.size_folding import fold_sizes
 from onnxfix.graph.values import spelled
 from onnxfix.legality import RUNTIMES, STANDARD, Effect, Problem, check, placement
 from onnxfix.legality.check import Located
@@ -20,6 +23,8 @@ from onnxfix.rewrite.planner import Planner
 __all__ = ["Log", "run"]
 
 _DYNAMIC_INPUT = Problem("frozen-shape", "an input had dynamic sizes", Effect.HINT)
+_FROZEN_VALUE = Problem("frozen-value", "an input was to be a constant", Effect.HINT)
+_CHOSEN_OUTPUT = Problem("chosen-output", "a tensor was to be an output", Effect.HINT)
 # The model may already work on these runtimes, so the report says if a repair for another one breaks that.
 _ALSO_CHECKED = [runtime for name, runtime in RUNTIMES.items() if runtime.is_portable or name == STANDARD.runtime]
 
@@ -30,6 +35,10 @@ def run(context: Context, catalog: Catalog) -> Log:
     # If another pass repairs the node, no finding says that the user's own pass has a bug.
     unreported = (e for e in context.pass_errors.values() if not any(e in (o.reason or "") for o in log.remaining))
     log.notes = tuple(f"The repair went on after {error}." for error in unreported)
+    if count := len(context.target.ranks):
+        log.notes += (
+            f"The ranks of {count} tensors come from runs of the original, and must hold for your inputs too.",
+        )
     return log
 
 
@@ -49,6 +58,8 @@ class _Pipeline:
             functions = InlinedFunctions(self.editor)
         except DamagedFunction as damage:
             return self._beyond_repair(str(damage))
+        self._declare_ranks()
+        self._fold_frozen_values()
         self._freeze_shapes()
         size_names.tell_apart(self.model.graph)
         infer_graph(self.model.graph)
@@ -86,6 +97,7 @@ class _Pipeline:
             if source := origin(node):
                 self.log.authors |= {value.name: source.author for value in node.outputs if value.name}
 
+        explained = advice.with_options_to_add(explained, self.model.graph, self.target)
         functions.restore()
         self.stages.run(Stage.HEADER)
         restore_declarations(self.model.graph)
@@ -99,6 +111,24 @@ class _Pipeline:
         for node in all_nodes(self.model.graph):
             node.version = imports.get(node.domain, 1)
         set_declarations_aside(self.model.graph)
+
+    def _declare_ranks(self) -> None:
+        ranks = dict(self.target.ranks)
+        for value in (value for node in self.model.graph for value in node.outputs if value.name in ranks):
+            declare(value, Declaration(value.type, ir.Shape([None] * ranks[value.name or ""])))
+
+    def _fold_frozen_values(self) -> None:
+        """The model comes with these options applied already."""
+        options = self.context.options
+        if options.freeze_values:
+            self.editor.author = "freeze-value"
+            infer_graph(self.model.graph)
+            fold_sizes(self.editor, options.freeze_values)
+        for name in options.freeze_values:
+            self.log.fixed.append(Occurrence(_FROZEN_VALUE, name, Fix("Stored it, and folded what follows from it.")))
+        for value in self.model.graph.outputs if options.outputs else ():
+            self.log.fixed.append(Occurrence(_CHOSEN_OUTPUT, value.name or "", Fix("Kept only what it needs.")))
+        self.editor.changed |= bool(options.freeze_values or options.outputs)
 
     def _freeze_shapes(self) -> None:
         if shapes := freezing.frozen_inputs(self.model.graph, self.context.options.freeze_shapes):

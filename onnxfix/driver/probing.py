@@ -8,6 +8,7 @@ from pathlib import Path
 
 from onnxfix import files
 from onnxfix.driver.job import Job
+from onnxfix.driver.ranks import with_ranks_from_a_run
 from onnxfix.graph import dims
 from onnxfix.graph.freezing import frozen_inputs
 from onnxfix.legality import Target
@@ -26,14 +27,14 @@ from onnxfix.verification.request import Evidence
 def first_job(model: files.ModelLike, options: RepairOptions, pool: Pool | None) -> Job:
     """The repair to try first. A runtime that is at hand is not judged by its profile's refusals."""
     target = Target.of(options)
-    if pool:
-        pool.options.progress("Rewriting the graph")
     if pool and target.knowledge:
         source = files.read(model, options.data_root)  # bad input is reported before anything is installed
         at_hand = {runner.release for runner in Lineup(target, pool).runners}
         knowledge = tuple(SilentFaults(one) if one.release in at_hand else one for one in target.knowledge)
-        return Job.run(source, options, replace(target, knowledge=knowledge))
-    return Job.run(model, options, target)
+        job = Job.run(source, options, replace(target, knowledge=knowledge))
+    else:
+        job = Job.run(model, options, target)
+    return with_ranks_from_a_run(job, pool) if pool else job
 
 
 @contextlib.contextmanager
@@ -54,6 +55,6 @@ def informed_by(probers: list[Prober], job: Job) -> Job:
 
 
 def _has_dynamic_sizes(job: Job) -> bool:
-    graph = job.source.load().graph
+    graph = job.original.load().graph
     shapes = {value: dims(value) for value in graph.inputs} | frozen_inputs(graph, job.options.freeze_shapes)
     return any(shape is None or not all(isinstance(size, int) for size in shape) for shape in shapes.values())

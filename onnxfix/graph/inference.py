@@ -3,13 +3,14 @@
 What the file declared is set aside and restored before saving: inferred shapes never reach the output.
 """
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import onnx_ir as ir
 
 from onnxfix.graph import arithmetic, contrib, ranks, size_names, unreliable_sizes
-from onnxfix.graph.meta_keys import MODEL_INPUT
+from onnxfix.graph.meta_keys import MODEL_INPUT, SPAN
 from onnxfix.graph.nodes import all_nodes, all_values, attribute, op_name, subgraphs
 from onnxfix.graph.onnx_inference import UNKNOWN, Annotation, ask_onnx, tensor_of
 from onnxfix.graph.values import (
@@ -18,12 +19,14 @@ from onnxfix.graph.values import (
     dims,
     shape_dims,
     shared_shape,
+    spelled,
     stored_tensor,
 )
 from onnxfix.schemas import onnx_schema
 
 DECLARED = "onnxfix.declared"
 _ERROR = "onnxfix.inference_error"
+_ERROR_KINDS = r"^(\[\w+\] )+"
 _BORROWS_SIZES = "onnxfix.borrows_sizes"
 _DEEPEST_REFINED_LOOP = 3  # a loop's body is inferred until it is stable, which multiplies with nesting
 
@@ -108,6 +111,12 @@ def rejected_at_load(graph: ir.Graph) -> set[ir.Node]:
     return found
 
 
+def with_input_shapes(error: str, node: ir.Node) -> str:
+    """An error about a node, as a report gives it."""
+    shapes = ", ".join(spelled(dims(value)) for value in node.inputs if value is not None)
+    return f"{re.sub(_ERROR_KINDS, '', ' '.join(error.split())).rstrip('.')} (input shapes {shapes})"
+
+
 def infer_node(node: ir.Node) -> None:
     _Inference(trust_sizes=True).node(node)
 
@@ -167,6 +176,7 @@ class _Inference:
 
     def _annotate(self, value: ir.Value, inferred: Annotation) -> None:
         kind, shape = inferred
+        value.meta.data.pop(SPAN, None)
         if declaration := declared(value):
             kind = kind or declaration.type
             if declaration.shape is not None:

@@ -36,6 +36,7 @@ STAYS_INLINED = "onnxfix.stays_inlined"  # bool: its local functions are not to 
 EXTERNAL = "onnxfix.external"  # it came from an external data file
 
 # On a value.
+SPAN = "onnxfix.span"  # on a value: bounds on its elements, which hold until its type is inferred again
 REPLACES = "onnxfix.replaces"  # ir.Value: on a draft's output, until the draft is committed
 MODEL_INPUT = "onnxfix.model_input"  # an input of the main graph, not of a subgraph
 FROZEN_INPUT = "onnxfix.frozen_input"  # an initializer that is listed as an input only because IR 3 demands it

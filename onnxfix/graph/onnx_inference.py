@@ -66,6 +66,8 @@ def _infer(schema: OpSchema, node: ir.Node) -> tuple[list[Annotation], str | Non
     if any(value is not None and type_name(value) is None for value in node.inputs):
         return _types_only(node), None
     proto, types = anonymous_proto(node)
+    if node.op_type == "STFT" and len(dims(node.inputs[0]) or ()) == 2:  # PyTorch leaves out a real signal's last axis
+        types["in0"].tensor_type.shape.dim.add(dim_value=1)
     for axes in proto.attribute if node.op_type == "Squeeze" else ():
         axes.ints.sort()  # before opset 11, onnx overlooks an axis that is out of order
     data = {

@@ -1,5 +1,7 @@
 """Constant folding for the values and If branches that depend only on known sizes."""
 
+from collections.abc import Collection
+
 import onnx_ir as ir
 
 from onnxfix.graph.builder import Builder
@@ -9,15 +11,17 @@ from onnxfix.graph.nodes import ASK_FOR_SIZES, all_nodes, attribute, consumers, 
 from onnxfix.graph.values import Array, small_constant
 
 
-def fold_sizes(editor: Editor) -> None:
-    """Fold the graph. Its types and shapes must have been inferred, and are kept up to date."""
+def fold_sizes(editor: Editor, frozen: Collection[str] = ()) -> None:
+    """Fold what follows from sizes, and from the `frozen` weights. The graph's inferred types stay up to date."""
     while branches := [(n, taken) for n in all_nodes(editor.model.graph) if (taken := taken_branch(n)) is not None]:
         for node, branch in reversed(branches):  # the inner ones first
             inline_branch(editor, node, branch)
         infer_graph(editor.model.graph)
     known: dict[ir.Node | None, Array] = {}
     for node in all_nodes(editor.model.graph):
-        is_size = node.op_type in ASK_FOR_SIZES or any(v and v.producer() in known for v in node.inputs)
+        is_size = node.op_type in ASK_FOR_SIZES or any(
+            v and (v.producer() in known or v.name in frozen) for v in node.inputs
+        )
         if is_size and len(node.outputs) == 1 and (elements := small_constant(node.outputs[0])) is not None:
             known[node] = elements
     needed = [

@@ -5,16 +5,26 @@ import math
 from functools import cache
 from typing import NamedTuple
 
+import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph.meta_keys import REPLACES
-from onnxfix.graph.nodes import ASK_FOR_SIZES, attribute, op_name
+from onnxfix.graph.meta_keys import MODEL_INPUT, REPLACES, SPAN
+from onnxfix.graph.nodes import ASK_FOR_SIZES, SMALL, attribute, op_name
+from onnxfix.graph.provenance import upstream
 from onnxfix.graph.terms import Term
-from onnxfix.graph.values import constant, dim, dims, stored_tensor
+from onnxfix.graph.values import constant, dim, dims, small_constant, stored_tensor
 
 LARGEST_SIZE = 2**28  # assumed for a dynamic axis and for a tensor's elements: WebGPU guarantees no larger buffer
 _IS_POSITION = "onnxfix.is_position"
-_DEEPEST = 100
+_LARGEST_LOG = 750  # in magnitude, of any float64
+_ROUNDING_MARGIN = 2
+# The inputs that Hugging Face's models all name alike.
+_BY_NAME = {
+    "attention_mask": (0, 1),
+    "token_type_ids": (0, LARGEST_SIZE),
+    "position_ids": (-LARGEST_SIZE, LARGEST_SIZE),
+    "cache_position": (0, LARGEST_SIZE),
+}
 _LARGEST_TO_READ = 2**22
 
 # The output of these operators consists of elements of the inputs that the slice selects.
@@ -25,6 +35,8 @@ _CARRIED = dict.fromkeys(
 ) | {"Concat": slice(None), "Where": slice(1, 3)}
 _COMPARING = ("ReduceMax", "ReduceMin", "TopK")
 _MODULAR = ("Add", "Sub", "Mul", "Neg")
+_FLOAT_OPS = frozenset([*_CARRIED, *_MODULAR, *"Abs Cast Ceil Clip Div Floor Log Max Min Round".split()])
+_INTEGER_OPS = _FLOAT_OPS | frozenset("CumSum Mod Range ReduceSum Trilu".split())
 _INDEXED = ("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND")  # by their input 1
 
 
@@ -64,29 +76,82 @@ def as_position(x: Term) -> Term:
 
 def span(value: ir.Value | None) -> Span:
     """Bounds on the elements of an integer tensor, in every run."""
-    known: dict[ir.Value, Span] = {}
+    if value is None or _is_float(value):
+        return _UNKNOWN
+    for node in upstream([value], _is_settled):
+        for output in node.outputs:
+            _settle(output)
+    return _known(value)
 
-    def of(current: ir.Value | None, depth: int) -> Span:
-        if current is None or not isinstance(current.type, ir.TensorType) or current.type.dtype.is_floating_point():
-            return _UNKNOWN
-        if current not in known:
-            whole, node = span_of_type(current.dtype), current.producer()
-            found = _of_constant(current)
-            if found is None and node is not None and depth < _DEEPEST:
-                reads = op_name(node) not in (*ASK_FOR_SIZES, "ArgMax", "ArgMin")
-                found = _of_result(node, current, [of(operand, depth + 1) for operand in node.inputs if reads])
-            known[current] = found if found and found.within(whole) else whole  # beyond its type, it wraps
-        return known[current]
 
-    return of(value, 0)
+def _is_settled(value: ir.Value) -> bool:
+    """Whether the value's span can be had without those of its node's operands."""
+    node = value.producer()
+    if SPAN in value.meta.data or node is None or not isinstance(value.type, ir.TensorType):
+        return True
+    ops = _FLOAT_OPS if _is_float(value) else _INTEGER_OPS
+    return op_name(node) not in ops or small_constant(value) is not None
+
+
+def _known(value: ir.Value | None) -> Span:
+    if value is None or not isinstance(value.type, ir.TensorType):
+        return _UNKNOWN
+    known: Span = value.meta.data.get(SPAN) or _settle(value, by_operands=False)
+    return known
+
+
+def _settle(value: ir.Value, *, by_operands: bool = True) -> Span:
+    """A float's span bounds only its finite elements, since no other can be cast to an integer."""
+    node, whole = value.producer(), _UNKNOWN if _is_float(value) else span_of_type(value.dtype)
+    found = _of_constant(value) or (_of_input(value) if value.meta.data.get(MODEL_INPUT) else None)
+    if found is None and node is not None:
+        given = list(map(_known, node.inputs)) if by_operands else []
+        found = _of_floats(node, given) if _is_float(value) else _of_result(node, value, given)
+    settled = value.meta[SPAN] = found if found and found.within(whole) else whole  # beyond its type, it wraps
+    return settled
+
+
+def _is_float(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.TensorType) and value.type.dtype.is_floating_point()
 
 
 def _of_constant(value: ir.Value) -> Span | None:
-    tensor = stored_tensor(value)
-    known = constant(value) if tensor is None or tensor.size <= _LARGEST_TO_READ else None
-    if known is None or known.dtype.kind not in "biu":
+    tensor, most = stored_tensor(value), SMALL if _is_float(value) else _LARGEST_TO_READ
+    known = constant(value) if tensor is None or tensor.size <= most else None
+    if known is None or known.dtype.kind not in "biuf":
         return None
-    return Span(int(known.min()), int(known.max())) if known.size else Span(0, 0)
+    finite = known[np.isfinite(known)]
+    return Span(finite.min().item() + 0, finite.max().item() + 0) if finite.size else Span(0, 0)
+
+
+def _of_input(value: ir.Value) -> Span | None:
+    """An id lies within the table that it indexes, or the run fails. Masks and positions are known by their names."""
+    if _is_float(value):
+        return None
+    for reader, position in value.uses():
+        if op_name(reader) == "Gather" and position == 1 and reader.graph is value.graph:
+            return Span(-_count(reader.inputs[0]), _count(reader.inputs[0]))
+    return next((Span(*ends) for ending, ends in _BY_NAME.items() if (value.name or "").endswith(ending)), None)
+
+
+def _of_floats(node: ir.Node, given: list[Span]) -> Span:
+    """The steps by which T5 and DeBERTa sort distances into buckets. An infinite operand may give a finite result."""
+    name = op_name(node)
+    if name in _CARRIED or name in ("Max", "Min", "Clip"):
+        present = [one for one, value in zip(given, node.inputs, strict=False) if value is not None]
+        return _hull(*itertools.chain(*present[_CARRIED.get(name, slice(None))]))
+    match name, given:
+        case "Log", [a]:
+            return Span(*map(math.log, a)) if a.low > 0 and a.reach < math.inf else Span(-_LARGEST_LOG, _LARGEST_LOG)
+        case "Sign", _:
+            return Span(-1, 1)
+        case _ if not given or any(one.reach == math.inf for one in given):
+            return _UNKNOWN
+        case "Div", [a, b]:
+            return _hull(0, *(left / right for left in a for right in b)) if b.low * b.high > 0 else _UNKNOWN
+        case (("Ceil" | "Floor" | "Round"), [a]):
+            return Span(a.low - 1, a.high + 1)
+    return _of_result(node, node.outputs[0], given)
 
 
 def _of_result(node: ir.Node, value: ir.Value, given: list[Span]) -> Span:
@@ -100,10 +165,15 @@ def _of_result(node: ir.Node, value: ir.Value, given: list[Span]) -> Span:
     if name in _CARRIED:
         return _hull(*itertools.chain(*given[_CARRIED[name]]))
     match name, given:
+        case "Cast", _ if node.meta.get(_IS_POSITION):
+            return Span(-LARGEST_SIZE, LARGEST_SIZE)
         case "Cast", [source]:
-            return Span(-LARGEST_SIZE, LARGEST_SIZE) if node.meta.get(_IS_POSITION) else source
+            is_truncated = x is not None and _is_float(x) and not _is_float(value)
+            return _hull(0, *(_ROUNDING_MARGIN * end for end in source)) if is_truncated else source
+        case "Sign", _:
+            return Span(-1, 1)
         case "ConstantOfShape", _ if (fill := attribute(node, "value")) is not None:
-            return _hull(*map(int, fill.numpy().flat))
+            return _hull(*fill.numpy().flatten().tolist())
         case "Range", [start, limit, step]:
             farthest = start.reach + step.reach * LARGEST_SIZE
             return Span(max(min(start.low, limit.low), -farthest), min(max(start.high, limit.high), farthest))

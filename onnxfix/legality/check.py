@@ -30,6 +30,12 @@ def problems(node: ir.Node, opset: int, target: Target) -> list[Problem]:
     return _problems(node, opset, target, target.runtimes)
 
 
+def rejection(node: ir.Node, target: Target) -> Problem | None:
+    """A problem for which the target wants one of the model's nodes replaced."""
+    found = problems(node, node.version or 1, target) if node.graph is not None else []
+    return next((problem for problem in found if problem.effect and target.minds(problem)), None)
+
+
 def survey(model: ir.Model, target: Target, also: Sequence[Runtime] = ()) -> Iterator[Located]:
     """The problems of a model's opset and of each node, on the target's runtimes and those in `also`."""
     opset, nodes = model.opset_imports[""], list(all_nodes(model.graph))

@@ -15,6 +15,7 @@ QUANTIZED_FORM = "quantized-form"
 NEEDS_CONSTANT = "needs-constant"
 NEEDS_PLUGIN = "needs-plugin"
 UNEVEN_BRANCHES, UNSTATED_CONDITION = "uneven-branches", "unstated-condition"
+LOOP_FORM = "loop-form"
 TOO_MANY_AXES = "too-many-axes"
 SATURATION = "int8-saturation"
 ADAPTER_LIMIT = "adapter-limit"
@@ -142,6 +143,8 @@ KINDS = {
     ),
     "control-flow": Kind("A CUDA graph is a fixed list of kernels, so it holds no If, Loop or Scan.", _FOR_CAPTURE),
     "frozen-shape": Kind("The model takes other shapes no more, as --freeze-shape asked.", None),
+    "frozen-value": Kind("The model has this input no more, as --freeze-value asked.", None),
+    "chosen-output": Kind("The model computes only the tensors that --outputs named.", None),
     "unknown-operator": Kind(
         "The release does not know the operator: it is newer, a vendor's own, or not part of the model's opset."
     ),
@@ -200,6 +203,10 @@ KINDS = {
     ),
     "unstated-condition": Kind(
         "A Loop has a trip count and no condition, yet its body reads one, which TensorRT then does not define.",
+        _FOR_TENSORRT,
+    ),
+    "loop-form": Kind(
+        "TensorRT needs a Loop's state to keep its shape, and stacks a Loop's results only if it has a trip count.",
         _FOR_TENSORRT,
     ),
     "user-rule": Kind("A rewrite rule that was passed to `onnxfix.repair` matches the model.", None),

@@ -37,6 +37,7 @@ class Target:
     custom_ops: frozenset[str] = frozenset()  # supplied by the user's own library
     observed: tuple["Observed", ...] = ()  # what runs of this very model have shown
     wide_tensors: tuple[tuple[WideTensor, ...], ...] = ()  # what each run in emulated float16 has asked for
+    ranks: tuple[tuple[str, int], ...] = ()  # by tensor: what runs have shown, where inference finds none
     knowledge: tuple[Knowledge, ...] = ()  # of the releases that are probed
 
     @classmethod

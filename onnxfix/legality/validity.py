@@ -6,13 +6,14 @@ import onnx_ir as ir
 
 from onnxfix import schemas
 from onnxfix.graph import dims, op_name, vendor_schemas
-from onnxfix.graph.inference import inference_error
+from onnxfix.graph.inference import inference_error, with_input_shapes
 from onnxfix.graph.node_checks import damage, malformation, signature_of
 from onnxfix.graph.vendor_schemas import any_schema
 from onnxfix.signatures import Signature
 
 __all__ = ["damage", "is_custom", "malformation", "obstacle_to_passes", "signature_of", "violation"]
 
+EXPORT_AGAIN = "check the shapes that the model declares for its inputs, or correct this step and export it again"
 _LARGEST_ATTRIBUTE, _LONGEST_AXIS = 2**24, 2**31 - 1
 _UNBOUNDED_ATTRIBUTES = ("starts", "ends", "seed")
 
@@ -24,8 +25,8 @@ def violation(node: ir.Node, opset: int) -> str | None:
 
 def obstacle_to_passes(node: ir.Node) -> str | None:
     """Why the node is too malformed for passes, if it is. A wrong type does not count, since passes repair that."""
-    if inference_error(node) and not violation(node, node.version or 1):
-        return damage(node) or "cannot take its inputs"
+    if (error := inference_error(node)) and not violation(node, node.version or 1):
+        return damage(node) or f"breaks ONNX's rules: {with_input_shapes(error, node)}; {EXPORT_AGAIN}"
     return damage(node) or _excess(node)
 
 

@@ -79,17 +79,7 @@ class ModelUnderTest:
         return self.fresh_model()
 
     def fresh_model(self) -> ir.Model:
-        model = self.source.load()
-        for graph in (model.graph, *(function.graph for function in model.functions.values())):
-            with contextlib.suppress(ValueError):  # a cycle, which the run reports
-                graph.sort()
-        model.opset_imports.setdefault("", 13)
-        for node in all_nodes(model.graph):
-            node.version = model.opset_imports.get(node.domain, 1)
-        set_declarations_aside(model.graph)
-        InlinedFunctions(Editor(model))
-        model.functions.clear()
-        infer_graph(model.graph)
+        model = typed_model(self.source)
         names: set[str | None] = {None, ""}
         for index, node in enumerate(all_nodes(model.graph)):
             if node.name in names:
@@ -148,6 +138,22 @@ class ModelUnderTest:
 
     def _new_path(self) -> Path:
         return self._scratch / f"copy-{next(_copies)}.onnx"
+
+
+def typed_model(source: files.Source) -> ir.Model:
+    """Sorted, with its functions inlined and its types and shapes inferred."""
+    model = source.load()
+    for graph in (model.graph, *(function.graph for function in model.functions.values())):
+        with contextlib.suppress(ValueError):  # a cycle, which the run reports
+            graph.sort()
+    model.opset_imports.setdefault("", 13)
+    for node in all_nodes(model.graph):
+        node.version = model.opset_imports.get(node.domain, 1)
+    set_declarations_aside(model.graph)
+    InlinedFunctions(Editor(model))
+    model.functions.clear()
+    infer_graph(model.graph)
+    return model
 
 
 def computed_at_run_time(nodes: Iterable[ir.Node]) -> Iterator[ir.Value]:

@@ -10,9 +10,9 @@ import onnx_ir as ir
 
 from onnxfix import files
 from onnxfix.findings import Premise
+from onnxfix.graph.narrowing import Narrowing
 from onnxfix.legality import Problem, Release, Target
 from onnxfix.legality.float16 import WideTensor
-from onnxfix.options import PathLike
 from onnxfix.runtimes.install.tools import Deadline
 from onnxfix.runtimes.runner import Feed, Runner
 from onnxfix.verification.claims import Verification
@@ -34,7 +34,8 @@ class Request:
     deadline: Deadline = field(default_factory=lambda: Deadline(math.inf))  # after which no fault is located
     may_probe: bool = False  # whether the caller probes a runtime that fails, so that no fault need be located there
     frozen_shapes: Mapping[str, int | Sequence[int]] = field(default_factory=dict)  # the only sizes to test
-    data_root: PathLike | None = None
+    narrowing: Narrowing = field(default_factory=Narrowing)
+    read_reference: Callable[[files.ModelLike], files.Source] = files.read
     in_standard_operators: Callable[[Path], ir.Model | None] = lambda path: None  # a repair for the target onnx
 
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from onnxfix import files
 from onnxfix.errors import DamagedFunction, OnnxfixError
 from onnxfix.graph import all_nodes, op_name
 from onnxfix.legality import RUNTIMES, Effect, Problem
@@ -37,7 +36,7 @@ def verify(request: Request, pool: Pool) -> Evidence:
         result = original if request.result is request.original else ModelUnderTest(request.result, scratch)
         models = [original, result]
         if pool.options.reference is not None:
-            models.append(ModelUnderTest(files.read(pool.options.reference, request.data_root), scratch))
+            models.append(ModelUnderTest(request.read_reference(pool.options.reference), scratch))
         try:
             if broken := static_checks.interface_change(original, result):
                 return Evidence(Verification("failed", f"the interface differs: {broken}"))

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from onnxfix import schemas
 from onnxfix.graph import Builder, Outputs, attribute, op_name, subgraphs
-from onnxfix.legality.kinds import UNSUPPORTED
+from onnxfix.legality.kinds import OBSERVED, UNSUPPORTED
 from onnxfix.rewrite import rewrites
 from onnxfix.rewrite.pass_forms import ANY_OP, goes_first
 
@@ -33,3 +33,14 @@ def respell_defaults(op: Builder, node: ir.Node) -> Iterator[Outputs]:
         first = schemas.onnx_schema(name, schemas.versions(name)[0])
         if first and missing.keys() - first.attributes.keys() and (old := missing.keys() & first.attributes.keys()):
             yield op.like(node, **{key: missing[key] for key in sorted(old)})
+
+
+@rewrites("StringNormalizer", only_for=OBSERVED)
+def use_built_in_locale(op: Builder, node: ir.Node) -> Iterator[Outputs]:
+    """Use the locale C.UTF-8, which changes case as en_US.UTF-8 does.
+
+    ONNX Runtime asks for en_US.UTF-8 by default, and most container images lack that.
+    """
+    if attribute(node, "locale", "") in ("", "en_US", "en_US.UTF-8"):
+        op.caveat("Windows has no such locale, so deploy the original there")
+        yield op.like(node, locale="C.UTF-8")

@@ -24,7 +24,10 @@ _GROUPS = {
     "ImageDecoder": "no other operator can decode an image; decode it before the model",
     "Det": "a determinant needs pivoting, which takes about twenty other nodes for each row",
     "Unique": "its four outputs would take several sorts of the whole input",
-    "NonMaxSuppression NonZero": "the size of its result depends on the data, and no other operator's can stand in",
+    "NonMaxSuppression NonZero": (
+        "the size of its result depends on the data, and onnxfix can fix that only where the rows are scattered back, "
+        "or padded and cut to a constant count"
+    ),
     "Multinomial": "no other operator draws the same random numbers",
     "MaxRoiPool": "its windows differ from region to region; RoiAlign, which succeeded it, runs on CUDA",
     "MelWeightMatrix": "its sizes are only known at run time; with constant inputs, it is computed once at load",

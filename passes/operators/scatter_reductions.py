@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, attribute
-from onnxfix.graph.inference import Declaration, declare
+from onnxfix.graph.loops import Body
 from onnxfix.graph.terms import Term, const, count_to, operands
 from onnxfix.graph.values import Array
 from onnxfix.legality.kinds import NEEDS_PLUGIN
@@ -12,7 +12,7 @@ from onnxfix.passes.operators.scatter import REDUCTIONS, Rows, as_rows
 from onnxfix.rewrite import Unsupported, rewrites
 
 _MOST_UNROLLED = 8  # with more rounds than this, a Loop is used
-_INT64, _BOOL = ir.DataType.INT64, ir.DataType.BOOL
+_BOOL = ir.DataType.BOOL
 _LOGICAL = {"add": "Or", "max": "Or", "mul": "And", "min": "And"}
 
 
@@ -61,16 +61,12 @@ def _in_a_loop(rows: Rows, combine: str) -> Term:
     start = rows.data.Concat(rows.data.like(0).Expand([1, width]), axis=0), const(op, rows.targets)
     numbers, unclaimed = count_to(op, count), const(op, -1).Expand([rows.data.size(0) + 1])
 
-    body = Builder(op.opset)
-    scalars = [ir.Value(type=ir.TensorType(dtype), shape=ir.Shape([])) for dtype in (_INT64, _BOOL)]
-    for value in scalars:
-        declare(value, Declaration(value.type, value.shape))
-    data, waiting = (Term(body, ir.Value(type=term.value.type, shape=term.value.shape)) for term in start)
-    is_due = Term(body, unclaimed.value).ScatterND(waiting.Unsqueeze([1]), numbers).Gather(waiting).Equal(numbers)
+    body = Body(op.opset, start)
+    data, waiting = body.states
+    is_due = body.reading(unclaimed).ScatterND(waiting.Unsqueeze([1]), numbers).Gather(waiting).Equal(numbers)
     updated = _apply_updates(data, is_due.Where(waiting, spare), rows.updates, combine)
     still_waiting = is_due.Where(spare, waiting)
     keep_going = (still_waiting < spare).to(ir.DataType.FLOAT).ReduceMax(keepdims=0) > 0
-    results = [term.value for term in (keep_going, updated, still_waiting)]
-    graph = ir.Graph([*scalars, data.value, waiting.value], results, nodes=body.take(), name="round")
+    graph = body.graph("round", [keep_going, updated, still_waiting])
     final = op.emit("Loop", [const(op, count), np.array(True), *start], {"body": graph}, outputs=2)[0]
     return Term(op, final).part(0, rows.data.size(0), axis=0)

@@ -1,14 +1,13 @@
 """Repairs operands of the wrong rank, and reports nodes whose input shapes cannot work."""
 
-import re
 from collections.abc import Iterator
 from functools import partial
 
 import onnx_ir as ir
 
 from onnxfix.graph import Builder, Editor, all_nodes, constant, dims, label, node_checks, op_name, rank
-from onnxfix.graph.inference import inference_error, rejected_at_load
-from onnxfix.graph.values import element_count, spelled
+from onnxfix.graph.inference import inference_error, rejected_at_load, with_input_shapes
+from onnxfix.graph.values import element_count
 from onnxfix.legality import Problem, Trait, releases_without, validity
 from onnxfix.legality.conditions.operands import operand
 from onnxfix.passes.structure.operand_size_checks import QUANTIZERS, error_when_run
@@ -92,7 +91,7 @@ def name_impossible_shapes(context: Context) -> Iterator[Defect]:
         node: error
         for node in all_nodes(graph)
         if (error := damaged.get(node) or inference_error(node) or error_when_run(node))
-        and not (validity.violation(node, node.version or 1) or _has_flat_signal(node) or _is_empty_top_k(node))
+        and not (validity.violation(node, node.version or 1) or _is_empty_top_k(node))
     }
     at_load = rejected_at_load(graph) if errors else set()
     for node, error in errors.items():
@@ -101,9 +100,8 @@ def name_impossible_shapes(context: Context) -> Iterator[Defect]:
         if node in at_load or node in damaged or (node.graph is graph and "rank" not in error):
             message = "[ShapeInferenceError]" if node in at_load else "Non-zero status code returned while running"
             problem = Problem("damaged", f"{op_name(node)} cannot take its inputs", error=message)
-            shapes = ", ".join(spelled(dims(value)) for value in node.inputs if value is not None)
-            detail = re.sub(r"^(\[\w+\] )+", "", " ".join(error.split())).rstrip(".")
-            yield Defect(problem, label(node), reason=f"{detail} (input shapes {shapes})")
+            reason = f"{with_input_shapes(error, node)}; {validity.EXPORT_AGAIN}"
+            yield Defect(problem, label(node), reason=reason)
 
 
 def _invalid_attribute_or_rank(node: ir.Node, *, always_runs: bool) -> str | None:

@@ -40,6 +40,12 @@ def long_recipes(usual: Recipe, generator: Generator) -> list[Recipe]:
     return found
 
 
+def rank_changing(usual: Recipe) -> list[Recipe]:
+    """Inputs on which a Squeeze drops other axes, or an If takes its other branch."""
+    ones = [replace(usual, batch=1), replace(usual, length=1, spread=0), replace(usual, batch=1, length=1, spread=0)]
+    return [*ones, replace(usual, flag=not usual.flag, shift=2), replace(usual, shift=-2)]
+
+
 def recipes(usual: Recipe, generator: Generator, rewritten: Sequence[ir.Node], *, is_lossy: bool) -> Iterator[Recipe]:
     """Edge cases for checking rewrites. A lossy repair gets no large numbers, since that is where it loses."""
     usual = replace(usual, tame=False, scale=1, is_extreme=True)

@@ -13,6 +13,7 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from onnxfix.errors import OnnxfixError
+from onnxfix.graph.narrowing import Narrowing
 from onnxfix.options import Inputs
 from onnxfix.runtimes.runner import Feed
 from onnxfix.verification.narrow_types import is_narrow
@@ -23,12 +24,36 @@ class Sample(NamedTuple):
     expected: list[Any] | None
 
 
-def samples(given: Inputs, graph: ir.Graph) -> list[Sample]:
-    """An array's key is an input's or output's name, or `in:NAME`, `out:NAME` or `out:POSITION`."""
+class _Interface(NamedTuple):
+    inputs: Sequence[ir.Value]
+    outputs: Sequence[ir.Value]
+
+
+def samples(given: Inputs | None, graph: ir.Graph, narrowing: Narrowing) -> list[Sample]:
+    """An array's key is an input's or output's name, or `in:NAME`, `out:NAME` or `out:POSITION`.
+
+    The arrays belong to the model as it was before any `narrowing`, which `graph` is after.
+    """
+    whole = _Interface(narrowing.inputs or graph.inputs, narrowing.outputs or graph.outputs)
+    found = _samples(given, whole) if given is not None else []
+    return [_narrowed(sample, graph, narrowing) for sample in found] if narrowing.outputs else found
+
+
+def _narrowed(sample: Sample, graph: ir.Graph, narrowing: Narrowing) -> Sample:
+    for name in narrowing.frozen.keys() & sample.feed.keys():
+        if sample.feed[name].dtype != object and not np.array_equal(sample.feed[name], narrowing.frozen[name]):
+            raise OnnxfixError(f"--inputs gives {name} another value than --freeze-value does")
+    kept, wanted = ([value.name for value in values] for values in (graph.inputs, graph.outputs))
+    expected = dict(zip((value.name for value in narrowing.outputs), sample.expected or (), strict=False))
+    feed = {name: item for name, item in sample.feed.items() if name in kept}
+    return Sample(feed, [expected[name] for name in wanted] if expected.keys() >= set(wanted) else None)
+
+
+def _samples(given: Inputs, graph: _Interface) -> list[Sample]:
     if isinstance(given, Mapping):
         return [_sample(given, graph)]
     if not isinstance(given, str | os.PathLike):
-        return [sample for part in given for sample in samples(part, graph)]
+        return [sample for part in given for sample in _samples(part, graph)]
     path = Path(given)
     try:
         if not path.is_dir():
@@ -46,7 +71,7 @@ def _read_npz(path: Path) -> dict[str, Any]:
         return dict(arrays)
 
 
-def _read_data_set(folder: Path, graph: ir.Graph) -> dict[str, Any]:
+def _read_data_set(folder: Path, graph: _Interface) -> dict[str, Any]:
     required = [value.name for value in graph.inputs if not value.is_initializer()]
     arrays = {}
     for file in folder.iterdir():
@@ -62,7 +87,7 @@ def _read_data_set(folder: Path, graph: ir.Graph) -> dict[str, Any]:
     return arrays
 
 
-def _sample(arrays: Mapping[str, Any], graph: ir.Graph) -> Sample:
+def _sample(arrays: Mapping[str, Any], graph: _Interface) -> Sample:
     inputs = {key: value for value in graph.inputs for key in (value.name, f"in:{value.name}")}
     outputs = {key: i for i, value in enumerate(graph.outputs) for key in (f"out:{i}", f"out:{value.name}", value.name)}
     feed, expected = {}, {}

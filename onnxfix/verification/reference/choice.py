@@ -38,7 +38,7 @@ class References:
         self._original, self._result, *stand_in = models
         self._model, options = (stand_in or models)[0], pool.options
         self.generator = Generator(self._model, options.shapes, options.seed, request.frozen_shapes)
-        self._samples = given.samples(options.inputs, self._model.model.graph) if options.inputs is not None else []
+        self._samples = given.samples(options.inputs, self._model.model.graph, request.narrowing)
         self.obstacles: list[str] = []  # why each source that was tried gave nothing
 
     @cached_property

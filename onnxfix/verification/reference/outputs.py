@@ -64,7 +64,7 @@ class Reference:
         return replace(self, outputs=[outputs_of(run or []) for run in runs], oracle=oracle)
 
 
-class _Sample(NamedTuple):
+class Sample(NamedTuple):
     feed: Feed
     outputs: list[Any]
     recipe: Recipe | None = None  # None for the user's own
@@ -87,14 +87,14 @@ class Sampler:
         for feed, run in zip(given, self.oracle.run(self.model.runnable, given) if given else (), strict=True):
             if isinstance(run, RunFailure):
                 raise RunFailure(f"{run}, on {rules.describe(feed)}")
-            own.append(_Sample(feed, run or []))
+            own.append(Sample(feed, run or []))
         try:
             small = self.first_accepted()
         except (RunFailure, NoInputs):
             if not own:
                 raise
             small = []
-        wider, extreme = list[_Sample](), list[_Sample]()
+        wider, extreme = list[Sample](), list[Sample]()
         if small and (usual := small[0].recipe):
             wider = self._accepted(extremes.ordinary_variations(usual, self.generator), small[0])
             for recipe in extremes.long_recipes(usual, self.generator)[-2 if is_slow else 0 :]:
@@ -111,9 +111,9 @@ class Sampler:
         # Random operators keep their state, so the outputs have to come from exactly this sequence of runs.
         return found.recomputed(self.oracle) if self.model.is_random else found
 
-    def first_accepted(self) -> list[_Sample]:
+    def first_accepted(self) -> list[Sample]:
         """Try ever more cautious inputs until some give useful outputs. Raises the first failure if none runs."""
-        useful, useless, failures = list[_Sample](), list[_Sample](), list[Exception]()
+        useful, useless, failures = list[Sample](), list[Sample](), list[Exception]()
         for recipes in ROUNDS:
             try:
                 samples = self._samples(recipes)
@@ -130,7 +130,7 @@ class Sampler:
             raise failures[0]
         return (useful or useless)[: len(ROUNDS[0])]
 
-    def _samples(self, recipes: Iterable[Recipe]) -> list[_Sample]:
+    def _samples(self, recipes: Iterable[Recipe]) -> list[Sample]:
         made, obstacles, elements = [], [], 0
         for recipe in recipes:
             if (elements := elements + self.generator.size(recipe)) > _MOST_ELEMENTS and made:
@@ -143,9 +143,9 @@ class Sampler:
         if not made:
             raise obstacles[0] if obstacles else NoInputs("there are no recipes")
         valid = rules.valid_runs(self.oracle, self.model, [feed for feed, _ in made])
-        return [_Sample(made[index][0], outputs, made[index][1]) for index, outputs in valid]
+        return [Sample(made[index][0], outputs, made[index][1]) for index, outputs in valid]
 
-    def _accepted(self, recipes: Iterable[Recipe], usual: _Sample) -> list[_Sample]:
+    def _accepted(self, recipes: Iterable[Recipe], usual: Sample) -> list[Sample]:
         """The samples that the original accepts, leaving out those on which it overflows."""
         with contextlib.suppress(RunFailure, NoInputs):
             return [sample for sample in self._samples(recipes) if rules.may_overrule(sample.outputs, usual.outputs)]

@@ -1,6 +1,7 @@
 """Recurrent layers in one direction, and recurrences and control flow written out."""
 
 from collections.abc import Iterator, Sequence
+from typing import cast
 
 import onnx_ir as ir
 
@@ -17,11 +18,12 @@ from onnxfix.graph import (
     subgraphs,
 )
 from onnxfix.graph.terms import TO_THE_END, Term, check_axis, const, operands
+from onnxfix.legality.kinds import LOOP_FORM
 from onnxfix.passes.operators.core import decomposes
 from onnxfix.passes.operators.core.shapes import fixed_sizes, joined
 from onnxfix.passes.operators.recurrent import each_direction
 from onnxfix.passes.operators.recurrent_unrolling import unrolled
-from onnxfix.rewrite import Unsupported
+from onnxfix.rewrite import Unsupported, rewrites
 
 _MOST_STEPS = 128
 _MOST_NODES = 4096
@@ -153,6 +155,16 @@ def unroll_loop(op: Builder, node: ir.Node) -> Outputs:
         raise Unsupported("runtimes disagree on whether its body can end a Loop that is given no condition")
     _check_length(len(rows), body)
     return [*states, *(_stacked(op, values, 0) for values in zip(*rows, strict=True))]
+
+
+@rewrites("Loop", opset=21, only_for=LOOP_FORM)
+def unroll_growing_loop(op: Builder, node: ir.Node) -> Outputs:
+    """Write out the body of a Loop once for each iteration.
+
+    TensorRT needs a Loop's state to keep its shape, and that of a decoder's cache grows. The trip count must be a
+    constant of at most 128.
+    """
+    return cast(Outputs, unroll_loop.rewrite(op, node))
 
 
 @decomposes("If", opset=21)

@@ -59,6 +59,20 @@ def _size_sources(node: ir.Node) -> Iterator[ir.Value]:
             pending += source.inputs
 
 
+def sets_a_size(node: ir.Node) -> bool:
+    """Whether the node's values go into the size of a later result."""
+    pending, seen = [node], {node}
+    while pending:
+        for reader, position in (use for value in pending.pop().outputs for use in value.uses()):
+            if position in _SIZES.get(reader.op_type, ()):
+                return True
+            is_integer = all(value.dtype is None or not value.dtype.is_floating_point() for value in reader.outputs)
+            if reader not in seen and is_integer and op_name(reader) not in ASK_FOR_SIZES:
+                seen.add(reader)
+                pending.append(reader)
+    return False
+
+
 def _is_sized_by_data(node: ir.Node) -> bool:
     """TensorRT computes every size on the host, where it can read only the model's integer inputs."""
     integers = (ir.DataType.INT32, ir.DataType.INT64)

@@ -8,7 +8,7 @@ from onnxfix.legality.conditions.control_flow import runs_to_the_end
 from onnxfix.legality.conditions.operands import operand
 from onnxfix.legality.example import Example
 from onnxfix.legality.folding import is_known_at_load
-from onnxfix.legality.kinds import UNEVEN_BRANCHES, UNSTATED_CONDITION
+from onnxfix.legality.kinds import LOOP_FORM, UNEVEN_BRANCHES, UNSTATED_CONDITION
 from onnxfix.runtimes.tensorrt.quirks import refused, stored_weight
 
 _LOOP = """(int64 n, bool c, float[2] x) => (float[m] y) {{
@@ -78,6 +78,7 @@ QUIRKS = [
         "gives a Loop's body no counter unless the Loop has a trip count below 2^31",
         lambda node: _is_endless(operand(node, 0)) and is_used(attribute(node, "body").inputs[0]),
         Example(13, _LOOP.format("e = Gather(a, i) b = Add(a, e)", ", c")),
+        kind=LOOP_FORM,
     ),
     refused(
         "Loop",
@@ -91,12 +92,14 @@ QUIRKS = [
             n=3,
             c=np.True_,
         ),
+        kind=LOOP_FORM,
     ),
     refused(
         "Loop",
         "needs a Loop's state to keep its shape",
         _state_changes_shape,
         Example(13, _LOOP.format("b = Concat<axis = 0>(a, a)", "n, c")),
+        kind=LOOP_FORM,
     ),
     refused(
         "Scan",

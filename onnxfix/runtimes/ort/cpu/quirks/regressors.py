@@ -1,8 +1,9 @@
-"""The CPU provider's quirks in the regressors of `ai.onnx.ml`."""
+"""The CPU provider's quirks in the regressors and classifiers of `ai.onnx.ml`."""
 
 import onnx_ir as ir
 
 from onnxfix.graph import attribute
+from onnxfix.legality.conditions.trees import skips_logistic_transform
 from onnxfix.legality.example import Example
 from onnxfix.legality.problems import Effect
 from onnxfix.legality.quirk import Quirk
@@ -29,6 +30,22 @@ QUIRKS = [
             """(float[1, 2] x) => (float[1, 1] y) { y = ai.onnx.ml.LinearRegressor
             <coefficients = [1.0, -1.0], intercepts = [0.0], post_transform = "LOGISTIC">(x) }""",
             x=3,
+            y=0.5,
+        ),
+    ),
+    Quirk(
+        "ai.onnx.ml::TreeEnsembleClassifier",
+        "a binary classifier without a negative leaf ignores its logistic post_transform",
+        Effect.WRONG,
+        releases("cpu", last="1.25"),
+        skips_logistic_transform,
+        example=Example(
+            13,
+            """(float[1, 1] x) => (float[1, 2] y) { label, y = ai.onnx.ml.TreeEnsembleClassifier
+            <class_ids = [0], class_nodeids = [0], class_treeids = [0], class_weights = [0.0],
+             classlabels_int64s = [0, 1], nodes_falsenodeids = [0], nodes_featureids = [0], nodes_modes = ["LEAF"],
+             nodes_nodeids = [0], nodes_treeids = [0], nodes_truenodeids = [0], nodes_values = [0.0],
+             post_transform = "LOGISTIC">(x) }""",
             y=0.5,
         ),
     ),
