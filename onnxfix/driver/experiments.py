@@ -12,7 +12,7 @@ from onnxfix.driver.job import ConversionRefused, Job
 from onnxfix.driver.probing import informed_by, probers_for
 from onnxfix.errors import owning_up, trace
 from onnxfix.findings import Occurrence
-from onnxfix.legality import Target
+from onnxfix.legality import Target, float16
 from onnxfix.legality.observed import Observed
 from onnxfix.options import names_in
 from onnxfix.runtimes.install.tools import Deadline
@@ -46,6 +46,12 @@ class Attempt:
     @property
     def target(self) -> Target:
         return rules.without_excuses(self.job.target, self.evidence)
+
+    @property
+    def is_hopeless(self) -> bool:
+        """Whether float16 spoils the result on a target that has nothing else. No other form of a node cures that."""
+        spoiled = (seen.problem for seen in self.evidence.observations if seen.problem.kind == float16.KIND)
+        return any(float16.lacks_float32(problem.releases) for problem in spoiled)
 
     def unrefuted(self, occurrences: Iterable[Occurrence]) -> list[Occurrence]:
         return [one for one in rules.without_refuted(occurrences, self.evidence) if self.job.target.minds(one.problem)]
@@ -81,7 +87,7 @@ def experiment(job: Job, attempt: Callable[[Job], Attempt], pool: Pool, deadline
     """Return the attempt that fixes the most faults, and delete the other attempts' files."""
     attempt = partial(_with_wide_tensors, attempt)
     with owning_up(job.options.debug), informed(plain := attempt(job), attempt, pool, deadline) as first:
-        best = _best_attempt(first, attempt, deadline)
+        best = first if first.is_hopeless else _best_attempt(first, attempt, deadline)
     if first is plain or not _fails_sooner(best.evidence, plain.evidence):
         return best
     best.files.close()
@@ -105,8 +111,8 @@ def informed(first: Attempt, attempt: Callable[[Job], Attempt], pool: Pool, dead
             latest.files.close()
             probers = stack.enter_context(probers_for(latest.job, latest.evidence, pool, deadline))
             latest = attempt(informed_by(probers, latest.job))
-            doubted = [prober for prober in probers if latest.evidence.observations and prober.doubt_memory()]
-            if doubted:
+            is_unexplained = latest.evidence.observations and not latest.is_hopeless
+            if [prober for prober in probers if is_unexplained and prober.doubt_memory()]:
                 latest.files.close()
                 latest = attempt(informed_by(probers, latest.job))
         yield latest

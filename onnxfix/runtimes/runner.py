@@ -59,6 +59,10 @@ class Runner(abc.ABC):
         """The same runner with its graph optimizer off."""
         return self
 
+    def keeping_sessions(self) -> "Runner":
+        """The same runner, which may reuse the last call's session. That suits no model with random operators."""
+        return self
+
     def workaround(self, works: Callable[["Runner"], bool]) -> str | None:
         """For a model that works only unoptimized: the smallest change of settings under which it `works`."""
         return None

@@ -130,7 +130,8 @@ class Trials:
         """Create real sessions for both models, and see where their nodes go. None if the result does not load."""
         title, where = runner.runtime.title, str(runner) + ("" if runner.computes else ", nothing computed")
         earlier = None
-        if self.original is not self.result:  # first, so that the result's session stays open for its runs
+        # The original comes first, so that the result's session stays open. Compiling it only to count is too slow.
+        if self.original is not self.result and not runner.runtime.is_probed:
             with contextlib.suppress(RunFailure):
                 earlier = runner.place(self.original.named, self.original.model.graph)
         try:
@@ -192,10 +193,12 @@ class Trials:
         if runner.release in self.unasked:
             self.faults.append(Fault(runner, Effect.WRONG if seen.ran else Effect.FAILS, seen.detail, Location()))
             return
+        is_beside = runner.release in set(map(cpu_beside, self.target.releases)) - self.target.releases
+        if self._is_predicted(runner) and not is_beside:
+            return
         is_changed = self.original is not self.result and runner.computes
         was_right = self.original_is_right(runner) if is_changed else None
-        is_beside = runner.release in set(map(cpu_beside, self.target.releases)) - self.target.releases
-        if self._is_predicted(runner) and not (is_beside and was_right):
+        if self._is_predicted(runner) and not was_right:
             return
         location = Location()
         if self.has_time_for(f"the search for the node that fails in {runner}"):

@@ -1,5 +1,6 @@
 """One ONNX Runtime installation, behind a worker process."""
 
+import contextlib
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -54,6 +55,12 @@ class OrtProcess(RuntimeProcess):
     def is_on_null_device(self) -> bool:
         return NULL_DEVICE_VARIABLE in self.environment.variables
 
+    def __exit__(self, *_: object) -> None:
+        if self._open and self.is_running:  # the process may serve another model
+            with contextlib.suppress(RunFailure):
+                self.call("close_session")
+        super().__exit__()
+
     def call(self, name: str, **arguments: object) -> Any:
         self._open = None
         try:
@@ -101,10 +108,11 @@ class OrtProcess(RuntimeProcess):
         *,
         level: str = "all",
         disabled: Sequence[str] = (),
+        keeps: bool = False,
     ) -> list[list[Any] | RunFailure]:
         """The outputs for each feed, or why that feed failed. Raises if the session cannot be created."""
         setup = self._on_real_device(_setup(model, backend, level, disabled))
-        return self._on_each("replay" if setup["replays"] else "run", setup, feeds)
+        return self._on_each("replay" if setup["replays"] else "run", setup, feeds, keeps=keeps)
 
     def dry_run(
         self,
@@ -133,7 +141,7 @@ class OrtProcess(RuntimeProcess):
         """The time of one run, in seconds."""
         return float(self.call("latency", setup=self._on_real_device(_setup(model, backend, "all")), feed=dict(feed)))
 
-    def _on_each(self, call: str, setup: dict[str, Any], feeds: Sequence[Feed]) -> list[Any]:
+    def _on_each(self, call: str, setup: dict[str, Any], feeds: Sequence[Feed], *, keeps: bool = False) -> list[Any]:
         """Make one call for each feed, so that a feed that crashes the process loses only its own result."""
         results: list[Any] = []
         hangs: list[RunFailure] = []
@@ -148,7 +156,9 @@ class OrtProcess(RuntimeProcess):
             except RunFailure as failure:
                 results.append(failure)
                 hangs += [failure] * isinstance(failure, Hang)
-        if self.is_running:
+        if keeps:
+            self._open = setup
+        elif self.is_running:
             self.call("close_session")
         return results
 

@@ -19,6 +19,7 @@ from onnxfix.runtimes.runtime import Runtime
 class OrtRunner(Runner):
     level = "all"
     disabled: Sequence[str] = ()  # the names of optimizers
+    keeps = False  # whether a session stays open after its runs
 
     def __init__(
         self, runtime: Runtime, process: OrtProcess, backend: Backend = HOST, device: str | None = None
@@ -27,7 +28,7 @@ class OrtRunner(Runner):
         self.process, self.backend = process, backend
 
     def run(self, model: Path, feeds: Sequence[Feed]) -> Sequence[Run]:
-        return self.process.run(model, feeds, self.backend, level=self.level, disabled=self.disabled)
+        return self.process.run(model, feeds, self.backend, level=self.level, disabled=self.disabled, keeps=self.keeps)
 
     def place(self, model: Path, graph: ir.Graph) -> Placement:
         logged = self.process.place(model, self.backend, level=self.level, keeps=True)
@@ -35,6 +36,11 @@ class OrtRunner(Runner):
 
     def unoptimized(self) -> Self:
         return self._with("none", ())
+
+    def keeping_sessions(self) -> Self:
+        other = copy.copy(self)
+        other.keeps = True
+        return other
 
     def workaround(self, works: Callable[[Runner], bool]) -> str:
         return optimizers.way_around(lambda level, disabled: works(self._with(level, disabled)))

@@ -63,7 +63,7 @@ def profile_of(samples: Sequence[Any]) -> Profile:
 
 def _peaks(array: Array) -> list[Array]:
     """For each axis, the largest finite magnitude at each position along it, as a share of the array's scale."""
-    magnitude, axes = np.nan_to_num(np.abs(array), copy=False, posinf=0), set(range(array.ndim))
+    magnitude, axes = np.nan_to_num(np.abs(np.atleast_1d(array)), copy=False, posinf=0), set(range(array.ndim))
     scale = np.float32(scale_of(array) or 1)
     return [magnitude.max(axis=tuple(axes - {axis}), keepdims=True) / scale for axis in range(array.ndim)]
 
@@ -83,7 +83,8 @@ def scale_of(array: Array) -> float:
 def _chunks(*arrays: Array | float) -> Iterator[tuple[Array, ...]]:
     """The arrays, broadcast together, in float64 and a piece at a time, so that temporaries stay small."""
     flags: Any = ["external_loop", "buffered", "zerosize_ok"]
-    return np.nditer(arrays, flags, op_dtypes=[np.float64] * len(arrays), casting="same_kind", buffersize=_CHUNK)
+    operands = list(map(np.atleast_1d, arrays))
+    return np.nditer(operands, flags, op_dtypes=[np.float64] * len(arrays), casting="same_kind", buffersize=_CHUNK)
 
 
 def _tensor_difference(got: Array, want: Array, leeway: float, profile: Profile) -> Difference:

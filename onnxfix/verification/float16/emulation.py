@@ -139,7 +139,7 @@ class Emulation:
         feeds = [precise.converted(feed, np.float16, np.float32) for feed in feeds]
         if self._model.is_random:  # only the first run of a session draws the same numbers
             return [run for feed in feeds for run in self._runner.run(path, [feed])]
-        return self._runner.run(path, feeds)
+        return self._runner.keeping_sessions().run(path, feeds)
 
     @cached_property
     def _rounding(self) -> Path:

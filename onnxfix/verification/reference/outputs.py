@@ -84,7 +84,7 @@ class Sampler:
     ) -> Reference:
         """Raises `RunFailure` if the model refuses one of the user's inputs, or there is no input that it takes."""
         own = []
-        for feed, run in zip(given, self.oracle.run(self.model.runnable, given) if given else (), strict=True):
+        for feed, run in zip(given, self._runner.run(self.model.runnable, given) if given else (), strict=True):
             if isinstance(run, RunFailure):
                 raise RunFailure(f"{run}, on {rules.describe(feed)}")
             own.append(Sample(feed, run or []))
@@ -130,6 +130,10 @@ class Sampler:
             raise failures[0]
         return (useful or useless)[: len(ROUNDS[0])]
 
+    @property
+    def _runner(self) -> Runner:
+        return self.oracle if self.model.is_random else self.oracle.keeping_sessions()
+
     def _samples(self, recipes: Iterable[Recipe]) -> list[Sample]:
         made, obstacles, elements = [], [], 0
         for recipe in recipes:
@@ -142,7 +146,7 @@ class Sampler:
                 obstacles.append(obstacle)
         if not made:
             raise obstacles[0] if obstacles else NoInputs("there are no recipes")
-        valid = rules.valid_runs(self.oracle, self.model, [feed for feed, _ in made])
+        valid = rules.valid_runs(self._runner, self.model, [feed for feed, _ in made])
         return [Sample(made[index][0], outputs, made[index][1]) for index, outputs in valid]
 
     def _accepted(self, recipes: Iterable[Recipe], usual: Sample) -> list[Sample]:

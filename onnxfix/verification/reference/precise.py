@@ -50,6 +50,9 @@ class PreciseRunner(Runner):
             for run in runs
         ]
 
+    def keeping_sessions(self) -> Runner:
+        return self if self._needs_copies else self._inner.keeping_sessions()
+
     def executed(self, model: Path, feeds: Sequence[Feed]) -> set[str] | None:
         return self._inner.executed(model, feeds)
 
