@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import onnx_ir as ir
 
@@ -16,7 +16,9 @@ from onnxfix.legality.float16 import WideTensor
 from onnxfix.runtimes.install.tools import Deadline
 from onnxfix.runtimes.runner import Feed, Runner
 from onnxfix.verification.claims import Verification
-from onnxfix.verification.compare.comparer import Comparison
+
+if TYPE_CHECKING:
+    from onnxfix.verification.compare.comparer import Comparison
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,4 +72,4 @@ class Evidence:
     wide_tensors: tuple[WideTensor, ...] = ()  # if any, nothing else was tried: repair again with these in float32
     to_probe: Sequence[Unexplained] = ()
     met: frozenset[Release] = frozenset()  # the probed releases in which the whole result was seen to work
-    unmet: Mapping[Release, Comparison] = field(default_factory=dict)  # the probed releases in which it did not
+    unmet: Mapping[Release, "Comparison"] = field(default_factory=dict)  # the probed releases in which it did not

@@ -73,7 +73,7 @@ def of_suppression(op: Builder, node: ir.Node, steps: int) -> Candidates:
 
 def _coordinates(op: Builder, sizes: Sequence[Size]) -> list[Term]:
     """For each axis, the index along it of every element of such a tensor."""
-    rest, found = count_to(op, math.prod(sizes)), []
+    rest, found = count_to(op, math.prod(sizes)), list[Term]()
     for size in sizes[:0:-1]:
         above = rest // size
         rest, found = above, [rest - above * size, *found]

@@ -180,7 +180,8 @@ class _Padding:
         from_the_start = (indices < 0).Where(indices + is_first * length, indices)
         longer = data.Concat(data.like(0).Expand([1, *data.sizes[1:]]), axis=0)
         places = self._masked(from_the_start, rows, is_first * length)
-        return longer.ScatterND(places, updates, reduction=attribute(scatter, "reduction")).part(0, length, axis=0)
+        scattered: Term = longer.ScatterND(places, updates, reduction=attribute(scatter, "reduction"))
+        return scattered.part(0, length, axis=0)
 
     def _masked(self, x: Term, rows: Rows, filler: "Term | float") -> Term:
         return self._masks[rows.name].along(rows.axis, x.rank).Where(x, x.like(filler))

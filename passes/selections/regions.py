@@ -200,7 +200,7 @@ def leading_count(node: ir.Node, axis: int) -> int | None:
     )
     if any(one is None or np.size(one) != 1 for one in (starts, ends, axes, steps)):
         return None
-    start, end, along, step = (int(np.ravel(one)[0]) for one in (starts, ends, axes, steps))
+    start, end, along, step = (np.asarray(one).item() for one in (starts, ends, axes, steps))
     return end if (start, step) == (0, 1) and end > 0 and along in (axis, axis - (rank(x) or 0)) else None
 
 

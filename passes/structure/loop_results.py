@@ -44,7 +44,9 @@ def _appended(loop: ir.Node, state: int) -> ir.Value | None:
     step = after.producer() if (after := unchanged(body.outputs[1 + state])) else None
     if step is None or consumers(before) != [step] or before.is_graph_output() or step.inputs[0] is not before:
         return None
-    is_unread = all(reader.op_type == "Identity" and not consumers(reader.outputs[0]) for reader in consumers(after))
+    is_unread = all(
+        reader.op_type == "Identity" and not consumers(reader.outputs[0]) for reader in consumers(step.outputs[0])
+    )
     if len(step.inputs) != 2 or step.inputs[1] is before or not is_unread or rank(item := step.inputs[1]) is None:
         return None
     if sum(unchanged(value) is after for value in body.outputs) > 1:

@@ -19,7 +19,8 @@ from onnxfix.rewrite import Context, Defect, Unsupported, repairs
 _OPSET = 14
 _INT64 = ir.DataType.INT64
 FIRST_STATE = 2  # among the inputs of a Loop and of its body. The body's outputs lack the counter.
-_STRICT = {"Less": 0, "LessOrEqual": 1, "Greater": 0, "GreaterOrEqual": 1}
+_COUNTERS = (_INT64, ir.DataType.INT32)
+_EXTRA_ITERATIONS = {"Less": 0, "LessOrEqual": 1, "Greater": 0, "GreaterOrEqual": 1}
 
 
 @repairs
@@ -43,7 +44,7 @@ def count_while_loop(context: Context) -> Iterator[Defect]:
 
 def _trip_count(op: Builder, loop: ir.Node) -> Term:
     limits = list(_limits(op, loop, attribute(loop, "body").outputs[0]))
-    most, starts = (value and _outside(op, loop, value) for value in loop.inputs[:2])
+    most, starts = (None if value is None else _outside(op, loop, value) for value in loop.inputs[:2])
     if not limits or starts is None:
         raise Unsupported("its condition is no comparison")
     trips = at_least(_least(limits), 1)
@@ -62,13 +63,13 @@ def _limits(op: Builder, loop: ir.Node, condition: ir.Value | None) -> Iterator[
     node = condition.producer() if condition else None
     if condition is attribute(loop, "body").inputs[1]:
         return
-    if node is None or op_name(node) not in ("And", *_STRICT):
+    if node is None or op_name(node) not in ("And", *_EXTRA_ITERATIONS):
         raise Unsupported("its condition is no comparison")
     if node.op_type == "And":
         yield from (limit for part in node.inputs for limit in _limits(op, loop, part))
         return
     counter, bound = node.inputs[:: 1 if node.op_type.startswith("Less") else -1]
-    yield _outside(op, loop, bound).to(_INT64) + (_STRICT[node.op_type] + 1) - _first_count(op, loop, counter)
+    yield _outside(op, loop, bound).to(_INT64) + (_EXTRA_ITERATIONS[node.op_type] + 1) - _first_count(op, loop, counter)
 
 
 def _first_count(op: Builder, loop: ir.Node, counter: ir.Value | None) -> Term:
@@ -79,7 +80,7 @@ def _first_count(op: Builder, loop: ir.Node, counter: ir.Value | None) -> Term:
     for first, before, after in zip(
         loop.inputs[FIRST_STATE:], body.inputs[FIRST_STATE:], body.outputs[1:], strict=False
     ):
-        if before is base and _as_sum(after) == (before, 1) and before.dtype in (_INT64, ir.DataType.INT32):
+        if base and before is base and _as_sum(after) == (base, 1) and base.dtype in _COUNTERS:
             return _outside(op, loop, first).to(_INT64) + offset
     raise Unsupported("its condition reads no counter")
 
@@ -96,7 +97,7 @@ def _as_sum(value: ir.Value | None) -> tuple[ir.Value | None, int]:
 def unchanged(value: ir.Value | None) -> ir.Value | None:
     """The value before any Identity, and any Cast that keeps a counter or a condition."""
     while value and (node := value.producer()) and op_name(node) in ("Cast", "Identity") and (x := node.inputs[0]):
-        if x.dtype != value.dtype and {x.dtype, value.dtype} != {_INT64, ir.DataType.INT32}:
+        if x.dtype != value.dtype and {x.dtype, value.dtype} != set(_COUNTERS):
             break
         value = x
     return value

@@ -1,6 +1,5 @@
 """How far two outputs are apart."""
 
-import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -103,7 +102,7 @@ def _tensor_difference(got: Array, want: Array, leeway: float, profile: Profile)
         finite = np.isfinite(expected)
         if not (np.isfinite(actual[finite]).all() and np.array_equal(actual[~finite], expected[~finite], True)):
             return Difference(math.inf, "has NaN or infinity in other places")
-        scale = np.maximum(np.abs(expected), whole * functools.reduce(np.minimum, parts, 1.0))
+        scale = np.maximum(np.abs(expected), whole * np.min(parts, axis=0, initial=1))
         with np.errstate(over="ignore", invalid="ignore"):
             gap = np.abs(actual - expected)
             error = max(error, min(float((gap / scale).max(initial=0.0, where=finite)), 1e30))
@@ -122,14 +121,14 @@ def is_informative(samples: Sequence[Any]) -> bool:
     return any((piece != first[0]).any() for piece in itertools.chain([first], finite))
 
 
-def jitter(item: Any, rng: np.random.Generator, share: float = 0) -> Any:
-    """Perturb floats by `share`, or by a few ULPs. Whole numbers are kept, since they may be sizes or masks."""
+def jitter(item: Any, rng: np.random.Generator, share: float = 0, *, keeps_whole: bool = True) -> Any:
+    """Perturb floats by `share`, or by a few ULPs. Whole numbers may be sizes or masks, and so stay by default."""
     if not isinstance(item, np.ndarray) or item.dtype not in (np.float16, np.float32, np.float64):
         return item
     step = max(share, _JITTER_ULPS[item.itemsize] * float(np.finfo(item.dtype).eps))
     with np.errstate(over="ignore"):
         moved = item * (1 + item.dtype.type(step) * rng.integers(-1, 2, item.shape, np.int8))
-    return np.where((item == np.round(item)) | ~np.isfinite(moved), item, moved)
+    return np.where((keeps_whole & (item == np.round(item))) | ~np.isfinite(moved), item, moved)
 
 
 def leaves(item: Any) -> Iterator[Array]:

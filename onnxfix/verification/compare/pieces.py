@@ -135,7 +135,9 @@ class Pieces:
         shares = [COARSE if name in self._dequantized else 0 for name in self.tensors]
         moved = {}
         for share in set(shares):  # one run at a time, since its tensors can take gigabytes
-            (noisy,) = oracle.run(path, [{name: jitter(array, rng, share) for name, array in local_feed.items()}])
+            # A quantizer rounds whole numbers as it does any others.
+            shaken = {name: jitter(array, rng, share, keeps_whole=not share) for name, array in local_feed.items()}
+            (noisy,) = oracle.run(path, [shaken])
             pairs = zip(noisy if isinstance(noisy, list) else expected, expected, strict=True)
             moved[share] = [difference(got, want).error for got, want in pairs]
         return local_feed, expected, [moved[share][position] for position, share in enumerate(shares)]

@@ -60,7 +60,7 @@ def is_small(model: ModelUnderTest) -> bool:
     return len(list(all_nodes(model.model.graph))) <= _MOST_NODES and weights <= _MOST_BYTES
 
 
-def affordable(model: ModelUnderTest, feeds: Sequence[Feed]) -> Sequence[Feed]:
+def affordable(model: ModelUnderTest, feeds: list[Feed]) -> list[Feed]:
     """The feeds, from the first on, that the evaluator can run in a few seconds and a few hundred MiB."""
     elements = 0.0
     for count, feed in enumerate(feeds):

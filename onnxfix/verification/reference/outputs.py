@@ -135,7 +135,7 @@ class Sampler:
         return self.oracle if self.model.is_random else self.oracle.keeping_sessions()
 
     def _samples(self, recipes: Iterable[Recipe]) -> list[Sample]:
-        made, obstacles, elements = [], [], 0
+        made, obstacles, elements = list[tuple[Feed, Recipe]](), [], 0
         for recipe in recipes:
             if (elements := elements + self.generator.size(recipe)) > _MOST_ELEMENTS and made:
                 self.left_out += 1
