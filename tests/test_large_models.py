@@ -9,6 +9,7 @@ import onnxfix
 from onnxfix.cli import progress
 from onnxfix.verification.compare.arrays import difference, scale_of
 from onnxfix.verification.reference import outputs
+from onnxfix.verification.reference.precise import PreciseRunner
 from tests.helpers import ops, parse, refusal, repaired, with_weights
 
 GELU = "g (float[4, 8] x) => (float[4, 8] y) { y = com.microsoft.Gelu(x) }"
@@ -32,6 +33,14 @@ def test_large_inputs_are_fewer_and_the_report_says_so(monkeypatch):
     monkeypatch.setattr(outputs, "_MOST_ELEMENTS", 40)
     verification = onnxfix.repair(parse(GELU, com_microsoft=1), target="onnx").verification
     assert verification.passed and "3 of the usual generated inputs were left out" in verification.notes[0]
+
+
+def test_an_input_that_takes_far_longer_than_the_others_is_left_out(monkeypatch):
+    monkeypatch.setattr(PreciseRunner, "durations", lambda _: [0.1, 60, 0.1])
+    verification = onnxfix.repair(parse("g (float[4] x) => (float[4] y) { y = Relu(x) }")).verification
+    assert verification.passed and "1 of the usual generated inputs" in verification.notes[0]
+    monkeypatch.setattr(PreciseRunner, "durations", lambda _: [50, 60, 50])
+    assert not onnxfix.repair(parse("g (float[4] x) => (float[4] y) { y = Relu(x) }")).verification.notes
 
 
 def test_the_evaluator_is_spared_a_large_convolution():

@@ -71,6 +71,10 @@ class Runner(abc.ABC):
         """The names of the nodes that run for any of the feeds, if the runtime can tell."""
         return None
 
+    def durations(self) -> Sequence[float]:
+        """How many seconds each feed of the last `run` took, if the runner knows."""
+        return ()
+
     def latency(self, model: Path, feed: Feed) -> float | None:
         """Seconds per run, or None if this runner's timing says nothing about the user's deployment."""
         return None

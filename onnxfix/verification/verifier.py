@@ -211,7 +211,7 @@ class _Verifier:
             trials.notes.append(f"Compared with {reference.stand_in}, not with the original in ONNX Runtime.")
         if reference.left_out:
             trials.notes.append(
-                f"To bound the memory, {reference.left_out} of the usual generated inputs were left out."
+                f"To bound time and memory, {reference.left_out} of the usual generated inputs were left out."
             )
         has_failed = bool(trials.mismatch or is_ours)
         outcome, preface = verdict.reach(

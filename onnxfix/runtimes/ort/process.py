@@ -1,7 +1,9 @@
 """One ONNX Runtime installation, behind a worker process."""
 
 import contextlib
+import itertools
 import re
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -46,6 +48,7 @@ class OrtProcess(RuntimeProcess):
         self.environment = environment or Environment()
         self.may_stay_warm = self.environment == Environment() and not tf32
         self._open: dict[str, Any] | None = None  # the setup of the session that the last call left open
+        self.durations: list[float] = []  # of each feed in the last call that had any
         # This turns TF32 off in cuBLAS and cuDNN; the provider's own option is newer than 1.17.
         variables = ({} if tf32 else {"NVIDIA_TF32_OVERRIDE": "0"}) | self.environment.variables
         worker = Path(__file__).with_name("worker.py")
@@ -147,7 +150,9 @@ class OrtProcess(RuntimeProcess):
         hangs: list[RunFailure] = []
         if setup != self._open:
             self.call("open_session", setup=setup)
+        starts = []
         for feed in feeds:
+            starts.append(time.monotonic())
             if len(hangs) == _MOST_HANGS:
                 results.append(hangs[-1])
                 continue
@@ -156,6 +161,7 @@ class OrtProcess(RuntimeProcess):
             except RunFailure as failure:
                 results.append(failure)
                 hangs += [failure] * isinstance(failure, Hang)
+        self.durations = [end - start for start, end in itertools.pairwise([*starts, time.monotonic()])]
         if keeps:
             self._open = setup
         elif self.is_running:

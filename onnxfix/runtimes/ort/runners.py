@@ -48,6 +48,9 @@ class OrtRunner(Runner):
     def executed(self, model: Path, feeds: Sequence[Feed]) -> set[str]:
         return self.process.executed(model, feeds)
 
+    def durations(self) -> Sequence[float]:
+        return self.process.durations
+
     def _with(self, level: str, disabled: Sequence[str]) -> Self:
         other = copy.copy(self)
         other.level, other.disabled = level, disabled

@@ -13,6 +13,7 @@ from onnxfix.verification.inputs.generator import PAST_A_BYTE, Generator, Recipe
 
 _COMPARING = frozenset("Clip Equal Greater GreaterOrEqual Less LessOrEqual Max Min".split())
 _LONG = 37
+PAST_A_WARP = 33
 # Kernels change their method at 32 or 64 tokens, and float16 counts only to 2,048.
 _LONG_LENGTHS = ((67, 64), (131, 128), (521, 512), (2311, 2304))
 _MOST_ACTIVATIONS, _MOST_EXTREME_ACTIVATIONS = 1 << 24, 1 << 28

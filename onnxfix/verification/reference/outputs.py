@@ -1,6 +1,7 @@
 """Finds inputs that a model accepts, and records the reference outputs for them."""
 
 import contextlib
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -18,6 +19,7 @@ from onnxfix.verification.inputs.generator import ROUNDS, Generator, NoInputs, R
 from onnxfix.verification.model_under_test import ModelUnderTest
 
 _ENOUGH_FEEDS = 2
+_SLOW_SECONDS, _SLOW_TIMES = 3, 16  # a generated feed that takes longer than both is run only once
 _MOST_ELEMENTS = 1 << 25  # in the feeds of one kind, which are all kept in memory with their outputs
 
 
@@ -35,7 +37,7 @@ class Reference:
     runner: Runner | None = None  # the same kernels in a default session, unless the oracle is ONNX's own
     stand_in: str | None = None  # what gave the outputs, unless that is the original in a runtime
     doubt: str | None = None  # why a difference from them would prove nothing
-    left_out: int = 0  # how many more feeds would have been generated for a smaller input
+    left_out: int = 0  # how many more feeds would have been generated for a cheaper model
 
     @property
     def ordinary(self) -> list[Feed]:
@@ -77,7 +79,8 @@ class Sampler:
     model: ModelUnderTest
     oracle: Runner
     generator: Generator
-    left_out: int = 0  # recipes, for their size
+    left_out: int = 0  # recipes, for their size or their time
+    _quickest: float = math.inf  # seconds for a run
 
     def reference(
         self, given: Sequence[Feed], rewritten: Sequence[ir.Node] = (), *, is_lossy: bool = False, is_slow: bool = False
@@ -97,10 +100,7 @@ class Sampler:
         wider, extreme = list[Sample](), list[Sample]()
         if small and (usual := small[0].recipe):
             wider = self._accepted(extremes.ordinary_variations(usual, self.generator), small[0])
-            for recipe in extremes.long_recipes(usual, self.generator)[-2 if is_slow else 0 :]:
-                if long := self._accepted([recipe], small[0]):
-                    wider += long
-                    break
+            wider += self._long(extremes.long_recipes(usual, self.generator)[-2 if is_slow else 0 :], small[0])
             if rewritten:
                 recipes = extremes.recipes(usual, self.generator, rewritten, is_lossy=is_lossy)
                 extreme = self._accepted(recipes, small[0])
@@ -130,6 +130,16 @@ class Sampler:
             raise failures[0]
         return (useful or useless)[: len(ROUNDS[0])]
 
+    def _long(self, recipes: Sequence[Recipe], usual: Sample) -> list[Sample]:
+        """The first of these that the original accepts, or a shorter one if that is too costly."""
+        left_out = self.left_out
+        for recipe in recipes:
+            if found := self._accepted([recipe], usual):
+                return found
+            if self.left_out > left_out:
+                return self._accepted([replace(recipe, length=extremes.PAST_A_WARP)], usual)
+        return []
+
     @property
     def _runner(self) -> Runner:
         return self.oracle if self.model.is_random else self.oracle.keeping_sessions()
@@ -147,7 +157,12 @@ class Sampler:
         if not made:
             raise obstacles[0] if obstacles else NoInputs("there are no recipes")
         valid = rules.valid_runs(self._runner, self.model, [feed for feed, _ in made])
-        return [Sample(made[index][0], outputs, made[index][1]) for index, outputs in valid]
+        seconds = dict(enumerate(self._runner.durations()))
+        self._quickest = min([self._quickest, *(seconds[index] for index, _ in valid if index in seconds)])
+        # Where the data decides the sizes, as in speech synthesis, only a run shows what an input costs.
+        slow = {index for index, _ in valid if seconds.get(index, 0) > max(_SLOW_SECONDS, _SLOW_TIMES * self._quickest)}
+        self.left_out += len(slow)
+        return [Sample(made[index][0], outputs, made[index][1]) for index, outputs in valid if index not in slow]
 
     def _accepted(self, recipes: Iterable[Recipe], usual: Sample) -> list[Sample]:
         """The samples that the original accepts, leaving out those on which it overflows."""

@@ -51,7 +51,10 @@ class PreciseRunner(Runner):
         ]
 
     def keeping_sessions(self) -> Runner:
-        return self if self._needs_copies else self._inner.keeping_sessions()
+        return self if self._needs_copies else PreciseRunner(self._inner.keeping_sessions(), self._scratch, ())
+
+    def durations(self) -> Sequence[float]:
+        return self._inner.durations()
 
     def executed(self, model: Path, feeds: Sequence[Feed]) -> set[str] | None:
         return self._inner.executed(model, feeds)
