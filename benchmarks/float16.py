@@ -10,24 +10,21 @@ import codecs
 import contextlib
 import importlib
 import io
-import shutil
-import subprocess
 import sys
 import sysconfig
-import tempfile
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnx_ir as ir
-import uv
 from huggingface_hub import hf_hub_download
 from onnxruntime.transformers.float16 import convert_float_to_float16
 from PIL import Image, ImageDraw, ImageFont
 from tokenizers import Tokenizer
 
 import onnxfix
+from benchmarks.published import from_hub, from_wheel
 from onnxfix.errors import RunFailure
 from onnxfix.runtimes.ort.process import OrtProcess
 from onnxfix.runtimes.ort.webgpu import adapters
@@ -38,17 +35,6 @@ PRODUCTS = ("MatMul", "Gemm", "Conv")
 # Of several kinds, from Python's standard library. Every second one is held out.
 FILES = """abc.py LICENSE.txt pydoc_data/_pydoc.css venv/scripts/common/activate venv/scripts/common/Activate.ps1
 email/architecture.rst venv/scripts/posix/activate.csh json/decoder.py""".split()
-
-
-def from_wheel(requirement, member, path):
-    with tempfile.TemporaryDirectory() as folder:
-        options = ["--quiet", "--no-deps", "--only-binary=:all:", "--python", sys.executable, "--target", folder]
-        subprocess.run([uv.find_uv_bin(), "pip", "install", *options, requirement], check=True)
-        shutil.copy(Path(folder, member), path)
-
-
-def from_hub(repository, name, path):
-    shutil.copy(hf_hub_download(repository, name), path)
 
 
 def export_t5(path):

@@ -3,7 +3,7 @@
 import contextlib
 import glob
 import posixpath
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -29,18 +29,28 @@ def fetch_model(address: str, data_locations: Callable[[Path], set[str]]) -> Pat
             choice = f"Name one of: {', '.join(candidates[:8])}" if candidates else "Check the path"
             raise OnnxfixError(f"{address} holds {len(candidates) or 'no'} models. {choice}")
         model = Path(hub.hf_hub_download(filename=candidates[0], **repo))
-        for location in data_locations(model):
-            name = posixpath.normpath(posixpath.join(posixpath.dirname(candidates[0]), location.replace("\\", "/")))
-            if name in listed:
-                hub.hf_hub_download(filename=name, **repo)
+        for name in _beside(candidates[0], data_locations(model)).intersection(listed):
+            hub.hf_hub_download(filename=name, **repo)
         return model
 
 
-def fetch_folder(address: str) -> Path:
-    """Download a repository or a folder of it, without the weights for other frameworks."""
+def _beside(model: str, locations: Iterable[str]) -> set[str]:
+    return {posixpath.normpath(posixpath.join(posixpath.dirname(model), one.replace("\\", "/"))) for one in locations}
+
+
+def fetch_folder(address: str, data_locations: Callable[[Path], set[str]]) -> Path:
+    """Download a repository or a folder of it, without the weights that none of its ONNX models names."""
     with _repository(address) as (hub, repo, path):
         wanted = [f"{glob.escape(path)}/*"] if path else None
-        return Path(hub.snapshot_download(allow_patterns=wanted, ignore_patterns=_OTHER_FRAMEWORKS, **repo)) / path
+        root = Path(hub.snapshot_download(allow_patterns=wanted, ignore_patterns=_OTHER_FRAMEWORKS, **repo))
+        named: set[str] = set()
+        for model in (Path(path, name) for name in folders.walk(root / path) if folders.is_model(name)):
+            with contextlib.suppress(OnnxfixError):  # the model's own report says why it is unreadable
+                named |= _beside(model.as_posix(), data_locations(root / model))
+        missing = {name for name in named if not (root / name).exists()}
+        for name in missing.intersection(_files_of(hub, repo) if missing else ()):
+            hub.hf_hub_download(filename=name, **repo)
+        return root / path
 
 
 def blob_folders(folder: Path) -> list[Path]:

@@ -279,3 +279,15 @@ def test_the_summary_says_that_an_earlier_output_was_removed(cli, zoo, tmp_path)
     redone(zoo, tmp_path / "out")
     (zoo / "b" / "sound.ONNX").write_text("damaged")
     assert "b/sound.ONNX: The earlier result" in cli("batch", zoo, tmp_path / "out", "--no-verify").out
+
+
+def test_a_dask_scheduler_without_workers_is_not_waited_for_in_silence(tmp_path):
+    from distributed import LocalCluster
+
+    saved(dense(), tmp_path / "in" / "model.onnx")
+    notices = []
+    with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None) as cluster:
+        options = {"scheduler": cluster.scheduler_address, "time_limit": 1, "progress": notices.append}
+        with pytest.raises(onnxfix.OnnxfixError, match="has had no workers"):
+            onnxfix.repair_many(tmp_path / "in", tmp_path / "out", verify=False, **options)
+    assert ["has no workers" in notice for notice in notices] == [True]

@@ -123,3 +123,10 @@ def test_a_model_cannot_name_the_blob_of_another(cached):
     cached.write_bytes(model.SerializeToString())
     with pytest.raises(onnxfix.OnnxfixError, match="outside the model's folder"):
         onnxfix.check(cached)
+
+
+def test_a_folder_brings_the_safetensors_that_a_model_names(cache, cli, tmp_path):
+    model = tmp_path / "remote" / "other" / "odd.onnx"
+    saved(dense(), model, save_as_external_data=True, location="weights.safetensors")
+    assert cli("batch", "hf://owner/repo", tmp_path / "out", "--no-verify", "--jobs", 1).code == 0
+    assert (cache / "other" / "weights.safetensors").exists() and not (cache / "model.safetensors").exists()

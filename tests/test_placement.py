@@ -80,10 +80,11 @@ def test_a_repair_adds_no_copy(release, tmp_path):
     assert (placement.stranded, placement.copies) == ({}, 0)
 
 
-def test_an_input_that_the_host_reads_gets_a_hint_about_replays():
+def test_an_input_that_the_host_reads_cannot_be_replayed():
     model = parse("g (float[n] x, int64[1] end) => (float[m] y) <int64[1] zero = {0}> { y = Slice(x, zero, end) }")
     report = onnxfix.check(model, "cuda-graph@1.23")
-    assert report.ok and [finding.where for finding in report.remaining] == [("end",)]
+    assert not report.ok and "--freeze-value end=VALUE" in report.remaining[0].reason
+    assert onnxfix.repair(model, "cuda-graph@1.23", freeze_values={"end": 3}, verify=False).ok
 
 
 def test_a_kernel_that_waits_for_the_gpu_cannot_be_captured():

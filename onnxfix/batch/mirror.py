@@ -57,7 +57,11 @@ def repair_many(
         from onnxfix.plugins import catalog_for
 
         catalog_for(wanted)
-    source = (hub.fetch_folder(str(in_dir)) if hub.is_address(in_dir) else Path(in_dir)).absolute()
+    if hub.is_address(in_dir):
+        from onnxfix.files.reading import data_locations
+
+        in_dir = hub.fetch_folder(str(in_dir), data_locations)
+    source = Path(in_dir).absolute()
     if not source.is_dir():
         raise OnnxfixError(f"{in_dir} is not a folder. For one model, use `onnxfix repair`")
     _refuse_overlap(source, out)
@@ -86,7 +90,7 @@ def repair_many(
             task.name: _remove_stale_result(task, outcome, state) for task in tasks if (outcome := state.finished(task))
         }
         pending = [task for task in tasks if task.name not in outcomes]
-        running = cluster.run(pending, scheduler) if scheduler else local.run(pending, jobs or _cores())
+        running = cluster.run(pending, scheduler, given.progress) if scheduler else local.run(pending, jobs or _cores())
         for task, outcome in cleanup.enter_context(contextlib.closing(running)):
             outcomes[task.name] = _remove_stale_result(task, outcome, state)
             if outcome.report.error is None:

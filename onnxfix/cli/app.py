@@ -36,7 +36,7 @@ def _onnxfix(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Make an ONNX model load, stay on the GPU and give the same answers on the ONNX Runtime that you deploy.
+    """Make an ONNX model load, stay on the GPU and give the same answers on the runtime that you deploy.
 
     Exit codes: 0 the target is met, 1 problems remain, 2 bad usage or input, 3 verification found a difference.
     """
@@ -135,8 +135,11 @@ def check(
 
 
 def _expand(given: list[str]) -> Iterator[str]:
+    from onnxfix.files.reading import data_locations
+
     for name in given:
-        path = hub.fetch_folder(name) if hub.is_address(name) and not folders.is_model(Path(name)) else Path(name)
+        is_remote = hub.is_address(name) and not folders.is_model(Path(name))
+        path = hub.fetch_folder(name, data_locations) if is_remote else Path(name)
         yield from (str(path / model) for model in folders.models_in(path)) if path.is_dir() else [name]
 
 

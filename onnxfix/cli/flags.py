@@ -3,6 +3,8 @@
 import ast
 import enum
 import re
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -25,62 +27,63 @@ class Device(enum.StrEnum):
     CPU = "cpu"
 
 
-def _repair(*names: str, help: str, metavar: str | None = None) -> Any:
-    return typer.Option(*names, help=help, metavar=metavar, rich_help_panel="Repair", show_default=False)
+def _panel(title: str | None) -> Callable[..., Any]:
+    """Makes the options of one group in `--help`. The group without a title comes first."""
+    return partial(typer.Option, rich_help_panel=title, show_default=False)
 
 
-def _verify(*names: str, help: str, **settings: Any) -> Any:
-    return typer.Option(*names, help=help, rich_help_panel="Verification", show_default=False, **settings)
-
+_common, _runtime, _interface = _panel(None), _panel("Another runtime"), _panel("Changing the interface")
+_passes, _verify, _output = _panel("Passes and files"), _panel("Verification"), _panel("Output")
 
 Target = Annotated[
     list[str] | None,
-    _repair(
+    _common(
         "--target",
         "-t",
         metavar="T",
-        help="cuda@1.17, cpu@1.20+, cuda-graph, webgpu, tensorrt, onnx@17, DmlExecutionProvider, a profile's "
-        "file, or portable (the default). Repeatable.",
+        help="Where the model has to run: cuda@1.17, cpu@1.20+, webgpu, tensorrt, opencv, openvino, qnn and others "
+        "that `onnxfix targets` lists. The default, portable, is ONNX Runtime on the CPU and on CUDA. Repeatable.",
     ),
 ]
 Runner = Annotated[
-    list[Path] | None, _repair("--runner", metavar="FILE.py", help="Target the runtime that this file's run() uses.")
+    list[Path] | None, _runtime("--runner", metavar="FILE.py", help="Target the runtime that this file's run() uses.")
 ]
 Command = Annotated[
-    list[str] | None, _repair("--command", metavar="'tool {model}'", help="Target a program that has to exit with 0.")
+    list[str] | None, _runtime("--command", metavar="'tool {model}'", help="Target a program that has to exit with 0.")
 ]
-AllowLossy = Annotated[bool, _repair("--allow-lossy", help="Allow repairs that change the numbers beyond rounding.")]
+AllowLossy = Annotated[bool, _common("--allow-lossy", help="Allow repairs that change the numbers beyond rounding.")]
 Float16 = Annotated[
-    bool, _repair("--float16", help="Convert to float16, except where that would change the answers. It is lossy.")
+    bool, _common("--float16", help="Convert to float16, except where that would change the answers. It is lossy.")
 ]
-BlockSize = Annotated[int | None, _repair(metavar="8|16", help="The NCHWc block size of the CPU that saved the model.")]
-FreezeInitializers = Annotated[bool, _repair("--freeze-initializers", help="Stop listing initializers as inputs.")]
+BlockSize = Annotated[int | None, _passes(metavar="8|16", help="The NCHWc block size of the CPU that saved the model.")]
+FreezeInitializers = Annotated[bool, _interface("--freeze-initializers", help="Stop listing initializers as inputs.")]
 FreezeShapes = Annotated[
     list[str] | None,
-    _repair("--freeze-shape", metavar="NAME=1x3x224x224", help="Fix an input's shape, or a dimension. Repeatable."),
+    _common("--freeze-shape", metavar="NAME=1x3x224x224", help="Fix an input's shape, or a dimension. Repeatable."),
 ]
 FreezeValues = Annotated[
     list[str] | None,
-    _repair(
+    _interface(
         "--freeze-value", metavar="NAME=16000", help="Make an input a constant, and fold what follows. Repeatable."
     ),
 ]
-Outputs = Annotated[list[str] | None, _repair(metavar="NAME", help="Keep only what this tensor needs. Repeatable.")]
-DataRoot = Annotated[Path | None, _repair(metavar="FOLDER", help="Also allow external data from this folder.")]
-Skip = Annotated[list[str] | None, _repair(metavar="PASS", help="Turn a pass off. Repeatable.")]
+Outputs = Annotated[list[str] | None, _interface(metavar="NAME", help="Keep only what this tensor needs. Repeatable.")]
+DataRoot = Annotated[Path | None, _passes(metavar="FOLDER", help="Also allow external data from this folder.")]
+Skip = Annotated[list[str] | None, _passes(metavar="PASS", help="Turn a pass off. Repeatable.")]
 
 Plugins = Annotated[
     list[str] | None,
-    _repair("--plugin", metavar="MODULE", help="Load your own passes from a module or file. Repeatable."),
+    _passes("--plugin", metavar="MODULE", help="Load your own passes from a module or file. Repeatable."),
 ]
 CustomOps = Annotated[
-    list[str] | None, _repair("--custom-op", metavar="DOMAIN::OP", help="Your own library supplies this. Repeatable.")
+    list[str] | None, _passes("--custom-op", metavar="DOMAIN::OP", help="Your own library supplies this. Repeatable.")
 ]
-Debug = Annotated[bool, typer.Option("--debug", help="Show internal errors' tracebacks, and why each pass declined.")]
+Debug = Annotated[bool, _output("--debug", help="Show internal errors' tracebacks, and why each pass declined.")]
 
 Verify = Annotated[bool, _verify("--verify/--no-verify", help="Run the result against the original (the default).")]
 Inputs = Annotated[
-    list[Path] | None, _verify(metavar="PATH", help="An .npz file or a test_data_set folder. Repeatable.")
+    list[Path] | None,
+    _common(metavar="PATH", help="Real inputs to verify with: an .npz file or a test_data_set folder. Repeatable."),
 ]
 Shape = Annotated[
     list[str] | None, _verify(metavar="NAME=1x3x224x224", help="An input's shape, or a dimension's size.")
@@ -100,7 +103,7 @@ Prove = Annotated[
         "ends, and portable's too. --no-prove installs nothing.",
     ),
 ]
-Python = Annotated[str | None, _verify(metavar="PATH", help="Try the model, or run --runner, in this environment.")]
+Python = Annotated[str | None, _runtime(metavar="PATH", help="Try the model, or run --runner, in this environment.")]
 TimeLimit = Annotated[
     float, _verify(metavar="SECONDS", help="For each model (1800). The best result by then is written.")
 ]
@@ -125,9 +128,11 @@ def _html_file(page: Path | None) -> Path | None:
     return page
 
 
-FormatFlag = Annotated[Format, typer.Option("--format", case_sensitive=False, help="github annotates a CI run.")]
+FormatFlag = Annotated[
+    Format, _output("--format", case_sensitive=False, help="text by default. github annotates a CI run.")
+]
 ReportFlag = Annotated[
-    Path | None, typer.Option("--report", metavar="OUT.html", callback=_html_file, help="Also write a web page.")
+    Path | None, _output("--report", metavar="OUT.html", callback=_html_file, help="Also write a web page.")
 ]
 
 

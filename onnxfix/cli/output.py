@@ -22,7 +22,7 @@ def finish(
     if form == Format.JSON:
         print(json.dumps(as_json.of_many(reports) if many else as_json.of_one(reports[0]), indent=2))
     elif form == Format.GITHUB:
-        print("\n".join(line for report in reports for line in as_github.annotations(report)))
+        print("\n".join(as_github.annotations(reports)))
     else:
         for report in () if brief else reports:
             if len(reports) > 1:

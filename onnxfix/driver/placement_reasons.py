@@ -30,7 +30,7 @@ class Obstacles:
     def __call__(self, crossing: Crossing) -> str | None:
         subject = crossing.subject
         if isinstance(subject, ir.Value):
-            return "capture again when it changes"
+            return f"if you always pass the same value, add --freeze-value {shlex.quote(f'{subject.name}=VALUE')}"
         if not crossing.problem.effect:
             return self._layout.rules.copy_advice
         if isinstance(subject, Copy):

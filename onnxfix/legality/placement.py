@@ -66,7 +66,7 @@ class Layout:
                 yield Crossing(problem, label(node), node)
             for value in self.forecast.host_inputs:
                 message = "an input is read on the CPU, so a replay keeps the value that was captured"
-                yield Crossing(Problem(COPY, message, Effect.HINT, self.releases), value.name or "", value)
+                yield Crossing(Problem(COPY, message, Effect.WRONG, self.releases), value.name or "", value)
 
     @property
     def weight(self) -> int:

@@ -1,16 +1,19 @@
 """Reports for a terminal. Every string goes in as `Text`, so that rich reads no markup in a model's names."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from onnxfix.findings import Status
-from onnxfix.report import wording
+from onnxfix.findings import Finding, Status
+from onnxfix.report import trials_table, wording
 from onnxfix.report.report import Report
+from onnxfix.verification.claims import Verification
 
 _LABEL_WIDTH = 12
+_FAULTS_SHOWN = 5
 _UNLIMITED = 10_000
 _COLOURS = {
     **dict.fromkeys(["ok", "fixed", "repaired"], "green"),
@@ -20,16 +23,15 @@ _COLOURS = {
 
 
 def show(report: Report, console: Console) -> None:
-    for finding in (*report.fixed, *report.remaining):
-        badge = wording.badge(finding, report.command)
-        times = f" ({len(finding.where):,} times)" if len(finding.where) > 1 else ""
-        _line(console, badge, finding.message + times, f"bold {_COLOURS[badge]}", "bold")
-        _lines(console, ((f"  {name}", text) for name, text in wording.facts(finding, report.command)))
-        console.print()
+    has_upgrade = False
+    for group in wording.by_cure((*report.fixed, *report.remaining)):
+        _findings(group if not has_upgrade else [replace(one, upgrade=None) for one in group], report.command, console)
+        has_upgrade |= group[0].upgrade is not None
     if report.before:
         _matrix(report, console)
     if report.verification:
-        _lines(console, wording.verification_lines(report.verification))
+        _trials(report, report.verification, console)
+        _lines(console, wording.verification_lines(report.verification)[1:])
         if any(device.after.latency_ms is not None for device in report.verification.devices):
             console.print(Text(wording.BINDING_ADVICE), soft_wrap=True)
     elif report.command == "repair":
@@ -37,6 +39,40 @@ def show(report: Report, console: Console) -> None:
     _lines(console, (("note", note) for note in report.notes))
     console.print()
     console.print(_text(wording.closing(report), f"bold {_COLOURS[report.outcome]}"), soft_wrap=True)
+
+
+def _findings(group: Sequence[Finding], command: str, console: Console) -> None:
+    """Each fault with its places, and then what they share."""
+    badge = wording.badge(group[0], command)
+    for index, finding in enumerate(group[:_FAULTS_SHOWN]):
+        times = f" ({len(finding.where):,} times)" if len(finding.where) > 1 else ""
+        _line(console, "  and" if index else badge, finding.message + times, f"bold {_COLOURS[badge]}", "bold")
+        _lines(console, [("  where", wording.places(finding))] * bool(finding.where))
+    if hidden := len(group[_FAULTS_SHOWN:]):
+        _line(console, "  and", f"{hidden:,} more, which --format json lists", f"bold {_COLOURS[badge]}")
+    affects = tuple(dict.fromkeys(name for finding in group for name in finding.affects))
+    shared = wording.facts(replace(group[0], where=(), affects=affects), command)
+    _lines(console, ((f"  {name}", text) for name, text in shared))
+    console.print()
+
+
+def _trials(report: Report, verification: Verification, console: Console) -> None:
+    is_partial = verification.passed and not report.ok
+    _line(console, "verified", trials_table.verdict(verification) + ": the rewrites change no output" * is_partial)
+    if not (rows := trials_table.rows(report, verification)):
+        return
+    table = Table(*trials_table.HEADINGS, box=None, pad_edge=False, padding=(0, 1), header_style="dim")
+    table.columns[0].overflow = table.columns[2].overflow = "fold"
+    table.columns[1].no_wrap = True
+    for row in rows:
+        table.add_row(
+            _text(row.runtime), row.done, _text(row.result, {True: "green", False: "red", None: ""}[row.holds])
+        )
+    width = console.width - _LABEL_WIDTH if console.is_terminal else _UNLIMITED
+    for segments in console.render_lines(table, console.options.update_width(max(width, 40)), pad=False):
+        line = Text.assemble(" " * _LABEL_WIDTH, *((segment.text, segment.style or "") for segment in segments))
+        line.rstrip()
+        console.print(line, soft_wrap=True)
 
 
 def show_summary(reports: Sequence[Report], console: Console) -> None:

@@ -1,14 +1,17 @@
 """The phrases and tables that every output format shares."""
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from onnxfix import folders
 from onnxfix.findings import Finding, Status
 from onnxfix.legality import RUNTIMES, Release
+from onnxfix.report.next_step import next_step
 from onnxfix.report.report import Report
 from onnxfix.runtimes.registry import reference_runtime
 from onnxfix.runtimes.versions import spans
@@ -16,6 +19,7 @@ from onnxfix.verification.claims import DeviceProfile, Verification, basis
 
 _PLACES_SHOWN = 3
 _LONGEST_NAME = 60
+_VALUES = re.compile(r"\[[^][]*\]")  # shapes
 _EFFECTS = {"ok": "ok", "wrong": "wrong answers", "fails": "fails"}
 
 BINDING_ADVICE = """\
@@ -88,6 +92,18 @@ def facts(finding: Finding, command: str) -> list[tuple[str, str]]:
     return [(name, text) for name, text in lines if text]
 
 
+def by_cure(findings: Iterable[Finding]) -> list[list[Finding]]:
+    """Group the findings that share a fix, or the reason that there is none. Those that differ only in values merge."""
+    groups: dict[object, dict[str, Finding]] = {}
+    for finding in findings:
+        cure = finding.fix, _VALUES.sub("", finding.reason or ""), finding.blocking, finding.effect == "hint"
+        group = groups.setdefault(cure, {})
+        if (known := group.setdefault(finding.message, finding)) is not finding:
+            affects = tuple(dict.fromkeys(known.affects + finding.affects))
+            group[finding.message] = replace(known, where=known.where + finding.where, affects=affects)
+    return [list(group.values()) for group in groups.values()]
+
+
 def badge(finding: Finding, command: str) -> str:
     if finding.fix:
         return "repairable" if command == "check" else "fixed"
@@ -149,14 +165,14 @@ def learned(profile: Mapping[str, Any], path: Path) -> str:
 
 
 def closing(report: Report) -> str:
-    """The last line: the outcome, and where the model was really tried."""
+    """The last line: the outcome, where the model was really tried, and what to do next."""
     if report.outcome in ("error", "mismatch"):
-        return _outcome(report)
+        return " ".join(filter(None, [_outcome(report), next_step(report)]))
     worth = (report.verification and report.verification.worth) or basis(map(Release.parse, report.before))
     untried = report.verification.untried if report.verification else ()
     gap = f" Could not try {', '.join(untried)}." if untried else ""
     worth = f"it is {worth}" if worth.startswith("judged by the profile") else worth
-    return f"{_outcome(report)}{gap} {worth[0].upper()}{worth[1:]}."
+    return f"{_outcome(report)}{gap} {worth[0].upper()}{worth[1:]}. {next_step(report)}".rstrip()
 
 
 def _outcome(report: Report) -> str:
@@ -176,6 +192,6 @@ def _outcome(report: Report) -> str:
         "warnings": f"The model meets the target {target}.{wrote}",
         "repaired": f"The result meets the target {target}.{wrote}",
         "not verified": f"The result is not verified.{wrote}",
-        "repairable": f"The model does not meet the target {target}; `onnxfix repair` can make it.",
+        "repairable": f"The model does not meet the target {target}.",
         "problems remain": f"The target {target} is not met.{wrote}",
     }[report.outcome]

@@ -51,7 +51,8 @@ class Transaction:
         self._context.editor.tidy()
         located = [(node, problem) for node, problem in check.survey(model, target) if target.minds(problem)]
         found = [problem for _, problem in located]
-        if found and (plan := Planner(self._context, self._catalog, located).best(may_move=at_any_opset)):
+        may_move = at_any_opset and not any(one.is_live for one in target.knowledge)  # each opset costs new probes
+        if found and (plan := Planner(self._context, self._catalog, located).best(may_move=may_move)):
             found = plan.problems
             plan.legalizer.close()
         broken = (node for node in all_nodes(model.graph) if inference_error(node))

@@ -8,6 +8,7 @@ from onnxfix.legality import RUNTIMES, Release
 from onnxfix.runtimes import Runtime
 
 Verdict = Literal["passed", "failed", "inconclusive", "unverified"]
+NOT_DONE = "not done"  # begins the `result` of a claim that could not be tested
 CUDA = "cuda"  # the JSON format has fields of their own for its profiles
 
 
@@ -29,6 +30,7 @@ class Claim:
     max_error: float | None = None  # as a share of the output's largest value
     tolerance: float | None = None
     provider: str | None = None
+    result: str = ""  # `text` without the runtime and the kind, for a table
 
 
 @dataclass(frozen=True)

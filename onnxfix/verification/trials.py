@@ -10,7 +10,7 @@ from onnxfix.legality.target import cpu_beside
 from onnxfix.runtimes import Placement, RunFailure, Runner, outputs_of
 from onnxfix.runtimes.install.tools import Deadline
 from onnxfix.verification import changes, rules
-from onnxfix.verification.claims import Claim, DeviceProfile, DeviceReport, TensorRange
+from onnxfix.verification.claims import NOT_DONE, Claim, DeviceProfile, DeviceReport, TensorRange
 from onnxfix.verification.compare.comparer import Comparer, Comparison
 from onnxfix.verification.inputs.generator import Generator, NoInputs
 from onnxfix.verification.lineup import Absence
@@ -124,7 +124,8 @@ class Trials:
         where = f"{runtime.title} ({runtime.product} {version})" if version else runtime.title
         text = f"not {_UNTRIED[verb]} {where}: {reason}"
         version = version or next((runner.version for runner in self.visited), "")
-        self.claims.append(Claim(f"{verb}-{runtime.kernels}", version, None, text, provider=runtime.name))
+        kind = f"{verb}-{runtime.kernels}"
+        self.claims.append(Claim(kind, version, None, text, provider=runtime.name, result=f"{NOT_DONE}: {reason}"))
 
     def _place(self, runner: Runner) -> Placement | None:
         """Create real sessions for both models, and see where their nodes go. None if the result does not load."""
@@ -137,7 +138,9 @@ class Trials:
         try:
             placement = runner.place(self.result.named, self.result.model.graph)
         except RunFailure as failure:
-            self._claim(runner, False, f"does not load on {title} ({where}): {failure}", "placed")
+            self._claim(
+                runner, False, f"does not load on {title} ({where}): {failure}", f"does not load: {failure}", "placed"
+            )
             self.failed.append(runner)
             self.tried += [runner] * runner.runtime.is_probed
             self.unmet[runner] = Comparison.failure(failure)
@@ -149,8 +152,9 @@ class Trials:
         self.devices[runner.runtime.kernels] = DeviceReport(runner.runtime.kernels, before, after)
         stranded = ", ".join(f"{count} {op}" for op, count in after.stranded.items())
         text = f"leaves {stranded} on the CPU ({where})" if stranded else f"placed on {title} ({where})"
-        text += f", in {placement.partitions} partition{'s' * (placement.partitions > 1)}" * bool(placement.partitions)
-        self._claim(runner, not stranded, text, "placed")
+        parts = f", in {placement.partitions} partition{'s' * (placement.partitions > 1)}" * bool(placement.partitions)
+        result = f"leaves {stranded} on the CPU" if stranded else "no work falls to the CPU"
+        self._claim(runner, not stranded, text := text + parts, result + parts, "placed")
         if stranded:
             self.unmet[runner] = Comparison.failure(text)
         if stranded and not self.predicted.get(runner.release):
@@ -164,7 +168,9 @@ class Trials:
             Sampler(self.result, runner, self.generator).first_accepted()
         except NoInputs:
             self.passed.append(runner)
-            self._claim(runner, None, f"loads on {runner.runtime.title} ({runner})")
+            self._claim(
+                runner, None, f"loads on {runner.runtime.title} ({runner})", "it loads, but had no input to run on"
+            )
         except RunFailure as failure:
             self._failed(runner, Comparison.failure(failure))
             if not self._is_predicted(runner):
@@ -176,7 +182,8 @@ class Trials:
         locator = Locator(self.comparer, runner, self.reference.oracle, 0)
         seen, location, untried = locator.beyond_read_backs(placement.read_backs)
         if seen.matches and untried >= len(self.result.model.graph):
-            self._claim(runner, None, f"no dry run on {runner.runtime.title} ({runner}): it reads back from the device")
+            why = "it reads back from the device"
+            self._claim(runner, None, f"no dry run on {runner.runtime.title} ({runner}): {why}", f"{NOT_DONE}: {why}")
         elif seen.matches:
             left = f", but for {untried} of {len(self.result.model.graph)} nodes" if untried else ""
             self._succeeded(runner, replace(seen, detail=f"in pieces between its read-backs{left}"))
@@ -229,14 +236,14 @@ class Trials:
         remark += "; at float16's tolerance" * runner.rounds_float32
         remark += "; it gives no outputs, so the numbers were compared on the CPU" * (runner.verb == "accepted")
         if not runner.computes:
-            self._claim(runner, True, f"{_SUCCESS[runner.verb]} {title} ({runner}{remark})")
+            self._claim(runner, True, f"{_SUCCESS[runner.verb]} {title} ({runner}{remark})", f"succeeds{remark}")
         elif not reference.outputs or reference.model is self.result is not self.original:
-            self._claim(runner, None, f"runs on {title} ({runner})")
+            self._claim(runner, None, f"runs on {title} ({runner})", "runs, with nothing to compare")
         else:
             error = seen.error if seen.error <= (seen.tolerance or math.inf) else math.inf
             size = f", max error {error:.0e}".replace("0e+00", "0") if math.isfinite(error) else ""
             text = f"outputs match on {title} ({runner}{size}{remark})"
-            self._claim(runner, True, text, seen=replace(seen, error=error))
+            self._claim(runner, True, text, f"outputs match{size}{remark}", seen=replace(seen, error=error))
 
     def _failed(self, runner: Runner, seen: Comparison) -> None:
         self.tried.append(runner)
@@ -245,14 +252,15 @@ class Trials:
         what = "outputs differ on" if seen.ran else _FAILURE[runner.verb]
         is_aside = self._is_predicted(runner) and runner.release not in self.target.releases
         where = f"{runner}, which is not a target" if is_aside else runner
-        self._claim(runner, False, f"{what} {runner.runtime.title} ({where}): {seen.detail}", seen=seen)
+        result = f"{'outputs differ' if seen.ran else 'fails'}: {seen.detail}"
+        self._claim(runner, False, f"{what} {runner.runtime.title} ({where}): {seen.detail}", result, seen=seen)
 
     def _claim(
-        self, runner: Runner, holds: bool | None, text: str, verb: str = "", seen: Comparison | None = None
+        self, runner: Runner, holds: bool | None, text: str, result: str, verb: str = "", seen: Comparison | None = None
     ) -> None:
         kind = f"{verb or runner.verb}-{runner.runtime.kernels}"
         error, tolerance = (seen.error if math.isfinite(seen.error) else None, seen.tolerance) if seen else (None, None)
-        claim = Claim(kind, runner.version, holds, text, runner.device, error, tolerance, runner.runtime.name)
+        claim = Claim(kind, runner.version, holds, text, runner.device, error, tolerance, runner.runtime.name, result)
         self.claims.append(claim)
 
     def _time(self, runner: Runner) -> None:

@@ -50,7 +50,7 @@ OUTSIDE_THE_CORE = {
     _RANDOM: "No other operator draws the same random numbers. Dropout in training mode stays for this reason too.",
     _SEQUENCES: "The core has only tensors. A sequence that is read only at constant positions is removed beforehand.",
     "Optional OptionalGetElement OptionalHasElement": "The core has no optional values.",
-    "NonMaxSuppression": "Each box depends on which earlier ones were kept, which would take a step for every box.",
+    "NonMaxSuppression": "It is rewritten only if its result is padded and cut to a constant count.",
     "MaxRoiPool": "Its windows differ in size from region to region, by the data.",
     "MelWeightMatrix": "onnxfix has no decomposition. In practice, its inputs and so its result are constants.",
     _ml(_TREES): "Walking trees with tensor operators would visit every leaf for every row.",

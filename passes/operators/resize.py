@@ -13,6 +13,7 @@ from onnxfix.graph.terms import Size, Term, check_axis, clamped, const, count_to
 from onnxfix.graph.values import contents
 from onnxfix.legality.conditions.resize import is_linear_in_integers, scales_to_the_same_size
 from onnxfix.passes.operators.resize_filters import RADII, filter_weight
+from onnxfix.passes.precision.type_ranges import fits
 from onnxfix.rewrite import Unsupported, rewrites
 
 _FLOAT, _INT64 = ir.DataType.FLOAT, ir.DataType.INT64
@@ -60,8 +61,8 @@ def interpolate_and_round(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     mode = attribute(node, "mode", "nearest")
     has_kernel = x.dtype in _INTERPOLATED_BY_THE_CPU and (mode == "linear" or attribute(node, "antialias"))
     if mode != "nearest" and x.dtype.is_integer() and not has_kernel:
-        if x.dtype.bitwidth > 16:
-            op.caveat("the weights are float32, so an integer beyond 2^24 is not interpolated exactly")
+        if not fits(x.value, _FLOAT):
+            op.lossy("the weights are float32, so an integer beyond 2^24 is not interpolated exactly")
         y = Term(op, op.like(node, [x.to(_FLOAT if x.dtype.bitwidth <= 16 else ir.DataType.DOUBLE), *others])[0])
         highest = int(np.nextafter(float(x.dtype.max) + 1, 0))  # the largest float64 that the integer type holds
         yield y.Round().Max(float(x.dtype.min)).Min(float(highest)).to(x.dtype).value

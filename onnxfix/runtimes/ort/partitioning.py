@@ -47,7 +47,9 @@ class _Scope:
                 is_copied = (value in self._result.on_host) != on_host
             else:
                 is_copied = not on_host and (value, True) in self._readers
-                if on_host and (value, False) not in self._readers and value in self._graph.inputs:
+                # Attention's total length is only an upper bound in a capture; the real lengths are on the device.
+                is_bound = all(reader.node.op_type == "GroupQueryAttention" for reader, _ in readers)
+                if on_host and (value, False) not in self._readers and value in self._graph.inputs and not is_bound:
                     self._result.host_inputs.append(value)
             if is_copied:
                 self._result.copies.append(Copy(value, not on_host, source, tuple(readers)))

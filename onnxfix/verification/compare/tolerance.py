@@ -15,6 +15,7 @@ from onnxfix.verification.compare.arrays import Profile, difference, leaves
 
 # As a share of an output's scale, by the narrowest type that a model computes in.
 FLOAT64, FLOAT32, FLOAT16, COARSE = 1e-10, 1e-5, 4e-3, 3e-2
+_FOURIER = 1e-4  # in float32. The reference loses a digit unless the length is a power of two.
 CHAOTIC = 0.02  # an output that rounding moves by more than this cannot show that a model is right
 _OTHER_KERNELS = 20  # fused, older and GPU kernels round differently from the reference's
 _NEAR_TIES = 0.25  # the share of a quantizer's codes that may differ by one; truncating would change half
@@ -52,7 +53,7 @@ class Tolerance:
         return replace(self, share=min(_OTHER_KERNELS * self.share, self.ceiling))
 
     def for_a_file(self) -> "Tolerance":
-        return replace(self, share=self.share * _FROM_FILE) if self.share <= FLOAT32 else self
+        return replace(self, share=max(self.share, min(self.share, FLOAT32) * _FROM_FILE))
 
     def accepts(self, got: Any, want: Any, leeway: float = 0, profile: Profile = ()) -> bool:
         if not self.is_users:
@@ -75,6 +76,8 @@ def precision(nodes: Iterable[ir.Node], *, is_optimized: bool = False) -> float:
     for node in all_nodes(nodes):
         if rounds_to_codes(node) or (is_optimized and node.op_type == "DequantizeLinear"):
             return COARSE
+        if node.op_type in ("DFT", "STFT") and node.outputs and node.outputs[0].dtype == ir.DataType.FLOAT:
+            shares.add(_FOURIER)
         for value in (*node.inputs, *node.outputs):
             is_computed = value is not None and (value.const_value is None or value.is_graph_input())
             if value and is_computed and isinstance(value.type, ir.TensorType) and value.type.dtype.is_floating_point():

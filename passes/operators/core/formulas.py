@@ -169,7 +169,7 @@ def remainder_in_any_type(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     if a.dtype.is_integer():
         yield remainder(a, b, attribute(node, "fmod")).value
     elif a.dtype != _DOUBLE:
-        op.caveat("the remainder is rounded where the quotient exceeds 2^29")
+        op.lossy("the remainder is rounded where the quotient exceeds 2^29")
         yield remainder(a.to(_DOUBLE), b.to(_DOUBLE), attribute(node, "fmod")).to(a.dtype).value
 
 

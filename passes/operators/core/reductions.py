@@ -11,6 +11,7 @@ from onnxfix.graph.terms import Term, at_least, check_axis, const, count_to, fro
 from onnxfix.passes.operators.core import decomposes
 from onnxfix.passes.operators.core.shapes import filled, joined
 from onnxfix.passes.operators.selection import note_nan_order
+from onnxfix.passes.precision.type_ranges import fits
 from onnxfix.rewrite import rewrites
 
 _OF_TWO = {"ReduceSum": "Add", "ReduceProd": "Mul", "ReduceMax": "Max", "ReduceMin": "Min"}
@@ -45,8 +46,8 @@ def use_other_reduction(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
         yield _mirrored(x.emit(_OPPOSITES[name], _mirrored(x), *node.inputs[1:], **settings)).value
         return
     wide: Term = x.widened() if is_float else x.to(ir.DataType.DOUBLE)
-    if not is_float and x.dtype.bitwidth == 64:
-        op.caveat("an integer beyond 2^53 is rounded")
+    if not (is_float or fits(x.value, ir.DataType.DOUBLE)):
+        op.lossy("an integer beyond 2^53 is rounded")
     if name == "ReduceL2":
         yield (wide * wide).ReduceSum(*node.inputs[1:], **settings).Sqrt().to(x.dtype).value
     elif name == "ReduceMean":
