@@ -13,6 +13,7 @@ from onnxfix.driver.probing import informed_by, probers_for
 from onnxfix.errors import owning_up, trace
 from onnxfix.findings import Occurrence
 from onnxfix.legality import Target, float16
+from onnxfix.legality.kinds import UNSUPPORTED
 from onnxfix.legality.observed import Observed
 from onnxfix.options import names_in
 from onnxfix.runtimes.install.tools import Deadline
@@ -131,7 +132,9 @@ def _best_attempt(first: Attempt, attempt: Callable[[Job], Attempt], deadline: D
     best = latest = first
     job = best.job
     illegal: dict[_Place, Observed] = {}
-    dead_ends: dict[_Place, str] = {}
+    # The runtime has refused every form of these already, one node at a time.
+    refused = {one.where: one.reason or "" for one in job.log.remaining if _is_refused_alone(one, job.target)}
+    dead_ends = {place: refused[place[0]] for place in first.suspects if place[0] in refused}
     deadline = Deadline(min(deadline.left, MOST_SECONDS))
     try:
         for trials in range(1, MOST_TRIALS + 1):
@@ -166,6 +169,10 @@ def _best_attempt(first: Attempt, attempt: Callable[[Job], Attempt], deadline: D
             latest.files.close()
     best.dead_ends = dict.fromkeys(best.suspects, "the other forms of it that onnxfix tried did not help") | dead_ends
     return best
+
+
+def _is_refused_alone(one: Occurrence, target: Target) -> bool:
+    return one.problem.kind == UNSUPPORTED and target.is_blocked_by(one.problem)
 
 
 def _repair_avoiding(job: Job, illegal: dict[_Place, Observed], dead_ends: dict[_Place, str]) -> Job | None:

@@ -20,6 +20,8 @@ from onnxfix.rewrite.pass_forms import Context
 
 OLDEST_OPSET = 11
 _LANDMARKS = (11, 13, 17, 19, 23)  # most versions of most operators are current in one of these opsets
+# In a runtime that is probed, a search that fails is slow, and mostly fails at the next opset too.
+_THOROUGH_OPSETS, _FEW_DEAD_ENDS = 2, 3
 
 
 @dataclass
@@ -59,6 +61,7 @@ class Planner:
         self._model, self._target, self._start = context.model, context.target, context.editor.opset
         self._health = worst_effects([*earlier, *(p for _, p in found if context.target.minds(p))])
         self._kinds = _distinct(self._model.graph)
+        self._failures: Counter[ir.Node] = Counter()  # at how many opsets the search has left a fault
 
     def allowing_loss(self) -> "Planner":
         options = replace(self.context.options, allow_lossy=True)
@@ -143,13 +146,15 @@ class Planner:
             return Cost(**totals)
 
         yield cost()
-        legalizer = self._legalizer(opset)
+        thorough, brief = self._legalizer(opset), Legalizer(self.context, self._catalog, opset, _FEW_DEAD_ENDS)
         for members in self._kinds:
             node, count = members[0], len(members)
+            legalizer = brief if self._failures[node] >= _THOROUGH_OPSETS else thorough
             outcome = legalizer.settle(node)
             is_free = outcome.is_perfect and not outcome.draft
             own = None if is_free else legalizer.cost(outcome)._replace(added=outcome.growth)
             legalizer.close()
+            self._failures[node] += bool(outcome.faults)
             if own:
                 for release, effect in outcome.faults.items():
                     worst[release] = max(effect, worst.get(release, effect))
