@@ -5,7 +5,18 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Outputs, attribute, dims, inputs, need_dtype, need_rank, op_name, options
+from onnxfix.graph import (
+    Builder,
+    Outputs,
+    attribute,
+    dims,
+    inputs,
+    may_be_empty,
+    need_dtype,
+    need_rank,
+    op_name,
+    options,
+)
 from onnxfix.graph.terms import Term, count_to
 from onnxfix.legality.conditions.operands import is_one_number
 from onnxfix.legality.conditions.quantized_bias import bias_to_quantize, is_between_quantizers
@@ -144,9 +155,12 @@ def decompose_dynamic_quantize(op: Builder, node: ir.Node) -> Outputs:
     if any(op_name(reader) in _INTEGER_PRODUCTS for reader in node.outputs[0].consumers()):
         op.lossy(LEAVES_INTEGER_KERNELS)
     op.caveat("a NaN in its input can give another scale than before")
-    with_zero = op.Concat(op.Reshape(x, [-1]), [0.0], axis=0)  # the range includes 0, and so is never empty
-    lowest = op.ReduceMin(with_zero, keepdims=0)
-    span = op.Sub(op.ReduceMax(with_zero, keepdims=0), lowest)
+    if may_be_empty(x):
+        with_zero = op.Concat(op.Reshape(x, [-1]), [0.0], axis=0)  # the range includes 0, and so is never empty
+        lowest, highest = op.ReduceMin(with_zero, keepdims=0), op.ReduceMax(with_zero, keepdims=0)
+    else:
+        lowest, highest = op.Min(op.ReduceMin(x, keepdims=0), 0.0), op.Max(op.ReduceMax(x, keepdims=0), 0.0)
+    span = op.Sub(highest, lowest)
     scale = op.Where(op.Greater(span, 0.0), op.Div(span, 255.0), 1.0)
     zero_point = op.QuantizeLinear(op.Neg(lowest), scale)
     return op.QuantizeLinear(x, scale, zero_point), scale, zero_point

@@ -102,7 +102,7 @@ def _tensor_difference(got: Array, want: Array, leeway: float, profile: Profile)
         finite = np.isfinite(expected)
         if not (np.isfinite(actual[finite]).all() and np.array_equal(actual[~finite], expected[~finite], True)):
             return Difference(math.inf, "has NaN or infinity in other places")
-        scale = np.maximum(np.abs(expected), whole * np.min(parts, axis=0, initial=1))
+        scale = np.maximum(np.abs(expected), np.maximum(whole * np.min(parts, axis=0, initial=1), leeway))
         with np.errstate(over="ignore", invalid="ignore"):
             gap = np.abs(actual - expected)
             error = max(error, min(float((gap / scale).max(initial=0.0, where=finite)), 1e30))

@@ -19,6 +19,7 @@ _FOURIER = 1e-4  # in float32. The reference loses a digit unless the length is 
 CHAOTIC = 0.02  # an output that rounding moves by more than this cannot show that a model is right
 _OTHER_KERNELS = 20  # fused, older and GPU kernels round differently from the reference's
 _NEAR_TIES = 0.25  # the share of a quantizer's codes that may differ by one; truncating would change half
+_LEAST_PROBABILITY = 0.03  # kernels for Sigmoid are off by about 1e-7, however small the result
 _FROM_FILE = 50  # for outputs from a file, whose own noise cannot be measured
 
 _BY_TYPE = {ir.DataType.DOUBLE: FLOAT64, ir.DataType.FLOAT: FLOAT32, ir.DataType.FLOAT16: FLOAT16}
@@ -92,11 +93,17 @@ def rounds_to_codes(node: ir.Node) -> bool:
 
 
 def leeway_of(value: ir.Value | None) -> float:
-    """The share of integers that may differ by one: a quantizer's codes may, but a mask or a class not at all."""
+    """What the operator that computes a value allows beyond the tolerance.
+
+    For integers, it is the share that may differ by one: a quantizer's codes may, but a mask or a class not at all.
+    For floats, it is the least scale that errors are measured against.
+    """
     node = value.producer() if value else None
     while node and node.op_type in _MOVES_CODES and node.inputs and node.inputs[0]:
         node = node.inputs[0].producer()
-    if node is None or not rounds_to_codes(node):
+    if node and node.op_type == "Sigmoid":
+        return _LEAST_PROBABILITY
+    if node is None or not rounds_to_codes(node) or (value and value.dtype and value.dtype.is_floating_point()):
         return 0
     return _NEAR_TIES if _rounds_precise_floats(node) else 1
 
