@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from onnxfix.graph import Builder, Editor, all_nodes, op_name, rank, stored_tensor, subgraphs, type_name
 from onnxfix.graph.chains import ELIMINATED, barrier, producers
+from onnxfix.graph.inference import Declaration, declare
 from onnxfix.graph.nodes import attribute_key
 from onnxfix.graph.unreliable_sizes import SELECTING
 from onnxfix.runtimes import Placement, RunFailure, Runner, outputs_of
@@ -140,6 +141,8 @@ class Locator:
     def _try_segment(self, model: ir.Model, runner: Runner, by_values: bool = False) -> _Finding:
         if not model.graph.outputs:
             return _Finding()
+        for value in (*model.graph.inputs, *model.graph.outputs) if runner.runtime.is_probed else ():
+            declare(value, Declaration(value.type, value.shape))  # some runtimes refuse any model that lacks these
         tolerance = self._comparer.tolerance(list(model.graph), [], runner=runner if runner.rounds_float32 else None)
         leeways = list(map(leeway_of, model.graph.outputs))
         if (feeds := self._feeds_for(model)) is None:
