@@ -23,7 +23,7 @@ def test_repair_shows_every_blocker_and_the_table(cli, tmp_path):
     assert "ScatterND 16 on float32, int64 has no CUDA kernel (4 times)" in out
     assert "ORT 1.18 and later need no repair" in out
     assert rows["before"] == "ok 6 nodes on the CPU ok" and rows["after"] == "ok ok ok"
-    assert rows["verified"].startswith("outputs match on the CPU") and "not run on CUDA" in rows["verified"]
+    assert rows["verified"] == "passed" and "outputs match" in out and "not done" in out
 
 
 def test_problems_that_remain_exit_1_and_the_rest_is_written(cli, tmp_path):

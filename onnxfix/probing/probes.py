@@ -113,7 +113,7 @@ def probes_of(node: ir.Node, opset: int, ir_version: int, samples: Samples, *, i
         stored = {value: tensor for value, tensor in operands.items() if value not in fed}
         outputs = dict(zip(results, expected, strict=True))
         model, feed = protos.model_of(nodes, opset, ir_version, stored, fed, outputs, is_dynamic=is_dynamic)
-        return Probe(model, feed, expected, share, list(map(leeway_of, results)))
+        return Probe(model, feed, expected, share, [leeway_of(one, is_strict=True) for one in results])
 
     if data := {value: tensor for value, tensor in operands.items() if not is_stored(value)}:
         return [feeding(data)]

@@ -47,6 +47,7 @@ class Child:
         self._name, self._command, self._variables = name, [str(python), "-c", _LAUNCH, str(script)], variables
         self._process: subprocess.Popen[bytes] | None = None
         self._launch: _Launch = ()
+        self.is_second_hand = False  # whether its process has served another `Child`
         self._thread: ThreadPoolExecutor | None = None
 
     def __enter__(self) -> Self:
@@ -112,7 +113,9 @@ class Child:
         pipe = subprocess.PIPE
         variables = {**os.environ, **self._variables, **NO_TELEMETRY, "ONNXFIX_PARENT": str(os.getpid())}
         self._launch = os.getpid(), _folder(), *self._command, *sorted(variables.items())
-        if warm := _take_warm(self._launch):
+        warm = _take_warm(self._launch)
+        self.is_second_hand = warm is not None
+        if warm:
             return warm
         try:
             return subprocess.Popen(self._command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=variables)

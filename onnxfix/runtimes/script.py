@@ -45,7 +45,7 @@ class ScriptProcess(Child):
         try:
             return list(self.call("run", script=str(self.script), model=str(model), feed=feed, names=names))
         except Death:
-            if self._runs <= _FEW_RUNS:
+            if self._runs <= _FEW_RUNS and not self.is_second_hand:
                 raise
         finally:
             self.timeout = usual
@@ -76,6 +76,7 @@ class ScriptRunner(Runner):
             return ScriptProcess(script, environment, runtime.title, pool.options.timeout)
 
         self._process = pool.once((script, environment), start)
+        self._process.may_stay_warm = not runtime.option  # a user may edit their script between two calls
         super().__init__(runtime, self._process.version)
 
     def run(self, model: Path, feeds: Sequence[Feed]) -> Sequence[Run]:

@@ -66,6 +66,7 @@ class Comparer:
         graphs = [model.model.graph for model in (reference.model or original, result)]
         self._live = [needed_nodes(graph.outputs) for graph in graphs]
         self._leeways = list(map(leeway_of, graphs[0].outputs))
+        self._strict_leeways = [leeway_of(value, is_strict=True) for value in graphs[0].outputs]
         self._noise = noise.Noise(reference)
         self._is_float16_copy = is_lossy and precision(self._live[0]) < precision(self._live[1]) == FLOAT16
 
@@ -145,7 +146,9 @@ class Comparer:
         same_kernels, typical = runner is self.reference.oracle, self.reference.typical
         tolerance, error, misses = self.tolerance(*self._live, runner=runner), 0.0, []
         for feed, output, got, want in self._pairs(runs):
-            found = difference(got, want, self._leeways[output], self.reference.profiles[output])
+            is_strict = runner.runtime.is_probed and feed < self.reference.given
+            leeway = (self._strict_leeways if is_strict else self._leeways)[output]
+            found = difference(got, want, leeway, self.reference.profiles[output])
             error = max(error, found.error) if feed < typical else error
             if not (tolerance.accepts(got, want) if tolerance.is_users else found.error <= tolerance.share):
                 misses.append(_Miss(feed, output, got, found))

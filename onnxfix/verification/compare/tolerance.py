@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import all_nodes, attribute
+from onnxfix.graph import all_nodes, attribute, stored_tensor
 from onnxfix.graph.chains import producers, reachable
 from onnxfix.runtimes import mats
 from onnxfix.verification.compare.arrays import Profile, difference, leaves
@@ -92,11 +92,14 @@ def rounds_to_codes(node: ir.Node) -> bool:
     return "Dequantize" not in node.op_type and any(word in node.op_type for word in _QUANTIZING)
 
 
-def leeway_of(value: ir.Value | None) -> float:
+def leeway_of(value: ir.Value | None, *, is_strict: bool = False) -> float:
     """What the operator that computes a value allows beyond the tolerance.
 
     For integers, it is the share that may differ by one: a quantizer's codes may, but a mask or a class not at all.
     For floats, it is the least scale that errors are measured against.
+
+    With `is_strict`, a quantizer that stands between the model's inputs and an output has none: no earlier node has
+    rounded its operands, and the user sees each code.
     """
     node = value.producer() if value else None
     while node and node.op_type in _MOVES_CODES and node.inputs and node.inputs[0]:
@@ -105,7 +108,13 @@ def leeway_of(value: ir.Value | None) -> float:
         return _LEAST_PROBABILITY
     if node is None or not rounds_to_codes(node) or (value and value.dtype and value.dtype.is_floating_point()):
         return 0
+    if is_strict and value and value.is_graph_output() and all(map(_is_given, filter(None, node.inputs))):
+        return 0
     return _NEAR_TIES if _rounds_precise_floats(node) else 1
+
+
+def _is_given(value: ir.Value) -> bool:
+    return value.is_graph_input() or stored_tensor(value) is not None
 
 
 def _rounds_precise_floats(node: ir.Node) -> bool:

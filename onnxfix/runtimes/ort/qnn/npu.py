@@ -28,7 +28,7 @@ class QnnRunner(ProviderRunner):
 
 def start(runtime: Runtime, pool: Pool, environment: Environment) -> Runner:
     process = installations.started(pool, environment)
-    process.may_stay_warm = False
+    process.may_stay_warm = environment != Environment()  # onnxfix's own also computes references, without the plugin
     try:
         plugin = process.call("describe_plugin", plugin=PLUGIN)
         library = process.call("ask_plugin", plugin=PLUGIN, function="get_qnn_htp_path")
