@@ -89,6 +89,7 @@ STAGES = {
         bring-sizes-to-device
     """,
     Stage.HEADER: """
+        compute-empty-outputs
         name-nameless-nodes
         embed-weights
         rename-overloads

@@ -119,6 +119,21 @@ def test_openvino_ignores_an_attribute_in_silence(pool, tmp_path):
 
 
 @pytest.mark.releases
+def test_openvino_gets_an_empty_output_that_is_no_constant(pool, tmp_path):
+    model = parse("g (float[2] x) => (float[2] y, float[0, 3] z) { y = Relu(x)  z = Identity(nothing) }")
+    result = proved(pool, with_weights(model, nothing=np.empty((0, 3), np.float32)), "openvino")
+    assert as_the_manual_says(pool, "openvino", result, {"x": np.ones(2, np.float32)}, tmp_path)[1].shape == (0, 3)
+
+
+@pytest.mark.releases
+def test_a_lone_quantizer_owes_the_user_its_exact_codes(pool, tmp_path):
+    model = parse("g (float[6] x) => (uint8[6] y, float s, uint8 z) { y, s, z = DynamicQuantizeLinear(x) }")
+    feeds = {"x": np.array([0, 2, -3, -2.5, 1.34, 0.5], np.float32)}
+    result = proved(pool, model, "openvino", inputs=feeds, allow_lossy=True)
+    assert as_the_manual_says(pool, "openvino", result, feeds, tmp_path)[0].tolist() == [153, 255, 0, 26, 221, 179]
+
+
+@pytest.mark.releases
 def test_qnn_takes_the_whole_graph_and_is_not_called_an_npu(pool, tmp_path):
     model = parse("""g (float[1, 4, 4] x) => (float[1, 4, 4] y)
         <float root = {1.4142135}, float one = {1}, float half = {0.5}> {

@@ -22,6 +22,7 @@ class Trait(enum.Enum):
     ROUNDS_FLOAT32 = "It computes float32 tensors in float16."
     FUSES_QUANTIZERS = "It takes quantizers together with the node between them, so one alone shows nothing."
     JOINS_A_CONSTANT_ONCE = "It refuses a constant that two Concats join to data."
+    MISTAKES_EMPTY_CONSTANTS = "It returns a scalar for an output that is a constant without elements."
     LACKS_INTEGER_TYPES = "It has no 16-bit or unsigned integers inside a network, and int8 only behind a quantizer."
     READS_PREPACKED_WEIGHTS = "It takes a data file that also holds pre-packed weights."
     FOLLOWS_LINKED_DATA = "It takes a data file that is a link into another folder."

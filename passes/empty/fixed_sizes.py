@@ -1,15 +1,30 @@
 """Rewrites for nodes that read or produce a tensor whose shape is known to contain a 0."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Outputs, attribute, dims, need_dim, need_dtype, need_rank, rank, wants
+from onnxfix.graph import (
+    Builder,
+    Editor,
+    Outputs,
+    attribute,
+    dims,
+    label,
+    need_dim,
+    need_dtype,
+    need_rank,
+    rank,
+    stored_tensor,
+    wants,
+)
 from onnxfix.graph.terms import Size, Term, operands
 from onnxfix.graph.values import Dim
+from onnxfix.legality import Effect, Problem, Trait, releases_with
 from onnxfix.legality.conditions.empty import emptied_axes, is_empty
-from onnxfix.rewrite import Unsupported, rewrites
+from onnxfix.rewrite import Context, Defect, Unsupported, repairs, rewrites
 from onnxfix.rewrite.pass_forms import ANY_OP, goes_first
 
 
@@ -106,3 +121,33 @@ def slice_before_expand(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
     if axes := emptied_axes(node):
         x, shape = operands(op, node, 2)
         yield x.Slice([0] * len(axes), [0] * len(axes), axes).Expand(shape).value
+
+
+_FLATTENED = Problem(
+    "quirk",
+    "an output that is an empty constant comes back as a scalar",
+    Effect.WRONG,
+    releases_with(Trait.MISTAKES_EMPTY_CONSTANTS),
+)
+
+
+@repairs
+def compute_empty_outputs(context: Context) -> Iterator[Defect]:
+    """Make the output with a ConstantOfShape.
+
+    OpenVINO reads a stored tensor without elements as a scalar, and returns that.
+    """
+    for output in list(context.model.graph.outputs) if context.target.minds(_FLATTENED) else ():
+        node = output.producer()
+        stored = node and stored_tensor(node.inputs[0] if node.op_type == "Identity" else output)
+        if node and stored is not None and not stored.size and stored.dtype != ir.DataType.STRING:
+            yield Defect(_FLATTENED, label(node), partial(_fill, context.editor, node, stored))
+
+
+def _fill(editor: Editor, node: ir.Node, empty: ir.TensorProtocol) -> None:
+    if editor.opset < 9:
+        raise Unsupported("ConstantOfShape needs opset 9")
+    op = Builder(editor.opset)
+    filled = op.ConstantOfShape(list(empty.shape.numpy()), value=np.zeros(1, empty.dtype.numpy()))
+    editor.replace(node, op.draft(node, filled))
+    editor.tidy()

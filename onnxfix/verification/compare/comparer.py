@@ -146,8 +146,7 @@ class Comparer:
         same_kernels, typical = runner is self.reference.oracle, self.reference.typical
         tolerance, error, misses = self.tolerance(*self._live, runner=runner), 0.0, []
         for feed, output, got, want in self._pairs(runs):
-            is_strict = runner.runtime.is_probed and feed < self.reference.given
-            leeway = (self._strict_leeways if is_strict else self._leeways)[output]
+            leeway = (self._strict_leeways if self.reference.is_strict(feed, runner) else self._leeways)[output]
             found = difference(got, want, leeway, self.reference.profiles[output])
             error = max(error, found.error) if feed < typical else error
             if not (tolerance.accepts(got, want) if tolerance.is_users else found.error <= tolerance.share):

@@ -92,7 +92,8 @@ class Pieces:
         actual = outputs_of(runner.run(self._paths[1], [local_feed])[0]) or []
         for name, got, want, sensitivity in zip(self.tensors, actual, expected, sensitivities, strict=True):
             before, after = (needed_nodes([values[name]], self._is_cut) for values in self._values)
-            tolerance, leeway = allowed(before, after), leeway_of(self._values[0][name])
+            tolerance = allowed(before, after)
+            leeway = leeway_of(self._values[0][name], is_strict=self._reference.is_strict(feed, runner))
             if not tolerance.accepts(got, want, leeway):
                 found = difference(got, want, leeway)
                 excused = noise.FACTOR * min(sensitivity, _MOST_EXCUSED * tolerance.share)

@@ -43,6 +43,10 @@ class Reference:
     def ordinary(self) -> list[Feed]:
         return self.feeds[: len(self.feeds) - self.extremes]
 
+    def is_strict(self, feed: int, runner: Runner) -> bool:
+        """Whether this is the user's own input, in a runtime whose way of rounding ties is not known."""
+        return feed < self.given and runner.runtime.is_probed
+
     def describe(self, feed: int) -> str:
         kind = "your" if feed < self.given else "a generated" if feed < len(self.ordinary) else "an extreme"
         return f", on {kind} input ({rules.describe(self.feeds[feed])})"
