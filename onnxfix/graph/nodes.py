@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxfix.errors import Unsupported
+from onnxfix.graph.meta_keys import REPLACES
 
 ORIGIN = "onnxfix.origin"
 SMALL = 128  # elements: axes, pads and shapes, but not weights
@@ -25,6 +26,13 @@ class Origin(NamedTuple):
 def op_name(node: ir.Node) -> str:
     """`Conv`, or `com.microsoft::FusedConv`."""
     return f"{node.domain}::{node.op_type}" if node.domain else node.op_type
+
+
+def replaced(value: ir.Value) -> ir.Value:
+    """The model's own value that a draft's output stands for, or else `value` itself."""
+    while REPLACES in value.meta:
+        value = value.meta[REPLACES]
+    return value
 
 
 def origin(node: ir.Node) -> Origin | None:

@@ -125,10 +125,7 @@ def _is_in_qdq_group(node: "ir.Node") -> bool:
 
 def _inner_ends(cast: "ir.Node") -> list["ir.Value"]:
     """The Cast's input and output, unless they are the model's own."""
-    from onnxfix.graph.meta_keys import REPLACES
+    from onnxfix.graph.nodes import replaced
 
     (source,), (result,) = cast.inputs, cast.outputs
-    replaced = result
-    while REPLACES in replaced.meta:
-        replaced = replaced.meta[REPLACES]
-    return [*([source] if source and source.producer() else []), *[result] * (not replaced.is_graph_output())]
+    return [*([source] if source and source.producer() else []), *[result] * (not replaced(result).is_graph_output())]

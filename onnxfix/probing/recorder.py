@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from onnxfix.graph.meta_keys import REPLACES
+from onnxfix.graph.nodes import replaced
 from onnxfix.legality import Effect, forms
 from onnxfix.legality.knowledge import Answer
 from onnxfix.probing.corpus import Case
@@ -49,9 +49,7 @@ class Recorder(Prober):
             nodes = [(forms.operator_of(one, opset), Trial.of(one, opset)) for one in nodes_of(node)]
             self._questions[form] = _Question(self._case, nodes)
             for value in node.outputs:
-                original = value
-                while REPLACES in original.meta:
-                    original = original.meta[REPLACES]
+                original = replaced(value)
                 if original in self._expected and node.op_type == self._op_type:  # other rewrites may be lossy
                     self.samples.set(value, self._expected[original])
         return super().answer(node, opset)

@@ -53,7 +53,7 @@ def disputes(trials: Trials, references: References, in_standard_operators: Repa
         ]
         if not usable:
             continue
-        if (feed := next((feed for feed, run in usable if not comparer.agrees_with([run], feed)), None)) is None:
+        if (feed := next((feed for feed, run in usable if not comparer.agrees_with([run], other, feed)), None)) is None:
             return []
         # Two right implementations can differ at the outputs of a chaotic model, and never at a single node.
         if not (node := Locator(comparer, other, reference.oracle, feed).wrong_node(other, _differing_on(feed))):

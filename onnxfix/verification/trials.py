@@ -224,7 +224,7 @@ class Trials:
         """Whether the original's outputs match the reference in this runner. None if it does not run there."""
         with contextlib.suppress(RunFailure):
             runs = rules.run_as_deployed(runner, self.original, self.reference.ordinary)
-            return self.comparer.agrees_with(list(map(outputs_of, runs)))
+            return self.comparer.agrees_with(list(map(outputs_of, runs)), runner)
         return None
 
     def _succeeded(self, runner: Runner, seen: Comparison) -> None:

@@ -142,7 +142,7 @@ class _Verifier:
         mismatch, reference = trials.mismatch, trials.reference
         is_plain = mismatch and mismatch.ran and mismatch.is_broken
         rival = self.references.by_the_standard(reference) if is_plain else None
-        if rival is None or trials.comparer.agrees_with(rival.outputs):
+        if rival is None or rival.oracle is None or trials.comparer.agrees_with(rival.outputs, rival.oracle):
             return None
         again = self._tried(rival)
         again.notes.append(f"{reference.runner} computes something else for the original.")

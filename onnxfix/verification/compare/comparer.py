@@ -22,6 +22,8 @@ from onnxfix.verification.compare.tolerance import CHAOTIC, COARSE, FLOAT16, FLO
 from onnxfix.verification.model_under_test import ModelUnderTest
 from onnxfix.verification.reference.outputs import Reference
 
+AMPLIFIES = "the model amplifies rounding"
+
 
 class _Miss(NamedTuple):
     feed: int
@@ -41,6 +43,7 @@ class Comparison:
     feed: int | None = None  # a feed that the model differs or fails on; None if it does not load
     right_feeds: int = 0  # if it differs: how many feeds, from the first on, are known to match
     blind_spot: str | None = None  # why a wrong model would have matched too
+    is_amplified: bool = False  # it differs by too much, although rounding explains that
     is_incomplete: bool = False  # a read-back from the device ended a dry run
 
     @classmethod
@@ -116,11 +119,11 @@ class Comparer:
             return self._node_by_node(runner, Comparison(True), [0], "it draws other random numbers there")
         return self._by_values(runs, runner)
 
-    def agrees_with(self, runs: Sequence[Run], first_feed: int = 0) -> bool:
+    def agrees_with(self, runs: Sequence[Run], runner: Runner, first_feed: int = 0) -> bool:
         """Whether another runner's outputs match the reference, on the feeds that it ran."""
         tolerance = replace(self.tolerance(*self._live), atol=None, rtol=None)
         pairs = self._pairs([*[None] * first_feed, *runs])
-        return all(tolerance.accepts(got, want, self._leeways[output]) for _, output, got, want in pairs)
+        return all(tolerance.accepts(got, want, self._leeway(feed, at, runner)) for feed, at, got, want in pairs)
 
     def culprits(self, runner: Runner, feeds: Iterable[int]) -> Iterator[Culprit]:
         """The wrong tensors: rewritten ones in the oracle, any in other runners. Raises `RunFailure`."""
@@ -146,8 +149,7 @@ class Comparer:
         same_kernels, typical = runner is self.reference.oracle, self.reference.typical
         tolerance, error, misses = self.tolerance(*self._live, runner=runner), 0.0, []
         for feed, output, got, want in self._pairs(runs):
-            leeway = (self._strict_leeways if self.reference.is_strict(feed, runner) else self._leeways)[output]
-            found = difference(got, want, leeway, self.reference.profiles[output])
+            found = difference(got, want, self._leeway(feed, output, runner), self.reference.profiles[output])
             error = max(error, found.error) if feed < typical else error
             if not (tolerance.accepts(got, want) if tolerance.is_users else found.error <= tolerance.share):
                 misses.append(_Miss(feed, output, got, found))
@@ -155,12 +157,16 @@ class Comparer:
             misses = [m for m in misses if m.feed < typical or m.difference.error > max(tolerance.share, 4 * error)]
         if misses:
             return self._explained(misses, error, tolerance, runner)
-        # The coarse tolerance allows for quantizers' rounding, so check the rewritten nodes separately.
-        if same_kernels and tolerance.share >= COARSE and error > FLOAT32 and not tolerance.is_users:
+        # The coarse tolerance allows for quantizers' rounding, and could hide a fault, so check the nodes separately.
+        is_suspect = error > FLOAT32 if same_kernels else runner.runtime.is_probed and error > COARSE
+        if is_suspect and tolerance.share >= COARSE and not tolerance.is_users:
             with contextlib.suppress(RunFailure):
                 if culprit := next(self.culprits(runner, [0]), None):
                     return _blaming(culprit, 0, self.reference)
         return Comparison(True, error, None if tolerance.is_users else tolerance.share)
+
+    def _leeway(self, feed: int, output: int, runner: Runner) -> float:
+        return (self._strict_leeways if self.reference.is_strict(feed, runner) else self._leeways)[output]
 
     def _explained(self, misses: list[_Miss], error: float, tolerance: Tolerance, runner: Runner) -> Comparison:
         """Accept a difference as rounding only if the reference is as sensitive to it, and each piece is right."""
@@ -176,12 +182,14 @@ class Comparer:
         mismatch = Comparison(False, error, tolerance.share, detail, feed=worst.feed, right_feeds=min(feeds))
         if limits and all(limits[m[:2]] > tolerance.ceiling and self._is_residue(m, tolerance) for m in misses):
             return Comparison(True, error, blind_spot=f"{self._name(worst.output)} is nothing but rounding errors")
+        if any(self._is_another_answer(miss, runner) for miss in misses):
+            return mismatch if beyond else replace(mismatch, detail=f"{detail}; {AMPLIFIES}", is_amplified=True)
         if self._is_float16_copy and any(m.feed < self.reference.given and not m.difference.discrete for m in misses):
             return mismatch  # noise explains this, but the user's own input gets another answer all the same
         if not same_kernels:
-            return mismatch if beyond else self._node_by_node(runner, mismatch, feeds, "the model amplifies rounding")
+            return mismatch if beyond else self._node_by_node(runner, mismatch, feeds, AMPLIFIES)
         if limits and not beyond and self._is_float16_copy:
-            why = f"the model amplifies rounding, so {detail}"
+            why = f"{AMPLIFIES}, so {detail}"
             return Comparison(True, error, tolerance.share, why, blind_spot=None if self.reference.given else why)
         if limits and not beyond and (share := max(limits.values())) <= tolerance.ceiling:
             return Comparison(True, error, share, "within the model's own rounding noise")
@@ -195,9 +203,15 @@ class Comparer:
                 return replace(mismatch, culprit=culprit)
             if limits and not steady and self.rewrites.account_for({miss.output for miss in misses}):
                 count = len(self.rewrites.tensors)
-                detail = f"the model amplifies rounding, so its {count} rewritten tensors were compared one by one"
+                detail = f"{AMPLIFIES}, so its {count} rewritten tensors were compared one by one"
                 return Comparison(True, error, tolerance.share, detail)
         return mismatch
+
+    def _is_another_answer(self, miss: _Miss, runner: Runner) -> bool:
+        """Whether the user's own input gets a visibly different result, which no explanation excuses."""
+        if miss.difference.discrete:
+            return self._leeway(miss.feed, miss.output, runner) < self._leeways[miss.output]
+        return self.reference.is_strict(miss.feed, runner) and miss.difference.error > CHAOTIC
 
     def _noise_limits(self, misses: list[_Miss], share: float) -> dict[tuple[int, int], float] | None:
         """For each miss, the error that rounding explains. None if the reference cannot be run again."""

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import all_nodes, attribute, stored_tensor
+from onnxfix.graph import all_nodes, attribute
 from onnxfix.graph.chains import producers, reachable
+from onnxfix.graph.nodes import replaced
 from onnxfix.runtimes import mats
 from onnxfix.verification.compare.arrays import Profile, difference, leaves
 
@@ -18,6 +19,7 @@ FLOAT64, FLOAT32, FLOAT16, COARSE = 1e-10, 1e-5, 4e-3, 3e-2
 _FOURIER = 1e-4  # in float32. The reference loses a digit unless the length is a power of two.
 CHAOTIC = 0.02  # an output that rounding moves by more than this cannot show that a model is right
 _OTHER_KERNELS = 20  # fused, older and GPU kernels round differently from the reference's
+_MOST_SHARE = 0.1  # even for quantized activations
 _NEAR_TIES = 0.25  # the share of a quantizer's codes that may differ by one; truncating would change half
 _LEAST_PROBABILITY = 0.03  # kernels for Sigmoid are off by about 1e-7, however small the result
 _FROM_FILE = 50  # for outputs from a file, whose own noise cannot be measured
@@ -51,7 +53,7 @@ class Tolerance:
         return min(self.share / _OTHER_KERNELS, FLOAT16)
 
     def for_other_kernels(self) -> "Tolerance":
-        return replace(self, share=min(_OTHER_KERNELS * self.share, self.ceiling))
+        return replace(self, share=min(_OTHER_KERNELS * self.share, self.ceiling, _MOST_SHARE))
 
     def for_a_file(self) -> "Tolerance":
         return replace(self, share=max(self.share, min(self.share, FLOAT32) * _FROM_FILE))
@@ -98,8 +100,8 @@ def leeway_of(value: ir.Value | None, *, is_strict: bool = False) -> float:
     For integers, it is the share that may differ by one: a quantizer's codes may, but a mask or a class not at all.
     For floats, it is the least scale that errors are measured against.
 
-    With `is_strict`, a quantizer that stands between the model's inputs and an output has none: no earlier node has
-    rounded its operands, and the user sees each code.
+    With `is_strict`, a quantizer that stands between an input and an output of the model has none: no earlier node has
+    rounded its data, and the user sees each code.
     """
     node = value.producer() if value else None
     while node and node.op_type in _MOVES_CODES and node.inputs and node.inputs[0]:
@@ -108,13 +110,9 @@ def leeway_of(value: ir.Value | None, *, is_strict: bool = False) -> float:
         return _LEAST_PROBABILITY
     if node is None or not rounds_to_codes(node) or (value and value.dtype and value.dtype.is_floating_point()):
         return 0
-    if is_strict and value and value.is_graph_output() and all(map(_is_given, filter(None, node.inputs))):
+    if is_strict and value and replaced(value).is_graph_output() and node.inputs[0] and not node.inputs[0].producer():
         return 0
     return _NEAR_TIES if _rounds_precise_floats(node) else 1
-
-
-def _is_given(value: ir.Value) -> bool:
-    return value.is_graph_input() or stored_tensor(value) is not None
 
 
 def _rounds_precise_floats(node: ir.Node) -> bool:

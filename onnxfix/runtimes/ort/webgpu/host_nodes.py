@@ -8,8 +8,7 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from onnxfix.graph import all_nodes, op_name
-from onnxfix.graph.meta_keys import REPLACES
-from onnxfix.graph.nodes import ASK_FOR_SIZES
+from onnxfix.graph.nodes import ASK_FOR_SIZES, replaced
 from onnxfix.legality.data_flow import LAYERS, is_data
 from onnxfix.legality.folding import is_known_at_load
 from onnxfix.runtimes.ort.placement_log import LoggedPlacement, Placed
@@ -41,9 +40,7 @@ def stranded(placement: LoggedPlacement, graph: ir.Graph) -> Iterator[Placed]:
 
 def _is_between_device_nodes(cast: ir.Node) -> bool:
     """Whether the Cast converts to or from a type that WebGPU lacks, and will cancel after neighbouring rewrites."""
-    (source,), (result,) = cast.inputs, cast.outputs
-    while REPLACES in result.meta:
-        result = result.meta[REPLACES]
+    (source,), result = cast.inputs, replaced(cast.outputs[0])
     if source is None or source.producer() is None:
         return False
     if result.dtype not in CAST_RESULTS:
