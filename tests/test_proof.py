@@ -1,6 +1,7 @@
 """`--prove` in real releases, and CUDA runs."""
 
 import json
+import re
 import sys
 from types import SimpleNamespace
 
@@ -103,7 +104,7 @@ def pretend_gpu(monkeypatch, tmp_path):
 
 def test_a_cuda_run_is_reported_with_its_gpu_and_latency(pretend_gpu, cli, tmp_path):
     code, out, _ = cli("repair", SCATTER, tmp_path / "out.onnx", "--device", "cuda")
-    assert code == 0 and "outputs match on CUDA" in out and "Pretend GPU" in out
+    assert code == 0 and re.search(r"cuda@\S+ \(Pretend GPU\) +run +outputs match", out)
     assert out.count("ms a run") == 2 and "run_with_iobinding" in out
 
 
@@ -116,7 +117,7 @@ def test_a_difference_on_cuda_that_only_the_result_shows_is_a_mismatch(pretend_g
 def test_a_difference_on_cuda_that_the_original_shows_too_is_reported_and_written(pretend_gpu, cli, tmp_path):
     pretend_gpu["factor"] = 2
     code, out, _ = cli("repair", SCATTER, tmp_path / "out.onnx")
-    assert code == 1 and "outputs differ on CUDA" in out and (tmp_path / "out.onnx").exists()
+    assert code == 1 and re.search(r"\(Pretend GPU\) +run +outputs differ", out) and (tmp_path / "out.onnx").exists()
 
 
 def test_rounding_on_cuda_that_a_node_amplifies_is_no_fault(pretend_gpu):

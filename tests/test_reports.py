@@ -51,7 +51,7 @@ def test_a_report_of_format_1_opens_whole():
     assert reread["verification"].pop("untried") == reread["verification"].pop("ranges") == []
     devices, verification = reread["verification"].pop("devices"), stored["verification"]
     assert [device["after"] for device in devices] == [*filter(None, [verification["cuda_after"]])]
-    assert {claim.pop("provider") for claim in reread["verification"]["claims"]} == {None}
+    assert {(claim.pop("provider"), claim.pop("result")) for claim in reread["verification"]["claims"]} == {(None, "")}
     assert reread | {"onnxfix": stored["onnxfix"]} == stored
 
 

@@ -132,7 +132,7 @@ def test_without_tensorrt_no_engine_is_claimed(empty_cache, cli, tmp_path, flags
     model = saved(parse(NEGATION), tmp_path / "in.onnx")
     code, out, _ = cli("repair", model, tmp_path / "out.onnx", "-t", "tensorrt", *flags)
     assert code == 0 and bool(empty_cache) != bool(flags) and "Could not try tensorrt" in out.splitlines()[-1]
-    assert "not built for TensorRT" in out and out.rstrip().endswith("Judged by the tables alone.")
+    assert "build an engine  not done" in out and "Judged by the tables alone." in out.splitlines()[-1]
 
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="TensorRT for RTX is not made for macOS")

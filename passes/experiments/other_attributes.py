@@ -6,7 +6,7 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxfix import schemas
-from onnxfix.graph import Builder, Outputs, attribute, op_name, subgraphs
+from onnxfix.graph import Builder, Outputs, attribute, dims, op_name, subgraphs
 from onnxfix.legality.kinds import OBSERVED, UNSUPPORTED
 from onnxfix.rewrite import rewrites
 from onnxfix.rewrite.pass_forms import ANY_OP, goes_first
@@ -28,6 +28,9 @@ def respell_defaults(op: Builder, node: ir.Node) -> Iterator[Outputs]:
     if idle := [key for key, value in defaults.items() if attribute(node, key) == value]:
         yield op.like(node, **dict.fromkeys(idle))
     missing: dict[str, Any] = {key: value for key, value in defaults.items() if key not in node.attributes}
+    weights = dims(node.inputs[1]) if name in ("Conv", "ConvTranspose") else None
+    if weights and "kernel_shape" not in node.attributes and all(isinstance(size, int) for size in weights):
+        missing["kernel_shape"] = list(weights[2:])
     if missing:
         yield op.like(node, **missing)
         first = schemas.onnx_schema(name, schemas.versions(name)[0])

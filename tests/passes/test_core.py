@@ -217,7 +217,8 @@ class Refusing:
 def repair(example, lacks, keep):
     model = example.model()
     skip = [found.name for found in built_in().node_passes if keep and found.name != keep]
-    options = RepairOptions(target=f"cpu@{NEWEST}", debug=True, skip=skip)
+    is_lossy = keep == "remainder-in-any-type"  # for huge quotients of floats
+    options = RepairOptions(target=f"cpu@{NEWEST}", debug=True, skip=skip, allow_lossy=is_lossy)
     fault = Refusing(model.graph.node[0], lacks)
     return Job.run(model, options, replace(Target.parse(options.target), observed=(fault,)))
 

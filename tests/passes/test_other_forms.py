@@ -1,7 +1,9 @@
 """The passes that only a failure in a trial calls for. Each case's node is declared to have failed."""
 
+import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from onnxfix.driver.job import Job
@@ -14,7 +16,7 @@ from onnxfix.legality.observed import Observed
 from onnxfix.options import RepairOptions
 from onnxfix.passes import built_in
 from onnxfix.verification.model_under_test import ModelUnderTest
-from tests.helpers import NEWEST, assert_same, run
+from tests.helpers import NEWEST, assert_same, parse, run
 from tests.passes.test_core import CASES as CORE_CASES
 
 
@@ -95,7 +97,15 @@ def after_a_failure(model, name, folder):
 
 
 def test_every_such_pass_has_cases():
-    assert {found.name for found in built_in().node_passes if found.only_for == OBSERVED} <= {*CASES, *CORE_CASES}
+    covered = {*CASES, *CORE_CASES, "use-built-in-locale"}
+    assert {found.name for found in built_in().node_passes if found.only_for == OBSERVED} <= covered
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems may lack the locale C.UTF-8")
+def test_the_built_in_locale_changes_case_beyond_ascii(tmp_path):
+    model = parse('g (string[2] x) => (string[2] y) { y = StringNormalizer<case_change_action = "LOWER">(x) }')
+    result = after_a_failure(model, "use-built-in-locale", tmp_path)
+    assert run(result, {"x": np.array(["ÉCOLE", "Monday"], object)})[0].tolist() == ["école", "monday"]
 
 
 @pytest.mark.parametrize(("name", "case"), [(name, case) for name, cases in CASES.items() for case in cases])

@@ -12,6 +12,7 @@ from onnxfix.graph.values import contents
 from onnxfix.verification.inputs.generator import PAST_A_BYTE, Generator, Recipe
 
 _COMPARING = frozenset("Clip Equal Greater GreaterOrEqual Less LessOrEqual Max Min".split())
+_RANKING = frozenset("ArgMax ArgMin Hardmax MaxPool NonMaxSuppression TopK".split())
 _LONG = 37
 PAST_A_WARP = 33
 # Kernels change their method at 32 or 64 tokens, and float16 counts only to 2,048.
@@ -51,6 +52,8 @@ def recipes(usual: Recipe, generator: Generator, rewritten: Sequence[ir.Node], *
     """Edge cases for checking rewrites. A lossy repair gets no large numbers, since that is where it loses."""
     usual = replace(usual, tame=False, scale=1, is_extreme=True)
     yield replace(usual, levels=(-2, -1, 0, 1, 2))
+    if any(node.op_type in _RANKING for node in rewritten):  # with two levels, nearly every row has a tie
+        yield replace(usual, levels=(-1, 1))
     if generator.has_tied_lengths:  # ONNX Runtime lets dimensions of the same name differ
         yield replace(usual, untied=True)
     if generator.has_free_sizes:
