@@ -132,7 +132,7 @@ def test_offline_it_still_repairs_and_the_api_downloads_nothing(cli, tmp_path, m
     code, out, _ = cli("repair", SCATTER, tmp_path / "out.onnx", "-t", "cuda@1.17.3")
     assert code == 0 and "onnxruntime==1.17.3" in asked
     assert (
-        "not done: no network" in out
+        "onnxruntime-gpu 1.17.3: no network" in out
         and "Could not try cuda@1.17.3. Judged by the tables alone." in out.splitlines()[-1]
     )
     assert cli("repair", SCATTER, tmp_path / "out.onnx", "-t", "cuda@1.17.3", "--prove").code == 2

@@ -108,7 +108,11 @@ class Sampler:
             if rewritten:
                 recipes = extremes.recipes(usual, self.generator, rewritten, is_lossy=is_lossy)
                 extreme = self._accepted(recipes, small[0])
-        samples = [*own, *small, *wider, *extreme]
+        ordinary = [*own]
+        for sample in (*small, *wider):  # NaN where the user's inputs give none shows an input outside the domain
+            is_valid = all(rules.may_overrule(sample.outputs, one.outputs) for one in own)
+            (ordinary if is_valid else extreme).append(sample)
+        samples = [*ordinary, *extreme]
         feeds, outputs = [sample.feed for sample in samples], [sample.outputs for sample in samples]
         found = Reference(feeds, outputs, len(own), len(own or small), len(extreme), self.model, self.oracle)
         found.left_out = self.left_out
