@@ -14,6 +14,7 @@ from onnxfix.verification.trials import Fault, Trials
 _BY_EFFECT = {Effect.STRANDED: "leaves {} on the CPU", Effect.WRONG: "computes {} wrongly", Effect.FAILS: "fails on {}"}
 _BY_VERB = {"matched": "run in", "dry-run": "dry-run in", "built": "built, but not run, in", "accepted": "accepted by"}
 _NO_VALID_INPUT = "if the model takes only certain inputs, pass some with --inputs, or their sizes with --shape"
+_AMPLIFIED = "rounding alone moves the original's outputs as far; if you can accept that, pass --atol with the error"
 
 
 def observation_of(fault: Fault, trials: Trials) -> Observation:
@@ -30,7 +31,7 @@ def observation_of(fault: Fault, trials: Trials) -> Observation:
     else:
         kind, message = _kind_of(fault), f"{name} {_BY_EFFECT[fault.effect].format(subject)}"
     problem = Problem(kind, message, fault.effect, _affected(fault, trials), fault.error, is_observed=True)
-    advice = _NO_VALID_INPUT if fault.lacks_valid_input else None
+    advice = _NO_VALID_INPUT if fault.lacks_valid_input else _AMPLIFIED if fault.is_amplified else None
     return Observation(problem, location.suspects, location.workaround, advice=advice)
 
 

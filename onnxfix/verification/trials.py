@@ -36,6 +36,7 @@ class Fault:
     is_at_load: bool = False
     is_harm: bool = False  # the original is right in this runner
     is_ours: bool = False  # wrong numbers that a rewrite has caused
+    is_amplified: bool = False  # no node is wrong, but the model magnifies their rounding errors
     lacks_valid_input: bool = False  # nothing has ever run the model, so the inputs may be at fault
 
 
@@ -197,8 +198,9 @@ class Trials:
         return self.predicted.get(runner.release, Effect.HINT) >= Effect.WRONG
 
     def _investigate(self, runner: Runner, seen: Comparison) -> None:
-        if runner.release in self.unasked:
-            self.faults.append(Fault(runner, Effect.WRONG if seen.ran else Effect.FAILS, seen.detail, Location()))
+        if runner.release in self.unasked or seen.is_amplified:
+            effect = Effect.WRONG if seen.ran else Effect.FAILS
+            self.faults.append(Fault(runner, effect, seen.detail, Location(), is_amplified=seen.is_amplified))
             return
         is_beside = runner.release in set(map(cpu_beside, self.target.releases)) - self.target.releases
         if self._is_predicted(runner) and not is_beside:

@@ -22,7 +22,7 @@ from onnxfix.verification.compare.tolerance import CHAOTIC, COARSE, FLOAT16, FLO
 from onnxfix.verification.model_under_test import ModelUnderTest
 from onnxfix.verification.reference.outputs import Reference
 
-AMPLIFIES = "the model amplifies rounding"
+_AMPLIFIES = "the model amplifies rounding"
 
 
 class _Miss(NamedTuple):
@@ -183,13 +183,13 @@ class Comparer:
         if limits and all(limits[m[:2]] > tolerance.ceiling and self._is_residue(m, tolerance) for m in misses):
             return Comparison(True, error, blind_spot=f"{self._name(worst.output)} is nothing but rounding errors")
         if any(self._is_another_answer(miss, runner) for miss in misses):
-            return mismatch if beyond else replace(mismatch, detail=f"{detail}; {AMPLIFIES}", is_amplified=True)
+            return mismatch if beyond else replace(mismatch, is_amplified=True)
         if self._is_float16_copy and any(m.feed < self.reference.given and not m.difference.discrete for m in misses):
             return mismatch  # noise explains this, but the user's own input gets another answer all the same
         if not same_kernels:
-            return mismatch if beyond else self._node_by_node(runner, mismatch, feeds, AMPLIFIES)
+            return mismatch if beyond else self._node_by_node(runner, mismatch, feeds, _AMPLIFIES)
         if limits and not beyond and self._is_float16_copy:
-            why = f"{AMPLIFIES}, so {detail}"
+            why = f"{_AMPLIFIES}, so {detail}"
             return Comparison(True, error, tolerance.share, why, blind_spot=None if self.reference.given else why)
         if limits and not beyond and (share := max(limits.values())) <= tolerance.ceiling:
             return Comparison(True, error, share, "within the model's own rounding noise")
@@ -203,7 +203,7 @@ class Comparer:
                 return replace(mismatch, culprit=culprit)
             if limits and not steady and self.rewrites.account_for({miss.output for miss in misses}):
                 count = len(self.rewrites.tensors)
-                detail = f"{AMPLIFIES}, so its {count} rewritten tensors were compared one by one"
+                detail = f"{_AMPLIFIES}, so its {count} rewritten tensors were compared one by one"
                 return Comparison(True, error, tolerance.share, detail)
         return mismatch
 

@@ -18,7 +18,7 @@ from onnxfix.runtimes import Placement, RunFailure, Runner, outputs_of
 from onnxfix.runtimes.runner import WHOLE_MODEL, Feed
 from onnxfix.verification.compare.arrays import shape_difference
 from onnxfix.verification.compare.comparer import Comparer, Comparison
-from onnxfix.verification.compare.tolerance import leeway_of, rounds_to_codes
+from onnxfix.verification.compare.tolerance import leeway_of
 from onnxfix.verification.locate import reproducers
 from onnxfix.verification.model_under_test import CAPTURED
 from onnxfix.verification.narrow_types import is_numpy_type
@@ -54,8 +54,6 @@ class Locator:
     def locate(self, seen: Comparison) -> Location:
         """Locate the fault that `seen`, a comparison in a default session, has shown."""
         runner, plain = self._runner, self._runner.unoptimized()
-        if seen.is_amplified:  # no node is wrong, but another form of the quantizers rounds their ties otherwise
-            return Location([(node,) for node in self._nodes if rounds_to_codes(node)])
         if plain is runner or not (unoptimized := self._comparer.run(plain)).matches:
             if node := self.wrong_node(plain, seen if plain is runner else unoptimized):
                 position = self._nodes.index(node)
