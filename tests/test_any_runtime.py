@@ -62,7 +62,7 @@ def assert_repaired(result, model):
 def test_a_model_that_works_is_tried_once_and_left_alone(toy, cli, tmp_path):
     source = saved(parse(SOFTSIGN), tmp_path / "in.onnx")
     code, out, _ = cli("repair", source, tmp_path / "out.onnx", "--runner", toy.having(refuses=["Tanh"]))
-    assert code == 0 and out.splitlines()[-1].endswith("Run in toy runner.py. You can deploy it.")
+    assert code == 0 and out.splitlines()[-1].endswith("It was run in toy runner.py. You can deploy it.")
     assert "meets the target runner as it is" in out
     assert (tmp_path / "out.onnx").read_bytes() == source.read_bytes()
     assert {call[0] for call in toy.calls()} == {"g"}

@@ -147,7 +147,7 @@ def test_a_named_target_is_tried_at_its_oldest_release(release, cli, tmp_path):
     release(OLD)
     model = saved(parse("g (float[n] x) => (float[n] y) { y = Neg(x) }"), tmp_path / "in.onnx")
     code, out, _ = cli("repair", model, tmp_path / "out.onnx", "-t", "cuda@1.17+", "--device", "cpu")
-    assert code == 0 and f"Dry-run in cuda@{OLD};" in out.splitlines()[-1]
+    assert code == 0 and f"It was dry-run in cuda@{OLD};" in out.splitlines()[-1]
 
 
 def test_a_capture_that_cannot_be_replayed_is_seen(release, monkeypatch):

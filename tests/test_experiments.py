@@ -114,9 +114,9 @@ def test_the_last_line_says_what_ok_is_worth(cli, tmp_path):
     def last_line(*flags):
         return cli("repair", SCATTER, tmp_path / "out.onnx", "--device", "cpu", *flags).out.splitlines()[-1]
 
-    assert last_line("-t", "cpu@1.17").endswith(f"Run in cpu@{OLD}. You can deploy it.")
-    assert f"Dry-run in cuda@{OLD}; run on the CPU of ORT {OLD}. Next, run it" in last_line("-t", "cuda@1.17")
-    assert "Judged by the tables alone. Next, run it" in last_line("-t", "cpu@1.17", "--no-prove")
+    assert last_line("-t", "cpu@1.17").endswith(f"It was run in cpu@{OLD}. You can deploy it.")
+    assert f"It was dry-run in cuda@{OLD}; run on the CPU of ORT {OLD}. Next, run it" in last_line("-t", "cuda@1.17")
+    assert "It was judged by onnxfix's tables alone. Next, run it" in last_line("-t", "cpu@1.17", "--no-prove")
 
 
 def test_offline_it_still_repairs_and_the_api_downloads_nothing(cli, tmp_path, monkeypatch):
@@ -133,7 +133,7 @@ def test_offline_it_still_repairs_and_the_api_downloads_nothing(cli, tmp_path, m
     assert code == 0 and "onnxruntime==1.17.3" in asked
     assert (
         "onnxruntime-gpu 1.17.3: no network" in out
-        and "Could not try cuda@1.17.3. Judged by the tables alone." in out.splitlines()[-1]
+        and "Could not try cuda@1.17.3. It was judged by onnxfix's tables alone." in out.splitlines()[-1]
     )
     assert cli("repair", SCATTER, tmp_path / "out.onnx", "-t", "cuda@1.17.3", "--prove").code == 2
 

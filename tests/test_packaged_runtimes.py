@@ -9,7 +9,7 @@ import onnxfix
 from onnxfix.legality import RUNTIMES, Target
 from onnxfix.runtimes import Unavailable, mats, outputs_of
 from onnxfix.runtimes.script import ScriptRunner
-from tests.helpers import FIXTURES, assert_same, ops, parse, random_feeds, run, with_weights
+from tests.helpers import FIXTURES, assert_same, ops, parse, random_feeds, run, saved, with_weights
 
 ANTIALIASED = """g (float[1, 2, 8, 8] x) => (float[1, 2, 3, 3] y) <int64[4] sizes = {1, 2, 3, 3}> {
     y = Resize<mode = "linear", antialias = 1>(x, "", "", sizes) }"""
@@ -158,3 +158,16 @@ def test_qnn_takes_the_whole_graph_and_is_not_called_an_npu(pool, tmp_path):
 def test_a_mat_gains_the_type_and_shape_only_if_no_element_changes(got, want, is_alike):
     conformed = mats.like(got.view(mats.Mat), want)
     assert ((conformed.dtype, conformed.shape) == (want.dtype, want.shape)) == is_alike
+
+
+def test_sizes_are_advised_before_a_cut(cli, tmp_path):
+    model = parse(
+        """g (float[n, 2, 2] x) => (int32[n, 2, 2] y) { r = Relu(x)  s = Sigmoid(r)  y = BitCast<to = 6>(s) }""", 26
+    )
+    path = saved(model, tmp_path / "in.onnx")
+    open_line, fixed_line = (
+        cli("check", path, "-t", "qnn", *flags).out.splitlines()[-1] for flags in ([], ["--freeze-shape=n=1"])
+    )
+    assert "--freeze-shape n=N, with your sizes in place of N" in open_line and "--outputs" not in open_line
+    assert "--outputs s. That ends the model early" in fixed_line
+    assert "It now ends at s." in cli("repair", path, tmp_path / "out.onnx", "--outputs=s", "--no-verify").out

@@ -39,7 +39,7 @@ def test_a_profile_is_learned_once_and_serves_without_the_runtime(toy, few_cases
     runner.unlink()
     source = saved(parse(SOFTSIGN), tmp_path / "in.onnx")
     code, out, _ = cli("repair", source, tmp_path / "out.onnx", "--target", path)
-    assert code == 0 and "It is judged by the profile alone." in out.splitlines()[-1]
+    assert code == 0 and "It was judged by the profile alone." in out.splitlines()[-1]
     assert "Softsign" in out and cli("check", tmp_path / "out.onnx", "--target", path).code == 0
 
 

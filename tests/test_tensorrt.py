@@ -132,7 +132,7 @@ def test_without_tensorrt_no_engine_is_claimed(empty_cache, cli, tmp_path, flags
     model = saved(parse(NEGATION), tmp_path / "in.onnx")
     code, out, _ = cli("repair", model, tmp_path / "out.onnx", "-t", "tensorrt", *flags)
     assert code == 0 and bool(empty_cache) != bool(flags) and "Could not try tensorrt" in out.splitlines()[-1]
-    assert "build an engine  not done" in out and "Judged by the tables alone." in out.splitlines()[-1]
+    assert "build an engine  not done" in out and "It was judged by onnxfix's tables alone." in out.splitlines()[-1]
 
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="TensorRT for RTX is not made for macOS")

@@ -55,7 +55,10 @@ AllowLossy = Annotated[bool, _common("--allow-lossy", help="Allow repairs that c
 Float16 = Annotated[
     bool, _common("--float16", help="Convert to float16, except where that would change the answers. It is lossy.")
 ]
-BlockSize = Annotated[int | None, _passes(metavar="8|16", help="The NCHWc block size of the CPU that saved the model.")]
+BlockSize = Annotated[
+    int | None,
+    _passes(metavar="8|16", help="For a model that ORT saved with blocked channels (NCHWc): that CPU's block size."),
+]
 FreezeInitializers = Annotated[bool, _interface("--freeze-initializers", help="Stop listing initializers as inputs.")]
 FreezeShapes = Annotated[
     list[str] | None,

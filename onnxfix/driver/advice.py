@@ -13,6 +13,7 @@ from onnxfix.graph.nodes import SMALL, all_values
 from onnxfix.graph.provenance import Provenance, provenance, upstream
 from onnxfix.graph.values import element_count
 from onnxfix.legality import Target
+from onnxfix.legality.knowledge import Feature
 
 _LARGEST_SETTING = 8  # elements. A larger input is data.
 _MOST_OUTPUTS = 8
@@ -29,7 +30,10 @@ def with_options_to_add(remaining: Sequence[Occurrence], graph: ir.Graph, target
         for name in (label(inner), *(value.name for value in inner.outputs))
         if name in blocking
     }
-    cut = _cutting_flags(graph, {node for node, _ in places.values()}) if blocking <= places.keys() else ""
+    # Fixed sizes often cure these nodes too, and such a runtime needs them anyway.
+    needs_sizes = freezing_flags(graph) and not all(one.has(Feature.DYNAMIC_SIZES) for one in target.knowledge)
+    may_cut = blocking <= places.keys() and not needs_sizes
+    cut = _cutting_flags(graph, {node for node, _ in places.values()}) if may_cut else ""
 
     def advised(one: Occurrence) -> Occurrence:
         if one.where not in places or not target.is_blocked_by(one.problem):

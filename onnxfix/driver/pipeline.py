@@ -15,6 +15,7 @@ from onnxfix.graph.size_folding import fold_sizes
 from onnxfix.graph.values import spelled
 from onnxfix.legality import RUNTIMES, STANDARD, Effect, Problem, check, placement
 from onnxfix.legality.check import Located
+from onnxfix.legality.kinds import CHOSEN_OUTPUT
 from onnxfix.rewrite import Context, Stage
 from onnxfix.rewrite.catalog import Catalog
 from onnxfix.rewrite.fixed_point import fixed_point
@@ -24,7 +25,7 @@ __all__ = ["Log", "run"]
 
 _DYNAMIC_INPUT = Problem("frozen-shape", "an input had dynamic sizes", Effect.HINT)
 _FROZEN_VALUE = Problem("frozen-value", "an input was to be a constant", Effect.HINT)
-_CHOSEN_OUTPUT = Problem("chosen-output", "a tensor was to be an output", Effect.HINT)
+_CHOSEN_OUTPUT = Problem(CHOSEN_OUTPUT, "a tensor was to be an output", Effect.HINT)
 # The model may already work on these runtimes, so the report says if a repair for another one breaks that.
 _ALSO_CHECKED = [runtime for name, runtime in RUNTIMES.items() if runtime.is_portable or name == STANDARD.runtime]
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 COPY, MISPLACED, CONTROL_FLOW = "copy", "on-cpu-by-choice", "control-flow"
 OBSERVED = "observed"  # in a pass's `only_for`: the pass is tried only on faults that a trial has shown
 NO_KERNEL = "no-kernel"
+CHOSEN_OUTPUT = "chosen-output"
 UNSUPPORTED = "unsupported"  # by a runtime that is probed
 OPTIMIZER_BUG = "optimizer-bug"
 # These kinds each have a pass of their own, which would only slow the model if applied to other faults.
@@ -144,7 +145,7 @@ KINDS = {
     "control-flow": Kind("A CUDA graph is a fixed list of kernels, so it holds no If, Loop or Scan.", _FOR_CAPTURE),
     "frozen-shape": Kind("The model takes other shapes no more, as --freeze-shape asked.", None),
     "frozen-value": Kind("The model has this input no more, as --freeze-value asked.", None),
-    "chosen-output": Kind("The model computes only the tensors that --outputs named.", None),
+    CHOSEN_OUTPUT: Kind("The model computes only the tensors that --outputs named.", None),
     "unknown-operator": Kind(
         "The release does not know the operator: it is newer, a vendor's own, or not part of the model's opset."
     ),

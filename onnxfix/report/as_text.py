@@ -15,6 +15,7 @@ from onnxfix.verification.claims import Verification
 _LABEL_WIDTH = 12
 _FAULTS_SHOWN = 5
 _UNLIMITED = 10_000
+_PARTIAL = "only in part: the rewrites change no output on the CPU, but the problems above remain"
 _COLOURS = {
     **dict.fromkeys(["ok", "fixed", "repaired"], "green"),
     **dict.fromkeys(["stranded", "repairable", "left", "hint", "warnings", "not verified"], "yellow"),
@@ -58,7 +59,7 @@ def _findings(group: Sequence[Finding], command: str, console: Console) -> None:
 
 def _trials(report: Report, verification: Verification, console: Console) -> None:
     is_partial = verification.passed and not report.ok
-    _line(console, "verified", trials_table.verdict(verification) + ": the rewrites change no output" * is_partial)
+    _line(console, "verified", _PARTIAL if is_partial else trials_table.verdict(verification))
     if not (rows := trials_table.rows(report, verification)):
         return
     table = Table(*trials_table.HEADINGS, box=None, pad_edge=False, padding=(0, 1), header_style="dim")

@@ -42,5 +42,8 @@ def _for_problems(report: Report) -> str:
     options = list(dict.fromkeys(option for some in wanted for option in some))
     if not options:
         return 'Next, change the model where "why not" says, or choose another target.'
-    rest = "" if all(wanted) else ', and see "why not" for the rest'
-    return f"Next, repair it with {' '.join(options)}{rest}."
+    text = " ".join(options)
+    sizes = ", with your sizes in place of N" * bool(re.search(r"[=x]N\b", text))
+    rest = "" if all(wanted) else ', and see "why not" for what then remains'
+    cut = " That ends the model early, and leaves the rest to your own code." * ("--outputs" in text)
+    return f"Next, repair it with {text}{sizes}{rest}.{cut}"

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from onnxfix import folders
 from onnxfix.findings import Finding, Status
 from onnxfix.legality import RUNTIMES, Release
+from onnxfix.legality.kinds import CHOSEN_OUTPUT
 from onnxfix.report.next_step import next_step
 from onnxfix.report.report import Report
 from onnxfix.runtimes.registry import reference_runtime
@@ -171,13 +172,15 @@ def closing(report: Report) -> str:
     worth = (report.verification and report.verification.worth) or basis(map(Release.parse, report.before))
     untried = report.verification.untried if report.verification else ()
     gap = f" Could not try {', '.join(untried)}." if untried else ""
-    worth = f"it is {worth}" if worth.startswith("judged by the profile") else worth
-    return f"{_outcome(report)}{gap} {worth[0].upper()}{worth[1:]}. {next_step(report)}".rstrip()
+    ends = [name for finding in report.fixed if finding.kind == CHOSEN_OUTPUT for name in finding.where]
+    cut = f" It now ends at {', '.join(ends)}." * bool(ends)
+    return f"{_outcome(report)}{cut}{gap} It was {worth}. {next_step(report)}".rstrip()
 
 
 def _outcome(report: Report) -> str:
     target = ", ".join(report.target)
     wrote = f" Wrote {report.output}." if report.output else ""
+    partial = f" Wrote what could be repaired to {report.output}." if report.output else ""
     if report.ok and any(finding.effect != "hint" for finding in report.remaining):
         wrote = f" That target tolerates the problems listed above.{wrote}"
     if report.command == "verify" and report.outcome in ("ok", "warnings", "mismatch"):
@@ -193,5 +196,5 @@ def _outcome(report: Report) -> str:
         "repaired": f"The result meets the target {target}.{wrote}",
         "not verified": f"The result is not verified.{wrote}",
         "repairable": f"The model does not meet the target {target}.",
-        "problems remain": f"The target {target} is not met.{wrote}",
+        "problems remain": f"The target {target} is not met.{partial}",
     }[report.outcome]

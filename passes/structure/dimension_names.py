@@ -15,7 +15,7 @@ from onnxfix.rewrite import Context, Defect, repairs
 
 _SHARED = Problem(
     "names",
-    "TensorRT holds input sizes of one name equal, and these may differ",
+    "TensorRT requires input sizes with the same name to be equal, and these may differ",
     Effect.FAILS,
     releases_with(Trait.TIES_DIMENSION_NAMES),
 )
