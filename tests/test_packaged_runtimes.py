@@ -165,9 +165,8 @@ def test_sizes_are_advised_before_a_cut(cli, tmp_path):
         """g (float[n, 2, 2] x) => (int32[n, 2, 2] y) { r = Relu(x)  s = Sigmoid(r)  y = BitCast<to = 6>(s) }""", 26
     )
     path = saved(model, tmp_path / "in.onnx")
-    open_line, fixed_line = (
-        cli("check", path, "-t", "qnn", *flags).out.splitlines()[-1] for flags in ([], ["--freeze-shape=n=1"])
-    )
+    repair = ["repair", path, tmp_path / "out.onnx", "-t", "qnn", "--no-verify"]
+    open_line, fixed_line = (cli(*repair, *flags).out.splitlines()[-1] for flags in ([], ["--freeze-shape=n=1"]))
     assert "--freeze-shape n=N, with your sizes in place of N" in open_line and "--outputs" not in open_line
     assert "--outputs s. That ends the model early" in fixed_line
-    assert "It now ends at s." in cli("repair", path, tmp_path / "out.onnx", "--outputs=s", "--no-verify").out
+    assert "It now ends at s." in cli(*repair, "--freeze-shape=n=1", "--outputs=s").out

@@ -31,6 +31,7 @@ class Backend(NamedTuple):
     settings: tuple[tuple[str, str], ...] = ()
     plugin: str | None = None  # the Python module that brings the provider
     replays: bool = False  # whether a run is captured, then replayed
+    anchor: bytes | None = None  # a model whose session stays open, so that the provider keeps its libraries loaded
 
 
 HOST = Backend("cpu")

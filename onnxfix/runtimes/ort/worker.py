@@ -32,6 +32,7 @@ if TYPE_CHECKING:  # a Jetson's Python may be 3.8, which cannot evaluate these
     Setup = dict[str, Any]  # the fields of a `Backend`, and those of one session: model, level and so on
 
 _sessions: list[Any] = []  # the one that is open, if any
+_anchors: list[Any] = []
 
 
 def describe() -> dict[str, Any]:
@@ -82,6 +83,8 @@ def plugin_kernels(plugin: str) -> Any:
 def _session(setup: Setup, severity: int = ERRORS_ONLY, **fields: Any) -> Any:
     import onnxruntime as ort
 
+    if setup["anchor"] and not _anchors:
+        _anchors.append(_session({**setup, "model": setup["anchor"], "anchor": None}))
     options = ort.SessionOptions()
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, f"ORT_{LEVELS[setup['level']]}")
     options.log_severity_level = severity

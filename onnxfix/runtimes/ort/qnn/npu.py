@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import onnx
 import onnx_ir as ir
 
 from onnxfix.runtimes import Placement, RunFailure, Runner, Runtime, Unavailable
@@ -14,6 +15,8 @@ from onnxfix.runtimes.pool import Pool
 PLUGIN = "onnxruntime_qnn"
 EMULATION = "Qualcomm's emulation, not an NPU"
 _SNAPDRAGON_X_ELITE = {"soc_model": "60", "htp_arch": "73"}
+# Loading the back end takes four times as long as the rest of a small session.
+_ANCHOR = '<ir_version: 8, opset_import: ["": 13]> anchor (float[2] x) => (float[2] y) { y = Relu(x) }'
 
 
 class QnnRunner(ProviderRunner):
@@ -40,8 +43,9 @@ def start(runtime: Runtime, pool: Pool, environment: Environment) -> Runner:
     settings = {"backend_path": library, "offload_graph_io_quantization": "0"} | (
         {} if is_real else _SNAPDRAGON_X_ELITE
     )
-    runner = QnnRunner(
-        runtime, process, Backend("qnn", tuple(settings.items()), PLUGIN), "NPU" if is_real else EMULATION
+    backend = Backend(
+        "qnn", tuple(settings.items()), PLUGIN, anchor=onnx.parser.parse_model(_ANCHOR).SerializeToString()
     )
+    runner = QnnRunner(runtime, process, backend, "NPU" if is_real else EMULATION)
     runner.version = plugin["version"]
     return runner
