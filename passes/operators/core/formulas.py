@@ -44,8 +44,9 @@ def _softplus(x: Term, log1p: Formula) -> Term:
 def _erf(x: Term) -> Term:
     if x.dtype == _DOUBLE:
         x.op.lossy("it is only as precise as in float32")
-    square = (x * x).Min(16)
-    return (x * functools.reduce(lambda y, c: y * square + c, _ERF[-2::-1], x.like(_ERF[-1]))).Tanh()
+    square = (x * x).Min(16) * (1 / 16)
+    highest, *others = reversed([c * 16**power for power, c in enumerate(_ERF)])  # so that none underflows float16
+    return (x * functools.reduce(lambda y, c: y * square + c, others, x.like(highest))).Tanh()
 
 
 def _clip(x: Term, low: Term | None = None, high: Term | None = None) -> Term:
