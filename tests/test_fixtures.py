@@ -25,7 +25,8 @@ TESTED_WITH_FILES = {"rewrite-storage", "inline-shape-tensors", "split-large-wei
 # These fire only for runtimes that are probed.
 TESTED_WITH_A_TOY = set(
     """accept-rounding embed-weights fold-constants fuse-gelu inline-functions name-dynamic-sizes respell-defaults
-    compute-empty-outputs copy-joined-constants restate-shapes name-nameless-nodes scale-into-float16""".split()
+    cast-by-way-of-int32 compute-empty-outputs
+    copy-joined-constants restate-shapes name-nameless-nodes scale-into-float16""".split()
 )
 
 

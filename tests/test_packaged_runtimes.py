@@ -147,6 +147,23 @@ def test_qnn_takes_the_whole_graph_and_is_not_called_an_npu(pool, tmp_path):
     assert_same(as_the_manual_says(pool, "qnn", result, feeds, tmp_path), run(model, feeds), 1e-2)
 
 
+@pytest.mark.releases
+@pytest.mark.parametrize(
+    "text",
+    [
+        "g (uint8[4, 8] x) => (float[4, 8] y) { y = Cast<to = 1>(x) }",
+        "g (float[4, 8] x) => (float[4, 8] y) { y = Erf(x) }",
+        "g (float[1, 3, 4, 2] x) => (float[1, 3, 4, 2] y) { y = DFT<axis = 2>(x) }",
+    ],
+    ids=["image", "erf", "product between reshapes"],
+)
+def test_qnn_gets_a_form_that_it_computes(pool, text, tmp_path):
+    model = parse(text, 17)
+    result, feeds = proved(pool, model, "qnn"), random_feeds(model)
+    assert result.changed
+    assert_same(as_the_manual_says(pool, "qnn", result, feeds, tmp_path), run(model, feeds), 1e-2)
+
+
 @pytest.mark.parametrize(
     ("got", "want", "is_alike"),
     [

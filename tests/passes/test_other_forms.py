@@ -74,6 +74,7 @@ CASES = {
         einsum("i,j->ji", "n", "4"),
         einsum("ij,ij", "n, 4", "n, 4"),
     ],
+    "stack-weight-matrix": [one(f"{X}, float[5, 3] w", "y = MatMul(x, w)")],
     "compute-in-float64": [one(X, "y = ReduceLogSumExp(x, axes)", axes=[1])],
     # Those for too many axes serve with few too.
     "transpose-in-steps": [one(X, "y = Transpose<perm = [2, 1, 0]>(x)")],
