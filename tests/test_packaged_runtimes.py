@@ -164,6 +164,16 @@ def test_qnn_gets_a_form_that_it_computes(pool, text, tmp_path):
     assert_same(as_the_manual_says(pool, "qnn", result, feeds, tmp_path), run(model, feeds), 1e-2)
 
 
+@pytest.mark.releases
+def test_a_length_from_the_data_is_refused_before_any_search(pool):
+    proved(pool, parse("g (float[2] x) => (float[2] y) { y = Relu(x) }"), "opencv@4.14")
+    model = parse("""g (float[4] x) => (float[n] y) <float zero = {0}, float one = {1}> {
+        e = Exp(x)  total = ReduceSum<keepdims = 0>(e)  steps = Range(zero, total, one)  y = Atanh(steps) }""")
+    result = onnxfix.repair(model, "opencv@4.14")
+    assert result.exit_code == 1 and not result.changed
+    assert [one.where for one in result.remaining if "the data decides the length" in one.message] == [("steps",)]
+
+
 @pytest.mark.parametrize(
     ("got", "want", "is_alike"),
     [

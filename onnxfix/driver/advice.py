@@ -13,13 +13,15 @@ from onnxfix.graph.nodes import SMALL, all_values
 from onnxfix.graph.provenance import Provenance, provenance, upstream
 from onnxfix.graph.values import element_count
 from onnxfix.legality import Target
-from onnxfix.legality.knowledge import Feature
 
 _LARGEST_SETTING = 8  # elements. A larger input is data.
 _MOST_OUTPUTS = 8
 
 
-def with_options_to_add(remaining: Sequence[Occurrence], graph: ir.Graph, target: Target) -> list[Occurrence]:
+def with_options_to_add(
+    remaining: Sequence[Occurrence], others: Sequence[Occurrence], graph: ir.Graph, target: Target
+) -> list[Occurrence]:
+    """`others` are the problems of the whole model, which have their advice already."""
     blocking = {one.where for one in remaining if target.is_blocked_by(one.problem)}
     if not blocking:
         return list(remaining)
@@ -30,8 +32,8 @@ def with_options_to_add(remaining: Sequence[Occurrence], graph: ir.Graph, target
         for name in (label(inner), *(value.name for value in inner.outputs))
         if name in blocking
     }
-    # Fixed sizes often cure these nodes too, and such a runtime needs them anyway.
-    needs_sizes = freezing_flags(graph) and not all(one.has(Feature.DYNAMIC_SIZES) for one in target.knowledge)
+    # Where fixed sizes are needed anyway, they often cure these nodes too.
+    needs_sizes = any("--freeze-shape" in (one.reason or "") for one in (*remaining, *others))
     may_cut = blocking <= places.keys() and not needs_sizes
     cut = _cutting_flags(graph, {node for node, _ in places.values()}) if may_cut else ""
 

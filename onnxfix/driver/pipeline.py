@@ -65,6 +65,8 @@ class _Pipeline:
         size_names.tell_apart(self.model.graph)
         infer_graph(self.model.graph)
         self.stages.run(Stage.TYPES)
+        if self.stages.veto:
+            return self._unchanged(self.stages.veto)
         # Count the copies now, since unpacking a vendor's layout removes them before the survey.
         has_own_nodes = any(node.domain for node in self.model.graph)
         copies_as_saved = Survey(self.context, []).copies() if has_own_nodes else ()
@@ -98,7 +100,7 @@ class _Pipeline:
             if source := origin(node):
                 self.log.authors |= {value.name: source.author for value in node.outputs if value.name}
 
-        explained = advice.with_options_to_add(explained, self.model.graph, self.target)
+        explained = advice.with_options_to_add(explained, self.stages.unmended, self.model.graph, self.target)
         functions.restore()
         self.stages.run(Stage.HEADER)
         restore_declarations(self.model.graph)

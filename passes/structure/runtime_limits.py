@@ -9,6 +9,7 @@ import onnx_ir as ir
 from onnxfix.graph import all_nodes, label, meta_keys, stored_tensor
 from onnxfix.graph.freezing import freezing_flags
 from onnxfix.graph.nodes import all_values
+from onnxfix.graph.provenance import Provenance, provenance, upstream
 from onnxfix.legality import Effect, Problem, Trait, releases_with
 from onnxfix.legality.knowledge import Feature
 from onnxfix.rewrite import Context, Defect, repairs, written_anew
@@ -67,11 +68,26 @@ def name_nameless_nodes(context: Context) -> Iterator[Defect]:
 def name_dynamic_sizes(context: Context) -> Iterator[Defect]:
     """Say which `--freeze-shape` to add, for a runtime that needs fixed sizes.
 
-    onnxfix never chooses the sizes itself, since the model would then take no others.
+    onnxfix never chooses the sizes itself, since the model would then take no others. No option helps where the model
+    computes a length from its data, as speech synthesis does. In both cases no node is probed, which would take long.
     """
-    if context.target.knowledge and (flags := freezing_flags(context.model.graph)):
-        for problem in _lacking(context, Feature.DYNAMIC_SIZES, "needs fixed sizes"):
-            yield Defect(problem, reason=f"add {flags}, with the sizes that you use in place of N")
+    flags = context.target.knowledge and freezing_flags(context.model.graph)
+    for knowledge in context.target.knowledge:
+        if flags and not knowledge.has(Feature.DYNAMIC_SIZES):
+            reason = f"add {flags}, with the sizes that you use in place of N"
+            yield Defect(knowledge.lack("needs fixed sizes"), reason=reason, is_forced=knowledge.is_live)
+        for node in filter(_is_as_long_as_the_data_says, context.editor.nodes("Range")):
+            computes_sizes = all(map(knowledge.has, (Feature.DYNAMIC_SIZES, Feature.CONSTANT_FOLDING)))
+            if not computes_sizes and knowledge.problem(node, context.editor.opset):
+                problem = knowledge.lack("needs fixed sizes, and the data decides the length of a Range")
+                reason = "export the parts before and after it as two models, and pad that length to a fixed one"
+                yield Defect(problem, label(node), reason=reason, is_forced=knowledge.is_live)
+
+
+def _is_as_long_as_the_data_says(node: ir.Node) -> bool:
+    limit = filter(None, node.inputs[1:2])
+    steps = upstream(limit, lambda value: provenance(value) != Provenance.DATA)
+    return any(step.op_type in ("ReduceMax", "ReduceSum") for step in steps)
 
 
 @repairs
