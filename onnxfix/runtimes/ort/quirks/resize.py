@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, dims, inputs, rank, type_name
+from onnxfix.graph import attribute, dims, rank, type_name
 from onnxfix.legality.conditions.operands import fixed
 from onnxfix.legality.conditions.resize import interpolated_axes, known_scales, scales_to_the_same_size
 from onnxfix.legality.example import Example
@@ -14,7 +14,7 @@ from onnxfix.runtimes.ort.releases import ORT, releases
 
 def _has_roi_of_other_type(resize: ir.Node) -> bool:
     is_crop = attribute(resize, "coordinate_transformation_mode") == "tf_crop_and_resize"
-    return is_crop and type_name(inputs(resize, 2)[1]) not in (None, "float")
+    return is_crop and any(type_name(roi) not in (None, "float") for roi in resize.inputs[1:2])
 
 
 def may_scale_to_the_same_size(node: ir.Node) -> bool | Avoid:
