@@ -79,6 +79,7 @@ class Emulation:
         With `lacks_float32`, every tensor is rounded, whatever its type.
         """
         self._model, self._runner, self.accumulates = model, runner, accumulates
+        self.lacks_float32 = lacks_float32
         self._rounds_given = converts or lacks_float32
         graph = model.model.graph
         masks = fills(graph)

@@ -99,10 +99,11 @@ class Search:
                 break
             feed = max(beyond)[-1]  # real inputs come first, since the work may not suffice for all
             found = self._culprits(feed, scales, threshold * TOLERANCE)
-            needed = self._with_fewest_products(found, feed, scales, miss)
+            is_for_the_report = self._emulation.lacks_float32  # nothing can be widened, so the first culprits suffice
+            needed = list(found) if is_for_the_report else self._with_fewest_products(found, feed, scales, miss)
             costs |= {position: found[position] for position in needed}
             scales = {position: scale for position, scale in scales.items() if position not in costs}
-            if self._work > _MOST_WORK or (miss and costs):
+            if self._work > _MOST_WORK or ((miss or is_for_the_report) and costs):
                 break
         gravest = (position for position, cost in costs.items() if 2 * cost >= max(costs.values()))
         first, wide = min([*self.overflowing, *gravest], default=None), {*self._near_the_limit, *costs}
