@@ -62,6 +62,8 @@ class Planner:
         self._health = worst_effects([*earlier, *(p for _, p in found if context.target.minds(p))])
         self._kinds = _distinct(self._model.graph)
         self._failures: Counter[ir.Node] = Counter()  # at how many opsets the search has left a fault
+        self._is_live = any(knowledge.is_live for knowledge in self._target.knowledge)
+        self._costly: set[ir.Node] = set()
 
     def allowing_loss(self) -> "Planner":
         options = replace(self.context.options, allow_lossy=True)
@@ -143,11 +145,14 @@ class Planner:
             totals["unmet"] = sum(effect for release, effect in worst.items() if target.forbids(effect, release))
             totals["harmed"] = sum(effect > self._health.get(release, 0) for release, effect in worst.items())
             totals["unusable"] = sum(effect >= Effect.WRONG for effect in worst.values())
-            return Cost(**totals)
+            whole = Cost(**totals)
+            # Each node at another opset costs new probes, which a smaller graph does not pay for.
+            return whole._replace(lossy=min(whole.lossy, 1), unfused=0, added=0) if self._is_live else whole
 
         yield cost()
         thorough, brief = self._legalizer(opset), Legalizer(self.context, self._catalog, opset, _FEW_DEAD_ENDS)
-        for members in self._kinds:
+        # The nodes that were costly at an earlier opset come first, so that a worse opset is abandoned soon.
+        for members in sorted(self._kinds, key=lambda members: members[0] not in self._costly):
             node, count = members[0], len(members)
             legalizer = brief if self._failures[node] >= _THOROUGH_OPSETS else thorough
             outcome = legalizer.settle(node)
@@ -155,6 +160,8 @@ class Planner:
             own = None if is_free else legalizer.cost(outcome)._replace(added=outcome.growth)
             legalizer.close()
             self._failures[node] += bool(outcome.faults)
+            if own and self._is_live and (own.faults or own.lossy):
+                self._costly.add(node)
             if own:
                 for release, effect in outcome.faults.items():
                     worst[release] = max(effect, worst.get(release, effect))
