@@ -85,6 +85,12 @@ def test_the_profiles_know_that_antialias_is_not_taken(target):
     assert_same(run(result.model, feeds := random_feeds(model)), run(model, feeds))
 
 
+def test_qnn_loses_the_copies_that_a_cuda_session_saved():
+    model = parse("g (float[3] x) => (float[3] y) { a = Relu(x)  b = MemcpyToHost(a)  y = Tanh(b) }")
+    result = onnxfix.repair(model, "qnn", verify=False)
+    assert result.ok and set(ops(result.model)) == {"Relu", "Tanh"}
+
+
 def test_qnn_asks_for_fixed_sizes():
     report = onnxfix.check(parse("g (float[batch, 4] x) => (float[batch, 4] y) { y = Relu(x) }"), "qnn")
     assert "--freeze-shape batch=N" in report.remaining[0].reason

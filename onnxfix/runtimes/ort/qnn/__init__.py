@@ -1,12 +1,14 @@
 """Qualcomm's NPU, through ONNX Runtime's QNN provider."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from onnxfix.runtimes import Message, Trait, Version
 from onnxfix.runtimes.packaged import PackagedRuntime
 
 if TYPE_CHECKING:
+    from onnxfix.legality.quirk import Quirk
     from onnxfix.runtimes import Runner
     from onnxfix.runtimes.pool import Pool
 
@@ -23,6 +25,12 @@ class Qnn(PackagedRuntime):
 
     def traits(self, version: Version) -> Collection[Trait]:
         return [*super().traits(version), Trait.COMPUTES_IN_FLOAT16, Trait.ROUNDS_FLOAT32, Trait.FUSES_QUANTIZERS]
+
+    def quirks(self) -> "Iterable[Quirk]":
+        """A saved copy is placed like any node, so no probe shows it."""
+        from onnxfix.runtimes.ort.quirks import memcpy
+
+        return [replace(quirk, on=self.releases()) for quirk in memcpy.QUIRKS]
 
     def start(self, pool: "Pool", version: str | None) -> "Runner":
         from onnxfix.runtimes.ort.qnn import npu
