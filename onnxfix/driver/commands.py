@@ -12,6 +12,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from onnxfix import files, findings
+from onnxfix.driver import pipeline
 from onnxfix.driver.experiments import Attempt, experiment, informed
 from onnxfix.driver.job import Job, narrowed
 from onnxfix.driver.probing import first_job
@@ -178,6 +179,7 @@ def _repair_report(attempt: Attempt, pool: Pool | None) -> Report:
     job, log, target, unpredicted = attempt.job, attempt.job.log, attempt.target, list(attempt.occurrences)
     remaining, upgrade = [*attempt.unrefuted(log.remaining), *unpredicted], _upgrade(job, unpredicted)
     is_converted = any(occurrence.problem.kind == float16.CONVERSION for occurrence in log.fixed)
+    is_rewritten = log.changed and not (log.fixed and all(one.problem in pipeline.ASKED_FOR for one in log.fixed))
     return Report(
         command="repair",
         source=job.source.name,
@@ -185,7 +187,7 @@ def _repair_report(attempt: Attempt, pool: Pool | None) -> Report:
         changed=log.changed,
         fixed=findings.group(log.fixed, target, upgrade),
         remaining=findings.group(remaining, target, upgrade),
-        before=findings.statuses(log.before if log.changed else remaining, target),
+        before=findings.statuses(log.before if is_rewritten else remaining, target),
         after=findings.statuses(remaining, target),
         copies_before=log.copies_before,
         copies_after=log.copies_after,

@@ -26,6 +26,7 @@ __all__ = ["Log", "run"]
 _DYNAMIC_INPUT = Problem("frozen-shape", "an input had dynamic sizes", Effect.HINT)
 _FROZEN_VALUE = Problem("frozen-value", "an input was to be a constant", Effect.HINT)
 _CHOSEN_OUTPUT = Problem(CHOSEN_OUTPUT, "a tensor was to be an output", Effect.HINT)
+ASKED_FOR = (_DYNAMIC_INPUT, _FROZEN_VALUE, _CHOSEN_OUTPUT)  # by an option; no fault is behind these
 # The model may already work on these runtimes, so the report says if a repair for another one breaks that.
 _ALSO_CHECKED = [runtime for name, runtime in RUNTIMES.items() if runtime.is_portable or name == STANDARD.runtime]
 

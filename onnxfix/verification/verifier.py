@@ -66,7 +66,7 @@ class _Verifier:
         if self.lineup.named and not self.references.expected:
             second_opinion.warm_up(self.result, self.pool)
         trials, lack = self._settle_reference()
-        if wide := self._try_float16(trials):
+        if not self._awaits_probes(trials) and (wide := self._try_float16(trials)):
             return Evidence(Verification("unverified", ""), wide_tensors=wide)
         for runner in self.lineup.runners:
             if trials.mismatch is None and runner not in trials.visited:
@@ -74,6 +74,13 @@ class _Verifier:
         for absence in self._absences(trials) if trials.mismatch is None else ():
             trials.absent(absence)
         return self._evidence(trials, lack)
+
+    def _awaits_probes(self, trials: Trials) -> bool:
+        """Whether a provider declines some nodes. The model then changes, so a float16 search would be in vain."""
+        providers = [one for one in self.lineup.runners if one.release in trials.unasked and one.runtime.has_fallback]
+        for runner in providers if trials.mismatch is None else ():
+            trials.run_in(runner)
+        return any(fault.runner in providers and fault.effect != Effect.WRONG for fault in trials.faults)
 
     def _try_float16(self, trials: Trials) -> tuple[WideTensor, ...]:
         """Returns the tensors that another repair should keep in float32, if one is worth making."""

@@ -50,6 +50,7 @@ LOOP = """y, z = Loop<body = b (int64 i, bool c, float[2, 4, 5] s) => (bool d, f
     <int64 two = {2}> { d = Less(i, two)  f = Cast<to = 1>(i)  t = Add(s, f)  u = Mul(t, x) }>(trips, go, x)"""
 IF = """y = If<then_branch = t () => (float[2, 4, 5] a) { a = Log(x) },
     else_branch = e () => (float[2, 4, 5] b) { b = Neg(x) }>(c)"""
+IF_WITH_LAYERS = IF.replace("a = Log(x)", "h = Div(x, x)  a = Pow(h, x)").replace("Neg(x)", "LogSoftmax(x)")
 CASES = {
     "use-other-formula": [
         *map(formula, UNARY.split()),
@@ -179,7 +180,7 @@ CASES = {
     "unroll-forward-layer": [recurrent("RNN", 1, 'direction = "forward"', 1)],
     "unroll-scan": [case(f"{FIXED}, float[2, 5] a", SCAN, outputs="y, z")],
     "unroll-loop": [case(FIXED, LOOP, outputs="float[2, 4, 5] y, float[?, 2, 4, 5] z", trips=5, go=np.True_)],
-    "flatten-branches": [case(f"{FIXED}, bool c", IF, c=c) for c in (0, 1)],
+    "flatten-branches": [case(f"{FIXED}, bool c", text, c=c) for c in (0, 1) for text in (IF, IF_WITH_LAYERS)],
     "prepare-features-by-arithmetic": [
         case("float[n, 2] x", f"y = ai.onnx.ml.{call}", x=x, at=[1, 1, 0])
         for call, x in (

@@ -210,6 +210,8 @@ def stranded_nodes(placement: Placement, graph: ir.Graph) -> Location:
     ops, names = (set(column) for column in zip(*placement.stranded, strict=True))
     nodes = [node for node in all_nodes(graph) if op_name(node) != "Constant"]
     by_name = [node for node in nodes if node.name in names]
+    inside = {inner for node in by_name for graph in subgraphs(node) for inner in all_nodes(graph)}
+    by_name = [node for node in by_name if node not in inside]  # they only follow their If or Loop to the CPU
     return Location(
         [(node,) for node in by_name or nodes if by_name or not ops.isdisjoint([node.op_type, WHOLE_MODEL])]
     )

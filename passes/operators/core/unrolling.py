@@ -17,6 +17,8 @@ from onnxfix.graph import (
     stored_tensor,
     subgraphs,
 )
+from onnxfix.graph.folded import is_repeatable
+from onnxfix.graph.inference import inference_error
 from onnxfix.graph.terms import TO_THE_END, Term, check_axis, const, operands
 from onnxfix.legality.kinds import LOOP_FORM
 from onnxfix.passes.operators.core import decomposes
@@ -27,7 +29,7 @@ from onnxfix.rewrite import Unsupported, rewrites
 
 _MOST_STEPS = 128
 _MOST_NODES = 4096
-_MOST_SPECULATED = 32  # nodes in a branch that runs although its result may be dropped
+_MOST_SPECULATED = 128  # nodes in a branch that runs although its result may be dropped
 # With fixed shapes, these cannot fail, whatever their operands hold.
 _HARMLESS = frozenset(
     """Abs Add And Cast Ceil Clip Concat Constant Cos Equal Erf Exp Flatten Floor Greater GreaterOrEqual Identity Less
@@ -167,6 +169,13 @@ def unroll_growing_loop(op: Builder, node: ir.Node) -> Outputs:
     return cast(Outputs, unroll_loop.rewrite(op, node))
 
 
+def _cannot_fail(node: ir.Node) -> bool:
+    """With fixed shapes, only an integer that is read at run time, such as an index or a divisor, makes a node fail."""
+    integers = (value for value in filter(None, node.inputs) if not (value.dtype and value.dtype.is_floating_point()))
+    is_plain = not (node.domain or subgraphs(node) or inference_error(node)) and is_repeatable(node)
+    return op_name(node) in _HARMLESS or (is_plain and all(constant(value) is not None for value in integers))
+
+
 @decomposes("If", opset=21)
 def flatten_branches(op: Builder, node: ir.Node) -> Outputs:
     """Keep the branch that a constant condition takes, or compute both and select with Where.
@@ -178,7 +187,7 @@ def flatten_branches(op: Builder, node: ir.Node) -> Outputs:
         return _copied(op, branches[not known.item()], [])
     inner = [one for branch in branches for one in branch]
     values = [value for one in inner for value in one.outputs] + list(node.outputs)
-    if len(inner) > 2 * _MOST_SPECULATED or not _HARMLESS.issuperset(map(op_name, inner)):
+    if len(inner) > 2 * _MOST_SPECULATED or not all(map(_cannot_fail, inner)):
         raise Unsupported("a branch is long, or could fail where it is not taken")
     if None in map(fixed_sizes, values):
         raise Unsupported("its branches do not give the same fixed shapes")
