@@ -101,6 +101,9 @@ class Trials:
         self.visited.append(runner)
         if (placement := self._place(runner) if runner.runtime.has_fallback else Placement()) is None:
             return
+        is_unmet = runner.release in self.unasked or self._is_predicted(runner)
+        if placement.stranded and runner.runtime.is_probed and is_unmet:  # an emulated run can take minutes
+            return
         seen = self.comparer.run(runner)
         if seen.matches and not self.reference.feeds and runner.is_fed:
             self._without_reference(runner)

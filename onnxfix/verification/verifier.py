@@ -9,7 +9,8 @@ from pathlib import Path
 from onnxfix.errors import DamagedFunction, OnnxfixError
 from onnxfix.graph import all_nodes, op_name
 from onnxfix.legality import RUNTIMES, Effect, Problem
-from onnxfix.legality.float16 import WideTensor
+from onnxfix.legality.float16 import WideTensor, lacks_float32
+from onnxfix.legality.kinds import UNSUPPORTED
 from onnxfix.legality.problems import worst_effects
 from onnxfix.runtimes import RunFailure
 from onnxfix.runtimes.pool import Pool
@@ -87,7 +88,9 @@ class _Verifier:
         request, reference, plans = self.request, trials.reference, self.target.wide_tensors
         releases = float16_trial.affected_releases(request)
         runner = next(filter(None, [reference.runner, *self.lineup.installed_references]), None)
-        if not (releases and runner and reference.ordinary):
+        refusals = (one for one in request.problems_after if one.kind == UNSUPPORTED and one.effect == Effect.FAILS)
+        is_futile = lacks_float32(releases) and any(releases <= one.releases for one in refusals)
+        if not (releases and runner and reference.ordinary) or is_futile:
             return ()
         trial = float16_trial.Trial(request, reference, runner, self.lineup.runners)
         if request.is_repair and request.converts_to_float16 and not plans:
