@@ -103,6 +103,8 @@ class Trials:
             return
         is_unmet = runner.release in self.unasked or self._is_predicted(runner)
         if placement.stranded and runner.runtime.is_probed and is_unmet:  # an emulated run can take minutes
+            self.tried.append(runner)
+            self.failed.append(runner)
             return
         seen = self.comparer.run(runner)
         if seen.matches and not self.reference.feeds and runner.is_fed:
