@@ -139,7 +139,7 @@ def compute_empty_outputs(context: Context) -> Iterator[Defect]:
     """
     for output in list(context.model.graph.outputs) if context.target.minds(_FLATTENED) else ():
         node = output.producer()
-        stored = node and stored_tensor(node.inputs[0] if node.op_type == "Identity" else output)
+        stored = stored_tensor(node.inputs[0] if node and node.op_type == "Identity" else output)
         if node and stored is not None and not stored.size and stored.dtype != ir.DataType.STRING:
             yield Defect(_FLATTENED, label(node), partial(_fill, context.editor, node, stored))
 

@@ -157,7 +157,7 @@ def decompose_dynamic_quantize(op: Builder, node: ir.Node) -> Outputs:
     op.caveat("a NaN in its input can give another scale than before")
     if may_be_empty(x):
         # The range includes 0, and so is never empty. OpenVINO 2024 fails on this Concat if it has one axis.
-        with_zero = op.Concat(op.Reshape(x, [1, -1]), [[0.0]], axis=1)
+        with_zero = op.Concat(op.Reshape(x, [1, -1]), np.zeros((1, 1), np.float32), axis=1)
         lowest, highest = op.ReduceMin(with_zero, keepdims=0), op.ReduceMax(with_zero, keepdims=0)
     else:
         lowest, highest = op.Min(op.ReduceMin(x, keepdims=0), 0.0), op.Max(op.ReduceMax(x, keepdims=0), 0.0)
