@@ -173,3 +173,31 @@ def test_a_batched_gemm_keeps_the_axes_of_its_bias():
         "g (float[2, 3, 5] a, float[5, 7] b, float[2, 1, 7] c) => (float[2, 3, 7] y) { y = Gemm(a, b, c) }", 29
     )
     assert onnxfix.repair(model, CPU, require_verified=True).ok
+
+
+def runner_file(folder, inputs="inputs", outputs="outputs"):
+    """A runner that is ONNX Runtime, but for what these expressions do."""
+    (path := folder / "runner.py").write_text(f"""import numpy as np, onnxruntime
+def run(model_path, inputs):
+    outputs = onnxruntime.InferenceSession(model_path).run(None, {inputs})
+    return {outputs}
+""")
+    return path
+
+
+def test_a_generated_input_outside_the_domain_is_no_evidence(tmp_path):
+    model = parse("g (float[8] x) => (float[8] y) { y = Log(x) }")
+    runner = runner_file(tmp_path, outputs="list(map(np.nan_to_num, outputs))")
+    result = onnxfix.repair(model, runner=runner, inputs={"x": np.arange(1, 9, dtype=np.float32)})
+    assert result.ok and not result.changed
+
+
+def test_noise_does_not_excuse_another_answer_to_the_users_input(tmp_path):
+    model = parse("g (float[64] x) => (float[64] y) <float gain = {1e6}> { z = Mul(x, gain)  y = Sin(z) }")
+    runner = runner_file(
+        tmp_path, inputs="{name: np.nextafter(x, 2 * x) if name == 'x' else x for name, x in inputs.items()}"
+    )
+    inputs = {"x": np.random.default_rng(0).standard_normal(64, np.float32)}
+    result = onnxfix.repair(model, runner=runner, inputs=inputs, time_limit=0)
+    assert result.exit_code == 1 and "rounding alone moves" in result.remaining[0].reason
+    assert onnxfix.repair(model, runner=runner, inputs=inputs, atol=0.5).ok
