@@ -102,7 +102,7 @@ class Defect:
     reason: str | None = None
     loss: str | None = None
     description: str | None = None  # what `mend` does, where the pass's summary is not precise enough
-    # Reading the file already mended it, so if the mend is refused, the file must stay as it is.
+    # If it is not mended, the file stays as it is: reading has mended it already, or no other repair is of use.
     is_forced: bool = False
     premise: Premise | None = None
     caveat: str | None = None  # the unusual inputs for which the mended model differs

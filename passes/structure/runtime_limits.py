@@ -81,7 +81,7 @@ def name_dynamic_sizes(context: Context) -> Iterator[Defect]:
             if not computes_sizes and knowledge.problem(node, context.editor.opset):
                 problem = knowledge.lack("needs fixed sizes, and the data decides the length of a Range")
                 reason = "export the parts before and after it as two models, and pad that length to a fixed one"
-                yield Defect(problem, label(node), reason=reason, is_forced=knowledge.is_live)
+                yield Defect(problem, label(node), reason=reason, is_forced=True)
 
 
 def _is_as_long_as_the_data_says(node: ir.Node) -> bool:
