@@ -62,7 +62,9 @@ class Planner:
         self._health = worst_effects([*earlier, *(p for _, p in found if context.target.minds(p))])
         self._kinds = _distinct(self._model.graph)
         self._failures: Counter[ir.Node] = Counter()  # at how many opsets the search has left a fault
-        self._is_live = any(knowledge.is_live for knowledge in self._target.knowledge)
+        # A pass may have fused nodes into an operator of a later opset, which is worth moving to.
+        is_uniform = all(node.domain or node.version == self._start for node, *_ in self._kinds)
+        self._spares_probes = is_uniform and any(knowledge.is_live for knowledge in self._target.knowledge)
         self._costly: set[ir.Node] = set()
 
     def allowing_loss(self) -> "Planner":
@@ -147,7 +149,7 @@ class Planner:
             totals["unusable"] = sum(effect >= Effect.WRONG for effect in worst.values())
             whole = Cost(**totals)
             # Each node at another opset costs new probes, which a smaller graph does not pay for.
-            return whole._replace(lossy=min(whole.lossy, 1), unfused=0, added=0) if self._is_live else whole
+            return whole._replace(lossy=min(whole.lossy, 1), unfused=0, added=0) if self._spares_probes else whole
 
         yield cost()
         thorough, brief = self._legalizer(opset), Legalizer(self.context, self._catalog, opset, _FEW_DEAD_ENDS)
@@ -160,7 +162,7 @@ class Planner:
             own = None if is_free else legalizer.cost(outcome)._replace(added=outcome.growth)
             legalizer.close()
             self._failures[node] += bool(outcome.faults)
-            if own and self._is_live and (own.faults or own.lossy):
+            if own and self._spares_probes and (own.faults or own.lossy):
                 self._costly.add(node)
             if own:
                 for release, effect in outcome.faults.items():
