@@ -53,3 +53,10 @@ def test_help_shows_the_common_options_first(cli):
     printed = cli("repair", "--help").out
     places = [printed.index(option) for option in ("--target", "--allow-lossy", "--inputs", "--runner", "--block-size")]
     assert places == sorted(places)
+
+
+@pytest.mark.parametrize("command", ["repair", "check", "verify", "batch", "learn", "cache"])
+def test_help_shows_no_value_after_a_switch(cli, command):
+    lines = cli(command, "--help").out.splitlines()
+    assert any("--help" in line for line in lines)
+    assert not [line for line in lines if "<bool>" in line and "--help" not in line]

@@ -33,7 +33,7 @@ def _show_version(wanted: bool) -> None:
 @app.callback()
 def _onnxfix(
     version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+        bool, flags.switch(typer.Option, "--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
     """Make an ONNX model load, stay on the GPU and give the same answers on the runtime that you deploy.
@@ -271,7 +271,7 @@ def targets() -> None:
 
 
 @app.command()
-def cache(clear: Annotated[bool, typer.Option("--clear", help="Remove them.")] = False) -> None:
+def cache(clear: Annotated[bool, flags.switch(typer.Option, "--clear", help="Remove them.")] = False) -> None:
     """List the runtimes that onnxfix has installed and the facts that it has learned, with their sizes."""
     from onnxfix.cli import reference
 

@@ -35,6 +35,12 @@ def _panel(title: str | None) -> Callable[..., Any]:
 _common, _runtime, _interface = _panel(None), _panel("Another runtime"), _panel("Changing the interface")
 _passes, _verify, _output = _panel("Passes and files"), _panel("Verification"), _panel("Output")
 
+
+def switch(declare: Callable[..., Any], *names: str, **settings: Any) -> Any:
+    """An option that takes no value. Typer would show `<bool>` after it, as if it took one."""
+    return declare(*names, metavar="", **settings)
+
+
 Target = Annotated[
     list[str] | None,
     _common(
@@ -51,15 +57,20 @@ Runner = Annotated[
 Command = Annotated[
     list[str] | None, _runtime("--command", metavar="'tool {model}'", help="Target a program that has to exit with 0.")
 ]
-AllowLossy = Annotated[bool, _common("--allow-lossy", help="Allow repairs that change the numbers beyond rounding.")]
+AllowLossy = Annotated[
+    bool, switch(_common, "--allow-lossy", help="Allow repairs that change the numbers beyond rounding.")
+]
 Float16 = Annotated[
-    bool, _common("--float16", help="Convert to float16, except where that would change the answers. It is lossy.")
+    bool,
+    switch(_common, "--float16", help="Convert to float16, except where that would change the answers. It is lossy."),
 ]
 BlockSize = Annotated[
     int | None,
     _passes(metavar="8|16", help="For a model that ORT saved with blocked channels (NCHWc): that CPU's block size."),
 ]
-FreezeInitializers = Annotated[bool, _interface("--freeze-initializers", help="Stop listing initializers as inputs.")]
+FreezeInitializers = Annotated[
+    bool, switch(_interface, "--freeze-initializers", help="Stop listing initializers as inputs.")
+]
 FreezeShapes = Annotated[
     list[str] | None,
     _common("--freeze-shape", metavar="NAME=1x3x224x224", help="Fix an input's shape, or a dimension. Repeatable."),
@@ -81,9 +92,13 @@ Plugins = Annotated[
 CustomOps = Annotated[
     list[str] | None, _passes("--custom-op", metavar="DOMAIN::OP", help="Your own library supplies this. Repeatable.")
 ]
-Debug = Annotated[bool, _output("--debug", help="Show internal errors' tracebacks, and why each pass declined.")]
+Debug = Annotated[
+    bool, switch(_output, "--debug", help="Show internal errors' tracebacks, and why each pass declined.")
+]
 
-Verify = Annotated[bool, _verify("--verify/--no-verify", help="Run the result against the original (the default).")]
+Verify = Annotated[
+    bool, switch(_verify, "--verify/--no-verify", help="Run the result against the original (the default).")
+]
 Inputs = Annotated[
     list[Path] | None,
     _common(metavar="PATH", help="Real inputs to verify with: an .npz file or a test_data_set folder. Repeatable."),
@@ -100,7 +115,8 @@ DeviceFlag = Annotated[
 ]
 Prove = Annotated[
     bool | None,
-    _verify(
+    switch(
+        _verify,
         "--prove/--no-prove",
         help="By default a named target is installed and tried, and a range at its oldest release. --prove tries both "
         "ends, and portable's too. --no-prove installs nothing.",
@@ -110,7 +126,7 @@ Python = Annotated[str | None, _runtime(metavar="PATH", help="Try the model, or 
 TimeLimit = Annotated[
     float, _verify(metavar="SECONDS", help="For each model (1800). The best result by then is written.")
 ]
-RequireVerified = Annotated[bool, _verify("--require-verified", help="Exit 1 unless verification passes.")]
+RequireVerified = Annotated[bool, switch(_verify, "--require-verified", help="Exit 1 unless verification passes.")]
 SaveRepro = Annotated[Path | None, _verify(metavar="DIR", help="On a mismatch, save the diverging piece here.")]
 Timeout = Annotated[
     float,
