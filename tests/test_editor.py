@@ -1,8 +1,10 @@
-"""What passes rely on when they look nodes up."""
+"""What passes rely on when they look nodes and shapes up."""
 
 import onnx_ir as ir
+import pytest
 
-from onnxfix.graph import Builder, Editor
+from onnxfix.graph import Builder, Editor, dims
+from onnxfix.graph.inference import infer_graph
 from tests.helpers import parse
 
 BRANCHES = """g (bool c, float[2] x) => (float[2] y) {
@@ -21,3 +23,12 @@ def test_a_lookup_follows_the_edits_and_their_undoing_in_every_scope():
 
     undo()
     assert editor.nodes("Neg") == [negation]
+
+
+@pytest.mark.parametrize(("call", "opset"), [("GreaterOrEqual(x, z)", 13), ("LessOrEqual(z, x)", 15)])
+def test_a_comparison_has_a_shape_where_onnx_has_no_rule_for_it(call, opset):
+    model = ir.from_proto(parse(f"g (float[n, 1] x, float[3] z) => (y) {{ y = {call} }}", opset))
+    (node,) = model.graph
+    node.version = opset
+    infer_graph(model.graph)
+    assert dims(node.outputs[0]) == ("n", 3)

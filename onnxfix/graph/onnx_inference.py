@@ -9,12 +9,14 @@ import onnx_ir as ir
 from onnxfix.graph import contrib
 from onnxfix.graph.nodes import attribute, attribute_key, op_name
 from onnxfix.graph.values import Dim, dims, shaping_contents, type_name, value_key
-from onnxfix.schemas import OpSchema
+from onnxfix.schemas import OpSchema, onnx_schema
 
 _CACHE_LIMIT = 50_000
 _MAY_EMPTY_AN_AXIS = frozenset(
     "CenterCropPad ConstantOfShape Expand OneHot Pad Reshape Resize Shape Slice Split Tile TopK".split()
 )
+# onnx has no shape rule for the earlier versions of these, whose shapes are the same.
+_FIRST_WITH_A_RULE = {"Compress": 11, "GreaterOrEqual": 16, "LessOrEqual": 16, "MeanVarianceNormalization": 29}
 
 
 class Annotation(NamedTuple):
@@ -65,6 +67,8 @@ def _infer(schema: OpSchema, node: ir.Node) -> tuple[list[Annotation], str | Non
         return [Annotation.of(node.inputs[0])] if keeps_shape else _types_only(node), None
     if any(value is not None and type_name(value) is None for value in node.inputs):
         return _types_only(node), None
+    if node.op_type in _FIRST_WITH_A_RULE and not schema.has_type_and_shape_inference_function:
+        schema = onnx_schema(node.op_type, _FIRST_WITH_A_RULE[node.op_type]) or schema
     proto, types = anonymous_proto(node)
     if node.op_type == "STFT" and len(dims(node.inputs[0]) or ()) == 2:  # PyTorch leaves out a real signal's last axis
         types["in0"].tensor_type.shape.dim.add(dim_value=1)
