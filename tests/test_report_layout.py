@@ -1,7 +1,10 @@
 """What a person reads: each thing once, the targets' trials as a table, and what to do next."""
 
+from types import SimpleNamespace
+
 import pytest
 
+from onnxfix.report import wording
 from tests.helpers import parse, saved
 
 
@@ -60,3 +63,8 @@ def test_help_shows_no_value_after_a_switch(cli, command):
     lines = cli(command, "--help").out.splitlines()
     assert any("--help" in line for line in lines)
     assert not [line for line in lines if "<bool>" in line and "--help" not in line]
+
+
+def test_a_place_is_named_once():
+    finding = SimpleNamespace(where=("gru", "gru", "a", "gru", "b", "c", "c"))
+    assert wording.places(finding) == "gru, a, b and 1 more"

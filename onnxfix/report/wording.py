@@ -66,10 +66,9 @@ def versions(names: Iterable[str]) -> str:
 
 
 def places(finding: Finding) -> str:
-    shown = [
-        name if len(name) <= _LONGEST_NAME else f"...{name[-_LONGEST_NAME:]}" for name in finding.where[:_PLACES_SHOWN]
-    ]
-    hidden = len(finding.where) - len(shown)
+    names = list(dict.fromkeys(finding.where))  # the nodes that a rewrite made are named after the one they replace
+    shown = [name if len(name) <= _LONGEST_NAME else f"...{name[-_LONGEST_NAME:]}" for name in names[:_PLACES_SHOWN]]
+    hidden = len(names) - len(shown)
     return ", ".join(shown) + (f" and {hidden:,} more" if hidden else "")
 
 
