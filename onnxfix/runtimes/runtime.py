@@ -89,6 +89,7 @@ class Runtime(abc.ABC):
     is_reference = False  # whether the other runtimes are compared with its unoptimized outputs
     returns_mats = False  # whether its outputs lose their element types, and gain or lose axes of size 1
     is_probed = False  # whether legality comes from trying nodes in it, in place of `has_kernel`
+    approximates: Collection[str] = ()  # the operators whose kernels are coarser than its arithmetic
     basis = "onnxfix's tables"  # what judges a model that is not tried in it; empty if nothing can
     option: str | None = None  # the option that chooses it as a target, if its name does not
 

@@ -26,6 +26,7 @@ from onnxfix.verification.narrow_types import is_numpy_type
 _QUOTED = re.compile(r"'([^']*)'|\(([^()]*)\)")
 _MOST_MINIMIZING_RUNS = 40
 _MOST_SEGMENTS, _MOST_COPIED_NODES = 48, 30_000
+_MODEST_MISS = 0.25  # of the outputs' scale; a node that is really wrong mostly moves them by their whole size
 _Item = TypeVar("_Item")
 
 
@@ -58,7 +59,7 @@ class Locator:
             if node := self.wrong_node(plain, seen if plain is runner else unoptimized):
                 position = self._nodes.index(node)
                 return Location([(node,)], reproducer=partial(self._reproducer, position, position + 1))
-            return self._bisect(plain, seen)
+            return self._approximated(seen) or self._bisect(plain, seen)
         workaround = runner.workaround(lambda other: self._comparer.run(other).matches)
         found = Location(edges) if (edges := self._fused_edges(runner)) else self._bisect(runner, seen)
         found.workaround = workaround
@@ -72,6 +73,11 @@ class Locator:
                 culprit = next(self._comparer.culprits(runner, [seen.feed]), None)
         sources = (node for node in self._nodes for value in node.outputs if culprit and value.name == culprit.tensor)
         return next(sources, None)
+
+    def _approximated(self, seen: Comparison) -> Location | None:
+        """Kernels that only approximate explain a modest miss, although each node is right to the tolerance."""
+        suspects = [(node,) for node in all_nodes(self._nodes) if op_name(node) in self._runner.runtime.approximates]
+        return Location([*suspects]) if suspects and seen.ran and seen.error < _MODEST_MISS else None
 
     def _bisect(self, runner: Runner, seen: Comparison) -> Location:
         """Find the shortest prefix of the graph that goes wrong, and blame its last node."""

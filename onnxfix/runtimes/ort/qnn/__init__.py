@@ -22,6 +22,7 @@ class Qnn(PackagedRuntime):
     terms = "about 110 MB, with libraries under Qualcomm's own licence, which is not open source"
     error_label = "ORT says"
     has_fallback = True
+    approximates = ("Gelu",)  # in the emulation it is off by up to 0.0015 below -1, where its values are far smaller
 
     def traits(self, version: Version) -> Collection[Trait]:
         return [*super().traits(version), Trait.COMPUTES_IN_FLOAT16, Trait.ROUNDS_FLOAT32, Trait.FUSES_QUANTIZERS]
