@@ -67,7 +67,7 @@ STAGES = {
         widen-inner-tensors
         keep-in-float32
         restate-shapes
-        copy-joined-constants
+        copy-shared-constants
         scale-into-float16
     """,
     # Here the planner chooses an opset, and single nodes are rewritten.

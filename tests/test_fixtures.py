@@ -26,7 +26,7 @@ TESTED_WITH_FILES = {"rewrite-storage", "inline-shape-tensors", "split-large-wei
 TESTED_WITH_A_TOY = set(
     """accept-rounding embed-weights fold-constants fuse-gelu inline-functions name-dynamic-sizes respell-defaults
     cast-by-way-of-int32 compute-empty-outputs
-    copy-joined-constants restate-shapes name-nameless-nodes scale-into-float16""".split()
+    copy-shared-constants restate-shapes name-nameless-nodes scale-into-float16""".split()
 )
 
 

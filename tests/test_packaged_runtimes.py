@@ -112,7 +112,51 @@ def test_opencv_4_gets_its_shapes_restated_and_its_constants_copied(pool):
         rows = Gather(table, at)  sum = Add(x, rows)  y = Concat<axis = 2>(sum, one)  z = Concat<axis = 2>(x, one) }""")
     model = with_weights(model, table=np.eye(8, 4, dtype=np.float32), one=np.ones((2, 3, 1), np.float32))
     result = proved(pool, model, "opencv@4.14")
-    assert {name for one in result.fixed for name in one.fix.passes} == {"restate-shapes", "copy-joined-constants"}
+    assert {name for one in result.fixed for name in one.fix.passes} == {"restate-shapes", "copy-shared-constants"}
+
+
+@pytest.mark.releases
+@pytest.mark.parametrize(
+    ("outputs", "nodes"),
+    [
+        ("float[1, 2] y", "row = Gather(x, zero)  y = Slice(row, zero, two, one)"),
+        ("float[3, 3] y", "sum = Add(x, w)  y = MatMul(sum, w)"),
+        ("float y", "top = ReduceMax(x)  y = Squeeze(top)"),
+        (
+            "float[3] y",
+            """tops = ReduceMax<axes = [0]>(x)  flat = Squeeze(tops)  s = Sigmoid(flat)  a = Slice(s, zero, two)
+            sum = Add(a, half)  b = Slice(s, two, three)  y = Concat<axis = 0>(sum, b)""",
+        ),
+        (
+            "float[3, 3] y",
+            """mean = ReduceMean(x)  c = GreaterOrEqual(mean, half)  y = If<then_branch = t () => (float[3, 3] a) {
+            a = Tanh(x) }, else_branch = e () => (float[3, 3] b) { b = Sigmoid(x) }>(c)""",
+        ),
+    ],
+    ids=["an index is a bound too", "a summand is a weight too", "a scalar", "vectors", "a condition with two axes"],
+)
+def test_opencv_4_gets_a_form_that_it_computes(pool, outputs, nodes, tmp_path):
+    stored = {name: np.array([at]) for at, name in enumerate(["zero", "one", "two", "three"])}
+    stored |= {"half": np.array(0.5, np.float32), "w": np.arange(9, dtype=np.float32).reshape(3, 3)}
+    model = parse(f"g (float[3, 3] x) => ({outputs}) {{ {nodes} }}", 13)
+    model = with_weights(model, **{name: stored[name] for name in stored.keys() & re.findall(r"\w+", nodes)})
+    result, feeds = proved(pool, model, "opencv@4.14"), random_feeds(model)
+    (got,), (want,) = as_the_manual_says(pool, "opencv@4.14", result, feeds, tmp_path), run(model, feeds)
+    assert result.changed
+    assert_same([mats.like(got, want)], [want], 1e-4)
+
+
+@pytest.mark.releases
+def test_another_opset_does_not_count_as_the_cure_for_an_if(pool):
+    proved(pool, parse("g (float[2] x) => (float[2] y) { y = Relu(x) }"), "openvino@2024.6")
+    model = parse(
+        """g (float[n] x, bool[1, 1] c) => (float[n] y) { y = If<then_branch = t () => (float[n] a) { a = Tanh(x) },
+        else_branch = e () => (float[n] b) { b = Sigmoid(x) }>(c) }""",
+        13,
+    )
+    result = onnxfix.repair(model, "openvino@2024.6")
+    assert result.exit_code == 1 and not result.fixed
+    assert "the same fixed shapes" in result.remaining[0].reason
 
 
 @pytest.mark.releases
@@ -168,6 +212,19 @@ def test_qnn_gets_a_form_that_it_computes(pool, text, tmp_path):
     result, feeds = proved(pool, model, "qnn"), random_feeds(model)
     assert result.changed
     assert_same(as_the_manual_says(pool, "qnn", result, feeds, tmp_path), run(model, feeds), 1e-2)
+
+
+@pytest.mark.releases
+def test_qnn_gives_up_its_gelu_where_the_model_magnifies_that_kernels_error(pool, tmp_path):
+    model = parse(
+        """g (float[2, 64] x) => (float[1, 64] y) <int64[1] zero = {0}, int64[1] one = {1}> {
+        gelu = Gelu(x)  y = Slice(gelu, zero, one) }""",
+        20,
+    )
+    feeds = {"x": np.float32([np.linspace(-2.4, -2.05, 64), np.linspace(0, 4, 64)])}
+    result = proved(pool, model, "qnn", inputs=feeds)
+    assert "Gelu" not in ops(result.model) and "computes Gelu wrongly" in result.fixed[0].message
+    assert_same(as_the_manual_says(pool, "qnn", result, feeds, tmp_path), run(model, feeds), 2e-2)
 
 
 @pytest.mark.releases

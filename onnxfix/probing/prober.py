@@ -6,7 +6,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from onnxfix.graph import op_name
+from onnxfix.graph import op_name, subgraphs
 from onnxfix.legality import Effect
 from onnxfix.legality.knowledge import WORKS, Answer, Feature, Header, Knowledge
 from onnxfix.probing import limits
@@ -97,6 +97,9 @@ class Prober(Knowledge):
             if presumed := self._presumed(node):
                 return presumed
             self._ask(form, node, opset)
+        if form in self._untriable and subgraphs(node):
+            # A subgraph cannot be tried at another opset before it is converted. That makes the move no cure.
+            return self.answers.get(self.form(node, node.version or opset), WORKS)
         if form in self.answers:
             self._effects[op_name(node)].add(self.answers[form].effect)
         return self.answers.get(form, WORKS)

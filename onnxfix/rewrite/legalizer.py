@@ -72,7 +72,8 @@ class Legalizer:
             except Unsupported as refusal:
                 if self._options.debug:
                     trace(f"{rewrite.name} declined {op} {label(node)}: {refusal}")
-                is_speculative = ANY_OP in rewrite.ops or rewrite.only_for == OBSERVED or rewrite.keeps_fused
+                is_experiment = rewrite.only_for == OBSERVED and not rewrite.goes_first
+                is_speculative = ANY_OP in rewrite.ops or is_experiment or rewrite.keeps_fused
                 if not is_speculative or refusal.__cause__:
                     reasons.append(str(refusal))
                 continue

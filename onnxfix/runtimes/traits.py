@@ -21,7 +21,7 @@ class Trait(enum.Enum):
     ACCUMULATES_IN_FLOAT16 = "Its float16 MatMul and Conv round after each term that they add."
     ROUNDS_FLOAT32 = "It computes float32 tensors in float16."
     FUSES_QUANTIZERS = "It takes quantizers together with the node between them, so one alone shows nothing."
-    JOINS_A_CONSTANT_ONCE = "It refuses a constant that two Concats join to data."
+    CONSTANTS_BECOME_LAYERS = "Once a node has combined a constant with data, later nodes take it for data too."
     MISTAKES_EMPTY_CONSTANTS = "It returns a scalar for an output that is a constant without elements."
     LACKS_INTEGER_TYPES = "It has no 16-bit or unsigned integers inside a network, and int8 only behind a quantizer."
     READS_PREPACKED_WEIGHTS = "It takes a data file that also holds pre-packed weights."

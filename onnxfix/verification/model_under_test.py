@@ -122,7 +122,8 @@ class ModelUnderTest:
         cut = {value: value.name for value in computed_at_run_time(nodes) if value.producer() not in inside}
         cut |= {value: f"{value.name}{CAPTURED}" for node in inside for value in node.outputs if value.name in fed}
         later = (value for node in nodes[start:] if node not in inside for value in reads(node))
-        wanted = {*model.graph.outputs, *later, *cut}
+        # Some runtimes refuse a constant as an output, which would put the blame on a Constant node.
+        wanted = {*model.graph.outputs, *(value for value in later if stored_tensor(value) is None), *cut}
         extract(model, [value for node in inside for value in node.outputs if value in wanted], cut.get)
         return model
 

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Outputs, attribute, need_constant, need_rank, wants
+from onnxfix.graph import Builder, Outputs, attribute, dims, need_constant, need_rank, wants
 from onnxfix.graph.terms import Term, check_axis, operands
+from onnxfix.legality.conditions.axes import BROADCASTING
 from onnxfix.legality.kinds import OBSERVED
 from onnxfix.rewrite import rewrites
 
@@ -35,6 +36,19 @@ def work_along_another_axis(op: Builder, node: ir.Node) -> Iterator[Outputs]:
             results = op.like(node, [*swapped, *node.inputs[count:]], axis=other, keepdims=None)
         restored = [op.Transpose(y, perm=swap) for y in results]
         yield restored if attribute(node, "keepdims", 1) else op.Squeeze(restored[0], [axis])
+
+
+@rewrites("Concat", *BROADCASTING, only_for=OBSERVED)
+def work_on_rows(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
+    """Reshape the vectors to rows, and the result back.
+
+    OpenCV 4 holds some vectors as columns and others as rows. It does not join the one kind to the other, and repeats
+    the first element of a column that it adds a scalar to.
+    """
+    (length, *others), is_concat = dims(node.outputs[0]) or (None,), node.op_type == "Concat"
+    if isinstance(length, int) and length > 1 and not others and not attribute(node, "broadcast"):
+        rows = [op.Reshape(value, [1, -1]) for value in node.inputs if not is_concat or dims(value) != (0,)]
+        yield op.Reshape(op.like(node, rows, **({"axis": 1} if is_concat else {}))[0], [-1])
 
 
 @rewrites("AveragePool", "Conv", "ConvInteger", "ConvTranspose", "LpPool", "MaxPool", opset=18, only_for=OBSERVED)

@@ -5,18 +5,21 @@ from functools import partial
 
 import onnx_ir as ir
 
-from onnxfix.graph import Builder, Editor, all_nodes, dims, label, stored_tensor
+from onnxfix.graph import Builder, Editor, all_nodes, dims, label, op_name, stored_tensor
 from onnxfix.graph.values import element_count
 from onnxfix.legality import Effect, Problem, Trait, check, releases_with
+from onnxfix.legality.conditions.axes import BROADCASTING
 from onnxfix.legality.kinds import UNSUPPORTED
 from onnxfix.rewrite import Context, Defect, repairs
 
 _SHARED = Problem(
     UNSUPPORTED,
-    "a constant is joined to data more than once",
-    releases=releases_with(Trait.JOINS_A_CONSTANT_ONCE),
+    "a constant that has become a layer is read again",
+    releases=releases_with(Trait.CONSTANTS_BECOME_LAYERS),
     error="already into net",
 )
+_MAKE_LAYERS = frozenset(["Concat", "Gather", *BROADCASTING]) - {"PRelu"}
+_NEED_THEIR_OWN = "Concat Gemm LayerNormalization MatMul Pad Reshape Slice Split Squeeze Tile Unsqueeze".split()
 
 
 @repairs
@@ -38,18 +41,20 @@ def _reshape_result(editor: Editor, node: ir.Node) -> None:
 
 
 @repairs
-def copy_joined_constants(context: Context) -> Iterator[Defect]:
-    """Give the Concat a copy of a constant that another Concat reads too.
+def copy_shared_constants(context: Context) -> Iterator[Defect]:
+    """Give the node its own copy of a constant that an earlier node has combined with data.
 
-    OpenCV 4 adds a layer for each constant that it joins to data, and refuses a second layer of the same name.
+    OpenCV 4 makes a layer of such a constant. It then takes it for data in each later node that reads it, and refuses
+    a second layer of the same name.
     """
-    joined: set[ir.Value] = set()
-    for node in context.editor.nodes("Concat") if context.target.minds(_SHARED) else ():
+    layers: set[ir.Value] = set()
+    for node in list(context.model.graph) if context.target.minds(_SHARED) else ():
         stored = {at: value for at, value in enumerate(node.inputs) if value and stored_tensor(value) is not None}
         for position, value in stored.items() if len(stored) < len(node.inputs) else ():
-            if value in joined:
+            if value in layers and op_name(node) in _NEED_THEIR_OWN:
                 yield Defect(_SHARED, label(node), partial(_copy_operand, context.editor, node, position))
-            joined.add(value)
+            if op_name(node) in _MAKE_LAYERS:
+                layers.add(value)
 
 
 def _copy_operand(editor: Editor, node: ir.Node, position: int) -> None:

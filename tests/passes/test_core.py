@@ -81,6 +81,7 @@ CASES = {
         case(X, "y = Flatten<axis = -1>(x)", n=0),
         case(FIXED, "y = Reshape(x, to)", to=[0, -1]),
     ],
+    "reduce-to-scalar": [case("float[1, 1] x", "y = Squeeze(x)", x=[value]) for value in (0.3, -INF, np.nan)],
     "split-by-slices": [
         case(X, "y, z = Split<axis = -1, num_outputs = 2>(x)", outputs="y, z"),
         case(f"{X}, int64[2] parts", "y, z = Split(x, parts)", outputs="y, z", parts=[1, 2]),
@@ -180,7 +181,11 @@ CASES = {
     "unroll-forward-layer": [recurrent("RNN", 1, 'direction = "forward"', 1)],
     "unroll-scan": [case(f"{FIXED}, float[2, 5] a", SCAN, outputs="y, z")],
     "unroll-loop": [case(FIXED, LOOP, outputs="float[2, 4, 5] y, float[?, 2, 4, 5] z", trips=5, go=np.True_)],
-    "flatten-branches": [case(f"{FIXED}, bool c", text, c=c) for c in (0, 1) for text in (IF, IF_WITH_LAYERS)],
+    "flatten-branches": [
+        *(case(f"{FIXED}, bool c", text, c=c) for c in (0, 1) for text in (IF, IF_WITH_LAYERS)),
+        case(f"{FIXED}, bool[1, 1] c", IF, "Reshape", c=1),
+        case(f"{FIXED}, bool[1, 1, 1, 1] c", IF, c=0),
+    ],
     "prepare-features-by-arithmetic": [
         case("float[n, 2] x", f"y = ai.onnx.ml.{call}", x=x, at=[1, 1, 0])
         for call, x in (

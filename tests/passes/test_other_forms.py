@@ -74,6 +74,10 @@ CASES = {
         einsum("i,j->ji", "n", "4"),
         einsum("ij,ij", "n, 4", "n, 4"),
     ],
+    "work-on-rows": [
+        one("float[2] x, float[3] z, float[0] none", "y = Concat<axis = -1>(x, z, none, x)"),
+        one("float[3] x, float z", "y = Sub(z, x)"),
+    ],
     "stack-weight-matrix": [one(f"{X}, float[5, 3] w", "y = MatMul(x, w)")],
     "compute-in-float64": [one(X, "y = ReduceLogSumExp(x, axes)", axes=[1])],
     # Those for too many axes serve with few too.

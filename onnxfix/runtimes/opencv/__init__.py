@@ -21,7 +21,7 @@ class OpenCv(PackagedRuntime):
     returns_mats = True
 
     def traits(self, version: Version) -> Collection[Trait]:
-        return [*super().traits(version), *[Trait.JOINS_A_CONSTANT_ONCE] * (version.major == 4)]
+        return [*super().traits(version), *[Trait.CONSTANTS_BECOME_LAYERS] * (version.major == 4)]
 
     def messages(self) -> Sequence[Message]:
         from onnxfix.runtimes.opencv.messages import MESSAGES

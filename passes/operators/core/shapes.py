@@ -17,6 +17,7 @@ from onnxfix.rewrite import Unsupported
 
 _MOST_PIECES = 64
 _LARGEST_FILL = 2**16  # elements that are stored, and not expanded at run time
+_SUMMED_EXACTLY = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.DOUBLE)  # kernels may sum integers as floats
 
 
 def fixed_sizes(value: ir.Value | None) -> list[int] | None:
@@ -56,6 +57,17 @@ def reshape_to_stated_sizes(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
             sizes = [-1 if size is open_sizes[0] else size for size in sizes]
     may_hold_zero = any(isinstance(size, Term) or size == 0 for size in sizes)
     yield op.Reshape(x, sizes, allowzero=may_hold_zero or None)
+
+
+@decomposes("Squeeze", "Reshape", opset=21)
+def reduce_to_scalar(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
+    """Drop the axes of a single element by summing over them.
+
+    Old runtimes take an empty shape for no shape at all.
+    """
+    (x,) = operands(op, node, 1)
+    if dims(node.outputs[0]) == () and x.dtype in _SUMMED_EXACTLY:
+        yield op.ReduceSum(x, keepdims=0)
 
 
 def _reshaped_sizes(node: ir.Node, x: Term, axes: Any) -> list[Any]:

@@ -13,7 +13,9 @@ from onnxfix.graph import (
     constant,
     need_constant,
     need_dim,
+    need_rank,
     op_name,
+    rank,
     stored_tensor,
     subgraphs,
 )
@@ -194,4 +196,8 @@ def flatten_branches(op: Builder, node: ir.Node) -> Outputs:
     pairs = list(zip(*(_copied(op, branch, []) for branch in branches), strict=True))
     if any(fixed_sizes(first) != fixed_sizes(second) for first, second in pairs):
         raise Unsupported("its branches do not give the same fixed shapes")
-    return [condition.shaped([]).Where(*pair).value for pair in pairs]
+    # Old runtimes have no Reshape to a scalar, so the condition keeps its axes unless they would show in a result.
+    axes = rank(condition.value)
+    if axes is None or any(axes > need_rank(first) for first, _ in pairs):
+        condition = condition.shaped([])
+    return [condition.Where(*pair).value for pair in pairs]
