@@ -228,6 +228,16 @@ def test_qnn_gives_up_its_gelu_where_the_model_magnifies_that_kernels_error(pool
 
 
 @pytest.mark.releases
+def test_qnn_is_not_waited_for_once_float16_has_spoiled_the_result(pool):
+    proved(pool, parse("g (float[2] x) => (float[2] y) { y = Relu(x) }"), "qnn")
+    model = parse("""g (float[4, 8] x) => (float[4, 8] y) <float k = {1000}> {
+        lower = Trilu<upper = 0>(x)  a = Mul(lower, k)  y = Mul(a, k) }""")
+    result = onnxfix.repair(model, "qnn")
+    assert result.exit_code == 1 and "float16 ends at" in result.remaining[0].message
+    assert [claim.kind for claim in result.verification.claims if claim.kind.endswith("-qnn")] == ["placed-qnn"]
+
+
+@pytest.mark.releases
 def test_a_length_from_the_data_is_refused_before_any_search(pool):
     proved(pool, parse("g (float[2] x) => (float[2] y) { y = Relu(x) }"), "opencv@4.14")
     model = parse("""g (float[4] x) => (float[n] y) <float zero = {0}, float one = {1}> {

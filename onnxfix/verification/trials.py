@@ -102,7 +102,8 @@ class Trials:
         if (placement := self._place(runner) if runner.runtime.has_fallback else Placement()) is None:
             return
         is_unmet = runner.release in self.unasked or self._is_predicted(runner)
-        if placement.stranded and runner.runtime.is_probed and is_unmet:  # an emulated run can take minutes
+        is_spoiled = self.observations and runner.rounds_float32 and runner.release not in self.unasked
+        if runner.runtime.is_probed and is_unmet and (placement.stranded or is_spoiled):  # a run can take minutes
             self.tried.append(runner)
             self.failed.append(runner)
             return

@@ -97,7 +97,7 @@ class _Verifier:
             self.options.progress("Measuring the original for float16")
             if wide := trial.plan_conversion(self.original):
                 return wide
-        outcome = None if trials.mismatch else trial.judge(self.result)
+        outcome = None if trials.mismatch else trial.judge(self.result, self.options.progress)
         if outcome is None:
             return ()
         trials.claims.append(outcome.claim)
@@ -106,7 +106,8 @@ class _Verifier:
             trials.observations.append(outcome.observation)
             trials.predicted |= {one: max(Effect.WRONG, trials.predicted.get(one, Effect.HINT)) for one in releases}
         known = {tensor[:2] for plan in plans for tensor in plan}
-        is_news = any(tensor[:2] not in known for tensor in outcome.wide_tensors)
+        curable = (tensor for tensor in outcome.wide_tensors if tensor.scale or not lacks_float32(releases))
+        is_news = any(tensor[:2] not in known for tensor in curable)
         return outcome.wide_tensors if request.is_repair and is_news and len(plans) < float16_trial.MOST_PLANS else ()
 
     def _settle_reference(self) -> tuple[Trials, str | None]:

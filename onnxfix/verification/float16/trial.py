@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -66,11 +66,12 @@ class Trial:
                 return tuple(self._search(emulation, original).wide_tensors())
         return ()
 
-    def judge(self, result: ModelUnderTest) -> Outcome | None:
+    def judge(self, result: ModelUnderTest, progress: Callable[[str], None]) -> Outcome | None:
         """None if the result holds nothing in float16 between its nodes."""
         emulation = Emulation(result, self._cpu, accumulates=self._estimates, lacks_float32=self._lacks_float32)
         if not any(tensor.is_rounded for tensor in emulation.tensors):
             return None
+        progress("Trying the result in emulated float16")
         try:
             search = self._search(emulation, result)
             if search.error > TOLERANCE:
