@@ -81,7 +81,11 @@ CASES = {
         case(X, "y = Flatten<axis = -1>(x)", n=0),
         case(FIXED, "y = Reshape(x, to)", to=[0, -1]),
     ],
-    "reduce-to-scalar": [case("float[1, 1] x", "y = Squeeze(x)", x=[value]) for value in (0.3, -INF, np.nan)],
+    "reduce-to-scalar": [
+        *(case("float[1, 1] x", "y = Squeeze(x)", x=[value]) for value in (0.3, -INF, np.nan)),
+        case("float[1, 1] x", "y = Squeeze(x, axes)", axes=[0, 1]),
+        case("float[1] x", "y = Reshape(x, to)", to=np.int64([])),
+    ],
     "split-by-slices": [
         case(X, "y, z = Split<axis = -1, num_outputs = 2>(x)", outputs="y, z"),
         case(f"{X}, int64[2] parts", "y, z = Split(x, parts)", outputs="y, z", parts=[1, 2]),

@@ -65,7 +65,7 @@ def reduce_to_scalar(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
 
     Old runtimes take an empty shape for no shape at all.
     """
-    (x,) = operands(op, node, 1)
+    x, _ = operands(op, node, 2)
     if dims(node.outputs[0]) == () and x.dtype in _SUMMED_EXACTLY:
         yield op.ReduceSum(x, keepdims=0)
 
