@@ -22,7 +22,7 @@ from onnxfix.graph import (
 from onnxfix.graph.folded import is_repeatable
 from onnxfix.graph.inference import inference_error
 from onnxfix.graph.terms import TO_THE_END, Term, check_axis, const, operands
-from onnxfix.legality.kinds import LOOP_FORM
+from onnxfix.legality.kinds import LOOP_FORM, READ_BACK
 from onnxfix.passes.operators.core import decomposes
 from onnxfix.passes.operators.core.shapes import fixed_sizes, joined
 from onnxfix.passes.operators.recurrent import each_direction
@@ -201,3 +201,13 @@ def flatten_branches(op: Builder, node: ir.Node) -> Outputs:
     if axes is None or any(axes > need_rank(first) for first, _ in pairs):
         condition = condition.shaped([])
     return [condition.Where(*pair).value for pair in pairs]
+
+
+@rewrites("If", opset=21, only_for=READ_BACK)
+def select_on_the_device(op: Builder, node: ir.Node) -> Outputs:
+    """Compute both branches, and select with Where.
+
+    An If needs its condition on the CPU, so the GPU has to stop and hand it over. The branches must be short, unable to
+    fail, and give results of the same fixed shapes.
+    """
+    return cast(Outputs, flatten_branches.rewrite(op, node))
