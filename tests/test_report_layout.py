@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from onnxfix.report import wording
@@ -68,3 +69,10 @@ def test_help_shows_no_value_after_a_switch(cli, command):
 def test_a_place_is_named_once():
     finding = SimpleNamespace(where=("gru", "gru", "a", "gru", "b", "c", "c"))
     assert wording.places(finding) == "gru, a, b and 1 more"
+
+
+def test_float16_is_not_called_ready_without_real_inputs(report, tmp_path):
+    np.savez(tmp_path / "real.npz", x=np.float32([[1, -2, 3, 4]]))
+    nodes, options = "a = Tanh(x) b = Mul(a, x) y = Add(b, x)", ["--float16", "--no-prove", "-t", "cpu"]
+    assert report(nodes, *options).endswith("can overflow float16.\n")
+    assert "overflow" not in report(nodes, *options, "--inputs", tmp_path / "real.npz").splitlines()[-1]

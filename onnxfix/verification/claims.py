@@ -9,6 +9,7 @@ from onnxfix.runtimes import Runtime
 
 Verdict = Literal["passed", "failed", "inconclusive", "unverified"]
 NOT_DONE = "not done"  # begins the `result` of a claim that could not be tested
+ONLY_GENERATED = "only generated inputs were seen, and real --inputs would tell more"  # about float16
 CUDA = "cuda"  # the JSON format has fields of their own for its profiles
 
 

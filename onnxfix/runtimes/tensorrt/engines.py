@@ -34,7 +34,8 @@ class EngineRunner(Runner):
             shapes = self.builder.build(model, least, most)
         except RunFailure as failure:
             if least is not most and self._builds(model, most):
-                raise RunFailure(f"{failure} It builds for one set of sizes, which --freeze-shape fixes") from failure
+                hint = "It builds for one set of sizes, which --freeze-shape fixes"
+                raise RunFailure(f"{str(failure).rstrip('.')}. {hint}") from failure
             raise
         is_fixed = all(size >= 0 for shape in shapes for size in shape)
         return [[np.broadcast_to(False, shape) for shape in shapes] if is_fixed else None for _ in feeds[:1]]

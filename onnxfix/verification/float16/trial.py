@@ -10,7 +10,7 @@ import numpy as np
 from onnxfix.legality import Effect, Problem, Release, Trait, float16, releases_with
 from onnxfix.legality.float16 import WideTensor
 from onnxfix.runtimes import RunFailure, Runner
-from onnxfix.verification.claims import Claim, TensorRange
+from onnxfix.verification.claims import ONLY_GENERATED, Claim, TensorRange
 from onnxfix.verification.compare import noise
 from onnxfix.verification.compare.arrays import difference
 from onnxfix.verification.float16.emulation import HALF, Emulation
@@ -149,7 +149,7 @@ def _success(search: Search, reference: Reference) -> str:
     facts = [f"max error {search.error:.0e}".replace("0e+00", "0")]
     facts += ["beside outputs that any rounding moves"] * bool(search.noisy)
     facts += [f"largest value {number(largest)}"] if (largest := float(np.nanmax([0, *sizes]))) else []
-    advice = "" if reference.given else "; only generated inputs were seen, and real --inputs would tell more"
+    advice = "" if reference.given else f"; {ONLY_GENERATED}"
     return f"right in emulated float16 ({', '.join(facts)}{advice})"
 
 
