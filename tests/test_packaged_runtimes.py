@@ -147,6 +147,15 @@ def test_opencv_4_gets_a_form_that_it_computes(pool, outputs, nodes, tmp_path):
 
 
 @pytest.mark.releases
+def test_opencv_4_6_gets_a_relu6(pool, tmp_path):
+    model = parse("""g (float[1, 3, 4, 4] x) => (float[1, 3, 4, 4] y) <float low = {0}, float high = {6}> {
+        h = Mul(x, high)  y = Clip(h, low, high) }""")
+    result, feeds = proved(pool, model, "opencv@4.6"), random_feeds(model)
+    (got,), (want,) = as_the_manual_says(pool, "opencv@4.6", result, feeds, tmp_path), run(model, feeds)
+    assert_same([mats.like(got, want)], [want], 1e-6)
+
+
+@pytest.mark.releases
 def test_another_opset_does_not_count_as_the_cure_for_an_if(pool):
     proved(pool, parse("g (float[2] x) => (float[2] y) { y = Relu(x) }"), "openvino@2024.6")
     model = parse(

@@ -65,6 +65,11 @@ CASES = {
         case(f"{X}, float[4, 1] a", "y = PRelu(x, a)"),
         case(X, "y = Clip(x, , high)", high=0.5),
     ],
+    "bound-by-relu": [
+        case(X, f"y = {call}", x=[0, 0.3, -2, 7, -30, 1e9, -1e9], c=c)
+        for call in ("Max(x, c)", "Min(c, x)")
+        for c in (0.0, 6.0, [-0.4], 3e38 if "Min" in call else -3e38, -1000.0 if "Min" in call else 1000.0)
+    ],
     "power-by-products": [case(X, "y = Pow(x, p)", p=p) for p in (3, [[[[-2.0]]]], 1.5)],
     "divide-integers-as-floats": [formula("Div", "", 2, "int32", [7, -7, 2, -2, 2**31 - 1])],
     "remainder-in-any-type": [
@@ -244,6 +249,11 @@ def test_the_decomposition_computes_the_same(name, example, lacks):
     assert_same(got, want)
     for actual, expected in zip(got, want, strict=True):  # a huge element must not hide the errors of the others
         np.testing.assert_allclose(actual.astype("f8"), expected.astype("f8"), rtol=1e-4, atol=1e-5)
+
+
+def test_a_far_bound_is_not_written_with_relu_unless_loss_is_allowed():
+    example, _ = case(X, "y = Min(x, c)", c=255.0)
+    assert repair(example, [], "bound-by-relu").log.remaining
 
 
 def test_a_loop_that_cannot_be_unrolled_is_left_whole():

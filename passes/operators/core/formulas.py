@@ -18,6 +18,8 @@ _BOOL, _FLOAT, _DOUBLE = ir.DataType.BOOL, ir.DataType.FLOAT, ir.DataType.DOUBLE
 _NEAR_ZERO = "a result near zero is precise only to about 1e-7"
 _NAN = "a NaN can become a number, if the runtime's Max or Min drops it"
 _HIGHEST_POWER = 8
+_NEAR_BOUND = 16  # subtracting more than this from a small number costs it too many digits
+_STANDS_FOR_INFINITY = 1e30
 # A minimax fit of atanh(erf(x)) / x as a polynomial in x * x, up to x = 4, where erf(x) rounds to 1 in float32.
 _ERF = (1.12837927, 0.102769056, -1.91830619e-4, -6.19784804e-4, 8.76373775e-5, -5.66848315e-6, 1.41852623e-7)
 
@@ -123,6 +125,32 @@ def use_other_formula(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
         given = {key: attribute(node, key) for key in node.attributes}
         for formula in _OF_FLOATS.get(name, ()) if dtype.is_floating_point() else ():
             yield formula(*(term.widened() for term in terms), **given).to(dtype).value
+
+
+@decomposes("Max", "Min", opset=13)
+def bound_by_relu(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
+    """Write a bound by one number with Relu, as `Relu(x - c) + c`.
+
+    OpenCV 4.6 takes no constant for Max, Min or Clip. A bound beyond 16 in magnitude needs `--allow-lossy`, unless
+    the result is always at least as large.
+    """
+    sign, terms = 1 if node.op_type == "Max" else -1, operands(op, node, len(node.inputs))
+    for x, other in (terms, terms[::-1]) if len(terms) == 2 and terms[0].dtype in (_FLOAT, _DOUBLE) else ():
+        known = constant(other.value)
+        if known is None or known.size != 1 or (known.ndim and known.ndim > x.rank):
+            continue
+        bound, y = sign * float(known.item()), x if sign > 0 else _negative(x)
+        if bound < -_STANDS_FOR_INFINITY:
+            y = _noting("an infinity is no longer cut to a finite bound", y)
+        elif -_NEAR_BOUND <= bound < _STANDS_FOR_INFINITY:
+            y = (y - bound).Relu() + bound if bound else y.Relu()
+            y = _noting("a result near zero is precise only to about 1e-6", y) if bound < 0 else y
+        elif bound < 0:
+            op.lossy("an input far beyond the bound is rounded, and an infinite one becomes NaN")
+            y = y + (bound - y).Relu()
+        else:
+            continue
+        yield (y if sign > 0 else _negative(y)).value
 
 
 @decomposes("Pow", opset=15)
