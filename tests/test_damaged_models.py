@@ -100,6 +100,7 @@ def test_a_crash_in_the_planner_is_not_taken_for_damage(tmp_path, monkeypatch):
         ("com.microsoft.FusedConv<strides = [1, -1]>(x, x)", "has -1 as its strides"),
         ("com.microsoft.FusedConv<strides = [1, 1], pads = [0, 0]>(x, x)", "of different lengths"),
         ("com.microsoft.FusedConv<strides = [1]>(x, x)", "do not fit an input of rank 4"),
+        ("com.microsoft.MatMulNBits<K = 3, N = 1, block_size = -16>(x, x, x)", "has -16 as its block_size"),
         ("com.microsoft.FusedGemm(x, x)", "has an input A of rank 4"),
         ("RoiAlign<sampling_ratio = 1>(x, x, nine)", "has an input rois of rank 4"),
         (f"Split<num_outputs = {2**62}>(x)", "as its num_outputs, not 1"),

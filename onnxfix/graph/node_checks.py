@@ -19,7 +19,8 @@ _COUNTS = frozenset(
 )
 _ELEMENT_TYPES = frozenset("dtype output_datatype output_dtype precision softmax_precision stash_type to".split())
 _PER_SPATIAL_AXIS = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_padding": 1, "pads": 2}
-_CHECKED = _COUNTS | _ELEMENT_TYPES | {*_PER_SPATIAL_AXIS, "num_outputs"}
+_ALWAYS_IN_BLOCKS = ("MatMulBnb4", "MatMulNBits")
+_CHECKED = _COUNTS | _ELEMENT_TYPES | {*_PER_SPATIAL_AXIS, "block_size", "num_outputs"}
 _COUNT_AFTER_LAST_AXIS = ("Flatten", "OneHot")
 _MAY_IGNORE_AXIS = ("QuantizeLinear", "DequantizeLinear")
 
@@ -86,7 +87,8 @@ def bad_attribute(node: ir.Node) -> str | None:
     for name, found in node.attributes.items():
         numbers = {ir.AttributeType.INT: (found.value,), ir.AttributeType.INTS: found.value}.get(found.type) or ()
         least = 0 if node.op_type.endswith("RotaryEmbedding") else 1  # there, 0 heads means to infer them
-        if name in _COUNTS and min(numbers, default=least) < least:
+        is_count = name in _COUNTS or (name == "block_size" and node.op_type in _ALWAYS_IN_BLOCKS)
+        if is_count and min(numbers, default=least) < least:
             return f"has {min(numbers)} as its {name}"
         if name == "num_outputs" and node.op_type == "Split" and found.value != len(node.outputs):
             return f"has {found.value} as its num_outputs, not {len(node.outputs)}"
