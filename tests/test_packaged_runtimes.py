@@ -61,12 +61,16 @@ def as_the_manual_says(pool, target, result, feeds, tmp_path):
     return outputs_of(runner.run(result.save(tmp_path / "out.onnx"), [feeds])[0])
 
 
-def proved(pool, model, target, **options):
+def require_runtime(pool, target):
     ((name, version),) = Target.parse(target).named
     try:
         RUNTIMES[name].start(pool, version)
     except Unavailable as obstacle:
         pytest.skip(f"{target} cannot run here: {obstacle}")
+
+
+def proved(pool, model, target, **options):
+    require_runtime(pool, target)
     result = onnxfix.repair(model, target, **options)
     assert result.ok and not result.verification.untried, [(f.message, f.error, f.reason) for f in result.remaining]
     return result
@@ -157,7 +161,7 @@ def test_opencv_4_6_gets_a_relu6(pool, tmp_path):
 
 @pytest.mark.releases
 def test_another_opset_does_not_count_as_the_cure_for_an_if(pool):
-    proved(pool, parse("g (float[2] x) => (float[2] y) { y = Relu(x) }"), "openvino@2024.6")
+    require_runtime(pool, "openvino@2024.6")
     model = parse(
         """g (float[n] x, bool[1, 1] c) => (float[n] y) { y = If<then_branch = t () => (float[n] a) { a = Tanh(x) },
         else_branch = e () => (float[n] b) { b = Sigmoid(x) }>(c) }""",
@@ -238,7 +242,7 @@ def test_qnn_gives_up_its_gelu_where_the_model_magnifies_that_kernels_error(pool
 
 @pytest.mark.releases
 def test_qnn_is_not_waited_for_once_float16_has_spoiled_the_result(pool):
-    proved(pool, parse("g (float[2] x) => (float[2] y) { y = Relu(x) }"), "qnn")
+    require_runtime(pool, "qnn")
     model = parse("""g (float[4, 8] x) => (float[4, 8] y) <float k = {1000}> {
         lower = Trilu<upper = 0>(x)  a = Mul(lower, k)  y = Mul(a, k) }""")
     result = onnxfix.repair(model, "qnn")
@@ -248,7 +252,7 @@ def test_qnn_is_not_waited_for_once_float16_has_spoiled_the_result(pool):
 
 @pytest.mark.releases
 def test_a_length_from_the_data_is_refused_before_any_search(pool):
-    proved(pool, parse("g (float[2] x) => (float[2] y) { y = Relu(x) }"), "opencv@4.14")
+    require_runtime(pool, "opencv@4.14")
     model = parse("""g (float[4] x) => (float[n] y) <float zero = {0}, float one = {1}> {
         e = Exp(x)  total = ReduceSum<keepdims = 0>(e)  steps = Range(zero, total, one)  y = Atanh(steps) }""")
     result = onnxfix.repair(model, "opencv@4.14")
