@@ -68,7 +68,13 @@ CASES = {
     "bound-by-relu": [
         case(X, f"y = {call}", x=[0, 0.3, -2, 7, -30, 1e9, -1e9], c=c)
         for call in ("Max(x, c)", "Min(c, x)")
-        for c in (0.0, 6.0, [-0.4], 3e38 if "Min" in call else -3e38, -1000.0 if "Min" in call else 1000.0)
+        for c in (
+            0.0,
+            6.0,
+            [-0.4],
+            np.finfo("f4").max * (1 if "Min" in call else -1),
+            -1000.0 if "Min" in call else 1000.0,
+        )
     ],
     "power-by-products": [case(X, "y = Pow(x, p)", p=p) for p in (3, [[[[-2.0]]]], 1.5)],
     "divide-integers-as-floats": [formula("Div", "", 2, "int32", [7, -7, 2, -2, 2**31 - 1])],
@@ -251,8 +257,9 @@ def test_the_decomposition_computes_the_same(name, example, lacks):
         np.testing.assert_allclose(actual.astype("f8"), expected.astype("f8"), rtol=1e-4, atol=1e-5)
 
 
-def test_a_far_bound_is_not_written_with_relu_unless_loss_is_allowed():
-    example, _ = case(X, "y = Min(x, c)", c=255.0)
+@pytest.mark.parametrize("bound", [255.0, 1e35])
+def test_a_far_bound_is_not_written_with_relu_unless_loss_is_allowed(bound):
+    example, _ = case(X, "y = Min(x, c)", c=bound)
     assert repair(example, [], "bound-by-relu").log.remaining
 
 

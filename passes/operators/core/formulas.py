@@ -19,7 +19,7 @@ _NEAR_ZERO = "a result near zero is precise only to about 1e-7"
 _NAN = "a NaN can become a number, if the runtime's Max or Min drops it"
 _HIGHEST_POWER = 8
 _NEAR_BOUND = 16  # subtracting more than this from a small number costs it too many digits
-_STANDS_FOR_INFINITY = 1e30
+_HUGE_BOUND = 1e30  # subtracting more than this can overflow float32
 # A minimax fit of atanh(erf(x)) / x as a polynomial in x * x, up to x = 4, where erf(x) rounds to 1 in float32.
 _ERF = (1.12837927, 0.102769056, -1.91830619e-4, -6.19784804e-4, 8.76373775e-5, -5.66848315e-6, 1.41852623e-7)
 
@@ -140,9 +140,9 @@ def bound_by_relu(op: Builder, node: ir.Node) -> Iterator[ir.Value]:
         if known is None or known.size != 1 or (known.ndim and known.ndim > x.rank):
             continue
         bound, y = sign * float(known.item()), x if sign > 0 else _negative(x)
-        if bound < -_STANDS_FOR_INFINITY:
+        if bound <= x.dtype.min:  # the default of an old Clip
             y = _noting("an infinity is no longer cut to a finite bound", y)
-        elif -_NEAR_BOUND <= bound < _STANDS_FOR_INFINITY:
+        elif -_NEAR_BOUND <= bound < _HUGE_BOUND:
             y = (y - bound).Relu() + bound if bound else y.Relu()
             y = _noting("a result near zero is precise only to about 1e-6", y) if bound < 0 else y
         elif bound < 0:
