@@ -10,13 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-import onnx_ir as ir
 
 from onnxfix import files, folders, schemas
 from onnxfix.errors import OnnxfixError, owning_up
 from onnxfix.files.ir_conversion import quiet
-from onnxfix.graph import Editor, all_nodes, op_name
-from onnxfix.graph.inference import infer_graph, set_declarations_aside
+from onnxfix.graph import Editor, op_name
 from onnxfix.legality import Target, profile
 from onnxfix.legality.kinds import UNSUPPORTED
 from onnxfix.legality.knowledge import Feature, Header
@@ -33,6 +31,7 @@ from onnxfix.runtimes import Runner
 from onnxfix.runtimes.install.tools import Deadline
 from onnxfix.runtimes.pool import Pool
 from onnxfix.verification.lineup import Lineup
+from onnxfix.verification.model_under_test import typed_model
 from onnxfix.verification.reference.evaluator import Evaluator
 
 _CASES_A_BATCH = 400  # for a slow runtime, so that the time limit leaves whole operators
@@ -122,7 +121,7 @@ class _Lesson:
             if not self._deadline.left:
                 break
             self._progress(f"Asking {recorder.name} about {subject}: {done:,} of {len(cases):,}")
-            model = _typed(case.model)
+            model = typed_model(files.read(case.model))
             recorder.begin(case, model, Samples(case.feed, self._references, self._scratch), by_values=by_values)
             context = Context(Editor(model), self._target, RepairOptions(allow_lossy=True))
             for node in model.graph:
@@ -175,13 +174,3 @@ def _one_of_each(families: list[list[int]]) -> list[int]:
 
 def _all(families: list[list[int]]) -> list[int]:
     return [opset for family in families for opset in family]
-
-
-def _typed(proto: onnx.ModelProto) -> ir.Model:
-    model = files.read(proto).load()
-    model.opset_imports.setdefault("", schemas.NEWEST_OPSET)
-    for node in all_nodes(model.graph):
-        node.version = model.opset_imports.get(node.domain, 1)
-    set_declarations_aside(model.graph)
-    infer_graph(model.graph)
-    return model
