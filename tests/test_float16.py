@@ -8,6 +8,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import onnxfix
+from onnxfix.report.next_step import next_step
 from tests.helpers import parse, saved, with_weights
 
 CUDA = {"target": "cuda@1.32", "prove": False}
@@ -88,11 +89,34 @@ def test_only_real_inputs_show_some_faults_and_the_report_asks_for_them():
     blind, told = onnxfix.repair(fragile, **CUDA), onnxfix.repair(fragile, inputs={"x": X * 4000}, **CUDA)
     assert not blind.changed and "real --inputs would tell more" in blind.verification.summary
     assert told.ok and told.changed and "--inputs" not in told.verification.summary
+    assert "pass real --inputs" in next_step(blind) and "--inputs" not in next_step(told)
+
+
+def front_end(kind, energy="Mul(h, h)"):
+    body = f"h = MatMul(x, w) e = {energy} b = MatMul(e, bands) c = Add(b, one) y = Log(c)"
+    return model(body, kind, w=weight(4), bands=np.abs(weight(0.01)), one=1, two=2)
+
+
+@pytest.mark.parametrize("energy", ["Mul(h, h)", "Pow(h, two)"])
+def test_an_audio_front_end_is_made_right_for_16_bit_samples_too(energy):
+    loud = X * np.float16(3000)
+    expected = computed(front_end("float", energy), loud.astype(np.float32))
+    result = onnxfix.repair(front_end("float16", energy), **CUDA)
+    assert error(front_end("float16", energy), loud, expected) > 0.02
+    assert result.ok and error(result.model, loud, expected) < 0.005
+
+
+def test_without_float32_an_audio_front_end_is_refused_until_real_inputs_show_their_scale():
+    npu = {"target": "qnn", "prove": False, "freeze_shapes": {"x": X.shape}}
+    blind = onnxfix.repair(front_end("float"), **npu)
+    assert blind.exit_code == 1 and next_step(blind) == "Next, repair it with --inputs real.npz."
+    assert onnxfix.repair(front_end("float"), inputs={"x": X.astype(np.float32)}, **npu).ok
 
 
 @pytest.mark.parametrize(
     "body",
     [
+        "h = MatMul(x, w) s = Mul(h, h) t = Sigmoid(s) y = Log(t)",  # bounded, so it is no energy of a waveform
         "h = MatMul(x, w) s = Mul(h, h) c = Mul(s, h) a = Add(h, c) y = Tanh(a)",  # it overflows, and that is harmless
         "m = ReduceMax<axes = [1]>(x) d = Sub(x, m) e = Exp(d) t = ReduceMean<axes = [1]>(e) y = Div(e, t)",
     ],

@@ -3,10 +3,10 @@
 import re
 
 from onnxfix.report.report import Report
-from onnxfix.verification.claims import ONLY_GENERATED
 
 _OPTION = re.compile(
-    r"--allow-lossy|--(?:freeze-shape|freeze-value|outputs) (?:'[^']*'|\S+=[\w.]+|(?<=outputs )[^\s;]+)"
+    r"--allow-lossy|--inputs real\.npz"
+    r"|--(?:freeze-shape|freeze-value|outputs) (?:'[^']*'|\S+=[\w.]+|(?<=outputs )[^\s;]+)"
 )
 
 
@@ -32,7 +32,7 @@ def next_step(report: Report) -> str:
         )
     if not verification.passed:
         return "Next, check it on real data: pass --inputs, with the expected outputs if the original cannot run."
-    if any(ONLY_GENERATED in claim.text for claim in verification.claims):
+    if verification.ranges and not verification.given_inputs:
         return "Next, pass real --inputs: data that is larger than the generated inputs can overflow float16."
     worth = verification.worth or ""
     if worth.startswith("run in") and ";" not in worth and "emulation" not in worth:

@@ -9,7 +9,6 @@ from onnxfix.runtimes import Runtime
 
 Verdict = Literal["passed", "failed", "inconclusive", "unverified"]
 NOT_DONE = "not done"  # begins the `result` of a claim that could not be tested
-ONLY_GENERATED = "only generated inputs were seen, and real --inputs would tell more"  # about float16
 CUDA = "cuda"  # the JSON format has fields of their own for its profiles
 
 
@@ -79,6 +78,7 @@ class Verification:
     worth: str | None = None  # where in the target the model was tried, if anywhere
     untried: tuple[str, ...] = ()  # the named targets that could not be tried
     ranges: tuple[TensorRange, ...] = ()  # along the graph, if float16 was emulated
+    given_inputs: int = 0  # how many of the runs were on the user's own inputs
 
     @property
     def passed(self) -> bool:

@@ -247,6 +247,7 @@ class _Verifier:
             observations.worth(trials),
             tuple(f"{absence.runtime.name}@{absence.version}" for absence in named),
             trials.ranges,
+            reference.given,
         )
         failed_in = frozenset(runner.release for runner in trials.failed)
         evidence = Evidence(verification, found, failed_in, trials.was_compared, reproducer)

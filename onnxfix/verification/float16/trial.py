@@ -10,7 +10,7 @@ import numpy as np
 from onnxfix.legality import Effect, Problem, Release, Trait, float16, releases_with
 from onnxfix.legality.float16 import WideTensor
 from onnxfix.runtimes import RunFailure, Runner
-from onnxfix.verification.claims import ONLY_GENERATED, Claim, TensorRange
+from onnxfix.verification.claims import Claim, TensorRange
 from onnxfix.verification.compare import noise
 from onnxfix.verification.compare.arrays import difference
 from onnxfix.verification.float16.emulation import HALF, Emulation
@@ -25,6 +25,8 @@ _BOLD_PLANS = 4  # the later ones spare no product, and ask for no margin
 _FAR_OFF = 4 * TOLERANCE  # a few products are unlikely to cure such a miss
 _MOST_RANGES = 400  # in a report
 _DIFFUSE = "the rounding errors of many nodes add up in float16"
+_IF_QUIET = ". One input was generated as 16-bit audio; if your samples lie between -1 and 1, pass --inputs real.npz"
+_ONLY_GENERATED = "; only generated inputs were seen, and real --inputs would tell more"
 _ADVICE = {  # by whether the target lacks float32, and whether a repair was tried
     (False, False): "`onnxfix repair` widens it",
     (False, True): "no float32 region that onnxfix could find cures it",
@@ -97,7 +99,8 @@ class Trial:
         problem = Problem(
             float16.KIND, first.fault if first else _DIFFUSE, Effect.WRONG, affected_releases(self._request)
         )
-        observation = Observation(problem, advice=_ADVICE[self._lacks_float32, self._request.is_repair], where=node)
+        advice = _ADVICE[self._lacks_float32, self._request.is_repair] + _IF_QUIET * self._reference.has_loud_audio
+        observation = Observation(problem, advice=advice, where=node)
         claim = Claim(_KIND, self._cpu.version, False, text, None, error, TOLERANCE)
         return Outcome(claim, observation, tuple(wide), _ranges(search))
 
@@ -149,7 +152,7 @@ def _success(search: Search, reference: Reference) -> str:
     facts = [f"max error {search.error:.0e}".replace("0e+00", "0")]
     facts += ["beside outputs that any rounding moves"] * bool(search.noisy)
     facts += [f"largest value {number(largest)}"] if (largest := float(np.nanmax([0, *sizes]))) else []
-    advice = "" if reference.given else f"; {ONLY_GENERATED}"
+    advice = "" if reference.given else _ONLY_GENERATED
     return f"right in emulated float16 ({', '.join(facts)}{advice})"
 
 

@@ -38,6 +38,7 @@ class Reference:
     stand_in: str | None = None  # what gave the outputs, unless that is the original in a runtime
     doubt: str | None = None  # why a difference from them would prove nothing
     left_out: int = 0  # how many more feeds would have been generated for a cheaper model
+    has_loud_audio: bool = False  # a generated feed assumes that a waveform may hold 16-bit samples
 
     @property
     def ordinary(self) -> list[Feed]:
@@ -103,7 +104,8 @@ class Sampler:
             small = []
         wider, extreme = list[Sample](), list[Sample]()
         if small and (usual := small[0].recipe):
-            wider = self._accepted(extremes.ordinary_variations(usual, self.generator), small[0])
+            variations = extremes.ordinary_variations(usual, self.generator, has_real_inputs=bool(own))
+            wider = self._accepted(variations, small[0])
             wider += self._long(extremes.long_recipes(usual, self.generator)[-2 if is_slow else 0 :], small[0])
             if rewritten:
                 recipes = extremes.recipes(usual, self.generator, rewritten, is_lossy=is_lossy)
@@ -116,6 +118,7 @@ class Sampler:
         feeds, outputs = [sample.feed for sample in samples], [sample.outputs for sample in samples]
         found = Reference(feeds, outputs, len(own), len(own or small), len(extreme), self.model, self.oracle)
         found.left_out = self.left_out
+        found.has_loud_audio = any(sample.recipe and sample.recipe.loud for sample in ordinary)
         # Random operators keep their state, so the outputs have to come from exactly this sequence of runs.
         return found.recomputed(self.oracle) if self.model.is_random else found
 
