@@ -106,11 +106,12 @@ def test_an_audio_front_end_is_made_right_for_16_bit_samples_too(energy):
     assert result.ok and error(result.model, loud, expected) < 0.005
 
 
-def test_without_float32_an_audio_front_end_is_refused_until_real_inputs_show_their_scale():
+@pytest.mark.parametrize(("kind", "dtype"), [("float", np.float32), ("float16", np.float16)])
+def test_without_float32_an_audio_front_end_is_refused_until_real_inputs_show_their_scale(kind, dtype):
     npu = {"target": "qnn", "prove": False, "freeze_shapes": {"x": X.shape}}
-    blind = onnxfix.repair(front_end("float"), **npu)
+    blind = onnxfix.repair(front_end(kind), **npu)
     assert blind.exit_code == 1 and next_step(blind) == "Next, repair it with --inputs real.npz."
-    assert onnxfix.repair(front_end("float"), inputs={"x": X.astype(np.float32)}, **npu).ok
+    assert onnxfix.repair(front_end(kind), inputs={"x": X.astype(dtype)}, **npu).ok
 
 
 @pytest.mark.parametrize(

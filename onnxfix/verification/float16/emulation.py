@@ -184,13 +184,15 @@ class Emulation:
         return copy, values
 
     def _floats(self, graph: ir.Graph) -> Iterator[ir.Value]:
-        """In the order of the nodes. What is given to a float16 model has been rounded already."""
+        """In the order of the nodes. A float16 weight, and what is given to a float16 model, is rounded already."""
         for scope in all_graphs(graph):
             given = dict.fromkeys([*scope.inputs, *scope.initializers.values()] if self._rounds_given else ())
             for value in (*given, *(value for node in scope for value in node.outputs)):
                 tensor = stored_tensor(value) or value.const_value
                 is_float = isinstance(value.type, ir.TensorType) and value.dtype in (HALF, FLOAT)
-                is_wanted = not tensor or (self._rounds_given and tensor.size <= _LARGEST_WEIGHT)
+                is_wanted = not tensor or (
+                    self._rounds_given and tensor.dtype == FLOAT and tensor.size <= _LARGEST_WEIGHT
+                )
                 if is_float and is_used(value) and is_wanted:
                     yield value
 
