@@ -114,6 +114,24 @@ def test_without_float32_an_audio_front_end_is_refused_until_real_inputs_show_th
     assert onnxfix.repair(front_end(kind), inputs={"x": X.astype(dtype)}, **npu).ok
 
 
+def test_without_float32_a_long_sum_is_scaled_for_raw_pixels():
+    mean = parse(
+        "g (float[1, 4096] x) => (float[1, 1] y) <float share = {0.000244}> "
+        "{ r = Relu(x) t = ReduceSum(r) y = Mul(t, share) }"
+    )
+    result = onnxfix.repair(mean, target="qnn", prove=False)
+    assert result.ok and result.fixed[0].fix.passes == ("scale-into-float16",)
+
+
+def test_without_float32_angles_are_refused_unless_real_positions_are_early():
+    angles = parse(
+        "g (int32[8] position) => (float[8] y) <float rate = {0.7}> "
+        "{ f = Cast<to = 1>(position) a = Mul(f, rate) y = Cos(a) }"
+    )
+    assert onnxfix.repair(angles, target="qnn", prove=False).exit_code == 1
+    assert onnxfix.repair(angles, target="qnn", prove=False, inputs={"position": np.arange(8, dtype="i4")}).ok
+
+
 @pytest.mark.parametrize(
     "body",
     [

@@ -8,6 +8,7 @@ from onnxfix.legality.kinds import OPTIMIZER_BUG
 from onnxfix.runtimes import Runner
 from onnxfix.verification import rules
 from onnxfix.verification.claims import basis
+from onnxfix.verification.inputs.magnitudes import IF_SMALLER
 from onnxfix.verification.request import Observation
 from onnxfix.verification.trials import Fault, Trials
 
@@ -32,6 +33,8 @@ def observation_of(fault: Fault, trials: Trials) -> Observation:
         kind, message = _kind_of(fault), f"{name} {_BY_EFFECT[fault.effect].format(subject)}"
     problem = Problem(kind, message, fault.effect, _affected(fault, trials), fault.error, is_observed=True)
     advice = _NO_VALID_INPUT if fault.lacks_valid_input else _AMPLIFIED if fault.is_amplified else None
+    if (seen := trials.unmet.get(runner)) and seen.feed is not None and seen.feed == trials.reference.large:
+        advice = IF_SMALLER
     return Observation(problem, location.suspects, location.workaround, advice=advice)
 
 

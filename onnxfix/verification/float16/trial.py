@@ -15,6 +15,7 @@ from onnxfix.verification.compare import noise
 from onnxfix.verification.compare.arrays import difference
 from onnxfix.verification.float16.emulation import HALF, Emulation
 from onnxfix.verification.float16.search import AIM, TOLERANCE, Miss, Search, number
+from onnxfix.verification.inputs.magnitudes import IF_SMALLER
 from onnxfix.verification.model_under_test import ModelUnderTest
 from onnxfix.verification.reference.outputs import Reference
 from onnxfix.verification.request import Observation, Request
@@ -25,7 +26,6 @@ _BOLD_PLANS = 4  # the later ones spare no product, and ask for no margin
 _FAR_OFF = 4 * TOLERANCE  # a few products are unlikely to cure such a miss
 _MOST_RANGES = 400  # in a report
 _DIFFUSE = "the rounding errors of many nodes add up in float16"
-_IF_QUIET = ". One input was generated as 16-bit audio; if your samples lie between -1 and 1, pass --inputs real.npz"
 _ONLY_GENERATED = "; only generated inputs were seen, and real --inputs would tell more"
 _ADVICE = {  # by whether the target lacks float32, and whether a repair was tried
     (False, False): "`onnxfix repair` widens it",
@@ -99,7 +99,9 @@ class Trial:
         problem = Problem(
             float16.KIND, first.fault if first else _DIFFUSE, Effect.WRONG, affected_releases(self._request)
         )
-        advice = _ADVICE[self._lacks_float32, self._request.is_repair] + _IF_QUIET * self._reference.has_loud_audio
+        advice = _ADVICE[self._lacks_float32, self._request.is_repair]
+        if self._reference.large is not None:
+            advice += f"; {IF_SMALLER}"
         observation = Observation(problem, advice=advice, where=node)
         claim = Claim(_KIND, self._cpu.version, False, text, None, error, TOLERANCE)
         return Outcome(claim, observation, tuple(wide), _ranges(search))

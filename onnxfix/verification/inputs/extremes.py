@@ -23,10 +23,8 @@ _LARGEST = 3e4  # twice this is still a float16
 _MOST_THRESHOLDS = 8
 
 
-def ordinary_variations(usual: Recipe, generator: Generator, *, has_real_inputs: bool) -> Iterator[Recipe]:
-    """Recipes for what small inputs may lack: unequal sizes, integers that do not fit in a byte, and loud audio."""
-    if generator.has_waveform and not has_real_inputs:  # no graph says whether its samples reach 1 or 32,767
-        yield replace(usual, loud=True)
+def ordinary_variations(usual: Recipe, generator: Generator) -> Iterator[Recipe]:
+    """Recipes for what small inputs may lack: unequal sizes, and integers that do not fit in a byte."""
     if len(generator.lengths) > 1 and not usual.spread:
         yield replace(usual, spread=usual.length)
     if generator.has_integers and not usual.tame:

@@ -23,7 +23,6 @@ from onnxfix.verification.narrow_types import is_narrow, is_numpy_type
 _MOST_ELEMENTS = 1 << 28
 _SMALL_NUMBERS = 8  # integers of unknown use stay below this
 PAST_A_BYTE = 300
-_LOUD = 3000  # the root mean square of loud speech in 16-bit samples
 _SUM = re.compile(r"\s*[\w.]+(\s*\+\s*[\w.]+)+\s*")
 _FACTOR = re.compile(r"scale|speed|temperature|sigma|ratio|alpha")
 _LENGTH = re.compile(r"len(gth)?s?($|_)")
@@ -42,7 +41,7 @@ class Recipe:
     shift: float = 0.0
     flag: bool = True  # the value of boolean switches
     tame: bool = False  # floats in (0, 1) and integers below 2, for models that take nothing else
-    loud: bool = False  # whether a waveform has the scale of 16-bit samples
+    large: bool = False  # whether each input has the magnitude that its role suggests
     past: bool = True  # whether a KV cache starts with entries
     is_extreme: bool = False  # an edge case, used only to check the rewrites in one release
     untied: bool = False  # the first input's lengths differ from those of the same names in the other inputs
@@ -119,8 +118,8 @@ class Generator:
         return any(isinstance(value.type, ir.TensorType) and value.type.dtype.is_integer() for value in self._inputs)
 
     @property
-    def has_waveform(self) -> bool:
-        return any(role.is_waveform for role in self._roles.values())
+    def magnitudes(self) -> set[int]:
+        return {role.magnitude for role in self._roles.values() if role.magnitude}
 
     @cached_property
     def _least(self) -> dict[str, int]:
@@ -252,10 +251,10 @@ class _Draw:
         return np.arange(width) < kept[..., None]
 
     def _floats(self, name: str, role: Role, shape: tuple[int, ...]) -> Array:
-        if role.is_waveform and self.recipe.loud:
-            return self.rng.standard_normal(shape, np.float32) * _LOUD
         if role.positive or (_FACTOR.search(name) and math.prod(shape) <= _SMALL_NUMBERS):
             return self.rng.uniform(0.7, 1.3, shape)
+        if self.recipe.large and role.magnitude:
+            return self.rng.standard_normal(shape, np.float32) * role.magnitude
         if self.recipe.levels:
             return np.array(self.recipe.levels)[self.rng.integers(len(self.recipe.levels), size=shape, dtype=np.uint8)]
         if self.recipe.tame:
@@ -267,6 +266,8 @@ class _Draw:
             return np.full(shape, self.past + self.length - role.below_total)
         if name in ("sr", "sample_rate", "sampling_rate"):
             return np.full(shape, 16000)
+        if self.recipe.large and role.magnitude:
+            return self.rng.integers(0, min(role.magnitude, int(dtype.max)), shape)
         if "position" in name and shape:
             start = self.past or (0 if self.recipe.tame else 2)
             return np.broadcast_to((start + np.arange(shape[-1])) % (role.limit or 1 << 30), shape)

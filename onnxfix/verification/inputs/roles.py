@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from onnxfix.graph import attribute, consumers, dims, stored_tensor
-from onnxfix.graph.chains import reachable, readers
+from onnxfix.graph import attribute, dims, stored_tensor
+from onnxfix.verification.inputs.magnitudes import magnitude_of
 
 # Operators whose first input's elements reach their output, at most shifted or converted.
 _CARRIERS = frozenset(
@@ -15,13 +15,6 @@ _CARRIERS = frozenset(
 )
 _ANY_INPUT_CARRIERS = frozenset(["Add", "Concat"])
 _SHAPE_KEEPERS = frozenset(["Cast", "Identity", "Neg", "Relu", "QuantizeLinear", "DequantizeLinear"])
-_ENERGIES = frozenset("DFT Pow ReduceL2 ReduceSumSquare STFT".split())
-# Operators whose result grows without bound when their input does.
-_GROWING = _CARRIERS.union(
-    _ENERGIES,
-    "Abs AveragePool Clip Conv Div Einsum FusedMatMul GatherElements GatherND Gemm MatMul Max Mul Neg Pad ReduceMean "
-    "ReduceSum Sqrt Sub Sum".split(),
-)
 _NEEDS_POSITIVE = {"Div": 1, "Mod": 1, "Reciprocal": 0, "Sqrt": 0, "Log": 0, "Loop": 0, "TopK": 1, "Tile": 1}
 _EMBEDDING_TABLES = {0: 2, 1: 4, 8: 3}  # EmbedLayerNormalization: which input indexes which
 _TOKEN_COUNTS = {5: 1, 6: 0}  # GroupQueryAttention: seqlens_k and total_sequence_length
@@ -38,13 +31,13 @@ class Role:
     positive: bool = False
     is_mask: bool = False
     is_size: bool = False
-    is_waveform: bool = False
+    magnitude: int = 0  # how large real values may be, if the graph suggests that
     below_total: int | None = None  # the input is the number of tokens, cached and new, minus this
     sizes: dict[int, int] = field(default_factory=dict)  # axis -> the size that a weight demands
 
 
 def role_of(value: ir.Value) -> Role:
-    role = Role(is_waveform=_is_waveform(value), sizes=dict(_demanded_sizes(value)))
+    role = Role(sizes=dict(_demanded_sizes(value)))
     for node, position in _readers(value):
         op = node.op_type
         if op in ("Gather", "GatherElements", "GatherBlockQuantized", "ScatterElements", "Scatter") and position == 1:
@@ -62,32 +55,9 @@ def role_of(value: ir.Value) -> Role:
         role.distinct |= op.startswith("Scatter") and position == 1
         role.positive |= _NEEDS_POSITIVE.get(op) == position
         role.is_mask |= (op, position) in (("EmbedLayerNormalization", 7), ("MultiHeadAttention", 4))
+    if not (role.indexes or role.is_size):
+        role.magnitude = magnitude_of(value)
     return role
-
-
-def _is_waveform(value: ir.Value) -> bool:
-    """Whether the model takes the logarithm of this input's energy, as an audio front end does."""
-    if value.dtype is None or not value.dtype.is_floating_point():
-        return False
-    energies = (node for node in _growing_with(consumers(value)) if _is_energy(node))
-    return any(reader.op_type in ("Log", "Log1p") for node in _growing_with(energies) for reader in readers(node))
-
-
-def _growing_with(nodes: Iterable[ir.Node]) -> set[ir.Node]:
-    """These nodes and those behind them, up to the first that bounds or normalizes its input."""
-    found = set[ir.Node]()
-    for node in filter(_grows, nodes):
-        if node not in found:
-            found |= {node, *filter(_grows, reachable(node, readers, _grows))}
-    return found
-
-
-def _grows(node: ir.Node) -> bool:
-    return node.op_type in _GROWING and not (node.op_type == "Div" and stored_tensor(node.inputs[-1]) is None)
-
-
-def _is_energy(node: ir.Node) -> bool:
-    return node.op_type in _ENERGIES or (node.op_type == "Mul" and len(set(node.inputs)) == 1)
 
 
 def _bound(role: Role, table: ir.Value | None, axes: Iterable[int]) -> None:

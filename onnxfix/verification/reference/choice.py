@@ -11,14 +11,14 @@ import onnx_ir as ir
 
 from onnxfix.graph import all_nodes
 from onnxfix.graph.extraction import needed_nodes
-from onnxfix.legality import Effect, check
+from onnxfix.legality import Effect, check, float16
 from onnxfix.legality.problems import worst_effects
 from onnxfix.runtimes import RunFailure, Runner, outputs_of
 from onnxfix.runtimes.pool import Pool
 from onnxfix.runtimes.runner import Feed
 from onnxfix.verification import changes, rules
 from onnxfix.verification.compare.tolerance import Tolerance, leeway_of, precision
-from onnxfix.verification.inputs import given
+from onnxfix.verification.inputs import given, magnitudes
 from onnxfix.verification.inputs.generator import ROUNDS, Generator
 from onnxfix.verification.lineup import Lineup
 from onnxfix.verification.model_under_test import ModelUnderTest
@@ -132,12 +132,18 @@ class References:
     def _sampled(self, model: ModelUnderTest, oracle: Runner, where: str | None) -> Reference | None:
         rewritten = self._rewritten if model is self._model else ()
         try:
-            sampler = Sampler(model, oracle, self.generator)
+            sampler = Sampler(model, oracle, self.generator, self._tries_large)
             is_slow = where == evaluator.NAME
             return sampler.reference(self.given, rewritten, is_lossy=self._request.is_lossy, is_slow=is_slow)
         except RunFailure as failure:
             self.obstacles += [f"the original does not run on {where} ({failure})"] if where else []
             return None
+
+    @property
+    def _tries_large(self) -> bool:
+        """Only real inputs show their own scale. A target with float32 guards its sums and angles without a run."""
+        suggested, is_unguarded = self.generator.magnitudes, float16.lacks_float32(self._request.target.releases)
+        return not self.given and (magnitudes.AUDIO in suggested or (is_unguarded and bool(suggested)))
 
     @cached_property
     def _rewritten(self) -> list[ir.Node]:

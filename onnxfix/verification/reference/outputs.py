@@ -38,7 +38,7 @@ class Reference:
     stand_in: str | None = None  # what gave the outputs, unless that is the original in a runtime
     doubt: str | None = None  # why a difference from them would prove nothing
     left_out: int = 0  # how many more feeds would have been generated for a cheaper model
-    has_loud_audio: bool = False  # a generated feed assumes that a waveform may hold 16-bit samples
+    large: int | None = None  # the feed that was generated at a magnitude that the user's data may never reach
 
     @property
     def ordinary(self) -> list[Feed]:
@@ -84,6 +84,7 @@ class Sampler:
     model: ModelUnderTest
     oracle: Runner
     generator: Generator
+    tries_large: bool = False
     left_out: int = 0  # recipes, for their size or their time
     _quickest: float = math.inf  # seconds for a run
 
@@ -104,8 +105,8 @@ class Sampler:
             small = []
         wider, extreme = list[Sample](), list[Sample]()
         if small and (usual := small[0].recipe):
-            variations = extremes.ordinary_variations(usual, self.generator, has_real_inputs=bool(own))
-            wider = self._accepted(variations, small[0])
+            large = [replace(usual, large=True)] * self.tries_large
+            wider = self._accepted([*large, *extremes.ordinary_variations(usual, self.generator)], small[0])
             wider += self._long(extremes.long_recipes(usual, self.generator)[-2 if is_slow else 0 :], small[0])
             if rewritten:
                 recipes = extremes.recipes(usual, self.generator, rewritten, is_lossy=is_lossy)
@@ -118,7 +119,7 @@ class Sampler:
         feeds, outputs = [sample.feed for sample in samples], [sample.outputs for sample in samples]
         found = Reference(feeds, outputs, len(own), len(own or small), len(extreme), self.model, self.oracle)
         found.left_out = self.left_out
-        found.has_loud_audio = any(sample.recipe and sample.recipe.loud for sample in ordinary)
+        found.large = next((at for at, one in enumerate(ordinary) if one.recipe and one.recipe.large), None)
         # Random operators keep their state, so the outputs have to come from exactly this sequence of runs.
         return found.recomputed(self.oracle) if self.model.is_random else found
 
