@@ -27,7 +27,7 @@ HUGE = "h = MatMul(x, w) o = MatMul(h, w)"
 SCALED = {
     "norm": """h = MatMul(x, w) s = Pow(h, two) m = ReduceMean<axes = [1]>(s) e = Add(m, small)
         r = Sqrt(e) y = Div(h, r)""",
-    "spectrum": "h = MatMul(x, w) s = Mul(h, h) m = ReduceMean<axes = [1]>(s) y = Log(m)",
+    "logarithm": "t = Tanh(x) h = MatMul(t, w) s = Mul(h, h) m = ReduceMean<axes = [1]>(s) y = Log(m)",
     "scores": f"{HUGE} t = Mul(o, small) y = Softmax(t)",
     "residual": f"{HUGE} a = Add(o, h) y = LayerNormalization(a, gain)",
     "mask": "m = Mul(keep, lowest) a = Add(x, m) b = Add(a, m) y = Softmax(b)",

@@ -47,7 +47,7 @@ def test_a_report_of_format_1_opens_whole():
     assert (reread.pop("copies_before"), reread.pop("copies_after")) == ([], [])
     for finding in reread["fixed"]:
         assert finding["fix"].pop("caveat") is finding["fix"].pop("unfused") is None  # newer, as are the next two
-    assert reread["verification"].pop("worth") is None
+    assert reread["verification"].pop("worth") is None and reread["verification"].pop("given_inputs") == 0
     assert reread["verification"].pop("untried") == reread["verification"].pop("ranges") == []
     devices, verification = reread["verification"].pop("devices"), stored["verification"]
     assert [device["after"] for device in devices] == [*filter(None, [verification["cuda_after"]])]
